@@ -1,0 +1,39 @@
+"""Components that are not really there: empty ones, twins, and those that sit on one value."""
+
+import numpy as np
+from scipy.sparse.csgraph import connected_components
+
+from bayesmix.numerics import Array
+
+_TWIN_OVERLAP = 0.7
+
+
+def empty(shares: Array, weight: Array) -> Array:
+    """Which components [K] hold less than one row in most draws, from responsibilities [S, K, N]."""
+    return np.median(shares @ weight.astype(shares.dtype), axis=0) < min(1, 0.1 * weight.sum() / shares.shape[1])
+
+
+def overlaps(shares: Array, weight: Array) -> Array:
+    """[K, K]: how little a row tells about which of two components it is from, given that it is one of them.
+
+        overlap = sum_n r_j r_k / (r_j + r_k) / (n_j n_k / (n_j + n_k))
+
+    It is 1 for identical components and 0 for disjoint ones. Two equal normals one sd apart give 0.8, and
+    two sd apart 0.45.
+    """
+    mean = shares.mean(0, dtype=float) + 1e-300
+    counts = mean @ weight
+    shared = np.array([(own / (own + mean) * mean) @ weight for own in mean])
+    return shared * (1 / counts + 1 / counts[:, None])
+
+
+def twins(shares: Array, weight: Array, ignore: Array) -> list[Array]:
+    """Sets of components that the data can hardly tell apart."""
+    alike = (overlaps(shares, weight) > _TWIN_OVERLAP) & ~ignore & ~ignore[:, None]
+    n_sets, membership = connected_components(alike)
+    return [members for number in range(n_sets) if len(members := np.flatnonzero(membership == number)) > 1]
+
+
+def collapsed(narrowest: Array) -> Array:
+    """Which components [K] are narrower than the data's own rounding in a real share of draws [S, K]."""
+    return (narrowest < 1).mean(0) > 0.1

@@ -1,0 +1,81 @@
+"""Estimates of how well a fit predicts new rows, from the likelihood with z summed out."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from scipy.special import logsumexp
+
+from bayesmix.importance import GOOD_K, smooth
+from bayesmix.numerics import Array
+
+
+@dataclass(frozen=True, repr=False)
+class Elpd:
+    """Expected log predictive density; higher is better. Arrays have one entry for each row.
+
+    `elpd_i` is for one copy of a row, and `weight` says how many copies the totals count.
+    """
+
+    method: str
+    elpd_i: Array
+    p_i: Array
+    weight: Array
+    pareto_k: Array | None = field(default=None)
+
+    @property
+    def elpd(self) -> float:
+        return total(self.elpd_i, self.weight)
+
+    @property
+    def se(self) -> float:
+        return standard_error(self.elpd_i, self.weight)
+
+    @property
+    def p(self) -> float:
+        """The effective number of parameters."""
+        return total(self.p_i, self.weight)
+
+    @property
+    def doubtful(self) -> Array:
+        """Positions of the rows whose Pareto k is too high for their estimate to be trusted."""
+        return np.flatnonzero(False if self.pareto_k is None else (self.pareto_k > GOOD_K) & (self.weight > 0))
+
+    def __repr__(self) -> str:
+        doubts = f"; Pareto k above {GOOD_K} in {len(self.doubtful)} row(s)" if len(self.doubtful) else ""
+        return f"elpd_{self.method} = {self.elpd:.1f} (se {self.se:.1f}), p = {self.p:.1f}{doubts}"
+
+
+def total(per_row: Array, weight: Array) -> float:
+    return float(per_row[weight > 0] @ weight[weight > 0])
+
+
+def standard_error(per_row: Array, weight: Array) -> float:
+    """Of the total, as if each row were written out `weight` times."""
+    n_rows = weight.sum()
+    squares = total((per_row - total(per_row, weight) / n_rows) ** 2, weight)
+    return float(np.sqrt(n_rows * squares / (n_rows - 1))) if n_rows > 1 else np.nan
+
+
+def log_mean_density(log_likelihood: Array, log_weights: Array | None = None) -> Array:
+    """log mean_s p(y_n | theta_s) for log-likelihoods [S, N]."""
+    if log_weights is None:
+        return logsumexp(log_likelihood, 0) - np.log(len(log_likelihood))
+    return logsumexp(log_likelihood + log_weights[:, None], 0) - logsumexp(log_weights)
+
+
+def loo_terms(log_likelihood: Array, log_correction: Array = 0.0) -> tuple[Array, Array, Array]:
+    """elpd_i, p_i and Pareto k by PSIS-LOO, for log-likelihoods [S, N].
+
+    For draws from an approximation q, `log_correction` [S] is log p(theta, y) - log q(theta)
+    (Magnusson, Andersen, Jonasson and Vehtari 2019).
+    """
+    by_row = np.ascontiguousarray(log_likelihood.T)
+    log_weights, pareto_k = smooth(log_correction - by_row)
+    elpd = logsumexp(log_weights + by_row, 1)
+    return elpd, log_mean_density(log_likelihood) - elpd, pareto_k
+
+
+def waic_terms(log_likelihood: Array) -> tuple[Array, Array]:
+    """elpd_i and p_i by WAIC, for log-likelihoods [S, N]."""
+    penalty = log_likelihood.var(0, ddof=1)
+    return log_mean_density(log_likelihood) - penalty, penalty

@@ -1,0 +1,65 @@
+"""Whether chains agree, and if they don't, in what way."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesmix.numerics import Array, Params
+
+_MOST_CHECKED = 400  # entries of one variable; those whose chain means differ most are kept
+
+
+class Mixing(NamedTuple):
+    max_rhat: float = np.nan
+    min_ess: float = np.nan
+    worst: str = ""
+
+
+def measure_mixing(variables: Params, shape: tuple[int, int]) -> Mixing:
+    """The largest rank-normalised R-hat and the least bulk ESS over variables [S, ...]."""
+    from arviz_stats.base import array_stats  # slow to import, and not every fit needs it
+
+    rhat, ess = {}, {}
+    for name, values in variables.items():
+        entries = _telling_entries(np.reshape(values, (*shape, -1)))
+        if len(entries):
+            halves = entries[:, 0, : shape[1] // 2 * 2].reshape(len(entries), 2, -1)
+            with np.errstate(all="ignore"):
+                rhat[name] = np.nan_to_num(array_stats.rhat(entries if shape[0] > 1 else halves), nan=1).max()
+                ess[name] = np.nan_to_num(array_stats.ess(entries), nan=np.inf).min()
+    if not rhat:
+        return Mixing(np.inf, 0.0, "every parameter")
+    return Mixing(float(max(rhat.values())), float(min(ess.values())), max(rhat, key=lambda name: rhat[name]))
+
+
+def _telling_entries(values: Array) -> Array:
+    """[entries, chain, draw], without constants and without copies such as a covariance's other half."""
+    spread = values.std((0, 1))
+    distinct = np.unique(values[0, -1] + np.pi * values[-1, 0], return_index=True)[1]
+    kept = distinct[spread[distinct] > 1e-14 * np.abs(values[0, 0, distinct])]
+    if len(kept) > _MOST_CHECKED:
+        half_means = np.concatenate([half.mean(1) for half in np.array_split(values, 2, axis=1)])
+        kept = kept[np.argsort(-half_means[:, kept].std(0) / spread[kept])[:_MOST_CHECKED]]
+    return np.ascontiguousarray(values[..., kept].transpose(2, 0, 1))
+
+
+def chain_disagreement(shares: Array, weight: Array, shape: tuple[int, int]) -> tuple[float, float]:
+    """The share of rows clustered differently by two chains at most, and by one chain's two halves.
+
+    Chains in different modes disagree with each other and not with themselves. Slow ones do both.
+    """
+    chains = shares.reshape(*shape, *shares.shape[1:])
+    first, second = (half.mean(1) for half in np.array_split(chains, 2, axis=1))
+    whole = (first + second) / 2
+
+    def moved(difference: Array) -> float:
+        return float((np.abs(difference).sum(-2) @ weight).max() / weight.sum() / 2)
+
+    return max(moved(whole - chain) for chain in whole), moved(first - second)
+
+
+def swapped_share(permutation: Array, homes: tuple[int, ...]) -> float:
+    """The share of draws whose labels differ from the usual ones of the chains that started with theirs."""
+    by_chain = permutation.reshape(len(homes), -1, permutation.shape[1])
+    together = (by_chain[np.array(homes) == home].reshape(-1, permutation.shape[1]) for home in set(homes))
+    return 1 - sum(np.unique(draws, axis=0, return_counts=True)[1].max() for draws in together) / len(permutation)

@@ -1,0 +1,63 @@
+"""From raw draws to relabelled ones, with what the diagnostics need on the way."""
+
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from bayesmix.analysis.relabel import falling_order, match_draws, permute
+from bayesmix.analysis.scoring import Scorer
+from bayesmix.engines.base import Draws
+from bayesmix.numerics import Array, Params
+from bayesmix.runtime import Compiled, Progress
+from bayesmix.target.base import Target, Variable
+
+
+class Relabelled(NamedTuple):
+    """Arrays lead with S draws, chain after chain."""
+
+    permutation: Array  # [S, K]
+    reported: Params
+    shares: Array  # responsibilities [S, K, landmarks]
+    narrowest: Array  # [S, K]: each component's least width, over the rounding error of that column
+
+
+@Compiled
+def _describe(target: Target, params: Params) -> tuple[Params, Array]:
+    return jax.vmap(lambda draw: (target.report(draw), target.spread(draw).min(1, initial=np.inf)))(params)
+
+
+def report(draws: Draws, variables: dict[str, Variable], permutation: Array | None = None) -> Params:
+    """The reported quantities [S, ...] under a permutation, or with the labels that the sampler used."""
+    reported, _ = _describe(draws.target, draws.flat)
+    return reported if permutation is None else _permute_all(reported, variables, permutation)
+
+
+def _permute_all(reported: Params, variables: dict[str, Variable], permutation: Array) -> Params:
+    return {
+        name: reported[name] if axis is None else permute(reported[name], permutation, axis, components)
+        for name, (_, axis, components) in variables.items()
+    }
+
+
+def relabel(draws: Draws, variables: dict[str, Variable], progress: Progress) -> Relabelled:
+    target, landmarks, n_draws = draws.target, draws.landmarks, int(np.prod(draws.shape))
+    everyone = tuple(range(target.n_components))
+    as_sampled = Scorer(target, draws.flat, np.tile(everyone, (n_draws, 1)))
+    (by_row,) = as_sampled.map(
+        landmarks, lambda r, _: (r.transpose(2, 0, 1).astype(np.float32),), progress, "Relabelling"
+    )
+    shares = np.ascontiguousarray(by_row.transpose(1, 2, 0))
+    pivot = int(np.nan_to_num(draws.stats["total_log_likelihood"][0], nan=-np.inf).argmax())
+    permutation = match_draws(shares, landmarks.weight, target.exchangeable, pivot)
+
+    reported, narrowest = _describe(target, draws.flat)
+    has_pi = "pi" in variables and variables["pi"].dims == ("component",)
+    sizes = reported["pi"] if has_pi else shares @ landmarks.weight.astype(np.float32)
+    permutation = permutation[:, falling_order(permute(sizes, permutation, 0, everyone).mean(0), target.exchangeable)]
+    return Relabelled(
+        permutation,
+        _permute_all(reported, variables, permutation),
+        permute(shares, permutation, 0, everyone),
+        permute(narrowest, permutation, 0, everyone),
+    )

@@ -1,0 +1,68 @@
+"""`bm.fit`: the one call."""
+
+from typing import Any
+
+from bayesmix.analysis.diagnostics import identification
+from bayesmix.engines.base import Engine
+from bayesmix.engines.em import EM
+from bayesmix.engines.nuts import NUTS
+from bayesmix.engines.svi import SVI
+from bayesmix.errors import ModelError, listing, require_count, warn
+from bayesmix.mixture.spec import Mixture
+from bayesmix.result.fit import Fit
+from bayesmix.result.run import run
+from bayesmix.runtime import Progress, computing
+from bayesmix.target.user import Program
+
+ENGINES: dict[str, type[Engine]] = {"nuts": NUTS, "svi": SVI, "em": EM}
+
+
+def as_engine(engine: str | Engine) -> Engine:
+    if isinstance(engine, Engine):
+        return engine
+    if isinstance(engine, str) and engine.lower() in ENGINES:
+        return ENGINES[engine.lower()]()
+    raise ModelError(f"engine must be one of {listing(ENGINES)}, or an object such as bm.NUTS(), not {engine!r}.")
+
+
+def require_model(model: Any) -> None:
+    if not isinstance(model, Mixture | Program):
+        raise ModelError(
+            f"The model must be a bm.Mixture, or your own program wrapped in bm.from_numpyro, "
+            f"not a {type(model).__name__}."
+        )
+
+
+def fit(
+    model: Mixture | Program,
+    data: Any,
+    engine: str | Engine = "nuts",
+    *,
+    seed: int = 0,
+    sample_weight: Any = None,
+    labels: Any = None,
+    progress: bool = True,
+) -> Fit:
+    """Fit a mixture. A fit that can't be trusted warns, and says why in `diagnostics`.
+
+    data: a DataFrame (pandas, Polars or Arrow), a Series, an array or a sparse matrix.
+    engine: "nuts", "svi" or "em", or an object with options such as `NUTS(draws=2000)`.
+    sample_weight: how many times each row counts.
+    labels: the class of each row where it is known, and a gap or -1 elsewhere.
+    """
+    require_model(model)
+    require_count("seed", seed, 0)
+    engine = as_engine(engine)
+    with computing():
+        binding, rows = model._bind(data, sample_weight, labels)
+    early = list(identification(binding))
+    for finding in early:
+        warn(finding.message)
+    with Progress(progress) as bar:
+        result = run(model, binding, rows, engine, seed, bar)
+    doubts = [
+        finding.message for finding in result.diagnostics.findings if not finding.harmless and finding not in early
+    ]
+    if doubts:
+        warn("\n".join(doubts))
+    return result

@@ -1,0 +1,24 @@
+"""The sets of values that a family can describe."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesmix.numerics import Array
+
+
+class Domain(NamedTuple):
+    description: str
+    contains: Callable[[Array], Array]
+    stand_in: float  # takes the place of a gap, because a NaN under `where` still spoils gradients
+    continuous: bool
+
+
+REAL = Domain("numbers", np.isfinite, 0.0, continuous=True)
+POSITIVE = Domain("numbers above 0", lambda y: y > 0, 1.0, continuous=True)
+UNIT = Domain("numbers strictly between 0 and 1", lambda y: (y > 0) & (y < 1), 0.5, continuous=True)
+ANGLE = Domain("angles in radians, from -2 pi to 2 pi", lambda y: np.abs(y) <= 6.29, 0.0, continuous=True)
+COUNT = Domain("whole numbers from 0 up", lambda y: (y >= 0) & (y == np.floor(y)), 0.0, continuous=False)
+BINARY = Domain("0 and 1", lambda y: (y == 0) | (y == 1), 0.0, continuous=False)
+LEVEL = Domain("categories", np.isfinite, 0.0, continuous=False)

@@ -1,0 +1,50 @@
+"""The location, spread and grain of each column, from which default priors are scaled."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy import sparse
+
+from bayesmix.numerics import Array
+
+
+class Scales(NamedTuple):
+    """Each field is [D]. `resolution` is the smallest step between two recorded values."""
+
+    mean: Array
+    sd: Array
+    low: Array
+    high: Array
+    resolution: Array
+
+    @property
+    def span(self) -> Array:
+        return self.high - self.low
+
+    @property
+    def middle(self) -> Array:
+        return (self.high + self.low) / 2
+
+    @classmethod
+    def of(cls, values: Array, weight: Array) -> Self:
+        """Scales of `values` [N, D], skipping gaps, with frequency weights [N]."""
+        if sparse.issparse(values):
+            mean = weight @ values / weight.sum()
+            variance = np.maximum(weight @ values.power(2) / weight.sum() - mean**2, 0)
+            return cls(mean, np.sqrt(variance), np.zeros_like(mean), values.max(0).toarray(), np.ones_like(mean))
+        columns = np.array([_measure(column, weight) for column in np.ascontiguousarray(values.T)])
+        return cls(*np.ascontiguousarray(columns.T))
+
+
+def _measure(values: Array, weight: Array) -> tuple[float, ...]:
+    observed = ~np.isnan(values)
+    if not observed.all():
+        values, weight = values[observed], weight[observed]
+    mean = weight @ values / weight.sum()
+    sd = np.sqrt(weight @ (values - mean) ** 2 / weight.sum())
+    ordered = np.sort(values)
+    steps = np.diff(ordered)
+    # Steps at the level of float rounding, as between 0.1 + 0.2 and 0.3, are ties.
+    noise = 1e-14 * np.abs(ordered[[0, -1]]).max()
+    resolution = np.min(steps, where=steps > noise, initial=np.inf)
+    return mean, sd, ordered[0], ordered[-1], resolution if np.isfinite(resolution) else 1.0

@@ -1,0 +1,86 @@
+"""Whatever the user passes as data, as a DataFrame or a sparse matrix."""
+
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+import narwhals as nw
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from bayesmix.errors import DataError, listing
+
+Table: TypeAlias = Any  # a DataFrame with distinct text column names, or a CSR array
+
+
+def as_table(data: Any) -> Table:
+    """Columns that come without names are called x0, x1, ..."""
+    table = sparse.csr_array(data, dtype=float) if sparse.issparse(data) else _as_frame(data)
+    if table.shape[0] == 0:
+        raise DataError("The data has no rows. Check the filter or the file that it came from.")
+    if table.shape[1] == 0:
+        raise DataError("The data has no columns. Pass the columns to cluster on.")
+    return table
+
+
+def has_names(data: Any) -> bool:
+    """Whether columns are matched by name. Those of arrays are matched by position."""
+    if isinstance(data, pd.DataFrame):
+        return not isinstance(data.columns, pd.RangeIndex)
+    if isinstance(data, pd.Series):
+        return data.name is not None
+    return isinstance(data, Mapping) or nw.dependencies.is_into_dataframe(data)
+
+
+def column_names(table: Table) -> list[str]:
+    return default_names(table.shape[1]) if sparse.issparse(table) else list(table.columns)
+
+
+def default_names(n_columns: int) -> list[str]:
+    return [f"x{position}" for position in range(n_columns)]
+
+
+def row_index(table: Table) -> pd.Index:
+    return pd.RangeIndex(table.shape[0]) if sparse.issparse(table) else table.index
+
+
+def _as_frame(data: Any) -> pd.DataFrame:
+    if isinstance(data, pd.Series | pd.DataFrame):
+        frame = pd.DataFrame(data)
+    elif nw.dependencies.is_into_dataframe(data):
+        frame = _from_narwhals(nw.from_native(data, eager_only=True))
+    elif isinstance(data, Mapping):
+        frame = _from_mapping(data)
+    else:
+        frame = _from_array(data)
+    names = pd.Index(map(str, frame.columns) if has_names(data) else default_names(frame.shape[1]))
+    if names.has_duplicates:
+        raise DataError(f"More than one column is called {listing(names[names.duplicated()])}. Rename them.")
+    return frame.set_axis(names, axis="columns")
+
+
+def _from_narwhals(frame: Any) -> pd.DataFrame:
+    def convert(column: Any) -> pd.Series:
+        if column.dtype.is_numeric() or column.dtype.is_temporal():
+            return pd.Series(column.to_numpy())
+        return pd.Series(column.to_list(), dtype="category" if column.dtype in (nw.Categorical, nw.Enum) else None)
+
+    return pd.DataFrame({name: convert(frame[name]) for name in frame.columns})
+
+
+def _from_mapping(data: Mapping[str, Any]) -> pd.DataFrame:
+    try:
+        return pd.DataFrame(dict(data))
+    except ValueError as error:
+        raise DataError(f"A dict must hold one column under each key, all of one length: {error}") from error
+
+
+def _from_array(data: Any) -> pd.DataFrame:
+    try:
+        array = data if isinstance(data, np.ndarray) else np.asarray(data)
+    except ValueError as error:
+        raise DataError("The rows differ in length. Mark the gaps with NaN.") from error
+    if array.ndim not in (1, 2):
+        got = f"an array of shape {array.shape}" if array.ndim else f"a {type(data).__name__}"
+        raise DataError(f"The data must be a DataFrame, a Series or an array of rows by columns, not {got}.")
+    return pd.DataFrame(array).infer_objects()

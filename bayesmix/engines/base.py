@@ -1,0 +1,93 @@
+"""What every engine takes and gives."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+import jax
+import numpy as np
+
+from bayesmix.data.rows import Rows
+from bayesmix.numerics import Array, Params
+from bayesmix.runtime import Compiled, Progress, require_memory
+from bayesmix.target.base import Target
+
+MOST_DRAWS = 1_000_000
+REAL_MASS = 0.03  # a mode with this share of the posterior may not be ignored
+
+
+@dataclass(frozen=True)
+class Optimum:
+    """A distinct solution of the start search. Comparisons are with the best one."""
+
+    u: Array
+    objective: float  # the log posterior density, or the log-likelihood under maximum likelihood
+    log_likelihood: float
+    converged: bool
+    iterations: int
+    collapsed: bool = False
+    starts: int = 1  # how many starts ended here
+    moved: float = 0.0  # the share of rows that it clusters differently
+    gap_se: float = 0.0  # the sampling error of its gap in log-likelihood
+    mass: float = np.nan  # its share of the posterior, by Laplace's approximation
+
+
+@dataclass(frozen=True)
+class Draws:
+    """Raw draws, before relabelling. Arrays in `params` and `stats` lead with [chain, draw]."""
+
+    target: Target
+    params: Params
+    stats: dict[str, Array]
+    optima: tuple[Optimum, ...]
+    landmarks: Rows  # a few hundred rows from every component, on which draws are matched
+    homes: tuple[int, ...] = (0,)  # the optimum at which each chain started
+    converged: bool = True
+    elbo: Array = field(default_factory=lambda: np.zeros(0))
+    pareto_k: float = np.nan
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return next(iter(self.params.values())).shape[:2]
+
+    @property
+    def flat(self) -> Params:
+        """`params` with chains joined: [S, ...]."""
+        return {name: value.reshape(np.prod(self.shape), *value.shape[2:]) for name, value in self.params.items()}
+
+
+class Engine(ABC):
+    kind: ClassVar[str]  # "chains" of MCMC, draws from an "approximation", or one "point"
+
+    @abstractmethod
+    def run(self, target: Target, rows: Rows, seed: int, progress: Progress) -> Draws:
+        """`rows` are distinct, and weighted by how often each occurs."""
+
+
+@Compiled
+def constrain_draws(target: Target, u: Array) -> tuple[Params, Array]:
+    """Parameters and log prior densities for u [chain, draw, P]."""
+    return jax.vmap(jax.vmap(target.constrain))(u)
+
+
+def require_room_for_draws(target: Target, n_draws: int) -> None:
+    what = f"{n_draws:,} draws of {target.size:,} parameters"
+    require_memory(4 * n_draws * target.size, what, 'Ask for fewer draws, or use engine="em".', share=0.5)
+
+
+def random_key(rng: np.random.Generator, *shape: int) -> Array:
+    """Raw JAX keys made in NumPy, which compiles nothing and ignores the user's choice of generator."""
+    return rng.integers(2**32, size=(*shape, 2), dtype=np.uint32)
+
+
+def as_key(raw: Array) -> Array:
+    return jax.random.wrap_key_data(raw, impl="threefry2x32")
+
+
+def share_chains(optima: list[Optimum], n_chains: int) -> tuple[int, ...]:
+    """The optimum for each chain: one chain to each with real mass, and the rest in proportion to mass."""
+    masses = np.array([optimum.mass for optimum in optima if optimum.mass >= REAL_MASS][:n_chains])
+    counts = np.ones(len(masses), int)
+    while counts.sum() < n_chains:
+        counts[np.argmax(masses / (counts + 0.5))] += 1
+    return tuple(np.repeat(np.arange(len(masses)), counts).tolist())

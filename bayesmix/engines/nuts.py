@@ -1,0 +1,85 @@
+"""NUTS on the posterior with z summed out."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesmix.data.rows import Rows
+from bayesmix.engines import warmup
+from bayesmix.engines.base import MOST_DRAWS, Draws, Engine, constrain_draws, require_room_for_draws, share_chains
+from bayesmix.engines.chain import DEEPEST_TREE, Chain
+from bayesmix.engines.laplace import MOST_DENSE, weigh_modes
+from bayesmix.engines.search import Settings, search
+from bayesmix.errors import require_between, require_count, warn
+from bayesmix.numerics import Array
+from bayesmix.runtime import Progress
+from bayesmix.target.base import Target
+
+_MOST_PRACTICAL_SIZE = 2000
+_MOST_PRACTICAL_WORK = 5e7  # rows x parameters: about ten minutes on two cores
+
+
+@dataclass(frozen=True)
+class NUTS(Engine):
+    """NumPyro's NUTS, started at the posterior's modes and whitened by the curvature there.
+
+    draws: kept from each chain.
+    warmup: iterations for each chain. By default 150, and 650 more for a chain that shows the need.
+    target_accept: by default 0.8, and 0.9 after the fuller warm-up. Higher means smaller steps.
+    max_tree_depth: a draw takes at most 2 ** max_tree_depth steps.
+    """
+
+    draws: int = 1000
+    chains: int = 4
+    warmup: int | None = None
+    target_accept: float | None = None
+    max_tree_depth: int = 8
+
+    kind = "chains"
+
+    def __post_init__(self) -> None:
+        require_count("draws", self.draws, 4, MOST_DRAWS)
+        require_count("chains", self.chains, most=1000)
+        require_count("max_tree_depth", self.max_tree_depth, most=DEEPEST_TREE)
+        if self.warmup is not None:
+            require_count("warmup", self.warmup, most=MOST_DRAWS)
+        if self.target_accept is not None:
+            require_between("target_accept", self.target_accept, 0, 1)
+
+    def run(self, target: Target, rows: Rows, seed: int, progress: Progress) -> Draws:
+        if target.size > _MOST_PRACTICAL_SIZE or target.size * len(rows) > _MOST_PRACTICAL_WORK:
+            warn(
+                f"With {target.size:,} parameters and {len(rows):,} distinct rows, NUTS may take a very long time. "
+                'Interrupt it and use engine="svi" for an approximate posterior, or engine="em" for a point estimate.'
+            )
+        require_room_for_draws(target, self.chains * self.draws)
+        found = search(target, rows, seed, progress, Settings())
+        optima, frames = weigh_modes(found, target.size <= MOST_DENSE, seed, progress)
+        homes = share_chains(optima, self.chains)
+
+        def sample(number: int) -> tuple[Array, dict[str, Array]]:
+            rng = np.random.default_rng([seed, 3, number])
+            return self._sample(Chain(found.target, found.blocks, frames[homes[number]], rng, progress))
+
+        progress.stage("Sampling", self.chains * ((self.warmup or warmup.SHORT) + self.draws))
+        positions, stats = zip(*progress.map(sample, range(self.chains)), strict=True)
+        params, log_prior = constrain_draws(found.target, np.array(positions))
+        joined = {name: np.array([chain[name] for chain in stats]) for name in stats[0]}
+        joined["total_log_likelihood"] = joined["lp"] - log_prior
+        return Draws(found.target, params, joined, tuple(optima), found.landmarks, homes)
+
+    def _sample(self, chain: Chain) -> tuple[Array, dict[str, Array]]:
+        depth, chosen = self.max_tree_depth, self.warmup is not None
+        short = min(warmup.SHORT, self.warmup or warmup.SHORT)
+        further = self.warmup - short if self.warmup else warmup.FULL
+        enough = warmup.warm_up_briefly(chain, short, depth, self.target_accept or 0.8)
+        trace = None
+        if not further or (enough and not chosen):
+            trace = chain.run(self.draws, depth)
+        # Divergences show that the short warm-up was not enough after all. Those draws then count as warm-up.
+        if trace is None or (further and trace.diverging.any()):
+            chain.progress.extend((0 if chosen else further) + (0 if trace is None else self.draws))
+            warmup.warm_up_fully(chain, further, depth, self.target_accept or 0.9)
+            trace = chain.run(self.draws, depth)
+        stats = {name: column for name, column in trace._asdict().items() if column.ndim == 1}
+        return chain.frame.position(trace.x), stats | {"step_size": np.full(self.draws, chain.step_size)}

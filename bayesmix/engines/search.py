@@ -1,0 +1,154 @@
+"""The start search that every engine begins with.
+
+Many varied starts climb on a sample of the rows, the promising ones go on, and the distinct optima that
+could be the best are polished on all rows. Whether a start goes on depends only on the starts before it,
+so asking for more starts keeps every solution that fewer would have found.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from bayesmix.data.rows import Rows
+from bayesmix.engines.base import Optimum
+from bayesmix.engines.climb import Climber
+from bayesmix.engines.seeding import Seeder
+from bayesmix.engines.solutions import Judge, Solution
+from bayesmix.errors import ModelError
+from bayesmix.runtime import Progress
+from bayesmix.target.base import Target
+from bayesmix.target.blocks import Blocks, arrange, pad_blocks, plan
+
+_SAMPLE_ROWS = 12_288
+_MOST_OPTIMA = 8
+
+
+class Settings(NamedTuple):
+    prior_weight: float = 1.0
+    starts: int | None = None
+    max_iter: int = 2000
+    tol: float = 1e-8
+    block_size: int | None = None
+
+
+class Found(NamedTuple):
+    target: Target  # in the exact form, if the fast one loses digits on this data
+    blocks: Blocks  # of all rows
+    sample: Blocks  # of the rows that were searched, weighted up to all
+    optima: list[Optimum]  # sound before collapsed, then best first
+    landmarks: Rows
+
+
+class _Effort(NamedTuple):
+    starts: int
+    keep: int  # a start goes on if it is among the best `keep` so far
+
+    @classmethod
+    def suited_to(cls, target: Target, n_rows: int) -> "_Effort":
+        work = n_rows * target.size * (1 if target.conjugate else 30)
+        return cls(64, 64) if work < 1.5e5 else cls(24, 4) if work < 2e7 else cls(16, 3)
+
+
+def search(target: Target, rows: Rows, seed: int, progress: Progress, settings: Settings) -> Found:
+    found, precise = _search(target, rows, seed, progress, settings)
+    exact = target.exact()
+    if not precise and jax.tree.structure(exact) != jax.tree.structure(target):
+        found, _ = _search(exact, rows, seed, progress, settings)
+    if found is None:
+        raise ModelError(
+            "The model's density or its gradient is not finite at any start. Check that every row lies within "
+            "the support of some component, and that the priors allow the data's scale."
+        )
+    return found
+
+
+def _search(target: Target, rows: Rows, seed: int, progress: Progress, settings: Settings) -> tuple[Found | None, bool]:
+    progress.stage("Searching for starts")
+    rng = np.random.default_rng([seed, 0])
+    sample = rows.subsample(max(_SAMPLE_ROWS, 200 * target.n_components), rng)
+    layout = plan(target, sample)
+    blocks = arrange(target, sample, layout)
+    capacity, total = len(blocks.weight), float(rows.weight.sum())
+    # Starts pin rows by their labels, so one compiled climb serves pinned and free rows alike.
+    labelled = blocks._replace(label=jax.device_put(pad_blocks(layout.spread(sample.label, -1), capacity)))
+    climb = Climber(target, labelled, total, settings.prior_weight, progress)
+    judge = Judge(target, sample, layout, labelled, settings.prior_weight > 0, len(rows) / len(sample))
+    seeder = Seeder(target.embed(sample.fields), sample.weight, sample.label, target.n_components)
+    effort = _Effort.suited_to(target, len(sample))
+    n_starts = settings.starts or (effort.starts if target.n_components > 1 else 1)
+    rough_tol = max(settings.tol, 1e-6)
+
+    def begin(number: int) -> Solution | None:
+        rng = np.random.default_rng([seed, 1, number])
+        labels = seeder(number, rng)
+        pins = (layout.spread(labels, -1), layout.spread(np.where(labels >= 0, sample.weight / judge.scale, 0), 0))
+        u = np.zeros(target.size) if target.conjugate or not number else rng.normal(size=target.size) / 4
+        u = climb.from_labels(u, *jax.device_put([pad_blocks(pin, capacity) for pin in pins]))
+        n_iter = 400 if effort.keep == effort.starts else 25
+        solution = judge.examine(climb(u, min(n_iter, settings.max_iter), rough_tol))
+        progress.advance()
+        return solution
+
+    def go_on(solution: Solution, climb: Climber, max_iter: int, tol: float) -> Solution | None:
+        before = solution.optimum
+        after = climb(before.u, max(1, min(max_iter, settings.max_iter - before.iterations + 1)), tol)
+        progress.advance()
+        return judge.examine(replace(after, starts=before.starts, iterations=before.iterations + after.iterations - 1))
+
+    progress.extend(n_starts)
+    first = begin(0)  # alone, so that the others find everything compiled
+    solutions = judge.distinct(_finite([first, *progress.map(begin, range(1, n_starts))]))
+    if not solutions:
+        return None, False
+    if effort.keep < effort.starts:
+        solutions = _leaders(solutions, effort.keep)
+        progress.extend(len(solutions))
+        solutions = judge.distinct(_finite(progress.map(lambda s: go_on(s, climb, 300, rough_tol), solutions)))
+
+    whole = blocks
+    if len(sample) < len(rows) or settings.block_size:
+        whole = arrange(target, rows, plan(target, rows, settings.block_size))
+        climb = climb._replace(blocks=whole)
+    solutions = _ranked(solutions)
+    contenders = _contenders(solutions, judge, 24 if effort.keep == effort.starts else effort.keep)
+    shortlist = [
+        (s, close) for n, (s, close) in enumerate(zip(solutions, contenders, strict=True)) if close or n < _MOST_OPTIMA
+    ]
+    progress.extend(len(shortlist))
+    polished = progress.map(lambda s: go_on(s[0], climb, settings.max_iter if s[1] else 2, settings.tol), shortlist)
+    solutions = _ranked(judge.distinct(_finite(polished)))[:_MOST_OPTIMA]
+    if not solutions:
+        return None, False
+    best = solutions[0]
+    optima = [replace(s.optimum, moved=judge.moved(best, s), gap_se=judge.gap_se(best, s)) for s in solutions]
+    found = Found(target, whole, blocks, optima, judge.landmarks(best, rng))
+    return found, not (best.imprecise or best.optimum.collapsed)
+
+
+def _finite(solutions: list[Solution | None]) -> list[Solution]:
+    return [solution for solution in solutions if solution is not None]
+
+
+def _rank(solution: Solution) -> tuple[bool, float]:
+    return solution.optimum.collapsed, -solution.objective
+
+
+def _ranked(solutions: list[Solution]) -> list[Solution]:
+    return sorted(solutions, key=_rank)
+
+
+def _leaders(solutions: list[Solution], keep: int) -> list[Solution]:
+    ranks = [_rank(solution) for solution in solutions]
+    return [s for n, s in enumerate(solutions) if sum(earlier < ranks[n] for earlier in ranks[:n]) < keep]
+
+
+def _contenders(ranked: list[Solution], judge: Judge, most: int) -> list[bool]:
+    """Which solutions might yet be the best, given more iterations or the rows left out of the sample."""
+
+    def close(solution: Solution) -> bool:
+        slack = 10 + 3 * judge.gap_se(ranked[0], solution) * np.sqrt(judge.scale)
+        return _rank(solution) <= (ranked[0].optimum.collapsed, slack - ranked[0].objective)
+
+    return [place < most and close(solution) for place, solution in enumerate(ranked)]

@@ -1,0 +1,193 @@
+"""A family describes one component. It never sees K, z or an engine."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any, ClassVar, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpyro.distributions import Distribution
+
+from bayesmix.data.column import Column
+from bayesmix.data.domains import REAL, Domain
+from bayesmix.data.scales import Scales
+from bayesmix.errors import ModelError, listing
+from bayesmix.numerics import Array, Node, Params, Tree, standardise
+from bayesmix.target.rules import Rule
+
+
+class Parameter(NamedTuple):
+    """One parameter of a component, in the data's units.
+
+    prior: a NumPyro distribution, or a function from the earlier parameters to one.
+    shape: by default, one value for each column.
+    shared: all components have the same value.
+    hyper: it belongs to the prior, and the likelihood doesn't use it.
+    centre, unit: its rough location and size, so that optimisers work free of units.
+    bijection: a map from the real line, where the one for the prior's support won't do.
+    """
+
+    prior: Distribution | Callable[[Params], Distribution]
+    shape: tuple[int, ...] | None = None
+    shared: bool = False
+    hyper: bool = False
+    centre: Array = 0.0
+    unit: Array = 1.0
+    bijection: Any = None
+
+
+class Cells(NamedTuple):
+    """What a family is shown of the training data."""
+
+    y: Array  # [N, D], NaN for gaps
+    weight: Array  # [N]
+    columns: tuple[Column, ...]
+
+
+@dataclass(frozen=True, repr=False)
+class Component(Node, ABC):
+    """What every family has before it meets data: options, and priors that replace the defaults."""
+
+    priors: Mapping[str, Distribution] = field(default_factory=dict, kw_only=True, hash=False)
+
+    traced = ("priors", "scales")
+    domain: ClassVar[Domain] = REAL
+    prior_names: ClassVar[tuple[str, ...]] = ()  # lets a wrong key fail before there is data
+
+    def __post_init__(self) -> None:
+        priors = dict(self.priors or {})
+        if self.prior_names:
+            self.refuse_unknown_priors(self.prior_names)
+        for name, prior in priors.items():
+            if not isinstance(prior, Distribution):
+                raise ModelError(f"The prior for {name!r} must be a NumPyro distribution, not {prior!r}.")
+        vars(self)["priors"] = jax.tree.map(lambda leaf: np.asarray(leaf, float), priors)
+
+    def refuse_unknown_priors(self, known: Any) -> None:
+        unknown = [name for name in self.priors or {} if name not in known]
+        if unknown:
+            raise ModelError(
+                f"{type(self).__name__} has no parameter {listing(unknown)}. It takes priors for {listing(known)}."
+            )
+
+    def __repr__(self) -> str:
+        options = [f"{f.name}={getattr(self, f.name)!r}" for f in fields(self) if f.repr and f.name != "priors"]
+        if self.priors:
+            options.append("priors={" + ", ".join(f"{n!r}: {type(p).__name__}" for n, p in self.priors.items()) + "}")
+        return f"{type(self).__name__}({', '.join(options)})"
+
+    def supports(self, y: Array) -> Array:
+        """Which cells [N, D] the family can produce."""
+        return self.domain.contains(y)
+
+    @abstractmethod
+    def bind(self, cells: Cells) -> "Family":
+        """The family with its priors scaled to these cells."""
+
+
+class Family(Component):
+    """Write `parameters` and `distribution`. The rest is optional, and buys speed or reach.
+
+    Once bound, `self.scales` describes the training columns.
+    """
+
+    scales: Scales
+    joint: ClassVar[bool] = False  # columns depend on each other, so gaps go through `restrict`
+    takes_sparse: ClassVar[bool] = False
+    dims: ClassVar[Mapping[str, tuple[str, ...]]] = {}  # of reported values that aren't one for each column
+
+    @abstractmethod
+    def parameters(self) -> dict[str, Parameter]:
+        """The parameters with their default priors, from the top of the hierarchy down."""
+
+    @abstractmethod
+    def distribution(self, params: Params) -> Distribution:
+        """The distribution of one row [D]. It must broadcast over leading axes of the parameters."""
+
+    def bind(self, cells: Cells) -> "Family":
+        return self.replace(scales=Scales.of(cells.y, cells.weight))
+
+    @property
+    def n_columns(self) -> int:
+        return len(self.scales.mean)
+
+    def prior(self, name: str) -> Any:
+        """The prior in force: the user's, if one is given."""
+        return self.priors[name] if name in self.priors else self.parameters()[name].prior
+
+    def report(self, params: Params) -> Params:
+        """What the user sees of one component."""
+        return {name: params[name] for name, parameter in self.parameters().items() if not parameter.hyper}
+
+    def from_report(self, reported: Params) -> Params:
+        """The inverse of `report`, for simulating at given values."""
+        return reported
+
+    def coords(self, columns: tuple[Column, ...]) -> dict[str, list[Any]]:
+        return {"feature": [column.name for column in columns]}
+
+    def n_cells(self) -> float:
+        """How many different rows the family can produce."""
+        return np.inf
+
+    def features(self, y: Array, gaps: bool) -> Tree:
+        """What `log_density` reads of rows y [B, D], in NumPy, with rows on the last axis."""
+        missing = np.isnan(y.T)
+        return np.where(missing, self.domain.stand_in, y.T), ~missing if gaps else None
+
+    def coefficients(self, params: Params) -> Tree:
+        return params
+
+    def restrict(self, coefficients: Tree, pattern: Array | None) -> Tree:
+        """The kernel for rows that observe only the cells in `pattern` [D]."""
+        return coefficients
+
+    def log_density(self, kernel: Tree, features: Tree) -> Array:
+        """[B]. Columns are independent, so a gap integrates to 1."""
+        y, observed = features
+        cells = jax.vmap(self.distribution(kernel).log_prob, -1, -1)(y)
+        return (cells if observed is None else jnp.where(observed, cells, 0.0)).sum(0)
+
+    def sample(self, key: Array, params: Params, n_rows: int) -> Array:
+        """New rows [n_rows, D]."""
+        distribution = self.distribution(params)
+        cells = distribution if distribution.event_shape else distribution.expand((self.n_columns,))
+        return cells.sample(key, (n_rows,)).astype(float)
+
+    def draw(self, key: Array, params: Params, y: Array) -> Array:
+        """The row y [D] with its gaps drawn given its other cells."""
+        return jnp.where(jnp.isnan(y), self.sample(key, params, 1)[0], y)
+
+    def expect(self, params: Params, y: Array) -> Array:
+        """The row y [D] with its gaps at their mean given its other cells."""
+        return jnp.where(jnp.isnan(y), self.distribution(params).mean, y)
+
+    @property
+    def conjugate(self) -> bool:
+        """Whether `update` holds under the priors in force."""
+        return False
+
+    def update(self, params: Params, statistics: Tree, rule: Rule) -> Params:
+        """New parameters. `statistics` is the log-likelihood's gradient with respect to `coefficients`."""
+        raise TypeError(f"{type(self).__name__} has no closed-form update.")
+
+    def spread(self, params: Params) -> Array | None:
+        """The sd [D] of each continuous column given the others, by which a collapse is noticed."""
+        if not self.domain.continuous:
+            return None
+        try:
+            return jnp.sqrt(self.distribution(params).variance) * jnp.ones(self.n_columns)
+        except RuntimeError:  # NumPyro has no formula for it
+            return None
+
+    def rounding_error(self, params: Params) -> Array:
+        return jnp.zeros(())
+
+    def exact(self) -> Self:
+        return self
+
+    def embed(self, y: Array) -> Array:
+        """Rows as points free of units, for the start search."""
+        return standardise(y)

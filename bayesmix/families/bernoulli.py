@@ -1,0 +1,62 @@
+"""Yes/no answers."""
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from scipy import sparse
+
+from bayesmix.data.domains import BINARY
+from bayesmix.families.base import Parameter
+from bayesmix.families.exponential import ExponentialFamily, Natural
+from bayesmix.numerics import Array, Params
+from bayesmix.target.rules import Rule
+
+
+class Bernoulli(ExponentialFamily):
+    """y_d ~ Bernoulli(mu_d), with mu_d ~ Beta(1, 1)."""
+
+    domain = BINARY
+    prior_names = ("mu",)
+    takes_sparse = True
+
+    @property
+    def n_trials(self) -> Array:
+        return 1.0
+
+    def parameters(self) -> dict[str, Parameter]:
+        return {"mu": Parameter(dist.Beta(1.0, 1.0))}
+
+    def distribution(self, params: Params) -> dist.Distribution:
+        return dist.Bernoulli(params["mu"])
+
+    def n_cells(self) -> float:
+        return 2.0 ** min(self.n_columns, 64)
+
+    def coefficients(self, params: Params) -> Natural:
+        log_no = jnp.log1p(-params["mu"])
+        return Natural(jnp.log(params["mu"]) - log_no, self.n_trials * log_no)
+
+    @property
+    def conjugate(self) -> bool:
+        return "mu" not in self.priors or isinstance(self.priors["mu"], dist.Beta)
+
+    def update(self, params: Params, statistics: Natural, rule: Rule) -> Params:
+        prior = self.prior("mu")
+        yes = rule.prior_weight * prior.concentration1 + statistics.eta
+        no = rule.prior_weight * prior.concentration0 + jnp.maximum(
+            self.n_trials * statistics.constant - statistics.eta, 0
+        )
+        return {"mu": rule.dirichlet(jnp.stack([yes, no], -1))[..., 0]}
+
+    def embed(self, y: Array) -> Array:
+        # Standardising would let the rarest answers dominate every distance.
+        return sketch(y) if sparse.issparse(y) else 2 * np.nan_to_num((y - self.scales.mean) / self.n_trials)
+
+
+def sketch(matrix: Array, size: int = 32) -> Array:
+    """Rows of a sparse matrix as directions in its leading singular subspace."""
+    basis = np.random.default_rng(0).normal(size=(matrix.shape[1], size))
+    for _ in range(3):
+        basis = np.linalg.qr(matrix.T @ (matrix @ basis))[0]
+    points = matrix @ basis
+    return points / np.maximum(np.linalg.norm(points, axis=1, keepdims=True), 1e-12)

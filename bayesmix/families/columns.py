@@ -1,0 +1,43 @@
+"""Blocks of columns with different families."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from bayesmix.errors import ModelError, listing
+from bayesmix.families.base import Component
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Columns:
+    """Blocks that are independent given the component: `Columns({("a", "b"): Gaussian(), "c": Bernoulli()})`.
+
+    A key is a column's name or position, or a tuple of them. Columns that no key names are not used.
+    """
+
+    blocks: tuple[tuple[Any, Component], ...]
+
+    def __init__(self, blocks: Mapping[Any, Component]) -> None:
+        if not isinstance(blocks, Mapping) or not blocks:
+            raise ModelError('Columns takes a dict from columns to families, such as {("a", "b"): Gaussian()}.')
+        for family in blocks.values():
+            require_family(family)
+        named = [name for key in blocks for name in key_columns(key)]
+        repeated = dict.fromkeys(name for name in named if named.count(name) > 1)
+        if repeated:
+            raise ModelError(f"Column {listing(repeated)} is in more than one block. Give each column one family.")
+        vars(self)["blocks"] = tuple(blocks.items())
+
+    def __repr__(self) -> str:
+        return f"Columns({dict(self.blocks)!r})"
+
+
+def key_columns(key: Any) -> tuple[Any, ...]:
+    return tuple(key) if isinstance(key, tuple | range) else (key,)
+
+
+def require_family(family: Any) -> None:
+    if isinstance(family, type) and issubclass(family, Component):
+        raise ModelError(f"Write {family.__name__}() with its parentheses.")
+    if not isinstance(family, Component):
+        raise ModelError(f"{family!r} is not a family. Pass one such as bm.Gaussian().")

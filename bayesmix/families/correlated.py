@@ -1,0 +1,212 @@
+"""Gaussian components with a full covariance matrix, held as the Cholesky factor of the precision."""
+
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from jax import lax
+from jax.scipy.linalg import solve_triangular
+
+from bayesmix.data.column import Column
+from bayesmix.data.scales import Scales
+from bayesmix.errors import DataError, listing
+from bayesmix.families.base import Cells, Family, Parameter
+from bayesmix.families.independent import VARIANCE_FLOOR, has_conjugate_priors, mean_parameter, update_scale
+from bayesmix.families.scale_priors import EXTRA_DF, WishartFactor, shared_scale
+from bayesmix.numerics import LOG_TWO_PI, Array, Params, Tree, standardise
+from bayesmix.target.bijections import PrecisionFactor, diagonal_of
+from bayesmix.target.rules import Rule
+
+_MOST_COLUMNS_FOR_PRODUCT = 16  # the D^2 / 2 statistics of a wider block no longer fit in cache
+_MOST_COLUMNS_UNROLLED = 6
+
+
+class Whitener(NamedTuple):
+    """w = matrix @ [1, y] is standard normal, for standardised y. The log density is constant - |w|^2 / 2."""
+
+    matrix: Array  # [D, 1 + D]
+    constant: Array
+
+
+@dataclass(frozen=True, repr=False)
+class CorrelatedGaussian(Family):
+    """mu_d ~ Normal(midrange_d, range_d), and the precision L L' has the prior of `scale_priors`."""
+
+    tied: bool = False
+
+    direct = False
+    joint = True
+    dims: ClassVar = {"cov": ("feature", "feature_2")}
+
+    def bind(self, cells: Cells) -> Family:
+        _refuse_collinear(cells.y, cells.columns)
+        direct = self.direct or len(cells.columns) > _MOST_COLUMNS_FOR_PRODUCT
+        return self.replace(scales=Scales.of(cells.y, cells.weight), direct=direct)
+
+    def parameters(self) -> dict[str, Parameter]:
+        scales, size = self.scales, self.n_columns
+        if "sigma" in self.priors or "corr" in self.priors:
+            return {
+                "mu": mean_parameter(self),
+                "sigma": Parameter(dist.HalfNormal(scales.span), shared=self.tied, unit=scales.sd),
+                "corr": Parameter(dist.LKJCholesky(size, 1.0), (size, size), self.tied),
+            }
+        factor = Parameter(
+            lambda params: WishartFactor(params["scale"]),
+            (size, size),
+            self.tied,
+            unit=1 / scales.sd[:, None],
+            bijection=PrecisionFactor(),
+        )
+        scale = shared_scale(self.priors.get("scale"), scales.span, scales.sd, scales.resolution, size + EXTRA_DF)
+        return {"scale": scale, "mu": mean_parameter(self), "precision_factor": factor}
+
+    def _whitening(self, params: Params) -> Array:
+        """A triangular W [D, D] for which W (y - mu) / sd is standard normal."""
+        if "precision_factor" in params:
+            return params["precision_factor"].mT * self.scales.sd
+        root = (params["sigma"] / self.scales.sd)[..., None] * params["corr"]
+        return solve_triangular(root, jnp.broadcast_to(jnp.eye(self.n_columns), root.shape), lower=True)
+
+    def covariance(self, params: Params) -> Array:
+        root = self.scales.sd[:, None] * jnp.linalg.inv(self._whitening(params))
+        return root @ root.mT
+
+    def distribution(self, params: Params) -> dist.Distribution:
+        return dist.MultivariateNormal(params["mu"], scale_tril=jnp.linalg.cholesky(self.covariance(params)))
+
+    def report(self, params: Params) -> Params:
+        cov = self.covariance(params)
+        return {"mu": params["mu"], "sigma": jnp.sqrt(diagonal_of(cov)), "cov": cov}
+
+    def from_report(self, reported: Params) -> Params:
+        cov = reported["cov"] if "cov" in reported else jnp.diag(reported["sigma"] ** 2)
+        sigma = jnp.sqrt(diagonal_of(cov))
+        forms = {"sigma": sigma, "corr": jnp.linalg.cholesky(cov) / sigma[:, None]}
+        return {**reported, **forms, "precision_factor": jnp.linalg.cholesky(jnp.linalg.inv(cov))}
+
+    def features(self, y: Array, gaps: bool) -> Array:
+        standard = np.ones((1 + self.n_columns, len(y)))
+        standard[1:] = ((y - self.scales.mean) / self.scales.sd).T
+        if gaps:
+            standard[np.isnan(standard)] = 0
+        if self.direct:
+            return standard
+        return np.concatenate([row * standard[position:] for position, row in enumerate(standard)])
+
+    def coefficients(self, params: Params) -> Whitener:
+        whitening = self._whitening(params)
+        shift = (whitening * ((params["mu"] - self.scales.mean) / self.scales.sd)).sum(1, keepdims=True)
+        constant = (jnp.log(diagonal_of(whitening) / self.scales.sd) - LOG_TWO_PI / 2).sum()
+        return Whitener(jnp.concatenate([-shift, whitening], 1), constant)
+
+    def marginal(self, whitener: Whitener, pattern: Array | None) -> Whitener:
+        """Integrating a cell out projects its column out of the whitening matrix."""
+        if pattern is None:
+            return whitener
+
+        def integrate(whitener: Whitener, cell: tuple[Array, ...]) -> tuple[Whitener, None]:
+            selector, observed, sd = cell
+            column = (whitener.matrix * selector).sum(1, keepdims=True)
+            precision = jnp.where(observed, 1.0, (column**2).sum())
+            projection = column * (column * whitener.matrix).sum(0) / precision
+            log_integral = jnp.log(sd) + (LOG_TWO_PI - jnp.log(precision)) / 2
+            return Whitener(
+                whitener.matrix - ~observed * projection, whitener.constant + ~observed * log_integral
+            ), None
+
+        cells = np.eye(1 + self.n_columns)[1:], pattern, self.scales.sd
+        return lax.scan(integrate, whitener, cells, unroll=self.n_columns <= _MOST_COLUMNS_UNROLLED)[0]
+
+    def restrict(self, coefficients: Whitener, pattern: Array | None) -> Tree:
+        matrix, constant = whitener = self.marginal(coefficients, pattern)
+        if self.direct:
+            return whitener
+        first, second = np.triu_indices(1 + self.n_columns)
+        selector = np.eye(1 + self.n_columns)
+        quadratic = ((matrix @ selector[:, first]) * (matrix @ selector[:, second])).sum(0)
+        return np.where(first == second, -0.5, -1.0) * quadratic + constant * (second == 0)
+
+    def log_density(self, kernel: Tree, features: Array) -> Array:
+        if self.direct:
+            return kernel.constant - ((kernel.matrix @ features) ** 2).sum(0) / 2
+        return kernel @ features
+
+    def conditional(self, params: Params, y: Array) -> tuple[Array, Array]:
+        """The row y [D] with its gaps at their conditional mean, and a root [D, D] of their covariance."""
+        missing, whitening = jnp.isnan(y), self._whitening(params)
+        precision = whitening.T @ whitening
+        factor = jnp.linalg.cholesky(jnp.where(missing & missing[:, None], precision, jnp.eye(len(y))))
+        root = missing[:, None] * solve_triangular(factor, jnp.eye(len(y)), lower=True).T
+        residual = jnp.where(missing, 0.0, y - params["mu"]) / self.scales.sd
+        mean = params["mu"] - self.scales.sd * (root @ (root.T @ (precision @ residual)))
+        return jnp.where(missing, mean, y), self.scales.sd[:, None] * root
+
+    def draw(self, key: Array, params: Params, y: Array) -> Array:
+        mean, root = self.conditional(params, y)
+        return mean + root @ jax.random.normal(key, y.shape)
+
+    def expect(self, params: Params, y: Array) -> Array:
+        return self.conditional(params, y)[0]
+
+    @property
+    def conjugate(self) -> bool:
+        return has_conjugate_priors(self)
+
+    def update(self, params: Params, statistics: Whitener, rule: Rule) -> Params:
+        """Works in standardised units, on moments of y - mu."""
+        size, sd, prior = self.n_columns, self.scales.sd, self.prior("mu")
+        matrix = self.coefficients(params).matrix
+        whitening, count = matrix[:, 1:], statistics.constant
+        root = solve_triangular(whitening, jnp.eye(size))
+        # By Fisher's identity these are the moments of the completed rows, so gaps need no more care.
+        first = -root @ statistics.matrix[:, 0]
+        second = -root @ (statistics.matrix @ matrix.T) @ root.T
+
+        precision, pull = whitening.T @ whitening, rule.prior_weight * (sd / prior.scale) ** 2
+        factor = jnp.linalg.cholesky(count * precision + jnp.diag(pull))
+        half = solve_triangular(factor, precision @ first + pull * (prior.loc - params["mu"]) / sd, lower=True)
+        step = solve_triangular(factor, half + rule.normal((size,)), lower=True, trans="T")
+
+        scatter = second - jnp.outer(step, first) - jnp.outer(first - count * step, step)
+        floor = rule.floor_weight * count * VARIANCE_FLOOR * (self.scales.resolution / sd) ** 2
+        scatter += jnp.diag(floor + 1e-13 * diagonal_of(second))
+        if self.tied:
+            count, scatter = rule.pool(count), rule.pool(scatter)
+        scatter += jnp.diag(rule.prior_weight * 2 * params["scale"] / sd**2)
+        # Reversing the order turns a Cholesky factor of the scatter into one of its inverse.
+        inverse_root = jnp.linalg.cholesky(scatter[::-1, ::-1])[::-1, ::-1].T
+        df = size + EXTRA_DF
+        bartlett = rule.bartlett(rule.prior_weight * df + count, size, self.tied)
+        precision_factor = solve_triangular(inverse_root, bartlett, lower=True) / sd[:, None]
+
+        diagonal = (precision_factor**2).sum(1)
+        under_scale = (df, diagonal) if self.tied else (rule.pool(df), rule.pool(diagonal))
+        scale = update_scale(self, params["scale"], *under_scale, rule)
+        return {"scale": scale, "mu": params["mu"] + sd * step, "precision_factor": precision_factor}
+
+    def spread(self, params: Params) -> Array:
+        return self.scales.sd / jnp.linalg.norm(self._whitening(params), axis=0)
+
+    def rounding_error(self, params: Params) -> Array:
+        return jnp.zeros(()) if self.direct else 1e-16 * (self.coefficients(params).matrix ** 2).sum()
+
+    def exact(self) -> Self:
+        return self.replace(direct=True)
+
+
+def _refuse_collinear(y: Array, columns: tuple[Column, ...]) -> None:
+    sample = y[:: max(1, len(y) // 20_000)]
+    sample = standardise(sample[~np.isnan(sample).any(1)])
+    if len(sample) < 2 * len(columns) + 2 or not sample.any(0).all():
+        return
+    _, singular_values, directions = np.linalg.svd(np.linalg.qr(sample, mode="r"))
+    if singular_values[-1] < 1e-12 * singular_values[0]:
+        names = [column.name for column, part in zip(columns, directions[-1], strict=True) if abs(part) > 1e-6]
+        raise DataError(
+            f"Columns {listing(names)} are exactly collinear: each follows from the others, so no covariance "
+            'fits them. Drop one, or use Gaussian(covariance="diag").'
+        )

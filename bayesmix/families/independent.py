@@ -1,0 +1,144 @@
+"""Gaussian components without correlation: diagonal, spherical, or a single column."""
+
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple, Self
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+
+from bayesmix.families.base import Family, Parameter
+from bayesmix.families.scale_priors import EXTRA_DF, FlooredGamma, scale_floor, shared_scale
+from bayesmix.numerics import LOG_TWO_PI, Array, Params, Tree
+from bayesmix.target.rules import Rule
+
+_DF = 1 + EXTRA_DF
+_MOST_COLUMNS_WITH_COV = 32  # beyond this, a matrix of zeros in every draw costs real memory
+VARIANCE_FLOOR = 1e-4  # under maximum likelihood, in squared steps of the column's resolution
+
+
+class Whitener(NamedTuple):
+    """w = slope y - shift is standard normal, for standardised y. The log density is constant - w^2 / 2."""
+
+    slope: Array
+    shift: Array
+    constant: Array
+
+
+def mean_parameter(family: Family) -> Parameter:
+    scales = family.scales
+    return Parameter(dist.Normal(scales.middle, scales.span), centre=scales.mean, unit=scales.sd)
+
+
+def has_conjugate_priors(family: Family) -> bool:
+    conjugate = {"mu": dist.Normal, "scale": dist.Gamma}
+    return all(type(prior) is conjugate.get(name) for name, prior in family.priors.items())
+
+
+def update_scale(family: Family, current: Array, df: Array, precision: Array, rule: Rule) -> Array:
+    """The shared scale's conditional, given the total `df` and `precision` of the components under it."""
+    prior: FlooredGamma = family.prior("scale")
+    return rule.gamma_above(scale_floor(prior), prior.concentration + df / 2, prior.rate + precision, current)
+
+
+@dataclass(frozen=True, repr=False)
+class IndependentGaussian(Family):
+    """mu_d ~ Normal(midrange_d, range_d) and 1 / sigma_d^2 ~ Gamma(2, scale_d)."""
+
+    tied: bool = False
+    spherical: bool = False
+
+    direct = False
+    dims: ClassVar = {"cov": ("feature", "feature_2")}
+
+    def parameters(self) -> dict[str, Parameter]:
+        span, sd, resolution = self.scales.span, self.scales.sd, self.scales.resolution
+        if self.spherical:
+            span, sd = (jnp.sqrt(jnp.mean(width**2, keepdims=True)) for width in (span, sd))
+            resolution = resolution.min(keepdims=True)
+        if "sigma" in self.priors:
+            return {"mu": mean_parameter(self), "sigma": Parameter(dist.HalfNormal(sd), sd.shape, self.tied, unit=sd)}
+        return {
+            "scale": shared_scale(self.priors.get("scale"), span, sd, resolution, _DF),
+            "mu": mean_parameter(self),
+            "precision": Parameter(lambda p: dist.Gamma(_DF / 2, p["scale"]), sd.shape, self.tied, unit=sd**-2),
+        }
+
+    def sigma(self, params: Params) -> Array:
+        sigma = params["sigma"] if "sigma" in params else params["precision"] ** -0.5
+        return sigma * jnp.ones(self.n_columns)
+
+    def distribution(self, params: Params) -> dist.Distribution:
+        return dist.Normal(params["mu"], self.sigma(params))
+
+    def report(self, params: Params) -> Params:
+        sigma = self.sigma(params)
+        cov = {"cov": jnp.diag(sigma**2)} if self.n_columns <= _MOST_COLUMNS_WITH_COV else {}
+        return {"mu": params["mu"], "sigma": sigma, **cov}
+
+    def from_report(self, reported: Params) -> Params:
+        sigma = jnp.sqrt(jnp.diag(reported["cov"])) if "cov" in reported else reported["sigma"]
+        return {**reported, "sigma": sigma, "precision": jnp.where(sigma > 0, sigma**-2, jnp.nan)}
+
+    def features(self, y: Array, gaps: bool) -> Tree:
+        standard = ((y - self.scales.mean) / self.scales.sd).T
+        observed = (~np.isnan(standard)).astype(float) if gaps else None
+        standard = np.nan_to_num(standard)
+        return standard if self.direct else np.concatenate([standard, standard**2]), observed
+
+    def coefficients(self, params: Params) -> Whitener:
+        sigma = self.sigma(params)
+        shift = (params["mu"] - self.scales.mean) / sigma
+        return Whitener(self.scales.sd / sigma, shift, -jnp.log(sigma) - LOG_TWO_PI / 2)
+
+    def restrict(self, coefficients: Whitener, pattern: Array | None) -> Tree:
+        if self.direct:
+            return coefficients
+        slope, shift, constant = coefficients
+        return jnp.concatenate([slope * shift, -(slope**2) / 2]), constant - shift**2 / 2
+
+    def log_density(self, kernel: Tree, features: Tree) -> Array:
+        statistics, observed = features
+        if self.direct:
+            slope, shift, constant = (part[:, None] for part in kernel)
+            cells = constant - (slope * statistics - shift) ** 2 / 2
+            return (cells if observed is None else cells * observed).sum(0)
+        eta, constant = kernel
+        return eta @ statistics + (constant.sum() if observed is None else constant @ observed)
+
+    @property
+    def conjugate(self) -> bool:
+        return has_conjugate_priors(self)
+
+    def update(self, params: Params, statistics: Whitener, rule: Rule) -> Params:
+        sigma, prior = self.sigma(params), self.prior("mu")
+        slope, shift, _ = self.coefficients(params)
+        # Moments of y - mu, which the gradient holds in whitened form.
+        count = statistics.constant
+        first = sigma * statistics.shift
+        second = -(sigma**2) * (statistics.slope * slope + statistics.shift * shift)
+
+        pull = rule.prior_weight * (sigma / prior.scale) ** 2
+        step = (first + pull * (prior.loc - params["mu"])) / (count + pull)
+        step += sigma * rule.normal(step.shape) / jnp.sqrt(count + pull)
+        scatter = jnp.maximum(second - 2 * step * first + count * step**2, 1e-13 * jnp.abs(second))
+        scatter += rule.floor_weight * count * VARIANCE_FLOOR * self.scales.resolution**2
+
+        if self.spherical:
+            count, scatter = count.sum(keepdims=True), scatter.sum(keepdims=True)
+        if self.tied:
+            count, scatter = rule.pool(count), rule.pool(scatter)
+        shape = (rule.prior_weight * _DF + count) / 2
+        precision = rule.gamma(shape, self.tied) / (rule.prior_weight * params["scale"] + scatter / 2)
+        under_scale = (_DF, precision) if self.tied else (rule.pool(_DF), rule.pool(precision))
+        scale = update_scale(self, params["scale"], *under_scale, rule)
+        return {"scale": scale, "mu": params["mu"] + step, "precision": precision}
+
+    def spread(self, params: Params) -> Array:
+        return self.sigma(params)
+
+    def rounding_error(self, params: Params) -> Array:
+        return jnp.zeros(()) if self.direct else 1e-16 * (self.coefficients(params).shift ** 2).sum()
+
+    def exact(self) -> Self:
+        return self.replace(direct=True)

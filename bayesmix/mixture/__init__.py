@@ -1,0 +1,1 @@
+"""The `Mixture` spec, and how it becomes a Target and a hierarchical NumPyro program."""

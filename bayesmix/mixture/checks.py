@@ -1,0 +1,66 @@
+"""Refusals of data that a mixture's families can't describe. They run before anything is compiled."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from bayesmix.data.column import locate
+from bayesmix.data.rows import Rows
+from bayesmix.errors import DataError, listing
+from bayesmix.families.base import Component
+from bayesmix.numerics import Array
+
+Support = tuple[Component, Sequence[int], tuple[int, ...]]  # a family, its columns and its components
+
+
+def check_support(rows: Rows, names: list[str], supports: list[Support]) -> None:
+    """Every row must be possible under some component, and under its own if it has a label."""
+    y = rows.fields["y"]
+    if sparse.issparse(y):
+        return _check_sparse(y, supports)
+    possible = np.ones((1 + max(max(components) for *_, components in supports), len(rows)), bool)
+    outside = []
+    for family, columns, components in supports:
+        cells = y if list(columns) == list(range(y.shape[1])) else y[:, list(columns)]
+        outside.append(~(family.supports(cells) | np.isnan(cells)))
+        possible[list(components)] &= ~outside[-1].any(1)
+    impossible = ~np.where(rows.label < 0, possible.any(0), possible[rows.label, np.arange(len(rows))])
+    for (family, columns, _), bad in zip(supports, outside, strict=True):
+        bad &= impossible[:, None]
+        if bad.any():
+            position = int(bad.any(0).argmax())
+            cells = pd.Series(y[:, columns[position]], rows.index, name=names[columns[position]])
+            raise DataError(
+                f"{locate(cells, bad[:, position])}, and {family!r} describes {family.domain.description}. "
+                "Correct the value, or choose another family."
+            )
+    return None
+
+
+def _check_sparse(y: Array, supports: list[Support]) -> None:
+    family = supports[0][0]
+    if len(supports) > 1 or not getattr(family, "takes_sparse", False):
+        raise DataError("A sparse matrix needs Bernoulli(), Poisson() or Multinomial() for all of its columns.")
+    entries = y.tocoo()
+    bad = np.flatnonzero(~(family.supports(entries.data) & np.isfinite(entries.data)))
+    if len(bad):
+        raise DataError(
+            f"Column {entries.col[bad[0]]} of the sparse matrix holds {entries.data[bad[0]]:g} in row "
+            f"{entries.row[bad[0]]}, and {family!r} describes {family.domain.description}. For word counts use "
+            "Multinomial(); for occurrence pass `matrix > 0`."
+        )
+
+
+def check_variation(y: Array, names: Sequence[str], family: Component) -> None:
+    if sparse.issparse(y):
+        return
+    empty = np.isnan(y).all(0)
+    if empty.any():
+        raise DataError(f"Column {listing(np.array(names)[empty])} has no values that {family!r} can use. Drop it.")
+    constant = np.nanmin(y, 0) == np.nanmax(y, 0)
+    if family.domain.continuous and constant.any():
+        raise DataError(
+            f"Column {listing(np.array(names)[constant])} is constant, so {family!r} has no spread to fit. Drop it."
+        )

@@ -1,0 +1,1 @@
+"""`Fit`, and how it is labelled and shown."""

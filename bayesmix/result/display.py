@@ -1,0 +1,88 @@
+"""A fit as text and as HTML."""
+
+import html
+import math
+import textwrap
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from bayesmix.numerics import Array, interval_ends
+from bayesmix.result.labelled import entries
+
+if TYPE_CHECKING:
+    from bayesmix.result.fit import Fit
+
+PROB = 0.89
+_MOST_LINES = 30
+_MOST_COMPONENTS = 10
+
+
+def estimate(draws: Array) -> str:
+    """`mean [lower, upper]`, with the digits needed to tell the interval's ends apart."""
+    mean, (lower, upper) = draws.mean(), np.quantile(draws, interval_ends(PROB))
+    width = upper - lower
+    if not width > 0 or not math.isfinite(width):
+        return f"{mean:.6g}"
+    last_digit = math.floor(math.log10(width)) - 1
+    first_digit = math.floor(math.log10(max(abs(lower), abs(upper))))
+    style = f".{max(0, -last_digit)}f" if -5 < first_digit < 9 else f".{max(1, first_digit - last_digit)}e"
+    return f"{mean:{style}} [{lower:{style}}, {upper:{style}}]"
+
+
+def component_table(fit: "Fit") -> tuple[pd.DataFrame, int]:
+    """One column for each component, and how many of the entries it leaves out."""
+    shown = fit.posterior.drop_vars([name for name in fit.posterior.data_vars if str(name).split(".")[-1] == "cov"])
+    n_entries = sum(math.prod(variable.shape[2:]) for variable in shown.data_vars.values())
+    component_dims = [dim for dim in shown.dims if str(dim).split(".")[-1] == "component"]
+    shown = shown.isel({dim: slice(_MOST_LINES) for dim in shown.dims if dim not in ("chain", "draw")})
+    by_component = [name for name in shown.data_vars if set(shown[name].dims) & set(component_dims)]
+    pieces = {}
+    for name in fit._binding.classes[:_MOST_COMPONENTS]:
+        absent = [dim for dim in component_dims if name not in shown[dim].to_numpy().tolist()]
+        own = shown[by_component].drop_dims(absent, errors="ignore")
+        pieces[f"component {name}"] = entries(own.sel({dim: name for dim in component_dims if dim in own.dims}))
+    pieces["all components"] = entries(shown.drop_vars(by_component))
+    # Entries that are zero by construction, such as a level that a column lacks, say nothing.
+    cells = {title: {n: estimate(d.to_numpy()) for n, d in draws.items() if d.any()} for title, draws in pieces.items()}
+    n_entries -= sum(int((~draws.any()).sum()) for draws in pieces.values())
+    table = pd.DataFrame({title: own for title, own in cells.items() if own}).head(_MOST_LINES)
+    return table.fillna(""), n_entries - int(table.notna().sum().sum())
+
+
+def heading(fit: "Fit") -> list[str]:
+    n_chains, n_draws = fit._draws.shape
+    how = {
+        "chains": f"{n_chains} chain(s) of {n_draws:,} draws",
+        "approximation": f"{n_draws:,} draws",
+        "point": f"log-likelihood {fit._draws.stats['total_log_likelihood'][0, 0]:,.3f}",
+    }[fit.engine.kind]
+    return [
+        f"{fit.model!r} on {len(fit._rows):,} rows by {type(fit.engine).__name__}: {how}",
+        *fit._binding.description,
+    ]
+
+
+def caption(fit: "Fit", n_hidden: int) -> str:
+    what = "Point estimates" if fit.engine.kind == "point" else f"Posterior means with {PROB:.0%} intervals"
+    return what + (f"; summary() has {n_hidden:,} more." if n_hidden else ".")
+
+
+def as_text(fit: "Fit") -> str:
+    table, n_hidden = component_table(fit)
+    messages = [textwrap.fill(m, 100, initial_indent="- ", subsequent_indent="  ") for m in fit.diagnostics.messages]
+    body = table.to_string(line_width=120)
+    return "\n".join([*heading(fit), "", caption(fit, n_hidden), body, "", fit.diagnostics.verdict, *messages])
+
+
+def as_html(fit: "Fit") -> str:
+    table, n_hidden = component_table(fit)
+    title, *lines = map(html.escape, heading(fit))
+    messages = "".join(f"<li>{html.escape(message)}</li>" for message in fit.diagnostics.messages)
+    # The classes stop a notebook from reading a dollar sign in a column's name as mathematics.
+    return (
+        f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{title}</b><br>{"<br>".join(lines)}</p>'
+        f"<p><b>{html.escape(fit.diagnostics.verdict)}</b></p><ul>{messages}</ul>"
+        f"{table.to_html(escape=True, border=0)}<p>{html.escape(caption(fit, n_hidden))}</p></div>"
+    )

@@ -1,0 +1,53 @@
+"""Arrays of draws as xarray objects, labelled with the user's names."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from bayesmix.numerics import Array, Params
+from bayesmix.target.base import Binding
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+def dataset(
+    values: Params, dims: dict[str, tuple[str, ...]], coords: dict[str, Any], shape: tuple[int, int]
+) -> "xr.Dataset":
+    """From arrays [S, ...]. They are read-only, so that a fit can't be changed by accident."""
+    import xarray as xr  # slow to import, and a fit doesn't need it until now
+
+    variables = {name: (("chain", "draw", *dims[name]), _by_chain(values[name], shape)) for name in dims}
+    used = {dim for own in dims.values() for dim in own}
+    labels = {"chain": np.arange(shape[0]), "draw": np.arange(shape[1])}
+    return xr.Dataset(variables, labels | {dim: labels for dim, labels in coords.items() if dim in used})
+
+
+def _by_chain(values: Array, shape: tuple[int, int]) -> Array:
+    view = values.reshape(*shape, *values.shape[1:])
+    view.flags.writeable = False
+    return view
+
+
+def posterior_dataset(reported: Params, binding: Binding, shape: tuple[int, int]) -> "xr.Dataset":
+    return dataset(
+        reported, {name: variable.dims for name, variable in binding.variables.items()}, binding.coords, shape
+    )
+
+
+def row_labels(index: pd.Index) -> Array:
+    """A coordinate that xarray takes as it is, whatever the index."""
+    return np.array([str(entry) for entry in index]) if index.nlevels > 1 else index.to_numpy()
+
+
+def entries(posterior: "xr.Dataset") -> pd.DataFrame:
+    """One column of draws for each entry of each variable, named as ArviZ names them."""
+    columns = {}
+    for name, variable in posterior.data_vars.items():
+        labels = [variable[dim].to_numpy() for dim in variable.dims[2:]]
+        values = variable.to_numpy().reshape(variable.shape[0] * variable.shape[1], -1)
+        for draws, position in zip(values.T, np.ndindex(variable.shape[2:]), strict=True):
+            inside = ", ".join(str(axis[place]) for axis, place in zip(labels, position, strict=True))
+            columns[f"{name}[{inside}]" if position else str(name)] = draws
+    return pd.DataFrame(columns)

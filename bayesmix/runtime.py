@@ -1,0 +1,136 @@
+"""How work runs: in float64, on threads, under a progress bar, within memory."""
+
+import functools
+import os
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any, Self, TypeVar
+
+import jax
+import scipy.linalg  # noqa: F401  (loads SciPy's BLAS, so that the controller below finds it)
+from threadpoolctl import ThreadpoolController
+from tqdm import tqdm
+
+from bayesmix.errors import TooLargeError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def n_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@functools.cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+@contextmanager
+def computing() -> Iterator[None]:
+    """Float64 and one BLAS thread for the length of a call; the user's settings return after it.
+
+    Our matrices are small, and idle BLAS threads spin on the cores that chains need.
+    """
+    with jax.enable_x64(True), _thread_pools().limit(limits=1, user_api="blas"):
+        yield
+
+
+class Progress:
+    """One bar on standard error that follows the stages of a job, and stops its threads on Ctrl-C."""
+
+    def __init__(self, show: bool) -> None:
+        self.show = show
+        self.seconds: dict[str, float] = {}
+        self._bar = tqdm(
+            disable=not show, leave=False, bar_format="{desc} {percentage:3.0f}%|{bar:24}| {elapsed}<{remaining}"
+        )
+        self._stopped = threading.Event()
+        self._lock = threading.Lock()
+        self._stage: tuple[str, float] | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._end_stage()
+        self._bar.close()
+
+    def stage(self, name: str, total: float = 1) -> None:
+        self._end_stage()
+        self._stage = name, time.perf_counter()
+        self._bar.set_description_str(name, refresh=False)
+        self._bar.reset(total)
+
+    def _end_stage(self) -> None:
+        if self._stage:
+            name, began = self._stage
+            self.seconds[name] = self.seconds.get(name, 0.0) + time.perf_counter() - began
+
+    def advance(self, steps: float = 1) -> None:
+        """Count finished work. A worker learns here that the job was interrupted."""
+        if self._stopped.is_set():
+            raise KeyboardInterrupt
+        with self._lock:
+            if not self._bar.disable:
+                self._bar.total = max(self._bar.total or 0, self._bar.n + steps)
+                self._bar.update(steps)
+
+    def extend(self, steps: float) -> None:
+        """Add work that the stage did not foresee."""
+        with self._lock:
+            self._bar.total = (self._bar.total or 0) + steps
+
+    def map(self, work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+        """Do `work` on every item, one thread to a core. Compiled JAX code releases the GIL."""
+
+        def in_float64(item: Item) -> Result:
+            with jax.enable_x64(True):  # the setting is local to a thread
+                return work(item)
+
+        pool = ThreadPoolExecutor(n_cores())
+        try:
+            return list(pool.map(in_float64, items))
+        except BaseException:
+            self._stopped.set()
+            raise
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+class Compiled:
+    """`jax.jit` that threads may share, and that returns NumPy arrays.
+
+    NumPyro keeps its effect handlers on one global stack, so two threads must never trace at once.
+    """
+
+    _tracing = threading.RLock()
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        @functools.wraps(function)
+        def one_at_a_time(*args: Any) -> Any:
+            with self._tracing:
+                return function(*args)
+
+        self.jitted = jax.jit(one_at_a_time)
+
+    def __call__(self, *args: Any) -> Any:
+        return jax.device_get(self.jitted(*args))
+
+
+def memory_bytes() -> int:
+    """The machine's physical memory, taken as 16 GB where the system doesn't tell."""
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else 2**34
+
+
+def require_memory(n_numbers: float, what: str, remedy: str, share: float = 0.25) -> None:
+    """Refuse an array of float64 that would take more than a share of memory."""
+    allowed = share * memory_bytes()
+    if 8 * n_numbers > allowed:
+        raise TooLargeError(
+            f"{what} would take {8 * n_numbers / 1e9:,.1f} GB, and {allowed / 1e9:,.1f} GB is the most "
+            f"this machine can spare. {remedy}"
+        )

@@ -1,0 +1,32 @@
+"""Small tools that several test files share."""
+
+import warnings
+
+import numpy as np
+from arviz_stats.base import array_stats
+
+import bayesmix as bm
+
+
+def quiet_fit(*args, **options):
+    """For tests that read `diagnostics` themselves, or that are about something else."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", bm.FitWarning)
+        return bm.fit(*args, progress=False, **options)
+
+
+def kinds(fit):
+    return {finding.kind for finding in fit.diagnostics.findings}
+
+
+def blobs(centres, size, sd=1.0, seed=0):
+    """`size` rows around each centre, in order."""
+    centres = np.asarray(centres, float)
+    return np.repeat(centres, size, axis=0) + sd * np.random.default_rng(seed).normal(
+        size=(size * len(centres), *centres.shape[1:])
+    )
+
+
+def mcse(draws, method="mean"):
+    """The Monte Carlo error of the mean or sd of draws [chain, draw, ...]."""
+    return array_stats.mcse(np.moveaxis(np.asarray(draws), (0, 1), (-2, -1)), method=method)
