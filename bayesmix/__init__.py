@@ -6,6 +6,7 @@ from typing import Any
 from bayesmix import datasets, families
 from bayesmix.api import fit
 from bayesmix.engines.em import EM
+from bayesmix.engines.gibbs import Gibbs
 from bayesmix.engines.nuts import NUTS
 from bayesmix.engines.svi import SVI
 from bayesmix.errors import (
@@ -22,7 +23,7 @@ from bayesmix.mixture.spec import Mixture
 from bayesmix.result.fit import Fit
 from bayesmix.simulation import simulate
 from bayesmix.target.user import from_numpyro
-from bayesmix.weights import Dirichlet
+from bayesmix.weights import Dirichlet, StickBreaking
 
 __version__ = "0.1.0"
 
@@ -37,8 +38,10 @@ __all__ = [
     "Dirichlet",
     "Fit",
     "FitWarning",
+    "Gibbs",
     "Mixture",
     "ModelError",
+    "StickBreaking",
     "TooLargeError",
     "datasets",
     "fit",

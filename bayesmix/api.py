@@ -5,6 +5,7 @@ from typing import Any
 from bayesmix.analysis.diagnostics import identification
 from bayesmix.engines.base import Engine
 from bayesmix.engines.em import EM
+from bayesmix.engines.gibbs import Gibbs
 from bayesmix.engines.nuts import NUTS
 from bayesmix.engines.svi import SVI
 from bayesmix.errors import ModelError, listing, require_count, warn
@@ -14,15 +15,20 @@ from bayesmix.result.run import run
 from bayesmix.runtime import Progress, computing
 from bayesmix.target.user import Program
 
-ENGINES: dict[str, type[Engine]] = {"nuts": NUTS, "svi": SVI, "em": EM}
+ENGINES: dict[str, type[Engine]] = {"nuts": NUTS, "svi": SVI, "em": EM, "gibbs": Gibbs}
 
 
-def as_engine(engine: str | Engine) -> Engine:
-    if isinstance(engine, Engine):
-        return engine
+def as_engine(engine: str | Engine | None, model: Any = None) -> Engine:
+    unknown_k = getattr(model, "n_components", None) == "auto"
+    if engine is None:
+        return Gibbs() if unknown_k else NUTS()
     if isinstance(engine, str) and engine.lower() in ENGINES:
-        return ENGINES[engine.lower()]()
-    raise ModelError(f"engine must be one of {listing(ENGINES)}, or an object such as bm.NUTS(), not {engine!r}.")
+        engine = ENGINES[engine.lower()]()
+    if not isinstance(engine, Engine):
+        raise ModelError(f"engine must be one of {listing(ENGINES)}, or an object such as bm.NUTS(), not {engine!r}.")
+    if unknown_k and not isinstance(engine, Gibbs):
+        raise ModelError('Mixture("auto") needs engine="gibbs". With other engines, compare fixed K by bm.select.')
+    return engine
 
 
 def require_model(model: Any) -> None:
@@ -36,7 +42,7 @@ def require_model(model: Any) -> None:
 def fit(
     model: Mixture | Program,
     data: Any,
-    engine: str | Engine = "nuts",
+    engine: str | Engine | None = None,
     *,
     seed: int = 0,
     sample_weight: Any = None,
@@ -46,13 +52,14 @@ def fit(
     """Fit a mixture. A fit that can't be trusted warns, and says why in `diagnostics`.
 
     data: a DataFrame (pandas, Polars or Arrow), a Series, an array or a sparse matrix.
-    engine: "nuts", "svi" or "em", or an object with options such as `NUTS(draws=2000)`.
+    engine: "nuts", "svi", "em" or "gibbs", or an object with options such as `NUTS(draws=2000)`. The
+        default is "nuts", or "gibbs" for `Mixture("auto")`.
     sample_weight: how many times each row counts.
     labels: the class of each row where it is known, and a gap or -1 elsewhere.
     """
     require_model(model)
     require_count("seed", seed, 0)
-    engine = as_engine(engine)
+    engine = as_engine(engine, model)
     with computing():
         binding, rows = model._bind(data, sample_weight, labels)
     early = list(identification(binding))

@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, Self, TypeVar
 
 import jax
@@ -101,6 +101,33 @@ class Progress:
             pool.shutdown(cancel_futures=True)
 
 
+@contextmanager
+def meanwhile(work: Callable[[], object]) -> Iterator[None]:
+    """Get ahead on another core with compiling or importing. If that fails, the real call will say why."""
+
+    def attempt() -> None:
+        with jax.enable_x64(True), suppress(Exception):
+            work()
+
+    thread = threading.Thread(target=attempt)
+    thread.start()
+    try:
+        yield
+    finally:
+        thread.join()
+
+
+@functools.cache
+def _compiler_options() -> dict[str, Any]:
+    """The widest vectors make the pass over the rows about a sixth faster. XLA's flags come and go, so ask."""
+    options: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
+    try:
+        jax.jit(lambda: 0, compiler_options=options).lower().compile()
+    except jax.errors.JaxRuntimeError:
+        return {}
+    return options
+
+
 class Compiled:
     """`jax.jit` that threads may share, and that returns NumPy arrays.
 
@@ -115,7 +142,11 @@ class Compiled:
             with self._tracing:
                 return function(*args)
 
-        self.jitted = jax.jit(one_at_a_time)
+        self._function = one_at_a_time
+
+    @functools.cached_property
+    def jitted(self) -> Callable[..., Any]:
+        return jax.jit(self._function, compiler_options=_compiler_options())
 
     def __call__(self, *args: Any) -> Any:
         return jax.device_get(self.jitted(*args))

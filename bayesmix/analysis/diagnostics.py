@@ -80,8 +80,9 @@ def diagnose(draws: Draws, relabelled: Relabelled, binding: Binding, kind: str) 
 
 
 def identification(binding: Binding) -> Iterator[Finding]:
-    n_free = binding.target.n_free
-    if n_free > binding.n_cells - 1 and any(len(group) > 1 for group in binding.target.exchangeable):
+    target = binding.target
+    n_free, free_labels = target.n_free, any(len(group) > 1 for group in target.exchangeable)
+    if n_free > binding.n_cells - 1 and free_labels and not (target.open_ended or target.sparse):
         yield Finding(
             "unidentified",
             f"The data can't identify this model: it has {n_free} parameters, and the table of possible answers "

@@ -136,3 +136,9 @@ class Chain:
             n_iterations -= n
             self.progress.advance(n)
         return Trace(*map(np.concatenate, zip(*pieces, strict=True)))
+
+
+def compile_chain(target: Target, blocks: Blocks, dense: bool) -> None:
+    """One throwaway iteration, so that the real chains find their code ready."""
+    frame = Frame(np.zeros(target.size), 1e-3 * (np.eye(target.size) if dense else np.ones(target.size)))
+    Chain(target, blocks, frame, np.random.default_rng(0), Progress(False)).run(1, 1)

@@ -10,6 +10,7 @@ from bayesmix.engines.search import Settings, search
 from bayesmix.errors import require_between, require_count
 from bayesmix.runtime import Progress
 from bayesmix.target.base import Target
+from bayesmix.target.blocks import arrange
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,8 @@ class EM(Engine):
             require_between("tol", self.tol, 0, np.inf)
 
     def run(self, target: Target, rows: Rows, seed: int, progress: Progress) -> Draws:
-        found = search(target, rows, seed, progress, Settings(float(self.map), self.starts, self.max_iter, self.tol))
+        settings = Settings(float(self.map), self.starts, self.max_iter, self.tol)
+        found = search(target, rows, arrange(target, rows), seed, progress, settings)
         best = found.optima[0]
         params, _ = constrain_draws(found.target, best.u[None, None])
         stats = {"total_log_likelihood": np.full((1, 1), best.log_likelihood)}

@@ -1,19 +1,21 @@
 """NUTS on the posterior with z summed out."""
 
 from dataclasses import dataclass
+from importlib import import_module
 
 import numpy as np
 
 from bayesmix.data.rows import Rows
 from bayesmix.engines import warmup
 from bayesmix.engines.base import MOST_DRAWS, Draws, Engine, constrain_draws, require_room_for_draws, share_chains
-from bayesmix.engines.chain import DEEPEST_TREE, Chain
+from bayesmix.engines.chain import DEEPEST_TREE, Chain, compile_chain
 from bayesmix.engines.laplace import MOST_DENSE, weigh_modes
 from bayesmix.engines.search import Settings, search
 from bayesmix.errors import require_between, require_count, warn
 from bayesmix.numerics import Array
-from bayesmix.runtime import Progress
+from bayesmix.runtime import Progress, meanwhile
 from bayesmix.target.base import Target
+from bayesmix.target.blocks import arrange
 
 _MOST_PRACTICAL_SIZE = 2000
 _MOST_PRACTICAL_WORK = 5e7  # rows x parameters: about ten minutes on two cores
@@ -53,8 +55,11 @@ class NUTS(Engine):
                 'Interrupt it and use engine="svi" for an approximate posterior, or engine="em" for a point estimate.'
             )
         require_room_for_draws(target, self.chains * self.draws)
-        found = search(target, rows, seed, progress, Settings())
-        optima, frames = weigh_modes(found, target.size <= MOST_DENSE, seed, progress)
+        blocks, dense = arrange(target, rows), target.size <= MOST_DENSE
+        with meanwhile(lambda: compile_chain(target, blocks, dense)):
+            found = search(target, rows, blocks, seed, progress, Settings())
+            optima, frames = weigh_modes(found, dense, seed, progress)
+            import_module("arviz_stats")  # the diagnostics will need it, and this core would idle
         homes = share_chains(optima, self.chains)
 
         def sample(number: int) -> tuple[Array, dict[str, Array]]:
@@ -75,9 +80,9 @@ class NUTS(Engine):
         enough = warmup.warm_up_briefly(chain, short, depth, self.target_accept or 0.8)
         trace = None
         if not further or (enough and not chosen):
-            trace = chain.run(self.draws, depth)
-        # Divergences show that the short warm-up was not enough after all. Those draws then count as warm-up.
-        if trace is None or (further and trace.diverging.any()):
+            trace = chain.run(self.draws, min(depth, warmup.depth_for_normal(chain.step_size)) if enough else depth)
+        # If the draws show that the short warm-up was not enough after all, they count as warm-up too.
+        if trace is None or (further and not warmup.mixed_well(trace)):
             chain.progress.extend((0 if chosen else further) + (0 if trace is None else self.draws))
             warmup.warm_up_fully(chain, further, depth, self.target_accept or 0.9)
             trace = chain.run(self.draws, depth)

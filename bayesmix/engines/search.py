@@ -30,7 +30,6 @@ class Settings(NamedTuple):
     starts: int | None = None
     max_iter: int = 2000
     tol: float = 1e-8
-    block_size: int | None = None
 
 
 class Found(NamedTuple):
@@ -51,11 +50,13 @@ class _Effort(NamedTuple):
         return cls(64, 64) if work < 1.5e5 else cls(24, 4) if work < 2e7 else cls(16, 3)
 
 
-def search(target: Target, rows: Rows, seed: int, progress: Progress, settings: Settings) -> Found:
-    found, precise = _search(target, rows, seed, progress, settings)
+def search(target: Target, rows: Rows, blocks: Blocks, seed: int, progress: Progress, settings: Settings) -> Found:
+    """`blocks` holds all of `rows`."""
+    found, precise = _search(target, rows, blocks, seed, progress, settings)
     exact = target.exact()
-    if not precise and jax.tree.structure(exact) != jax.tree.structure(target):
-        found, _ = _search(exact, rows, seed, progress, settings)
+    if not precise and str(jax.tree.structure(exact)) != str(jax.tree.structure(target)):
+        blocks = arrange(exact, rows, plan(exact, rows, blocks.weight.shape[1]))
+        found, _ = _search(exact, rows, blocks, seed, progress, settings)
     if found is None:
         raise ModelError(
             "The model's density or its gradient is not finite at any start. Check that every row lies within "
@@ -64,12 +65,15 @@ def search(target: Target, rows: Rows, seed: int, progress: Progress, settings: 
     return found
 
 
-def _search(target: Target, rows: Rows, seed: int, progress: Progress, settings: Settings) -> tuple[Found | None, bool]:
+def _search(
+    target: Target, rows: Rows, whole: Blocks, seed: int, progress: Progress, settings: Settings
+) -> tuple[Found | None, bool]:
     progress.stage("Searching for starts")
     rng = np.random.default_rng([seed, 0])
     sample = rows.subsample(max(_SAMPLE_ROWS, 200 * target.n_components), rng)
     layout = plan(target, sample)
-    blocks = arrange(target, sample, layout)
+    reusable = sample is rows and layout.source.shape == (int(whole.count), whole.weight.shape[1])
+    blocks = whole if reusable else arrange(target, sample, layout)
     capacity, total = len(blocks.weight), float(rows.weight.sum())
     # Starts pin rows by their labels, so one compiled climb serves pinned and free rows alike.
     labelled = blocks._replace(label=jax.device_put(pad_blocks(layout.spread(sample.label, -1), capacity)))
@@ -107,9 +111,7 @@ def _search(target: Target, rows: Rows, seed: int, progress: Progress, settings:
         progress.extend(len(solutions))
         solutions = judge.distinct(_finite(progress.map(lambda s: go_on(s, climb, 300, rough_tol), solutions)))
 
-    whole = blocks
-    if len(sample) < len(rows) or settings.block_size:
-        whole = arrange(target, rows, plan(target, rows, settings.block_size))
+    if sample is not rows:
         climb = climb._replace(blocks=whole)
     solutions = _ranked(solutions)
     contenders = _contenders(solutions, judge, 24 if effort.keep == effort.starts else effort.keep)

@@ -82,7 +82,7 @@ class Seeder:
             np.add.at(agreement, (labels[both], self.known[both]), 1)
             renamed = linear_sum_assignment(agreement, maximize=True)[1]
             labels = np.where(labels >= 0, renamed[labels], UNLABELLED)
-        return np.where(self.known >= 0, self.known, labels).astype(np.int32)
+        return np.asarray(np.where(self.known >= 0, self.known, labels), np.int32)
 
 
 def _squared_distances(centres: Array, points: Array) -> Array:
@@ -92,7 +92,8 @@ def _squared_distances(centres: Array, points: Array) -> Array:
 
 def _spread_centres(points: Array, weight: Array, n_centres: int, rng: np.random.Generator) -> Array:
     """Greedy k-means++ (Arthur and Vassilvitskii 2007): the best of a few far-flung candidates each time."""
-    nearest, centres = np.full(len(points), np.inf), []
+    nearest = np.full(len(points), np.inf)
+    centres: list[Array] = []
     for _ in range(n_centres):
         odds = np.cumsum(weight * (nearest + 1e-300) if centres else weight)
         candidates = points[np.searchsorted(odds, odds[-1] * rng.random(4 if centres else 1))]

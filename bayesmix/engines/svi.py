@@ -14,7 +14,7 @@ from bayesmix.importance import smooth
 from bayesmix.numerics import Array, Tree
 from bayesmix.runtime import Progress, require_memory
 from bayesmix.target.base import Target
-from bayesmix.target.blocks import BLOCK_SIZES
+from bayesmix.target.blocks import BLOCK_SIZES, arrange, plan
 from bayesmix.target.kernel import density_and_gradient
 
 _MOST_LOW_RANK = 5000
@@ -69,8 +69,8 @@ class SVI(Engine):
         batched = batch_size < len(rows)
         if batched:
             rows = rows.take(rng.permutation(len(rows)))  # a batch is a block, so each must be a random sample
-        block_size = min(batch_size, BLOCK_SIZES[-1]) if batched else None
-        found = search(target, rows, seed, progress, Settings(block_size=block_size))
+        layout = plan(target, rows, min(batch_size, BLOCK_SIZES[-1]) if batched else None)
+        found = search(target, rows, arrange(target, rows, layout), seed, progress, Settings())
         optima, (frame, *_) = weigh_modes(found, guide == "full-rank", seed, progress)
 
         _, *anchor = density_and_gradient(found.target, frame.centre, found.blocks, 0.0)
@@ -83,7 +83,7 @@ class SVI(Engine):
         u, log_guide = variational.sample_guide(problem, state, random_key(rng), np.zeros(self.draws))
         params, log_prior = constrain_draws(found.target, u[None])
         stats = {"log_prior_ratio": log_prior - log_guide, "total_log_likelihood": _log_likelihoods(found, u, progress)}
-        log_ratio = sum(stats.values())
+        log_ratio = stats["log_prior_ratio"] + stats["total_log_likelihood"]
         pareto_k = smooth(log_ratio[~np.isnan(log_ratio)][None])[1][0]
         return Draws(
             found.target, params, stats, tuple(optima), found.landmarks, (0,), converged, elbo, float(pareto_k)
@@ -97,7 +97,8 @@ class SVI(Engine):
         # Adam moves every entry by about the step size, and a full-rank guide has P in each row.
         step_size = min(0.02, 0.1 / problem.target.size ** (0.5 if problem.guide == "full-rank" else 0.15))
         step_size /= 1 + problem.target.size / 100 * (problem.guide == "full-rank")
-        state, rounds, cuts = variational.initial_state(problem), [], 0
+        state, cuts = variational.initial_state(problem), 0
+        rounds: list[Array] = []
         while cuts <= _N_CUTS and len(rounds) * variational.ROUND < self.max_steps:
             state, elbo = variational.take_steps(problem, state, step_size / 3**cuts, random_key(rng))
             rounds.append(elbo)

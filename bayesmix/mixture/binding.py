@@ -13,7 +13,7 @@ from scipy import sparse
 from bayesmix.data.column import Column
 from bayesmix.data.domains import BINARY, LEVEL, REAL
 from bayesmix.data.kinds import hint, warn_if_id
-from bayesmix.data.rows import Rows, name_classes, read_labels, read_weights, require_rows
+from bayesmix.data.rows import Rows, name_classes, read_labels, read_weights
 from bayesmix.data.schema import Schema
 from bayesmix.data.table import Table, column_names, row_index
 from bayesmix.errors import DataError, listing
@@ -34,6 +34,7 @@ class MixtureBinding:
     choices: list[Choice]
     classes: list[Any]
     remarks: list[str]
+    table: Table  # the training data as it was given
 
     def read(self, data: Any) -> Rows:
         table = self.schema.align(data)
@@ -104,7 +105,6 @@ def bind(
     positions = [[position[name] for name in choice.columns] for choice in choices]
     supports = [(choice.family, own, choice.components) for choice, own in zip(choices, positions, strict=True)]
     check_support(rows, schema.names, supports)
-    require_rows(rows.distinct, n_components)
     parts = tuple(
         _bind_part(choice, own, schema, rows.distinct, n_components)
         for choice, own in zip(choices, positions, strict=True)
@@ -117,7 +117,7 @@ def bind(
     exchangeable = tuple(tuple(k for k, own in enumerate(keys) if own == key) for key in dict.fromkeys(keys))
     target = MixtureTarget(n_components, weights, parts, exchangeable)
     remarks = _remarks(schema, rows.fields["y"], choices, guessed)
-    return MixtureBinding(target, schema, choices, name_classes(known, n_components), remarks), rows
+    return MixtureBinding(target, schema, choices, name_classes(known, n_components), remarks, table), rows
 
 
 def _learn_schema(table: Table, choices: list[Choice]) -> Schema:

@@ -15,7 +15,7 @@ from bayesmix.numerics import Array
 Support = tuple[Component, Sequence[int], tuple[int, ...]]  # a family, its columns and its components
 
 
-def check_support(rows: Rows, names: list[str], supports: list[Support]) -> None:
+def check_support(rows: Rows, names: list[str], supports: Sequence[Support]) -> None:
     """Every row must be possible under some component, and under its own if it has a label."""
     y = rows.fields["y"]
     if sparse.issparse(y):
@@ -39,7 +39,7 @@ def check_support(rows: Rows, names: list[str], supports: list[Support]) -> None
     return None
 
 
-def _check_sparse(y: Array, supports: list[Support]) -> None:
+def _check_sparse(y: Array, supports: Sequence[Support]) -> None:
     family = supports[0][0]
     if len(supports) > 1 or not getattr(family, "takes_sparse", False):
         raise DataError("A sparse matrix needs Bernoulli(), Poisson() or Multinomial() for all of its columns.")

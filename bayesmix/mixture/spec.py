@@ -4,12 +4,15 @@ from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from bayesmix.data.rows import Rows
+import numpy as np
+
+from bayesmix.data.rows import Rows, require_rows
 from bayesmix.data.table import as_table
 from bayesmix.errors import ModelError, require_count
 from bayesmix.families.columns import Columns, require_family
 from bayesmix.mixture.binding import MixtureBinding, bind
 from bayesmix.mixture.program import write_program
+from bayesmix.mixture.unknown import OpenBinding, read_k_prior
 from bayesmix.runtime import computing
 from bayesmix.weights import Dirichlet, Weights
 
@@ -22,17 +25,26 @@ class Mixture:
 
     family: one family for every component, `Columns` of several, or a list with one for each component.
         None chooses from the table's columns, and printing the fit shows the choice.
-    weights: the prior on pi, by default `Dirichlet(4)`.
+    weights: the prior on pi, by default `Dirichlet(4)`, or `Dirichlet(1)` when K is unknown.
+    k_prior, max_components: for `n_components="auto"`, which leaves K unknown. The prior is a NumPyro
+        distribution of K, cut off at `max_components` (20), or a list of P(K = 1), P(K = 2), ...
     """
 
-    n_components: int
+    n_components: Any
     family: Any = None
     _: KW_ONLY
     weights: Weights | None = None
+    k_prior: Any = None
+    max_components: int | None = None
 
     def __post_init__(self) -> None:
-        require_count("n_components", self.n_components, most=MOST_COMPONENTS)
-        vars(self)["n_components"] = int(self.n_components)
+        if isinstance(self.n_components, str) and self.n_components == "auto":
+            self._check_auto()
+        elif self.k_prior is not None or self.max_components is not None:
+            raise ModelError('k_prior and max_components are for Mixture("auto").')
+        else:
+            require_count('n_components, unless it is "auto",', self.n_components, most=MOST_COMPONENTS)
+            vars(self)["n_components"] = int(self.n_components)
         if isinstance(self.family, list | tuple):
             vars(self)["family"] = tuple(self.family)
             if len(self.family) != self.n_components:
@@ -50,17 +62,46 @@ class Mixture:
         weights = "" if self.weights is None else f", weights={self.weights}"
         return f"Mixture({self.n_components!r}{family}{weights})"
 
+    def _check_auto(self) -> None:
+        """Also turns the prior on K into plain numbers."""
+        if self.max_components is not None:
+            require_count("max_components", self.max_components, most=MOST_COMPONENTS)
+        with computing():
+            vars(self)["k_prior"] = tuple(read_k_prior(self.k_prior, self.max_components).tolist())
+        vars(self)["max_components"] = len(self.k_prior)
+        symmetric = self.weights is None or (
+            isinstance(self.weights, Dirichlet) and np.ndim(self.weights.concentration) == 0
+        )
+        if isinstance(self.family, list | tuple) or not symmetric:
+            raise ModelError(
+                'Mixture("auto") takes one family for all components, and Dirichlet weights with one number.'
+            )
+
     def _families(self) -> list[Any]:
-        return list(self.family) if isinstance(self.family, tuple) else [self.family] * self.n_components
+        return (
+            list(self.family)
+            if isinstance(self.family, tuple)
+            else [self.family] * (self.max_components or self.n_components)
+        )
 
     def _bind(self, data: Any, sample_weight: Any = None, labels: Any = None) -> tuple[MixtureBinding, Rows]:
-        return bind(self._families(), self.weights or Dirichlet(), as_table(data), sample_weight, labels)
+        auto = self.n_components == "auto"
+        if auto and labels is not None:
+            raise ModelError('labels name their components, so they need a fixed K and not Mixture("auto").')
+        weights = self.weights or (Dirichlet(1.0) if auto else Dirichlet())
+        binding, rows = bind(self._families(), weights, as_table(data), sample_weight, labels)
+        if auto:
+            return OpenBinding.of(binding, np.array(self.k_prior)), rows
+        require_rows(rows.distinct, self.n_components)
+        return binding, rows
 
     def program(self, data: Any) -> Callable[..., None]:
         """The hierarchical NumPyro program, with its priors scaled to `data` and an explicit site `z`.
 
         Called without arguments it observes `data`; `program(y=None, n_rows=100)` draws new rows.
         """
+        if self.n_components == "auto":
+            raise ModelError("A NumPyro program has a fixed size. Ask for that of Mixture(K) for one K.")
         with computing():
             binding, rows = self._bind(data)
         return write_program(binding.target, rows.fields["y"])

@@ -75,6 +75,10 @@ class MixtureTarget(Target):
     def conjugate(self) -> bool:
         return all(part.family.conjugate for part in self.parts)
 
+    @property
+    def sparse(self) -> bool:
+        return self.weights.sparse
+
     def update(self, params: Params, statistics: Tree, rule: Rule) -> Params:
         counts, parts = statistics
         updated = self.weights.update(counts, rule)

@@ -26,6 +26,7 @@ class Target(Node, ABC):
     n_free: int  # parameters that the likelihood depends on, for AIC and BIC
     size: int  # P, which also counts parameters of the prior
     exchangeable: tuple[tuple[int, ...], ...]  # sets of components whose labels mean nothing
+    open_ended = False  # K is unknown, and `n_components` is the most that it may be
 
     @abstractmethod
     def visit(self, choose: Chooser) -> Params:
@@ -66,6 +67,11 @@ class Target(Node, ABC):
     @property
     def conjugate(self) -> bool:
         """Whether `update` exists."""
+        return False
+
+    @property
+    def sparse(self) -> bool:
+        """Whether the prior is meant to leave components empty."""
         return False
 
     def update(self, params: Params, statistics: Tree, rule: Any) -> Params:

@@ -43,7 +43,7 @@ class ProgramBinding:
         return Rows.of(arrays, pd.RangeIndex(max(lengths.values())) if index is None else index)
 
     def write(self, fields: dict[str, Array]) -> pd.DataFrame:
-        columns = {}
+        columns: dict[str, Array] = {}
         for name, values in fields.items():
             flat = values.reshape(len(values), -1).T
             columns |= {name: values} if values.ndim == 1 else {f"{name}[{d}]": cells for d, cells in enumerate(flat)}

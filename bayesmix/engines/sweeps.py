@@ -1,0 +1,95 @@
+"""The compiled steps of the Gibbs sampler: z given the parameters, then the parameters given z."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from bayesmix.engines.base import as_key
+from bayesmix.numerics import Array, Params, Tree
+from bayesmix.runtime import Compiled
+from bayesmix.target.base import Target
+from bayesmix.target.blocks import Blocks
+from bayesmix.target.kernel import block_at, block_table, pin
+from bayesmix.target.variates import Sampler
+
+_MOST_NUMBERS_IN_RUN = 500_000
+
+
+class Record(NamedTuple):
+    params: Params
+    counts: Array  # [K] rows in each component, in the z that the parameters were drawn from
+    log_likelihood: Array  # of the parameters one sweep earlier, which the sweep computes anyway
+
+
+def run_length(target: Target) -> int:
+    return int(np.clip(_MOST_NUMBERS_IN_RUN // target.size, 1, 100))
+
+
+def draw_z(key: Array, table: Array) -> tuple[Array, Array]:
+    """z [B] from a table [K, B] by one uniform for each row, and each row's log-likelihood."""
+    peak = table.max(0)
+    cumulative = np.tri(len(table)) @ jnp.exp(table - peak)
+    threshold = jax.random.uniform(key, peak.shape, minval=1e-300) * cumulative[-1]
+    return (cumulative < threshold).sum(0), peak + jnp.log(cumulative[-1])
+
+
+def members(target: Target, z: Array, weight: Array) -> Array:
+    """[K, B]: each row's weight in its own component, which takes the place of the responsibilities."""
+    return (z == np.arange(target.n_components)[:, None]) * weight
+
+
+def allocate(target: Target, key: Array, params: Params, blocks: Blocks) -> tuple[Array, Array, Tree, Array]:
+    """One pass: z [blocks, B], the counts [K] and sufficient statistics under it, and the log-likelihood."""
+    kernel, to_statistics = jax.vjp(lambda c: target.restrict(c, None), target.coefficients(params))
+
+    def add_block(position: Array, state: tuple[Array, Tree]) -> tuple[Array, Tree]:
+        block = block_at(blocks, position)
+        table, pull_back = jax.vjp(lambda kernel: target.log_joint(kernel, block.features), kernel)
+        z, log_likelihood = draw_z(jax.random.fold_in(key, position), pin(table, block.label))
+        chosen = members(target, z, block.weight)
+        terms = chosen.sum(1), pull_back(chosen)[0], block.weight @ log_likelihood
+        return state[0].at[position].set(z), jax.tree.map(jnp.add, state[1], terms)
+
+    zeros = jnp.zeros(target.n_components), jax.tree.map(jnp.zeros_like, kernel), jnp.zeros(())
+    start = jnp.zeros(blocks.weight.shape, int), zeros
+    z, (counts, gradient, log_likelihood) = lax.fori_loop(0, blocks.count, add_block, start)
+    return z, counts, to_statistics(gradient)[0], log_likelihood
+
+
+@Compiled
+def advance(target: Target, blocks: Blocks, params: Params, key: Array, n_kept: Array, thin: Array) -> Record:
+    """`n_kept` records, one after every `thin` sweeps, in arrays of `run_length` entries."""
+
+    def sweep(number: Array, state: tuple[Params, Record]) -> tuple[Params, Record]:
+        params, records = state
+        z_key, update_key = jax.random.split(jax.random.fold_in(as_key(key), number))
+        _, counts, statistics, log_likelihood = allocate(target, z_key, params, blocks)
+        params = target.update(params, statistics, Sampler(update_key))
+        record = Record(params, counts, log_likelihood)
+        return params, jax.tree.map(lambda column, value: column.at[number // thin].set(value), records, record)
+
+    example = Record(params, jnp.zeros(target.n_components), jnp.zeros(()))
+    empty = jax.tree.map(lambda value: jnp.zeros((run_length(target), *value.shape)), example)
+    return lax.fori_loop(0, n_kept * thin, sweep, (params, empty))[1]
+
+
+@Compiled
+def fill_gaps(target: Target, blocks: Blocks, y: Array, params: Params, key: Array) -> tuple[Array, Array]:
+    """The rows y [blocks, B, D] with the gaps of their correlated columns drawn, and the log-likelihood.
+
+    z is drawn with the gaps integrated out. Drawn from filled rows alone, it could never leave its component.
+    """
+
+    def fill(inputs: tuple[Blocks, Array, Array]) -> tuple[Array, Array]:
+        block, cells, block_key = inputs
+        z_key, cell_key = jax.random.split(block_key)
+        z, log_likelihood = draw_z(z_key, block_table(target, params, block))
+        filled = target.complete(cell_key, params, {"y": cells})[z, np.arange(len(z))]
+        return jnp.where(block.pattern, cells, filled), block.weight @ log_likelihood
+
+    used = jax.tree.map(lambda leaf: leaf[: len(y)], blocks._replace(count=None))
+    filled, log_likelihoods = lax.map(fill, (used, y, jax.random.split(as_key(key), len(y))))
+    return filled, log_likelihoods.sum()

@@ -1,0 +1,102 @@
+"""A mixture whose number of components is unknown: a mixture of finite mixtures, in arrays of fixed size.
+
+    K ~ prior_on_k        pi | K ~ Dirichlet(gamma, ..., gamma)
+
+Slots beyond K stay in the arrays with a weight of exp(INACTIVE).
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.special import gammaln, logsumexp
+from numpyro.distributions import Distribution
+from scipy.special import betaln
+
+from bayesmix.errors import ModelError
+from bayesmix.mixture.binding import MixtureBinding
+from bayesmix.mixture.target import MixtureTarget
+from bayesmix.numerics import Array, Params, Tree
+
+INACTIVE = -1e4
+DEFAULT_MOST = 20
+
+
+def read_k_prior(k_prior: Any, most: int | None) -> Array:
+    """P(K = 1), ..., P(K = most). The default is K - 1 ~ BNB(1, 4, 3), with a mode at 1 and a heavy tail."""
+    k = np.arange(1, (most or DEFAULT_MOST) + 1)
+    if k_prior is None:
+        odds = np.exp(betaln(5, k + 2))
+    elif isinstance(k_prior, Distribution):
+        odds = np.exp(np.asarray(k_prior.log_prob(k), float))
+    else:
+        odds = np.asarray(k_prior)
+    if odds.ndim != 1 or odds.dtype.kind not in "iuf" or not (np.isfinite(odds).all() and odds.min() >= 0 < odds.sum()):
+        raise ModelError("k_prior must be a NumPyro distribution of K, or a list of P(K = 1), P(K = 2), ...")
+    if most not in (None, len(odds)):
+        raise ModelError(f"k_prior has {len(odds)} entries and max_components is {most}. Give one or make them agree.")
+    return odds / odds.sum()
+
+
+class OpenTarget(MixtureTarget):
+    traced = (*MixtureTarget.traced, "prior_on_k")
+
+    prior_on_k: Array
+    open_ended = True
+
+    def _log_k_given(self, n_occupied: Array, n_rows: Array) -> Array:
+        """log p(K) K! / (K - K+)! Gamma(gamma K) / Gamma(N + gamma K), for each K."""
+        k, gamma = np.arange(1, self.n_components + 1), self.weights.concentration
+        arrangements = gammaln(k + 1.0) - gammaln(jnp.maximum(k - n_occupied, 0) + 1.0)
+        terms = jnp.log(self.prior_on_k) + arrangements + gammaln(gamma * k) - gammaln(n_rows + gamma * k)
+        return jnp.where(k >= n_occupied, terms, -jnp.inf)
+
+    def log_partition_prior(self, counts: Array) -> Array:
+        """The prior probability of a partition with these cluster sizes, with K and pi summed out."""
+        gamma = self.weights.concentration
+        sizes = (gammaln(counts + gamma) - gammaln(gamma)).sum()
+        return logsumexp(self._log_k_given((counts > 0).sum(), counts.sum())) + sizes
+
+    def update(self, params: Params, statistics: Tree, rule: Any) -> Params:
+        """The telescoping step (Frühwirth-Schnatter, Malsiner-Walli and Grün 2021): K given the partition first."""
+        counts = statistics[0]
+        occupied = counts > 0
+        n_empty = 1 + rule.choice(self._log_k_given(occupied.sum(), counts.sum())) - occupied.sum()
+        rule.active = occupied | (jnp.cumsum(~occupied) <= n_empty)
+        updated = super().update(params, statistics, rule)
+        log_pi = jnp.where(rule.active, updated["log_pi"], -jnp.inf)
+        log_pi = jnp.maximum(log_pi - logsumexp(log_pi), INACTIVE / 2)
+        return updated | {"log_pi": jnp.where(rule.active, log_pi, INACTIVE)}
+
+    def n_active(self, params: Params) -> Array:
+        return (params["log_pi"] > INACTIVE).sum()
+
+    def per_component(self) -> list[str]:
+        """The parameters that have a component axis, other than the weights."""
+        return [
+            part.prefix + name
+            for part in self.parts
+            for name, parameter in part.family.parameters().items()
+            if not parameter.shared
+        ]
+
+
+class OpenBinding(MixtureBinding):
+    @classmethod
+    def of(cls, binding: MixtureBinding, prior_on_k: Array) -> "OpenBinding":
+        target = object.__new__(OpenTarget).replace(**vars(binding.target), prior_on_k=prior_on_k)
+        return cls(**vars(replace(binding, target=target)))
+
+    def with_components(self, n_components: int, remark: str) -> MixtureBinding:
+        """The same model with K fixed, for summaries that are conditional on it."""
+        everyone = tuple(range(n_components))
+        parts = tuple(part.replace(components=everyone) for part in self.target.parts)
+        fixed = replace(
+            self,
+            target=MixtureTarget(n_components, self.target.weights, parts, (everyone,)),
+            choices=[choice._replace(components=everyone) for choice in self.choices],
+            classes=list(everyone),
+            remarks=[*self.remarks, remark],
+        )
+        return MixtureBinding(**vars(fixed))
