@@ -53,7 +53,12 @@ class Column:
         if self.levels is None:
             return as_numbers(cells)
         known = {level: float(code) for code, level in enumerate(self.levels)}
-        codes = {value: known.get(_trimmed(value)) for value in distinct(cells)}
+        # One file may hold the level 1 as a number and another as text, according to what else is in the column.
+        spelled = {str(level).removesuffix(".0"): code for level, code in known.items()}
+        codes = {
+            value: known.get(_trimmed(value), spelled.get(str(_trimmed(value)).removesuffix(".0")))
+            for value in distinct(cells)
+        }
         remedy = f"was not seen in training ({listing(self.levels)}). Recode it, blank it, or fit again with it"
         return self._look_up(cells, codes, remedy)
 

@@ -12,8 +12,13 @@ from bayesmix.errors import DataError, DataWarning, warn
 from bayesmix.numerics import Array
 
 _ID_NAME = re.compile(r"(^|[\W_])(id|index|rowid|rownames)$|^unnamed: \d+$", re.IGNORECASE)
-_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T].*)?|\d\d?[/.]\d\d?[/.]\d{4}")
-_DRESSED_NUMBER = re.compile(r"[-+]?[$€£]?\s?\d[\d,.' ]*\s?[%$€£]?")
+_MONTH = "(Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]*"
+_DAYS = r"\d{4}[-/.]\d\d?[-/.]\d\d?", r"\d\d?[-/.]\d\d?[-/.]\d{4}", r"\d\d?/\d\d?/\d\d"
+_DATE = re.compile(rf"({'|'.join(_DAYS)}|\d\d?[- ]{_MONTH}[- ]\d{{2,4}}|{_MONTH} \d\d?, \d{{4}})([ T].*)?")
+# Signs, brackets, currencies, per cent, and marks between the digits, in any script's digits.
+_DRESSED_NUMBER = re.compile(r"[-+\u2212(]?[$€£¥₩]?\s?[-+\u2212]?[.,]?\d[\d,.'\u2019\s]*([eE][-+]?\d+)?[%$€£¥₩)-]?")
+_NUMBER_WITH_UNIT = re.compile(r"[-+]?\d[\d,.]*\s?([^\d\s,.+-]\S{0,5})")
+_MOST_CODES = 10
 
 
 def guess_domains(frame: pd.DataFrame) -> dict[str, Domain]:
@@ -41,26 +46,45 @@ def _guess(cells: pd.Series) -> Domain:
 
 def _guess_text(cells: pd.Series) -> Domain:
     present = cells[cells.isin(distinct(cells))]
-    text = present.astype(str).str.strip()
-    if text.str.fullmatch(_DATE).mean() > 0.5:
+    codes, words = pd.factorize(present.astype(str).str.strip())
+
+    def mostly(flags: Array) -> bool:
+        """True of most rows, or of most values: a word for "missing" may fill more rows than the numbers do."""
+        return bool(flags[codes].mean() > 0.5 or flags.mean() > 0.5)
+
+    if _matches(_DATE, words)[codes].mean() > 0.5:
         raise DataError(
             f"Column {cells.name!r} holds dates. Drop it, or turn it into a number such as days since a start."
         )
-    if pd.to_numeric(text, errors="coerce").notna().mean() > 0.5:
+    plain = pd.to_numeric(pd.Series(words, dtype=object), errors="coerce").notna().to_numpy()
+    dressed = ~plain & (_matches(_DRESSED_NUMBER, words) | _measured_in_one_unit(words))
+    if dressed.any() and mostly(plain | dressed):
+        raise DataError(
+            f"{locate(present, dressed[codes])}: a number written as text, with a decimal comma, a thousands mark, "
+            "a sign or a unit. Read the file with its decimal mark, or write plain numbers. If the column is one of "
+            "categories, use Categorical() or give it the dtype 'category'."
+        )
+    if mostly(plain):
         # Refuses a stray word, which would otherwise turn measurements into categories.
         return _guess(pd.Series(as_numbers(cells)))
-    dressed = text.str.fullmatch(_DRESSED_NUMBER).to_numpy(bool)
-    if dressed.mean() > 0.5:
+    if len(words) > max(_MOST_CODES, len(codes) / 2):
         raise DataError(
-            f"{locate(present, dressed)}: numbers written as text, with a decimal comma, a thousands mark "
-            "or a unit. Read the file with its decimal mark, or give the column the dtype 'category'."
-        )
-    if text.nunique() > max(10, len(text) / 2):
-        raise DataError(
-            f"Column {cells.name!r} has {text.nunique():,} different values in {len(text):,} rows, like an "
+            f"Column {cells.name!r} has {len(words):,} different values in {len(codes):,} rows, like an "
             "ID or free text. Drop it, or make it the index."
         )
     return LEVEL
+
+
+def _matches(pattern: re.Pattern[str], words: pd.Index) -> Array:
+    return np.array([bool(pattern.fullmatch(word)) for word in words])
+
+
+def _measured_in_one_unit(words: pd.Index) -> Array:
+    """Which words are like "5.1 mm". A few whole numbers with a suffix, such as "2wd" and "4wd", are names."""
+    units = [match[1] if (match := _NUMBER_WITH_UNIT.fullmatch(word)) else None for word in words]
+    found = np.array([unit is not None for unit in units])
+    many = found.sum() > _MOST_CODES or any("." in word for word in words[found])
+    return found & (many and len(set(units) - {None}) == 1)
 
 
 def warn_if_id(name: str, values: Array) -> None:

@@ -1,0 +1,34 @@
+"""What the text in a file's cells means: a gap, a number, or a word."""
+
+import pandas as pd
+
+# "None" is not here, because it is a real answer in many surveys.
+GAPS = ("", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A", "<NA>")
+
+
+def trimmed(cells: pd.Series) -> pd.Series:
+    """Text without padding, and with one spelling for each accented letter."""
+    return cells.astype(object).fillna("").astype(str).str.strip().str.normalize("NFC")
+
+
+def typed(text: pd.Series, decimal: str, more_gaps: tuple[str, ...]) -> pd.Series:
+    """Numbers where the whole column is numbers. Otherwise text, which the model reads or refuses by row."""
+    text = text.mask(text.isin([*GAPS, *more_gaps]))
+    # Swapping the marks keeps 1.234,5 and 1.234 from being misread as numbers when the mark is a comma.
+    plain = text.str.translate(str.maketrans(",.", ".,")) if decimal == "," else text
+    numbers = pd.to_numeric(plain.astype(object), errors="coerce")
+    if numbers.count() == text.count():
+        return plain.astype(object).astype(numbers.dtype)  # unlike to_numeric, this is exact to the last digit
+    if decimal == "," and numbers.count() > text.count() / 2:
+        return plain.where(numbers.notna() | pd.to_numeric(text.astype(object), errors="coerce").notna(), text)
+    return text
+
+
+def doubt_about_header(first: list[str]) -> str | None:
+    """Why a first row may not be the header, with the remedy."""
+    named = [name for name in first if name]
+    if len(first) > 1 and len(named) == 1 and (len(first) > 2 or first[0]):
+        return "which looks like a title. Give the number of lines above the header with --skip"
+    if pd.to_numeric(pd.Series(named).str.replace(",", "."), errors="coerce").notna().mean() >= 0.5:
+        return "which looks like data. If the file has no header, pass --no-header"
+    return None

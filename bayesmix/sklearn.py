@@ -1,0 +1,118 @@
+"""A scikit-learn estimator that can stand in for `GaussianMixture`. It needs the extra `sklearn`."""
+
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from bayesmix import api
+from bayesmix.engines.base import Engine
+from bayesmix.families.gaussian import Gaussian
+from bayesmix.mixture.spec import Mixture
+from bayesmix.numerics import Array
+
+try:
+    from sklearn.base import BaseEstimator, DensityMixin
+    from sklearn.utils import Tags, check_random_state
+    from sklearn.utils.validation import check_is_fitted, validate_data
+except ImportError as error:
+    raise ImportError("bayesmix.sklearn needs scikit-learn 1.6 or later: pip install -U scikit-learn") from error
+
+__all__ = ["BayesianMixture"]
+
+
+class BayesianMixture(DensityMixin, BaseEstimator):
+    """A Gaussian mixture whose predictions are averaged over the posterior. NaN cells are integrated out.
+
+    Parameters
+    ----------
+    n_components : int
+    covariance_type : "full", "tied", "diag" or "spherical"
+    engine : "nuts", "svi", "gibbs", "em" (maximum likelihood), or an object such as `bayesmix.NUTS(draws=500)`
+    random_state : int, RandomState or None
+    verbose : whether to show a progress bar
+
+    Attributes
+    ----------
+    weights_, means_, covariances_ : posterior means in `GaussianMixture`'s shapes, by falling weight
+    converged_ : whether the diagnostics found nothing wrong
+    result_ : the whole `bayesmix.Fit`, with its draws, intervals and diagnostics
+    """
+
+    def __init__(
+        self,
+        n_components: int = 1,
+        *,
+        covariance_type: str = "full",
+        engine: str | Engine = "nuts",
+        random_state: Any = None,
+        verbose: int = 0,
+    ) -> None:
+        self.n_components = n_components
+        self.covariance_type = covariance_type
+        self.engine = engine
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Fit the mixture to the rows of `X`. `y` is ignored."""
+        model = Mixture(self.n_components, Gaussian(self.covariance_type))
+        values = validate_data(self, X, dtype=np.float64, ensure_all_finite="allow-nan", ensure_min_samples=2)
+        table = pd.DataFrame(values, getattr(X, "axes", [None])[0], getattr(self, "feature_names_in_", None))
+        self.result_ = api.fit(model, table, self.engine, seed=self._seed(), progress=bool(self.verbose))
+        posterior = self.result_.posterior
+        self.weights_ = posterior["pi"].to_numpy().mean((0, 1))
+        self.means_ = posterior["mu"].to_numpy().mean((0, 1))
+        self.covariances_ = self._covariances(posterior)
+        self.converged_ = self.result_.diagnostics.ok
+        return self
+
+    def _covariances(self, posterior: Any) -> Array:
+        if self.covariance_type in ("full", "tied"):
+            matrices = posterior["cov"].to_numpy().mean((0, 1))
+            return matrices[0] if self.covariance_type == "tied" else matrices
+        variances = (posterior["sigma"].to_numpy() ** 2).mean((0, 1))
+        return variances[:, 0] if self.covariance_type == "spherical" else variances
+
+    def _seed(self) -> int:
+        """A whole number is used as it is, so that the result is that of `bayesmix.fit` with this seed."""
+        if isinstance(self.random_state, int | np.integer):
+            return int(self.random_state)
+        return int(check_random_state(self.random_state).randint(2**31 - 1))
+
+    def _rows(self, X: Any) -> Array:
+        check_is_fitted(self, "result_")
+        return validate_data(self, X, dtype=np.float64, ensure_all_finite="allow-nan", reset=False)
+
+    def fit_predict(self, X: Any, y: Any = None) -> Array:
+        """Fit, and return each row's most probable component."""
+        return self.fit(X).result_.predict()
+
+    def predict(self, X: Any) -> Array:
+        """Each row's most probable component."""
+        return self.predict_proba(X).argmax(1)
+
+    def predict_proba(self, X: Any) -> Array:
+        """Each row's probability of each component."""
+        rows = self._rows(X)
+        return self.result_.predict_proba(rows)
+
+    def score_samples(self, X: Any) -> Array:
+        """Each row's log posterior predictive density."""
+        rows = self._rows(X)
+        return self.result_.score_samples(rows)
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """The mean of `score_samples`, which is what `GridSearchCV` maximises."""
+        return float(self.score_samples(X).mean())
+
+    def sample(self, n_samples: int = 1) -> tuple[Array, Array]:
+        """Rows from the posterior predictive distribution, and the component of each."""
+        check_is_fitted(self, "result_")
+        rows = self.result_.sample(n_samples, self._seed())
+        return rows.to_numpy(copy=True), rows.index.to_numpy(copy=True)

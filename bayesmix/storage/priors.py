@@ -1,0 +1,74 @@
+"""NumPyro distributions as a name and arguments."""
+
+import inspect
+from typing import Any
+
+import jax
+import numpy as np
+import numpyro.distributions as dist
+
+from bayesmix.numerics import Params
+from bayesmix.runtime import Compiled
+from bayesmix.storage.values import Json, from_json, to_json
+from bayesmix.target.base import Target
+
+_IMPLIED = ("validate_args", "covariance_matrix", "precision_matrix", "scale_matrix", "rate_matrix")
+
+
+def write_prior(prior: dist.Distribution) -> Json | None:
+    """None unless NumPyro's own class of that name makes the same distribution again from the arguments."""
+    try:
+        names = [name for name in inspect.signature(type(prior).__init__).parameters if name not in ("self", *_IMPLIED)]
+        saved = _described(prior, {name: getattr(prior, name) for name in names if hasattr(prior, name)})
+        again = read_prior(saved)
+        ours, theirs = jax.tree.leaves(prior), jax.tree.leaves(again)
+        same = len(ours) == len(theirs) and all(map(np.allclose, ours, theirs))
+    except (AttributeError, KeyError, TypeError, ValueError, AssertionError):
+        return None
+    return saved if same and type(again) is type(prior) and again.shape() == prior.shape() else None
+
+
+def _described(prior: dist.Distribution, arguments: dict[str, Any]) -> Json:
+    def write(value: Any) -> Json:
+        if isinstance(value, dist.Distribution):
+            return write_prior(value)
+        return to_json(value.tolist() if hasattr(value, "tolist") else value)
+
+    return {"distribution": type(prior).__name__, "arguments": {name: write(v) for name, v in arguments.items()}}
+
+
+def read_prior(saved: Json) -> dist.Distribution:
+    def read(item: Json) -> Any:
+        if isinstance(item, dict) and "distribution" in item:
+            return read_prior(item)
+        return np.array(from_json(item), float) if isinstance(item, list) else from_json(item)
+
+    kind = vars(dist)[saved["distribution"]]
+    if not (isinstance(kind, type) and issubclass(kind, dist.Distribution)):
+        raise TypeError(f"{saved['distribution']!r} is not a distribution")
+    return kind(**{name: read(item) for name, item in saved["arguments"].items()})
+
+
+@Compiled
+def _priors_at(target: Target, params: Params) -> dict[str, Any]:
+    priors = {}
+
+    def note(name: str, prior: Any, _bijection: Any) -> Any:
+        while isinstance(prior, dist.ExpandedDistribution | dist.Independent):
+            prior = prior.base_dist
+        priors[name] = prior
+        return params[name]
+
+    target.visit(note)
+    return priors
+
+
+def resolved_priors(target: Target, draws: Params) -> Json:
+    """The prior of each raw parameter, for the record. An argument that is itself a parameter shows as NaN."""
+    priors = _priors_at(target, {name: np.full(values.shape[2:], np.nan) for name, values in draws.items()})
+    return {
+        name: _described(
+            prior, {key: vars(prior)[key] for key in prior.gather_pytree_data_fields() if key in vars(prior)}
+        )
+        for name, prior in priors.items()
+    }
