@@ -1,0 +1,29 @@
+"""Pictures of a fit, in matplotlib.
+
+Each function draws on `ax`, or on a new figure, and returns that one Axes. A plot with several panels
+puts them inside it, as `ax.child_axes`. A component has the same colour in all of them.
+"""
+
+from bayesmix.plot.components import images, profiles
+from bayesmix.plot.convergence import elbo, trace
+from bayesmix.plot.densities import contours, density, surface
+from bayesmix.plot.predictive import ppc
+from bayesmix.plot.ranking import comparison
+from bayesmix.plot.scatter import clusters
+from bayesmix.plot.uncertainty import assignments, coclustering, n_clusters
+
+__all__ = [
+    "assignments",
+    "clusters",
+    "coclustering",
+    "comparison",
+    "contours",
+    "density",
+    "elbo",
+    "images",
+    "n_clusters",
+    "ppc",
+    "profiles",
+    "surface",
+    "trace",
+]

@@ -1,0 +1,52 @@
+"""Histograms that suit a column, be it a measurement, a count or an answer."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from bayesmix.numerics import Array
+from bayesmix.plot import style
+from bayesmix.plot.observed import Observed
+from bayesmix.plot.text import label, name_ticks
+
+_MOST_BINS = 50
+_MOST_NAMED_LEVELS = 30
+
+
+def edges(column: Observed, cells: Array) -> Array:
+    if column.levels is not None:
+        return np.arange(len(column.levels) + 1) - 0.5
+    values = cells[~np.isnan(cells)]
+    low, high, steps = values.min(), values.max(), np.diff(np.unique(values))
+    if not column.domain.continuous:
+        width = np.ceil((high - low + 1) / _MOST_BINS)
+        return np.arange(low, high + width + 0.5, width) - 0.5
+    if not len(steps):
+        return low + np.array([-0.5, 0.5])
+    # Whole steps of the recording resolution, or rounded values would make a comb of the histogram.
+    grain = steps.min()
+    width = grain * np.ceil((high - low) / np.clip(1.3 * len(values) ** 0.5, 8, _MOST_BINS) / grain)
+    return low - grain / 2 + width * np.arange(np.floor((high - low + grain / 2) / width) + 2)
+
+
+def heights(cells: Array, bounds: Array, weight: Array | None = None) -> Array:
+    """The density in each bin. Cells beyond the bins count toward the total, and gaps don't."""
+    seen = ~np.isnan(cells)
+    weight = np.ones(len(cells)) if weight is None else weight
+    return (
+        np.histogram(cells[seen], bounds, weights=weight[seen])[0] / max(weight[seen].sum(), 1e-300) / np.diff(bounds)
+    )
+
+
+def draw(ax: Axes, column: Observed, bounds: Array, values: Array) -> Any:
+    """The data's histogram, with labelled axes. Returns it, for a legend."""
+    label(ax, column.name, "density" if column.domain.continuous else "probability")
+    if column.levels is None:
+        ax.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=not column.domain.continuous))
+        return ax.stairs(values, bounds, fill=True, color=style.PALE, linewidth=0)
+    if len(column.levels) <= _MOST_NAMED_LEVELS:
+        crowded = sum(len(str(level)) + 2 for level in column.levels) > 36
+        name_ticks(ax.xaxis, column.levels, **({"rotation": 25, "ha": "right"} if crowded else {}))
+    return ax.bar(range(len(values)), values, color=style.PALE)

@@ -1,0 +1,162 @@
+"""What each component is like."""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from matplotlib.axes import Axes
+
+from bayesmix.analysis.relabel import permute
+from bayesmix.data.scales import Scales
+from bayesmix.errors import ModelError, require_between, require_count
+from bayesmix.mixture.binding import MixtureBinding
+from bayesmix.numerics import Array, Params, interval_ends
+from bayesmix.plot import draws, style
+from bayesmix.plot.observed import Observed, all_columns, choose, require_fit
+from bayesmix.plot.text import label, name_ticks, short
+from bayesmix.result.fit import Fit
+from bayesmix.runtime import Compiled, computing
+from bayesmix.target.base import Target
+
+_STANDARD = "mean, in sds from the mean of all rows"
+_PROBABILITY = "probability"
+
+
+class Entry(NamedTuple):
+    """One line of a profile. Entries on the same scale share a panel."""
+
+    name: str
+    scale: str
+    values: Array  # [S, K]
+
+
+def profiles(
+    fit: Fit,
+    columns: Any = None,
+    *,
+    var_name: str | None = None,
+    most: int = 30,
+    prob: float = 0.89,
+    ax: Axes | None = None,
+) -> Axes:
+    """Each component's mean of each number and probability of each answer, with credible intervals.
+
+    var_name: show this variable of the posterior instead, in its own units. For your own program,
+        the default is its first variable with a value for each component.
+    most: of more lines than this, those on which the components differ most are kept.
+    """
+    require_between("prob", prob, 0, 1)
+    require_count("most", most)
+    chosen = choose(all_columns(fit), columns)
+    if var_name is None and isinstance(fit._binding, MixtureBinding):
+        entries = _column_entries(fit, fit._binding, chosen)
+    else:
+        name = _variable(fit, var_name)
+        values = draws.by_component(fit, name).reshape(*fit._permutation.shape, -1).transpose(2, 0, 1)
+        entries = [Entry(at, name, own) for at, own in zip(draws.entry_names(fit, name), values, strict=True)]
+    contrast = [np.ptp(np.ma.masked_invalid(entry.values.mean(0)).filled(0)) for entry in entries]
+    kept = [entries[place] for place in np.sort(np.argsort(contrast, kind="stable")[::-1][:most])]
+
+    groups = {scale: [e for e in kept if e.scale == scale] for scale in dict.fromkeys(e.scale for e in kept)}
+    gap = 1.8  # lines, for the axis under each panel
+    lines = len(kept) + gap * (len(groups) - 1)
+    ax, top = style.axes(ax, 7.2, max(2.4, 0.8 + 0.34 * lines)), 1.0
+    for scale, group in groups.items():
+        height = len(group) / lines
+        panel = ax if len(groups) == 1 else style.inset(ax, (0, top - height, 1, height))
+        _draw_profile(panel, group, prob)
+        label(panel, scale)
+        top -= height + gap / lines
+    if len(kept) < len(entries):
+        label(ax, title=f"The {len(kept)} of {len(entries):,} that differ most")
+    style.legend(ax, style.component_keys(fit._binding.classes))
+    return ax
+
+
+def _draw_profile(ax: Axes, entries: list[Entry], prob: float) -> None:
+    values = np.stack([entry.values for entry in entries], -1)
+    (lower, upper), n_components = np.quantile(values, interval_ends(prob), axis=0), values.shape[1]
+    for k, mean in enumerate(values.mean(0)):
+        places = np.arange(len(entries)) + 0.7 * ((k + 0.5) / n_components - 0.5)
+        ax.hlines(places, lower[k], upper[k], color=style.colour(k), linewidth=1.6)
+        ax.plot(mean, places, style.marker(k), color=style.colour(k), markersize=4.5)
+    for place in range(0, len(entries), 2):
+        ax.axhspan(place - 0.5, place + 0.5, color=style.PALE, alpha=0.35, linewidth=0, zorder=0)
+    name_ticks(ax.yaxis, [entry.name for entry in entries])
+    ax.set_ylim(len(entries) - 0.5, -0.5)
+    if entries[0].scale == _STANDARD:
+        ax.axvline(0, color=style.GREY, linewidth=0.6, zorder=0)
+
+
+@Compiled
+def _expected_rows(target: Target, params: Params, blank: Array) -> Array:
+    return jax.vmap(lambda draw: target.complete(None, draw, {"y": blank})[:, 0])(params)
+
+
+def _column_entries(fit: Fit, binding: MixtureBinding, columns: list[Observed]) -> list[Entry]:
+    scorer = draws.thinned(fit)
+    with computing():
+        means = _expected_rows(scorer.target, scorer.params, np.full((1, len(binding.schema.columns)), np.nan))
+    means = permute(means, scorer.permutation, 0, tuple(range(len(binding.classes))))
+    kept, posterior = draws.spaced(len(fit._permutation), draws.MOST_DRAWS), fit.posterior
+    owner = {column: (part, place) for part in binding.target.parts for place, column in enumerate(part.columns)}
+    probs = {
+        p: draws.by_component(fit, name)[kept]
+        for p in binding.target.parts
+        if (name := f"{p.prefix}probs") in posterior
+    }
+    scales, entries = Scales.of(fit._rows.fields["y"], fit._rows.weight), []
+    for column in columns:
+        (part, place), mean = owner[column.position], means[..., column.position]
+        if part in probs and column.levels is not None:
+            slots = binding.coords[f"{part.prefix}level"]
+            entries += [
+                Entry(f"{column.name} = {level}", _PROBABILITY, probs[part][:, :, place, slots.index(str(level))])
+                for level in column.levels
+            ]
+        elif column.levels is not None:
+            answer = "" if column.levels == (0, 1) else f" = {column.levels[1]}"
+            entries.append(Entry(column.name + answer, _PROBABILITY, mean))
+        else:
+            centre, sd = scales.mean[column.position], scales.sd[column.position]
+            entries.append(Entry(column.name, _STANDARD, (mean - centre) / (sd or 1)))
+    return entries
+
+
+def _variable(fit: Fit, name: str | None) -> str:
+    """The named variable, or else the means, or else the first that describes components."""
+    names = draws.component_variables(fit, name)
+    return min(names, key=lambda name: (name.split(".")[-1] != "mu", name == "pi"))
+
+
+def images(
+    fit: Fit, shape: tuple[int, int] | None = None, *, var_name: str | None = None, ax: Axes | None = None
+) -> Axes:
+    """Each component's means as a picture, under its weight.
+
+    shape: the height and width of a picture, whose pixels are the columns. By default a square.
+    var_name: the variable to show, by default `mu`.
+    """
+    require_fit(fit)
+    name, classes = _variable(fit, var_name), fit._binding.classes
+    means = draws.by_component(fit, name).mean(0).reshape(len(classes), -1)
+    n_pixels = means.shape[1]
+    shape = shape or (math.isqrt(n_pixels),) * 2
+    if np.shape(shape) != (2,) or min(shape) < 1 or math.prod(shape) != n_pixels:
+        raise ModelError(
+            f"{name!r} has {n_pixels:,} value(s) for each component, which is no picture of shape {shape}. "
+            "Pass shape=(height, width), or use plot.profiles."
+        )
+    low, high = np.nanmin(means), np.nanmax(means)
+    low, high = (0, 1) if low >= 0 and 0.5 < high <= 1 else (low, high)
+    n_columns = len(classes) if len(classes) <= 6 else math.ceil(len(classes) ** 0.5)
+    grid = math.ceil(len(classes) / n_columns), n_columns
+    ax = style.axes(ax, 1.15 * grid[1], 1.35 * grid[0])
+    for k, weight in enumerate(draws.weights(fit)):
+        panel = style.panel(ax, *divmod(k, n_columns), grid, (0.26, 0.08))
+        panel.imshow(means[k].reshape(shape), cmap="Greys", vmin=low, vmax=high, interpolation="nearest")
+        panel.set(xticks=[], yticks=[])
+        panel.spines[:].set(visible=True, color=style.colour(k), linewidth=2)
+        label(panel, title=f"{short(classes[k])}: {weight:.1%}")
+    return ax

@@ -1,0 +1,82 @@
+"""How the engine ran."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from bayesmix.errors import ModelError
+from bayesmix.numerics import Array
+from bayesmix.plot import draws, style
+from bayesmix.plot.observed import require_fit
+from bayesmix.plot.text import label
+from bayesmix.result.fit import Fit
+
+_MOST_DRAWS_IN_CHAIN = 500
+_SMOOTHING = 50  # steps
+
+
+def trace(fit: Fit, var_names: Any = None, *, ax: Axes | None = None) -> Axes:
+    """The chains end to end, under the sampler's own labels and after relabelling.
+
+    var_names: one row each, by default the first two variables with a value for each component. Of a
+        variable with several entries, the one that best tells the components apart is shown.
+    """
+    require_fit(fit)
+    fit._require_draws("A trace", "Use plot.profiles")
+    names = draws.component_variables(fit, var_names)[: 2 if var_names is None else None]
+    stages = {"as sampled": fit._labelled(None), "relabelled": fit.posterior}
+    ax = style.axes(ax, 9.0, 0.7 + 1.7 * len(names))
+    for row, name in enumerate(names):
+        before, after = (
+            draws.by_component(fit, name, stage).reshape(*fit._permutation.shape, -1) for stage in stages.values()
+        )
+        entry = _most_telling(after)
+        pair = [style.panel(ax, row, side, (len(names), 2), (0.14, 0.05)) for side in range(2)]
+        pair[1].sharey(pair[0])
+        for panel, title, values in zip(pair, stages, (before, after), strict=True):
+            _draw_chains(panel, values[..., entry].reshape(*fit._draws.shape, -1))
+            panel.tick_params(labelbottom=row == len(names) - 1, labelleft=panel is pair[0])
+            label(panel, title=None if row else title)
+        label(pair[0], y=draws.entry_names(fit, name)[entry])
+        pair[0].yaxis.label.set_fontsize("small")
+    style.legend(ax, style.component_keys(fit._binding.classes))
+    return ax
+
+
+def _most_telling(values: Array) -> int:
+    """The entry of [S, K, entries] with the most variance between components for its variance within them."""
+    present = values[:, ~np.isnan(values).all((0, 2))]
+    return int(np.argmax(present.mean(0).var(0) / (present.var(0).mean(0) + 1e-300)))
+
+
+def _draw_chains(ax: Axes, values: Array) -> None:
+    n_chains, n_draws, _ = values.shape
+    kept = draws.spaced(n_draws, _MOST_DRAWS_IN_CHAIN)
+    for chain, own in enumerate(values):
+        for k, line in enumerate(own[kept].T):
+            ax.plot(chain + kept / n_draws, line, color=style.colour(k), linewidth=0.5, alpha=0.85)
+        if chain:
+            ax.axvline(chain, color=style.INK, linewidth=0.6)
+    ax.set_xticks(np.arange(n_chains) + 0.5, [f"chain {chain}" for chain in range(n_chains)])
+    ax.tick_params(bottom=False)
+    ax.set_xlim(0, n_chains)
+
+
+def elbo(fit: Fit, *, ax: Axes | None = None) -> Axes:
+    """The noisy ELBO at each step of SVI, and its running mean, which should end level."""
+    require_fit(fit)
+    values = pd.Series(fit._draws.elbo).replace([np.inf, -np.inf], np.nan)
+    if values.empty:
+        raise ModelError(f'Only a fit by engine="svi" has an ELBO, and this one is by {type(fit.engine).__name__}.')
+    smooth = values.rolling(_SMOOTHING, min_periods=1, center=True).mean()
+    ax = style.axes(ax, 6.4, 3.2)
+    keys = {
+        "each step": ax.plot(values.to_numpy(), color=style.PALE, linewidth=0.7)[0],
+        f"mean of {_SMOOTHING}": ax.plot(smooth.to_numpy(), color=style.INK)[0],
+    }
+    ax.set(xlabel="step", ylabel="ELBO, up to a constant")
+    ax.ticklabel_format(axis="y", useOffset=False)
+    style.legend(ax, keys)
+    return ax

@@ -1,0 +1,71 @@
+"""The data beside data sets that the fit could have produced."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from scipy import sparse
+
+from bayesmix.data.rows import Rows
+from bayesmix.engines.base import as_key, random_key
+from bayesmix.errors import require_between, require_count
+from bayesmix.numerics import Array, Params, interval_ends
+from bayesmix.plot import bins, draws, style
+from bayesmix.plot.observed import Observed, all_columns, choose, representative
+from bayesmix.result.fit import Fit
+from bayesmix.runtime import Compiled, computing
+from bayesmix.target.base import Target
+
+_MOST_PANELS = 6
+_N_REPLICATES = 200
+_MOST_ROWS = 5000
+_FEWEST_ROWS = 100
+_MOST_NUMBERS = 500_000  # rows x columns x components in one replicate
+
+
+def ppc(fit: Fit, columns: Any = None, *, prob: float = 0.89, seed: int = 0, ax: Axes | None = None) -> Axes:
+    """A posterior predictive check: each column's histogram, and the range of those of replicated data sets.
+
+    Each replicate comes from one draw, and has the data's size, gaps and covariates. Of a large table, a
+    random part is checked. columns: names or positions, one panel each; by default the first six.
+    """
+    require_between("prob", prob, 0, 1)
+    require_count("seed", seed, 0)
+    every = all_columns(fit)
+    chosen = choose([column for column in every if column.modelled], columns, _MOST_PANELS)
+    affordable = _MOST_NUMBERS // (len(every) * len(fit._binding.classes))
+    rows = fit._rows.take(representative(fit._rows, max(_FEWEST_ROWS, min(_MOST_ROWS, affordable))))
+    replicates = _replicate(fit, rows, chosen, seed)
+    ax, panels = style.panels(ax, len(chosen))
+    for panel, column, replicated in zip(panels, chosen, replicates, strict=True):
+        cells = column.cells(rows.fields)
+        bounds = bins.edges(column, column.cells(fit._rows.fields)[fit._rows.weight > 0])
+        heights = np.array([bins.heights(np.where(np.isnan(cells), np.nan, own), bounds) for own in replicated])
+        centres = (bounds[1:] + bounds[:-1]) / 2
+        keys = {
+            "data": bins.draw(panel, column, bounds, bins.heights(cells, bounds)),
+            "mean of replicates": panel.plot(centres, heights.mean(0), "o", color=style.INK, markersize=3)[0],
+            f"{prob:.0%} of replicates": panel.vlines(
+                centres, *np.quantile(heights, interval_ends(prob), axis=0), color=style.INK, linewidth=1
+            ),
+        }
+    style.legend(ax, keys)
+    return ax
+
+
+@Compiled
+def _draw_rows(target: Target, key: Array, params: Params, fields: Params) -> Params:
+    return target.draw_rows(as_key(key), params, fields)[1]
+
+
+def _replicate(fit: Fit, rows: Rows, columns: list[Observed], seed: int) -> Array:
+    """[columns, replicates, rows]."""
+    scorer = draws.thinned(fit, _N_REPLICATES)
+    fields = {name: field.toarray() if sparse.issparse(field) else field for name, field in rows.fields.items()}
+    replicates = []
+    with computing():
+        for number, key in enumerate(random_key(np.random.default_rng(seed), _N_REPLICATES)):
+            params = {name: values[number % len(values)] for name, values in scorer.params.items()}
+            drawn = _draw_rows(scorer.target, key, params, fields)
+            replicates.append([column.cells(drawn) for column in columns])
+    return np.swapaxes(replicates, 0, 1)

@@ -1,0 +1,127 @@
+"""The rows, coloured by component."""
+
+import itertools
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.lines import Line2D
+
+from bayesmix.data.domains import REAL
+from bayesmix.mixture.binding import MixtureBinding
+from bayesmix.numerics import Array
+from bayesmix.plot import draws, style
+from bayesmix.plot.observed import Observed, all_columns, choose, representative
+from bayesmix.plot.text import label, name_ticks
+from bayesmix.result.fit import Fit
+
+_MOST_COLUMNS = 4
+_MOST_POINTS = 5000
+_N_ELLIPSES = 20
+_SURE = 0.9
+
+
+def clusters(
+    fit: Fit, columns: Any = None, *, soft: bool = True, ellipses: bool = True, ax: Axes | None = None
+) -> Axes:
+    """The rows in their components' colours, with a panel for each pair beyond two columns.
+
+    columns: names or positions; by default the first four, measurements first. One column is drawn
+        against the probability of each row's component. Counts and answers are jittered.
+    soft: blend the colours by probability, and ring the doubtful rows. Otherwise each row takes one colour.
+    ellipses: at two standard deviations, for components with a mean and a covariance: the posterior
+        mean in bold, among twenty draws.
+    """
+    every = all_columns(fit)
+    measured = [column for column in every if column.domain.continuous]
+    preferred = measured if len(measured) > 1 else sorted(every, key=lambda column: not column.domain.continuous)
+    chosen = choose(preferred if columns is None else every, columns, _MOST_COLUMNS)
+    rows = fit._rows.take(np.unique(representative(fit._rows, _MOST_POINTS)))
+    (shares,) = fit._reduce(rows, lambda shares, _: (shares.mean(0).T,))
+    rng = np.random.default_rng(0)
+    cells = [c.cells(rows.fields) + (0 if c.domain.continuous else rng.uniform(-0.3, 0.3, len(rows))) for c in chosen]
+
+    side = len(chosen) - 1
+    ax = style.axes(ax, 6.4, 4.4) if side < 2 else style.axes(ax, 0.9 + 2.2 * side, 0.7 + 2.0 * side)
+    if not side:
+        _draw_points(ax, cells[0], shares.max(1), shares, soft, 18)
+        _name_axes(ax, chosen[0], None)
+        label(ax, y="probability of the row's component")
+    for i, j in itertools.combinations(range(len(chosen)), 2):
+        panel = ax if side == 1 else style.panel(ax, j - 1, i, (side, side), (0.06, 0.06))
+        _draw_points(panel, cells[i], cells[j], shares, soft, 18 if side == 1 else 10)
+        if ellipses:
+            _draw_ellipses(panel, fit, chosen[i], chosen[j])
+        _name_axes(panel, chosen[i] if j == side else None, chosen[j] if i == 0 else None)
+        panel.tick_params(labelbottom=j == side, labelleft=i == 0, bottom=j == side, left=i == 0)
+        panel.set(xlim=_limits(cells[i]), ylim=_limits(cells[j]))
+
+    keys = style.component_keys(fit._binding.classes)
+    if soft and (shares.max(1) < _SURE).any():
+        keys[f"under {_SURE:.0%} sure"] = Line2D([], [], color=style.INK, marker="o", fillstyle="none", linestyle="")
+    style.legend(ax, keys, outside=side < 2)
+    return ax
+
+
+def _limits(cells: Array) -> tuple[float, float]:
+    """Set by the data alone: the ellipse of an empty component is as wide as its prior."""
+    low, high = np.nanmin(cells), np.nanmax(cells)
+    margin = 0.08 * (high - low) or 0.5
+    return low - margin, high + margin
+
+
+def _name_axes(ax: Axes, *columns: Observed | None) -> None:
+    label(ax, *(column and column.name for column in columns))
+    for axis, column in zip((ax.xaxis, ax.yaxis), columns, strict=True):
+        if column is not None and column.levels is not None:
+            name_ticks(axis, column.levels)
+
+
+def _draw_points(ax: Axes, x: Array, y: Array, shares: Array, soft: bool, size: float) -> None:
+    component, doubtful = shares.argmax(1), soft & (shares.max(1) < _SURE)
+    colours = (shares @ style.colour(range(shares.shape[1]))).clip(0, 1) if soft else style.colour(component)
+    size *= min(1.0, (400 / len(x)) ** 0.5)
+    for ringed, k in itertools.product((False, True), np.unique(component)):
+        own = (component == k) & (doubtful == ringed)
+        if own.any():
+            ring = 0.17 * size**0.5 * ringed
+            ax.scatter(
+                x[own], y[own], size, colours[own], marker=style.marker(k), edgecolors=style.INK, linewidths=ring
+            )
+
+
+def _draw_ellipses(ax: Axes, fit: Fit, *pair: Observed) -> None:
+    mean, cov = _moments(fit, pair)
+    angles = np.linspace(0, 2 * np.pi, 73)
+    circle = 2 * np.stack([np.cos(angles), np.sin(angles)], 1)
+
+    def outline(mean: Array, cov: Array) -> Array:
+        return mean[..., None, :] + circle @ np.linalg.cholesky(cov).mT
+
+    for k in np.flatnonzero(np.isfinite(mean).all((0, 2)) & (np.linalg.det(np.nan_to_num(cov)) > 0).all(0)):
+        if len(mean) > 1:
+            some = draws.spaced(len(mean), _N_ELLIPSES)
+            lines = list(outline(mean[some, k], cov[some, k]))
+            ax.add_collection(LineCollection(lines, colors=[style.colour(k)], linewidths=0.6, alpha=0.25, zorder=0.5))
+        ax.plot(*outline(mean[:, k].mean(0), cov[:, k].mean(0)).T, color=style.colour(k), linewidth=1.6)
+
+
+def _moments(fit: Fit, pair: tuple[Observed, ...]) -> tuple[Array, Array]:
+    """Means [S, K, 2] and covariances [S, K, 2, 2], with NaN where an ellipse would misdescribe a component."""
+    mean, cov = np.full((*fit._permutation.shape, 2), np.nan), np.zeros((*fit._permutation.shape, 2, 2))
+    binding, posterior = fit._binding, fit.posterior
+    for part in binding.target.parts if isinstance(binding, MixtureBinding) else ():
+        sides = [side for side, column in enumerate(pair) if column.position in part.columns]
+        mu, sigma, matrix = (posterior.get(part.prefix + name) for name in ("mu", "sigma", "cov"))
+        if not sides or part.family.domain != REAL or mu is None or (sigma is None and matrix is None):
+            continue
+        own, places = list(part.components), [list(part.columns).index(pair[side].position) for side in sides]
+        for side, place in zip(sides, places, strict=True):
+            mean[:, own, side] = draws.flat(mu)[..., place]
+            if matrix is None:
+                cov[:, own, side, side] = draws.flat(sigma)[..., place] ** 2
+                continue
+            for other_side, other_place in zip(sides, places, strict=True):
+                cov[:, own, side, other_side] = draws.flat(matrix)[..., place, other_place]
+    return mean, cov

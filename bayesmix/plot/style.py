@@ -1,0 +1,91 @@
+"""Colours, panels and legends that all plots share. Nothing here touches rcParams."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba_array
+from matplotlib.lines import Line2D
+
+from bayesmix.errors import ModelError
+from bayesmix.numerics import Array
+from bayesmix.plot.text import keep_literal, short
+
+# Okabe and Ito's colours, less yellow and black, then four of Paul Tol's. Both sets suit colour-blind readers.
+_PALETTE = to_rgba_array(
+    ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#332288", "#999933", "#882255", "#DDCC77"]
+)[:, :3]
+_MARKERS = "os^Dv"
+_MOST_IN_LEGEND = 20
+
+INK = "#222222"
+GREY = "#777777"
+PALE = "#DDDDDD"
+
+
+def colour(component: Any) -> Array:
+    """RGB of the component, or array of components, at this position."""
+    return _PALETTE[np.asarray(component) % len(_PALETTE)]
+
+
+def marker(component: int) -> str:
+    """Tells components apart once the colours repeat."""
+    return _MARKERS[component // len(_PALETTE) % len(_MARKERS)]
+
+
+def axes(ax: Axes | None, width: float = 6.4, height: float = 4.0, projection: str | None = None) -> Axes:
+    if ax is None:
+        import matplotlib.pyplot as plt  # it picks a backend, which those who bring their own Axes may not want
+
+        ax = plt.figure(figsize=(width, height), layout="constrained").add_subplot(projection=projection)
+        ax.spines[["top", "right"]].set_visible(False)
+    elif not isinstance(ax, Axes):
+        raise ModelError(f"ax must be one matplotlib Axes, not a {type(ax).__name__}. Any panels are drawn inside it.")
+    return ax
+
+
+def panel(host: Axes, row: int, column: int, shape: tuple[int, int], gaps: tuple[float, float]) -> Axes:
+    """One cell of a grid that fills `host`. `gaps` are between rows and between columns, as shares of a cell."""
+    height, width = (1 / (count + (count - 1) * gap) for count, gap in zip(shape, gaps, strict=True))
+    return inset(host, (column * width * (1 + gaps[1]), 1 - height - row * height * (1 + gaps[0]), width, height))
+
+
+def inset(host: Axes, bounds: tuple[float, float, float, float]) -> Axes:
+    host.set_axis_off()
+    inner = host.inset_axes(bounds)
+    inner.spines[["top", "right"]].set_visible(False)
+    inner.tick_params(labelsize="small")
+    return inner
+
+
+def panels(ax: Axes | None, count: int) -> tuple[Axes, list[Axes]]:
+    """The host, and `count` panels in reading order with room for their own labels. A lone panel is the host."""
+    if count == 1:
+        ax = axes(ax)
+        return ax, [ax]
+    n_columns = 2 if count in (2, 4) else 3
+    shape = math.ceil(count / n_columns), n_columns
+    ax = axes(ax, 1.6 + 3.0 * n_columns, 0.3 + 2.5 * shape[0])
+    return ax, [panel(ax, *divmod(place, n_columns), shape, (0.36, 0.26)) for place in range(count)]
+
+
+def component_keys(classes: Sequence[Any]) -> dict[str, Artist]:
+    """Legend entries. Numbered components say so, and named ones go by their names."""
+    return {
+        short(name) if isinstance(name, str) else f"component {name}": Line2D(
+            [], [], color=colour(k), marker=marker(k), linestyle=""
+        )
+        for k, name in enumerate(classes[:_MOST_IN_LEGEND])
+    }
+
+
+def legend(ax: Axes, keys: dict[str, Any], outside: bool = True) -> None:
+    place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1.01, 1)} if outside else {"loc": "upper right"}
+    # Names are set afterwards, because matplotlib drops entries that start with an underscore.
+    box = ax.legend(list(keys.values()), ["key"] * len(keys), frameon=False, fontsize="small", **place)
+    for text, name in zip(box.get_texts(), keys, strict=True):
+        text.set_text(name)
+    keep_literal(box.get_texts())

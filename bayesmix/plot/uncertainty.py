@@ -1,0 +1,80 @@
+"""How sure the clustering is: of each row, of each pair of rows, and of the number of clusters."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from bayesmix.errors import require_count
+from bayesmix.plot import style
+from bayesmix.plot.observed import representative, require_fit
+from bayesmix.plot.text import label, name_ticks
+from bayesmix.result.fit import Fit
+
+_MOST_ROWS_IN_MATRIX = 500
+_NEGLIGIBLE = 0.005
+
+
+def assignments(fit: Fit, data: Any = None, *, most: int = 20, prob: float = 0.89, ax: Axes | None = None) -> Axes:
+    """The `most` least certain rows: the probability of each one's component, with its credible interval."""
+    require_fit(fit)
+    require_count("most", most)
+    table = fit.assignments(data, prob).nsmallest(most, "probability")
+    ax = style.axes(ax, 6.4, 1.2 + 0.18 * max(len(table), 8))
+    for k, name in enumerate(fit._binding.classes):
+        places = np.flatnonzero(table["component"] == name)
+        own = table.iloc[places]
+        ax.hlines(places, own["lower"], own["upper"], color=style.colour(k), linewidth=2)
+        ax.plot(own["probability"].to_numpy(), places, style.marker(k), color=style.colour(k), markersize=5)
+    ax.axvline(0.5, color=style.PALE, zorder=0)
+    ax.set(xlim=(-0.02, 1.02), ylim=(len(table) - 0.4, -0.6))
+    name_ticks(ax.yaxis, list(table.index), fontsize="small")
+    interval = "" if fit.engine.kind == "point" else f", with {prob:.0%} interval"
+    label(ax, y=table.index.name or "row")
+    ax.set_xlabel(f"probability of the row's component{interval}")
+    style.legend(ax, style.component_keys(fit._binding.classes))
+    return ax
+
+
+def coclustering(fit: Fit, rows: Any = None, *, ax: Axes | None = None) -> Axes:
+    """The probability that two rows share a component, with the rows in order of component and certainty.
+
+    rows: positions, a slice or a mask. By default all rows, or 500 at random from a larger table.
+    """
+    require_fit(fit)
+    if rows is None:
+        rows = np.unique(representative(fit._rows, _MOST_ROWS_IN_MATRIX))
+    matrix = np.asarray(fit.coclustering(rows))
+    (shares,) = fit._reduce(fit._read(rows=rows), lambda shares, _: (shares.mean(0).T,))
+    order = np.lexsort((-shares.max(1), shares.argmax(1)))
+    colours = style.colour(shares.argmax(1)[order])
+
+    ax = style.axes(ax, 6.0, 4.4)
+    image = ax.imshow(matrix[np.ix_(order, order)], cmap="Greys", vmin=0, vmax=1)
+    for bounds, strip in (((-0.04, 0, 0.03, 1), colours[:, None]), ((0, 1.01, 1, 0.03), colours[None])):
+        margin = ax.inset_axes(bounds)
+        margin.imshow(strip, aspect="auto", interpolation="nearest")
+        margin.set_axis_off()
+    ax.spines[:].set_visible(True)
+    ax.set(xticks=[], yticks=[], xlabel=f"{len(order):,} of {len(fit._rows):,} rows, by component")
+    ax.figure.colorbar(image, cax=ax.inset_axes((1.05, 0, 0.04, 0.4)), label="P(same component)")
+    style.legend(ax, style.component_keys(fit._binding.classes))
+    return ax
+
+
+def n_clusters(fit: Fit, *, ax: Axes | None = None) -> Axes:
+    """The posterior probability of each number of occupied components, beside its prior."""
+    require_fit(fit)
+    posterior, prior = fit.n_clusters(), fit.n_clusters(prior=True)
+    ax = style.axes(ax, 5.6, 3.2)
+    keys = {
+        "posterior": ax.bar(posterior.index, posterior.to_numpy(), color=style.GREY),
+        "prior": ax.plot(prior.index, prior.to_numpy(), "o:", color=style.INK, markersize=4)[0],
+    }
+    last = max(own.index[own > _NEGLIGIBLE].max() for own in (posterior, prior))
+    ax.set(xlim=(0.4, last + 0.6), ylim=(0, None))
+    ax.set(xlabel="occupied components", ylabel="probability")
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    style.legend(ax, keys)
+    return ax
