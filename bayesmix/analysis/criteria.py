@@ -9,11 +9,12 @@ from bayesmix.importance import GOOD_K, smooth
 from bayesmix.numerics import Array
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, eq=False)
 class Elpd:
     """Expected log predictive density; higher is better. Arrays have one entry for each row.
 
     `elpd_i` is for one copy of a row, and `weight` says how many copies the totals count.
+    `pareto_k` is 0 in a row that was refitted.
     """
 
     method: str
@@ -56,21 +57,19 @@ def standard_error(per_row: Array, weight: Array) -> float:
     return float(np.sqrt(n_rows * squares / (n_rows - 1))) if n_rows > 1 else np.nan
 
 
-def log_mean_density(log_likelihood: Array, log_weights: Array | None = None) -> Array:
+def log_mean_density(log_likelihood: Array) -> Array:
     """log mean_s p(y_n | theta_s) for log-likelihoods [S, N]."""
-    if log_weights is None:
-        return logsumexp(log_likelihood, 0) - np.log(len(log_likelihood))
-    return logsumexp(log_likelihood + log_weights[:, None], 0) - logsumexp(log_weights)
+    return logsumexp(log_likelihood, 0) - np.log(len(log_likelihood))
 
 
-def loo_terms(log_likelihood: Array, log_correction: Array = 0.0) -> tuple[Array, Array, Array]:
+def loo_terms(log_likelihood: Array, log_correction: Array = 0.0, power: Array = 1.0) -> tuple[Array, Array, Array]:
     """elpd_i, p_i and Pareto k by PSIS-LOO, for log-likelihoods [S, N].
 
     For draws from an approximation q, `log_correction` [S] is log p(theta, y) - log q(theta)
-    (Magnusson, Andersen, Jonasson and Vehtari 2019).
+    (Magnusson, Andersen, Jonasson and Vehtari 2019). `power` [N] is how much of each row is left out.
     """
     by_row = np.ascontiguousarray(log_likelihood.T)
-    log_weights, pareto_k = smooth(log_correction - by_row)
+    log_weights, pareto_k = smooth(log_correction - np.reshape(power, (-1, 1)) * by_row)
     elpd = logsumexp(log_weights + by_row, 1)
     return elpd, log_mean_density(log_likelihood) - elpd, pareto_k
 

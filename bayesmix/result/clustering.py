@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from bayesmix.analysis import assignments
-from bayesmix.errors import require_between
+from bayesmix.analysis import assignments, occupancy
+from bayesmix.analysis.partition import Partition, summarise
+from bayesmix.errors import DataError, require_between
 from bayesmix.numerics import Array
-from bayesmix.result import labelled
+from bayesmix.result import labelled, memberships
 from bayesmix.result.core import FitCore
-from bayesmix.runtime import require_memory
+from bayesmix.runtime import computing, require_memory
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -50,3 +51,48 @@ class Clustering(FitCore):
         component, *rest = self._reduce(rows, lambda shares, _: assignments.assess(shares, prob), "Assigning rows")
         columns = np.array(self._binding.classes)[component], *rest
         return pd.DataFrame(dict(zip(assignments.COLUMNS, columns, strict=True)), rows.index)
+
+    def coclustering(self, rows: Any = None) -> pd.DataFrame:
+        """P(z_i = z_j | y) = mean_s sum_k r_sik r_sjk for each pair of training rows. Labels play no part."""
+        chosen = self._read(None, rows)
+        require_memory(
+            2 * len(chosen) ** 2,
+            f"The co-clustering matrix of {len(chosen):,} rows",
+            "Pass rows= to pick some, or use partition() or assignments(), which need no such matrix.",
+        )
+        return pd.DataFrame(memberships.together(self, chosen), chosen.index, chosen.index, copy=False)
+
+    def partition(self, rows: Any = None, prob: float = 0.95) -> Partition:
+        """The partition of the training rows with the least expected variation of information, and its credible ball.
+
+        Unlike `predict`, it needs no relabelling, and it merges components that the data doesn't tell apart.
+        """
+        require_between("prob", prob, 0, 1)
+        chosen = self._read(None, rows)
+        n_copies = occupancy.copies(chosen.weight)
+        if not n_copies.any():
+            raise DataError("Every one of these rows has weight 0. Pick some with a positive weight.")
+        with computing(), memberships.progress_for(self, chosen) as progress:
+            z = memberships.draw_z(self, chosen, np.maximum(n_copies, 1), progress)
+            return summarise(z, n_copies, self._permutation.shape[1], prob, progress)
+
+    def n_clusters(self, *, prior: bool = False, occupied: bool = True) -> pd.Series:
+        """The posterior probability of each number of components that hold at least one row.
+
+        prior: give the prior for as many rows instead.
+        occupied: if False, count empty components too. That is K itself, unknown only in `Mixture("auto")`.
+        """
+        target, stats, most = self._draws.target, self._draws.stats, self._permutation.shape[1]
+        if prior and not occupied and getattr(target, "prior_on_k", None) is not None:
+            probability = np.array(getattr(target, "prior_on_k"))  # noqa: B009  (only some targets have it)
+        elif not occupied:
+            probability = occupancy.frequencies(stats.get("n_components", np.array(most)), most)
+        elif prior:
+            n_rows, rng = occupancy.copies(self._rows.weight).sum(), np.random.default_rng([self.seed, 6])
+            with computing():
+                probability = occupancy.frequencies(occupancy.prior_occupied(target, n_rows, rng), most)
+        else:
+            counts = stats["n_occupied"] if "n_occupied" in stats else memberships.count_occupied(self)
+            probability = occupancy.frequencies(counts, most)
+        index = pd.RangeIndex(1, len(probability) + 1, name="n_clusters" if occupied else "n_components")
+        return pd.Series(probability, index, name="probability")

@@ -1,17 +1,22 @@
 """The methods of a fit that say how well it predicts."""
 
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
+from typing import Any, Self
 
 import numpy as np
 
 from bayesmix.analysis import criteria
 from bayesmix.analysis.assignments import entropy
 from bayesmix.analysis.criteria import Elpd
+from bayesmix.analysis.stacking import stacked_loo_terms
 from bayesmix.errors import ModelError, listing, warn
 from bayesmix.importance import GOOD_K
 from bayesmix.numerics import Array
+from bayesmix.result import refits, stacked
 from bayesmix.result.core import FitCore
+
+_CHUNK_NUMBERS = 4_000_000
 
 
 class _NotForThisEngine(ModelError, AttributeError):
@@ -23,22 +28,56 @@ class Scores(FitCore):
         """Each row's log posterior predictive density, in the data's units."""
         return self._reduce(self._read(data), lambda _, values: (criteria.log_mean_density(values),))[0]
 
-    def loo(self) -> Elpd:
-        """Leave-one-out cross-validation by Pareto-smoothed importance sampling."""
-        result = self._loo
+    def loo(self, *, refit: bool = False) -> Elpd:
+        """Leave-one-out cross-validation by Pareto-smoothed importance sampling.
+
+        refit: fit again without each row whose Pareto k is too high, and use that exact value for it.
+        """
+        result = self._refitted_loo if refit else self._loo
         if len(result.doubtful):
-            warn(
-                f"LOO is unreliable for {len(result.doubtful):,} row(s) with Pareto k above {GOOD_K}: "
-                f"{listing(self._rows.index[result.doubtful])}."
-            )
+            warn(f"LOO is unreliable {self._name_doubtful(result)}. {self._loo_remedy}")
         return result
+
+    def _name_doubtful(self, loo: Elpd) -> str:
+        rows = listing(self._rows.index[loo.doubtful])
+        return f"for {len(loo.doubtful):,} row(s) with Pareto k above {GOOD_K}: {rows}"
+
+    @property
+    def _loo_remedy(self) -> str:
+        if self._draws.pareto_k > GOOD_K:
+            return 'The approximation is too rough to correct. Use bm.compare(fits, "kfold"), or engine="nuts".'
+        return 'Pass refit=True to leave those rows out exactly, or use bm.compare(fits, "kfold").'
 
     @cached_property
     def _loo(self) -> Elpd:
         self._require_draws("LOO", "Use bic, aic or icl")
-        correction = self._log_correction()
-        elpd, p, pareto_k = self._reduce(self._rows, lambda _, values: criteria.loo_terms(values, correction), "LOO")
-        return Elpd("loo", elpd, p, self._rows.weight, pareto_k)
+        rows, stats = self._rows, self._draws.stats
+        terms: Callable[..., tuple[Array, ...]]
+        if "source_chain" in stats:
+            terms = partial(stacked_loo_terms, chain=stats["source_chain"][0], draw=stats["source_draw"][0])
+        else:
+            terms = partial(criteria.loo_terms, log_correction=self._log_correction())
+        results, whole = np.empty((3, len(rows))), np.flatnonzero(rows.weight >= 1)
+        if len(whole):
+            results[:, whole] = self._reduce(rows.take(whole), lambda _, values: terms(values), "LOO")
+        # A row that counts less than once can lose only the weight that it has.
+        for positions, values in self._log_likelihoods(np.flatnonzero(rows.weight < 1)):
+            results[:, positions] = terms(values, power=rows.weight[positions])
+        results.flags.writeable = False
+        return Elpd("loo", results[0], results[1], rows.weight, results[2])
+
+    @cached_property
+    def _refitted_loo(self) -> Elpd:
+        loo = self._loo
+        with refits.JobProgress(self._show_progress) as progress:
+            return refits.mend_loo(self, loo, progress)
+
+    def _log_likelihoods(self, positions: Array) -> Iterator[tuple[Array, Array]]:
+        """Successive chunks of `positions`, with the log-likelihoods [S, B] of the rows there."""
+        size = max(1, _CHUNK_NUMBERS // len(self._permutation))
+        for start in range(0, len(positions), size):
+            chunk = positions[start : start + size]
+            yield chunk, self._reduce(self._rows.take(chunk), lambda _, values: (values.T,))[0].T
 
     def _log_correction(self) -> Array:
         """log p(theta, y) - log q(theta) for draws from an approximation q."""
@@ -46,17 +85,24 @@ class Scores(FitCore):
             return 0.0
         totals = self._draws.stats["total_log_likelihood"].ravel()
         if np.isnan(totals).any():
-            totals = np.zeros(len(totals))
-            for positions in np.array_split(np.arange(len(self._rows)), 1 + len(self._rows) * len(totals) // 10**7):
-                chunk = self._rows.take(positions)
-                totals += chunk.weight @ self._reduce(chunk, lambda _, values: (values.T,))[0]
+            chunks = self._log_likelihoods(np.flatnonzero(self._rows.weight))
+            totals = sum(values @ self._rows.weight[positions] for positions, values in chunks)
         return totals + self._draws.stats["log_prior_ratio"].ravel()
 
     def waic(self) -> Elpd:
         """The widely applicable information criterion, on the scale of elpd."""
         self._require_draws("WAIC", "Use bic, aic or icl")
+        if "source_chain" in self._draws.stats:
+            raise ModelError("WAIC needs draws from the posterior, and stacked chains are not that. Use loo().")
         elpd, p = self._reduce(self._rows, lambda _, values: criteria.waic_terms(values), "WAIC")
         return Elpd("waic", elpd, p, self._rows.weight)
+
+    def stack_chains(self) -> Self:
+        """A new fit, with draws resampled by the weights on the chains that predict best under LOO.
+
+        It is for chains that sit in different modes. The blend is not the posterior, so it never reads as `ok`.
+        """
+        return stacked.stack_chains(self)
 
     @property
     def _deviance(self) -> float:
@@ -80,3 +126,12 @@ class Scores(FitCore):
         bic = self.bic
         (entropies,) = self._reduce(self._rows, lambda shares, _: (entropy(shares[0], 0),))
         return bic + 2 * criteria.total(entropies, self._rows.weight)
+
+    def _penalised(self, criterion: str) -> Elpd:
+        """Minus half of "aic", "bic" or "icl", shared out over the rows so that differences have standard errors."""
+        value, weight = getattr(self, criterion), self._rows.weight
+        terms, entropies = self._reduce(self._rows, lambda shares, values: (values[0], entropy(shares[0], 0)))
+        terms = terms - entropies if criterion == "icl" else terms
+        penalty = criteria.total(terms, weight) + value / 2
+        n_free = np.full(len(weight), self._draws.target.n_free / weight.sum())
+        return Elpd(criterion, terms - penalty / weight.sum(), n_free, weight)

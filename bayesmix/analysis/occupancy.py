@@ -1,0 +1,73 @@
+"""Draws of the assignments z, and how many components they occupy."""
+
+import itertools
+from typing import Any
+
+import jax
+import numpy as np
+
+from bayesmix.engines.base import as_key, random_key
+from bayesmix.errors import ModelError
+from bayesmix.numerics import Array
+from bayesmix.runtime import Compiled
+from bayesmix.target.base import Target
+
+_PRIOR_DRAWS = 20_000
+
+
+def copies(weight: Array) -> Array:
+    """How many z's each row stands for. A fraction of a row still needs a whole one."""
+    return np.ceil(weight).astype(np.int64)
+
+
+def draw_z(shares: Array, rng: np.random.Generator) -> Array:
+    """z [N, S] from responsibilities [N, S, K]."""
+    n_components = shares.shape[2]
+    left, z = rng.random(shares.shape[:2]), np.zeros(shares.shape[:2], np.min_scalar_type(n_components))
+    for k in range(n_components - 1):
+        left -= shares[..., k]
+        z += left >= 0
+    return z
+
+
+def draw_occupied(shares: Array, n_copies: Array, rng: np.random.Generator) -> Array:
+    """Which components [S, K] get a row, when each copy of a row draws its own z from [N, S, K]."""
+    single = n_copies == 1
+    occupied = rng.multinomial(n_copies[~single, None], shares[~single]).any(0)
+    occupied[np.arange(len(occupied)), draw_z(shares[single], rng)] = True
+    return occupied
+
+
+def frequencies(counts: Array, most: int) -> Array:
+    """The share of `counts` equal to each of 1..most."""
+    return np.bincount(counts.ravel().astype(int), minlength=most + 1)[1:] / counts.size
+
+
+def prior_occupied(target: Target, n_rows: int, rng: np.random.Generator) -> Array:
+    """Draws of the number of components that `n_rows` rows occupy under the prior on pi."""
+    weights, prior_on_k = getattr(target, "weights", None), getattr(target, "prior_on_k", None)
+    if weights is None:
+        raise ModelError(
+            "The prior on the number of clusters is known for bm.Mixture only. For your own program, count the "
+            "distinct values of z in draws from bm.simulate."
+        )
+    if prior_on_k is None:
+        log_pi = _draw_log_pi(target, random_key(rng, _PRIOR_DRAWS))
+    else:
+        last = rng.choice(len(prior_on_k), (_PRIOR_DRAWS, 1), p=np.asarray(prior_on_k) / np.sum(prior_on_k))
+        alpha, shape = np.asarray(weights.concentration), (_PRIOR_DRAWS, len(prior_on_k))
+        # Gamma(a) is Gamma(a + 1) U^(1/a), whose log stays finite however small a is.
+        log_gamma = np.log(rng.gamma(alpha + 1, size=shape)) - rng.exponential(size=shape) / alpha
+        log_pi = np.where(np.arange(len(prior_on_k)) <= last, log_gamma, -np.inf)
+    pi = np.exp(log_pi - log_pi.max(1, keepdims=True))
+    return np.count_nonzero(rng.multinomial(n_rows, pi / pi.sum(1, keepdims=True)), axis=1)
+
+
+@Compiled
+def _draw_log_pi(target: Any, keys: Array) -> Array:
+    def draw(key: Array) -> Array:
+        subkeys = (jax.random.fold_in(as_key(key), number) for number in itertools.count())
+        params = target.weights.visit(lambda _name, prior, _: prior.sample(next(subkeys)), target.n_components)
+        return target.weights.log_pi(params)
+
+    return jax.vmap(draw)(keys)

@@ -1,0 +1,95 @@
+"""Passes over a fit's responsibilities for questions about several rows at once, a chunk at a time."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from bayesmix.analysis import occupancy
+from bayesmix.analysis.scoring import Scorer
+from bayesmix.data.rows import Rows
+from bayesmix.numerics import Array
+from bayesmix.result.core import FitCore
+from bayesmix.runtime import Progress, computing, require_memory
+
+_CHUNK_NUMBERS = 8_000_000
+_QUIET_ROWS = 2000
+_FEWEST_DRAWS = 1000
+_FEWEST_ASSIGNMENTS = 250_000  # rows x draws: a tiny table can afford many z for each draw of the parameters
+_MOST_ASSIGNMENTS = 20_000_000
+
+
+def progress_for(fit: FitCore, rows: Rows) -> Progress:
+    return Progress(fit._show_progress and len(rows) > _QUIET_ROWS)
+
+
+def _scorer_of(fit: FitCore, draws: Array) -> Scorer:
+    params = {name: values[draws] for name, values in fit._scorer.params.items()}
+    return Scorer(fit._scorer.target, params, fit._permutation[draws])
+
+
+def _shares(scorer: Scorer, rows: Rows) -> Array:
+    """Responsibilities [N, S, K]."""
+    with Progress(False) as silent:
+        return scorer.map(rows, lambda shares, _: (shares.transpose(2, 0, 1),), silent)[0]
+
+
+def _chunks(
+    scorer: Scorer, rows: Rows, positions: Array, repeats: int, progress: Progress
+) -> Iterator[tuple[slice, Array]]:
+    """Successive slices of `positions`, with responsibilities [B, S x repeats, K] of the rows there."""
+    size = max(1, _CHUNK_NUMBERS // (scorer.permutation.size * repeats))
+    progress.stage("Drawing assignments", len(positions))
+    for start in range(0, len(positions), size):
+        chunk = slice(start, start + size)
+        shares = _shares(scorer, rows.take(positions[chunk]))
+        yield chunk, shares.repeat(repeats, 1) if repeats > 1 else shares
+        progress.advance(len(shares))
+
+
+def together(fit: FitCore, rows: Rows) -> Array:
+    """The co-clustering matrix [N, N], summed over batches of draws."""
+    n_draws, total = len(fit._permutation), np.zeros((len(rows), len(rows)))
+    n_batches = -(-len(rows) * fit._permutation.size // max(_CHUNK_NUMBERS, total.size // 2))
+    with computing(), progress_for(fit, rows) as progress:
+        progress.stage("Pairing rows", n_batches)
+        for draws in np.array_split(np.arange(n_draws), min(n_batches, n_draws)):
+            shares = _shares(_scorer_of(fit, draws), rows).reshape(len(rows), -1)
+            total += shares @ shares.T
+            progress.advance()
+    total /= n_draws
+    np.fill_diagonal(total, 1)
+    return np.minimum(total, 1, out=total)
+
+
+def draw_z(fit: FitCore, rows: Rows, n_copies: Array, progress: Progress) -> Array:
+    """Posterior draws of z [sum(n_copies), S]. Each copy of a row has its own."""
+    n_rows, (n_draws, n_components) = int(n_copies.sum()), fit._permutation.shape
+    n_kept = min(n_draws, max(_FEWEST_DRAWS, _MOST_ASSIGNMENTS // n_rows // _FEWEST_DRAWS * _FEWEST_DRAWS))
+    repeats = max(-(-_FEWEST_DRAWS // n_kept), _FEWEST_ASSIGNMENTS // (max(n_rows, 8) * n_kept))
+    shape, dtype = (n_rows, n_kept * repeats), np.min_scalar_type(n_components)
+    require_memory(
+        shape[1] * (n_rows * dtype.itemsize / 4 + n_components**2),
+        f"A partition of {n_rows:,} rows (counting their weights) over {shape[1]:,} draws",
+        "Pass rows= to pick some, or use assignments(), which works in chunks.",
+    )
+    scorer, rng = _scorer_of(fit, np.arange(n_kept) * n_draws // n_kept), np.random.default_rng([fit.seed, 7])
+    z = np.empty(shape, dtype)
+    for chunk, shares in _chunks(scorer, rows, np.repeat(np.arange(len(rows)), n_copies), repeats, progress):
+        z[chunk] = occupancy.draw_z(shares, rng)
+    return z
+
+
+def count_occupied(fit: FitCore) -> Array:
+    """Posterior draws of the number of components that hold a row."""
+    rows, rng = fit._rows, np.random.default_rng([fit.seed, 8])
+    n_copies, (n_draws, n_components) = occupancy.copies(rows.weight), fit._permutation.shape
+    repeats = -(-_FEWEST_DRAWS // n_draws)
+    occupied = np.zeros((n_draws * repeats, n_components), bool)
+    # In random order, a large table usually fills every component within the first chunk.
+    positions = rng.permutation(np.flatnonzero(n_copies))
+    with computing(), progress_for(fit, rows) as progress:
+        for chunk, shares in _chunks(fit._scorer, rows, positions, repeats, progress):
+            occupied |= occupancy.draw_occupied(shares, n_copies[positions[chunk]], rng)
+            if occupied.all():
+                break
+    return occupied.sum(1)
