@@ -1,15 +1,18 @@
 """The sets of values that a family can describe."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from bayesmix.numerics import Array
 
 
-class Domain(NamedTuple):
-    description: str
+@dataclass(frozen=True)
+class Domain:
+    """A family that narrows a domain with `supports` may reword `description`, and it stays the same domain."""
+
+    description: str = field(compare=False)
     contains: Callable[[Array], Array]
     stand_in: float  # takes the place of a gap, because a NaN under `where` still spoils gradients
     continuous: bool

@@ -35,6 +35,17 @@ class Scales(NamedTuple):
         columns = np.array([_measure(column, weight) for column in np.ascontiguousarray(values.T)])
         return cls(*np.ascontiguousarray(columns.T))
 
+    def resistant(self, values: Array, weight: Array) -> Self:
+        """With `mean` and `sd` taken from quantiles, which outliers don't move."""
+        quantiles = np.transpose([_quantiles(column, weight, [0.1, 0.5, 0.9]) for column in values.T])
+        width = (quantiles[2] - quantiles[0]) / 2.563  # that many sds, for a normal distribution
+        return self._replace(mean=quantiles[1].copy(), sd=np.where(width > 0, width, self.sd))
+
+
+def _quantiles(values: Array, weight: Array, places: list[float]) -> Array:
+    observed = ~np.isnan(values)
+    return np.quantile(values[observed], places, weights=weight[observed], method="inverted_cdf")
+
 
 def _measure(values: Array, weight: Array) -> tuple[float, ...]:
     observed = ~np.isnan(values)

@@ -15,7 +15,7 @@ Table: TypeAlias = Any  # a DataFrame with distinct text column names, or a CSR 
 
 def as_table(data: Any) -> Table:
     """Columns that come without names are called x0, x1, ..."""
-    table = sparse.csr_array(data, dtype=float) if sparse.issparse(data) else _as_frame(data)
+    table = _as_csr(data) if sparse.issparse(data) else _as_frame(data)
     if table.shape[0] == 0:
         raise DataError("The data has no rows. Check the filter or the file that it came from.")
     if table.shape[1] == 0:
@@ -29,6 +29,8 @@ def has_names(data: Any) -> bool:
         return not isinstance(data.columns, pd.RangeIndex)
     if isinstance(data, pd.Series):
         return data.name is not None
+    if nw.dependencies.is_into_series(data):
+        return bool(nw.from_native(data, series_only=True).name)
     return isinstance(data, Mapping) or nw.dependencies.is_into_dataframe(data)
 
 
@@ -44,11 +46,26 @@ def row_index(table: Table) -> pd.Index:
     return pd.RangeIndex(table.shape[0]) if sparse.issparse(table) else table.index
 
 
+def _as_csr(data: Any) -> Table:
+    if data.ndim != 2:
+        raise DataError(f"A sparse matrix must be rows by columns, not of shape {data.shape}.")
+    matrix = sparse.csr_array(data, dtype=float)
+    if not matrix.has_canonical_format:
+        # Entries for one cell must be added before any function is taken of them, and not in the user's copy.
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+    return matrix
+
+
 def _as_frame(data: Any) -> pd.DataFrame:
     if isinstance(data, pd.Series | pd.DataFrame):
         frame = pd.DataFrame(data)
     elif nw.dependencies.is_into_dataframe(data):
         frame = _from_narwhals(nw.from_native(data, eager_only=True))
+    elif nw.dependencies.is_into_series(data):
+        frame = _from_narwhals(nw.from_native(data, series_only=True).to_frame())
+    elif nw.dependencies.is_polars_lazyframe(data):
+        raise DataError("The data is a LazyFrame. Call .collect() on it first.")
     elif isinstance(data, Mapping):
         frame = _from_mapping(data)
     else:
@@ -63,7 +80,9 @@ def _from_narwhals(frame: Any) -> pd.DataFrame:
     def convert(column: Any) -> pd.Series:
         if column.dtype.is_numeric() or column.dtype.is_temporal():
             return pd.Series(column.to_numpy())
-        return pd.Series(column.to_list(), dtype="category" if column.dtype in (nw.Categorical, nw.Enum) else None)
+        if column.dtype == nw.Enum:
+            return pd.Series(pd.Categorical(column.to_list(), column.dtype.categories))
+        return pd.Series(column.to_list(), dtype="category" if column.dtype == nw.Categorical else None)
 
     return pd.DataFrame({name: convert(frame[name]) for name in frame.columns})
 

@@ -162,7 +162,11 @@ class Family(Component):
 
     def expect(self, params: Params, y: Array) -> Array:
         """The row y [D] with its gaps at their mean given its other cells."""
-        return jnp.where(jnp.isnan(y), self.distribution(params).mean, y)
+        try:
+            mean = self.distribution(params).mean
+        except NotImplementedError:  # NumPyro has no formula for it
+            mean = self.sample(jax.random.key(0), params, 4096).mean(0)
+        return jnp.where(jnp.isnan(y), mean, y)
 
     @property
     def conjugate(self) -> bool:

@@ -7,7 +7,7 @@ from scipy import sparse
 
 from bayesmix.data.domains import BINARY
 from bayesmix.families.base import Parameter
-from bayesmix.families.exponential import ExponentialFamily, Natural
+from bayesmix.families.exponential import ExponentialFamily, Natural, sketch
 from bayesmix.numerics import Array, Params
 from bayesmix.target.rules import Rule
 
@@ -51,12 +51,3 @@ class Bernoulli(ExponentialFamily):
     def embed(self, y: Array) -> Array:
         # Standardising would let the rarest answers dominate every distance.
         return sketch(y) if sparse.issparse(y) else 2 * np.nan_to_num((y - self.scales.mean) / self.n_trials)
-
-
-def sketch(matrix: Array, size: int = 32) -> Array:
-    """Rows of a sparse matrix as directions in its leading singular subspace."""
-    basis = np.random.default_rng(0).normal(size=(matrix.shape[1], size))
-    for _ in range(3):
-        basis = np.linalg.qr(matrix.T @ (matrix @ basis))[0]
-    points = matrix @ basis
-    return points / np.maximum(np.linalg.norm(points, axis=1, keepdims=True), 1e-12)

@@ -49,11 +49,9 @@ class CorrelatedGaussian(Family):
     def parameters(self) -> dict[str, Parameter]:
         scales, size = self.scales, self.n_columns
         if "sigma" in self.priors or "corr" in self.priors:
-            return {
-                "mu": mean_parameter(self),
-                "sigma": Parameter(dist.HalfNormal(scales.span), shared=self.tied, unit=scales.sd),
-                "corr": Parameter(dist.LKJCholesky(size, 1.0), (size, size), self.tied),
-            }
+            sigma = Parameter(dist.HalfNormal(scales.span), shared=self.tied, unit=scales.sd)
+            corr = {"corr": Parameter(dist.LKJCholesky(size, 1.0), (size, size), self.tied)} if size > 1 else {}
+            return {"mu": mean_parameter(self), "sigma": sigma, **corr}
         factor = Parameter(
             lambda params: WishartFactor(params["scale"]),
             (size, size),
@@ -68,7 +66,7 @@ class CorrelatedGaussian(Family):
         """A triangular W [D, D] for which W (y - mu) / sd is standard normal."""
         if "precision_factor" in params:
             return params["precision_factor"].mT * self.scales.sd
-        root = (params["sigma"] / self.scales.sd)[..., None] * params["corr"]
+        root = (params["sigma"] / self.scales.sd)[..., None] * params.get("corr", 1.0)
         return solve_triangular(root, jnp.broadcast_to(jnp.eye(self.n_columns), root.shape), lower=True)
 
     def covariance(self, params: Params) -> Array:
@@ -97,7 +95,10 @@ class CorrelatedGaussian(Family):
             return standard
         return np.concatenate([row * standard[position:] for position, row in enumerate(standard)])
 
-    def coefficients(self, params: Params) -> Whitener:
+    def coefficients(self, params: Params) -> Tree:
+        return self.whitener(params)
+
+    def whitener(self, params: Params) -> Whitener:
         whitening = self._whitening(params)
         shift = (whitening * ((params["mu"] - self.scales.mean) / self.scales.sd)).sum(1, keepdims=True)
         constant = (jnp.log(diagonal_of(whitening) / self.scales.sd) - LOG_TWO_PI / 2).sum()
@@ -159,7 +160,7 @@ class CorrelatedGaussian(Family):
     def update(self, params: Params, statistics: Whitener, rule: Rule) -> Params:
         """Works in standardised units, on moments of y - mu."""
         size, sd, prior = self.n_columns, self.scales.sd, self.prior("mu")
-        matrix = self.coefficients(params).matrix
+        matrix = self.whitener(params).matrix
         whitening, count = matrix[:, 1:], statistics.constant
         root = solve_triangular(whitening, jnp.eye(size))
         # By Fisher's identity these are the moments of the completed rows, so gaps need no more care.
@@ -192,7 +193,7 @@ class CorrelatedGaussian(Family):
         return self.scales.sd / jnp.linalg.norm(self._whitening(params), axis=0)
 
     def rounding_error(self, params: Params) -> Array:
-        return jnp.zeros(()) if self.direct else 1e-16 * (self.coefficients(params).matrix ** 2).sum()
+        return jnp.zeros(()) if self.direct else 1e-16 * (self.whitener(params).matrix ** 2).sum()
 
     def exact(self) -> Self:
         return self.replace(direct=True)

@@ -74,3 +74,12 @@ def product(eta: Array, statistics: Array | SparseStatistics, n_rows: int) -> Ar
     if isinstance(statistics, SparseStatistics):
         return jax.ops.segment_sum(jnp.take(eta, statistics.statistic) * statistics.value, statistics.row, n_rows)
     return eta @ statistics
+
+
+def sketch(matrix: Array, size: int = 32) -> Array:
+    """Rows of a sparse matrix as directions in its leading singular subspace."""
+    basis = np.random.default_rng(0).normal(size=(matrix.shape[1], size))
+    for _ in range(3):
+        basis = np.linalg.qr(matrix.T @ (matrix @ basis))[0]
+    points = matrix @ basis
+    return points / np.maximum(np.linalg.norm(points, axis=1, keepdims=True), 1e-12)

@@ -1,0 +1,43 @@
+"""Proportions."""
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from jax.scipy.special import gammaln
+from scipy.special import logit
+
+from bayesmix.data.domains import UNIT
+from bayesmix.families.base import Parameter
+from bayesmix.families.bounded import bounded, concentration_parameter
+from bayesmix.families.exponential import ExponentialFamily, Natural
+from bayesmix.numerics import Array, Params, standardise
+
+
+class Beta(ExponentialFamily):
+    """y_d ~ Beta(mu_d concentration_d, (1 - mu_d) concentration_d), with the mean mu_d ~ Beta(1, 1)."""
+
+    domain = UNIT
+    prior_names = ("mu", "concentration")
+
+    def parameters(self) -> dict[str, Parameter]:
+        mean, sd = self.scales.mean, self.scales.sd
+        return {
+            "mu": bounded(self, "mu", dist.Beta(1.0, 1.0), mean, 0.0, 1.0),
+            "concentration": concentration_parameter(self, jnp.maximum(mean * (1 - mean) / sd**2 - 1, 0.1)),
+        }
+
+    def _shapes(self, params: Params) -> tuple[Array, Array]:
+        return params["mu"] * params["concentration"], (1 - params["mu"]) * params["concentration"]
+
+    def distribution(self, params: Params) -> dist.Distribution:
+        return dist.Beta(*self._shapes(params))
+
+    def statistics(self, y: Array) -> list[Array]:
+        return [np.log(y), np.log1p(-y)]
+
+    def coefficients(self, params: Params) -> Natural:
+        a, b = self._shapes(params)
+        return Natural(jnp.concatenate([a, b]) - 1, gammaln(a + b) - gammaln(a) - gammaln(b))
+
+    def embed(self, y: Array) -> Array:
+        return standardise(logit(y))

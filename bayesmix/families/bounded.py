@@ -1,0 +1,43 @@
+"""Parameters that maximum likelihood can drive to infinity, kept where their densities still have digits."""
+
+import jax
+import jax.numpy as jnp
+import numpyro.distributions as dist
+
+from bayesmix.families.base import Family, Parameter
+from bayesmix.numerics import Array
+
+
+class Logistic:
+    """From the real line to (0, 1), with 0 going to `start`. Well below 1 it is a log scale."""
+
+    def __init__(self, start: Array) -> None:
+        self.shift = jnp.log(start) - jnp.log1p(-start)
+
+    def __call__(self, u: Array) -> Array:
+        return jax.nn.sigmoid(u + self.shift)
+
+    def inv(self, value: Array) -> Array:
+        return jnp.log(value) - jnp.log1p(-value) - self.shift
+
+    def inverse_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        return shape
+
+    def log_abs_det_jacobian(self, u: Array, value: Array) -> Array:
+        return u + self.shift - 2 * jax.nn.softplus(u + self.shift)
+
+
+def bounded(family: Family, name: str, prior: dist.Distribution, start: Array, low: Array, high: Array) -> Parameter:
+    """A parameter between `low` and `high`. A prior from the user brings its own support instead."""
+    if name in family.priors:
+        return Parameter(prior, unit=start)
+    return Parameter(prior, centre=low, unit=high - low, bijection=Logistic((start - low) / (high - low)))
+
+
+def concentration_parameter(family: Family, pooled: Array) -> Parameter:
+    """log concentration ~ Normal(log pooled + 1, 2), as a component is tighter than the whole column.
+
+    On the log scale the prior's pull is slight, even on groups a thousand times tighter than that.
+    """
+    prior = dist.LogNormal(jnp.log(pooled) + 1, 2.0)
+    return bounded(family, "concentration", prior, pooled, 0.0, 1e7 + 1e3 * pooled)

@@ -1,0 +1,47 @@
+"""Positive amounts, such as waiting times."""
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from jax.scipy.special import gammaln
+
+from bayesmix.data.domains import POSITIVE
+from bayesmix.families.base import Parameter
+from bayesmix.families.bounded import concentration_parameter
+from bayesmix.families.exponential import ExponentialFamily, Natural
+from bayesmix.numerics import Array, Params, standardise
+
+
+class Gamma(ExponentialFamily):
+    """y_d ~ Gamma(concentration_d, concentration_d / mu_d): mean mu_d and sd mu_d / sqrt(concentration_d).
+
+    log mu_d is Normal about the midrange of log y_d, with that range as its sd.
+    """
+
+    domain = POSITIVE
+    prior_names = ("mu", "concentration")
+
+    def parameters(self) -> dict[str, Parameter]:
+        scales = self.scales
+        low, high = jnp.log(scales.low), jnp.log(scales.high)
+        return {
+            "mu": Parameter(dist.LogNormal((low + high) / 2, high - low), unit=scales.mean),
+            "concentration": concentration_parameter(self, (scales.mean / scales.sd) ** 2),
+        }
+
+    def distribution(self, params: Params) -> dist.Distribution:
+        return dist.Gamma(params["concentration"], params["concentration"] / params["mu"])
+
+    def statistics(self, y: Array) -> list[Array]:
+        return [np.log(y / self.scales.mean), y / self.scales.mean]
+
+    def log_base(self, y: Array) -> Array:
+        return -np.log(y)
+
+    def coefficients(self, params: Params) -> Natural:
+        shape = params["concentration"]
+        rate = shape * self.scales.mean / params["mu"]
+        return Natural(jnp.concatenate([shape, -rate]), shape * jnp.log(rate) - gammaln(shape))
+
+    def embed(self, y: Array) -> Array:
+        return standardise(np.log(y))

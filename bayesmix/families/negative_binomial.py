@@ -1,0 +1,44 @@
+"""Counts that vary more than Poisson ones."""
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from jax.scipy.special import gammaln
+from scipy import special
+
+from bayesmix.data.domains import COUNT
+from bayesmix.families.base import Family, Parameter
+from bayesmix.families.bounded import bounded
+from bayesmix.families.poisson import embed_counts, mean_count
+from bayesmix.numerics import Array, Params, Tree
+
+
+class NegativeBinomial(Family):
+    """y_d has mean mu_d and variance mu_d + mu_d^2 / concentration_d.
+
+    mu_d ~ Gamma(1, 1 / max_d) and concentration_d ~ LogNormal(2, 2).
+    """
+
+    domain = COUNT
+    prior_names = ("mu", "concentration")
+
+    def parameters(self) -> dict[str, Parameter]:
+        concentration = bounded(self, "concentration", dist.LogNormal(2.0, 2.0), 2.0, 0.0, 1e6)
+        return {"mu": mean_count(self.scales), "concentration": concentration}
+
+    def distribution(self, params: Params) -> dist.Distribution:
+        return dist.NegativeBinomial2(params["mu"], params["concentration"])
+
+    def features(self, y: Array, gaps: bool) -> Tree:
+        counts, observed = np.nan_to_num(y.T), (~np.isnan(y.T)).astype(float)
+        return counts, observed, -special.gammaln(counts + 1).sum(0)
+
+    def log_density(self, kernel: Params, features: Tree) -> Array:
+        """Only one term needs a special function for each cell, and it is 0 for a gap."""
+        counts, observed, log_base = features
+        mu, size = kernel["mu"], kernel["concentration"]
+        rising = (gammaln(counts + size[:, None]) - gammaln(size[:, None])).sum(0)
+        return rising + jnp.log(mu / (mu + size)) @ counts - (size * jnp.log1p(mu / size)) @ observed + log_base
+
+    def embed(self, y: Array) -> Array:
+        return embed_counts(y)

@@ -1,0 +1,36 @@
+"""One value that occurs far too often, usually zero."""
+
+from dataclasses import dataclass, replace
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+
+from bayesmix.data.domains import COUNT, Domain
+from bayesmix.errors import require_between
+from bayesmix.families.fixed import Fixed
+from bayesmix.numerics import Array, Params
+
+
+@dataclass(frozen=True, repr=False)
+class PointMass(Fixed):
+    """Every cell equals `value`. `Mixture(2, [PointMass(), Poisson()])` is the zero-inflated Poisson."""
+
+    value: float = 0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_between("value", self.value, -np.inf, np.inf)
+
+    @property
+    def domain(self) -> Domain:  # type: ignore[override]
+        return replace(COUNT, description=f"only the value {self.value:g}")
+
+    def supports(self, y: Array) -> Array:
+        return y == self.value
+
+    def distribution(self, params: Params) -> dist.Distribution:
+        return dist.Delta(jnp.full(self.n_columns, float(self.value)))
+
+    def log_cell_density(self) -> Array:
+        return 0.0

@@ -1,0 +1,56 @@
+"""Counts."""
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from scipy import sparse, special
+
+from bayesmix.data.domains import COUNT
+from bayesmix.data.scales import Scales
+from bayesmix.families.base import Parameter
+from bayesmix.families.exponential import ExponentialFamily, Natural, sketch
+from bayesmix.numerics import Array, Params, standardise
+from bayesmix.target.rules import Rule
+
+
+def mean_count(scales: Scales) -> Parameter:
+    """Scaled to the largest count, because a prior at the column's mean would shrink a rare, busy group."""
+    return Parameter(dist.Gamma(1.0, 1 / jnp.maximum(scales.high, 1.0)), unit=scales.mean + 0.01)
+
+
+def embed_counts(y: Array) -> Array:
+    """The square root of a count has about the same variance at any mean."""
+    return sketch(y.sqrt()) if sparse.issparse(y) else standardise(np.sqrt(y))
+
+
+class Poisson(ExponentialFamily):
+    """y_d ~ Poisson(mu_d), with mu_d ~ Gamma(1, 1 / max_d)."""
+
+    domain = COUNT
+    prior_names = ("mu",)
+    takes_sparse = True
+
+    def parameters(self) -> dict[str, Parameter]:
+        return {"mu": mean_count(self.scales)}
+
+    def distribution(self, params: Params) -> dist.Distribution:
+        return dist.Poisson(params["mu"])
+
+    def log_base(self, y: Array) -> Array:
+        return -special.gammaln(y + 1)
+
+    def coefficients(self, params: Params) -> Natural:
+        return Natural(jnp.log(params["mu"]), -params["mu"])
+
+    @property
+    def conjugate(self) -> bool:
+        return "mu" not in self.priors or type(self.priors["mu"]) is dist.Gamma
+
+    def update(self, params: Params, statistics: Natural, rule: Rule) -> Params:
+        prior = self.prior("mu")
+        events = rule.gamma(rule.prior_weight * prior.concentration + statistics.eta)
+        # A Gamma variate of small shape can round to 0, whose logarithm would spoil the product.
+        return {"mu": jnp.maximum(events / (rule.prior_weight * prior.rate + statistics.constant), 1e-300)}
+
+    def embed(self, y: Array) -> Array:
+        return embed_counts(y)

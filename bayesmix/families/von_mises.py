@@ -1,0 +1,76 @@
+"""Directions, times of day and other angles."""
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from jax.scipy.special import i0e
+
+from bayesmix.data.domains import ANGLE
+from bayesmix.families.base import Cells, Family, Parameter
+from bayesmix.families.bounded import bounded
+from bayesmix.families.exponential import ExponentialFamily, Natural
+from bayesmix.numerics import LOG_TWO_PI, Array, Params
+
+TURN = 2 * np.pi
+
+
+class VonMises(ExponentialFamily):
+    """The angle y_d, in radians, has a density proportional to exp(concentration_d cos(y_d - mu_d)).
+
+    mu_d ~ Normal(0, 2 pi), which is uniform once wrapped and puts no wall in a sampler's way.
+    concentration_d ~ LogNormal(1.5, 2).
+    """
+
+    domain = ANGLE
+    prior_names = ("mu", "concentration")
+    traced = ("priors", "scales", "origin", "seam")
+
+    origin: Array  # [D]: where the user's angles start, 0 or -pi
+    seam: Array  # [D]: where reported directions start
+
+    def bind(self, cells: Cells) -> Family:
+        origin = np.where(np.nanmin(cells.y, 0) < 0, -np.pi, 0.0)
+        seam = [_emptiest_near(start, angles, cells.weight) for start, angles in zip(origin, cells.y.T, strict=True)]
+        return super().bind(cells).replace(origin=origin, seam=np.array(seam))
+
+    def parameters(self) -> dict[str, Parameter]:
+        concentration = bounded(self, "concentration", dist.LogNormal(1.5, 2.0), 1.0, 0.0, 1e7)
+        return {"mu": Parameter(dist.Normal(0.0, TURN)), "concentration": concentration}
+
+    def distribution(self, params: Params) -> dist.Distribution:
+        return dist.VonMises(params["mu"], params["concentration"], validate_args=False)
+
+    def report(self, params: Params) -> Params:
+        return {**params, "mu": _wrap(params["mu"], self.seam)}
+
+    def statistics(self, y: Array) -> list[Array]:
+        return [np.cos(y), np.sin(y)]
+
+    def coefficients(self, params: Params) -> Natural:
+        mu, kappa = params["mu"], params["concentration"]
+        eta = jnp.concatenate([kappa * jnp.cos(mu), kappa * jnp.sin(mu)])
+        return Natural(eta, -kappa - jnp.log(i0e(kappa)) - LOG_TWO_PI)
+
+    def sample(self, key: Array, params: Params, n_rows: int) -> Array:
+        return _wrap(super().sample(key, params, n_rows), self.origin)
+
+    def expect(self, params: Params, y: Array) -> Array:
+        return jnp.where(jnp.isnan(y), _wrap(params["mu"], self.origin), y)
+
+    def spread(self, params: Params) -> Array:
+        return params["concentration"] ** -0.5
+
+    def embed(self, y: Array) -> Array:
+        return np.nan_to_num(np.hstack(self.statistics(y))) * np.sqrt(2)
+
+
+def _wrap(angle: Array, start: Array) -> Array:
+    return start + (angle - start) % TURN
+
+
+def _emptiest_near(origin: float, angles: Array, weight: Array) -> float:
+    """Draws of a direction that straddled the seam would average to its opposite, so it avoids the data."""
+    seen = ~np.isnan(angles)
+    counts, edges = np.histogram(angles[seen] % TURN, 360, (0, TURN), weights=weight[seen])
+    candidates = origin + np.linspace(-1, 1, 41)
+    return candidates[(np.exp(30 * np.cos(candidates[:, None] - edges[1:])) @ counts).argmin()]
