@@ -1,1 +1,110 @@
-"""A fit as one netCDF file."""
+"""A fit as one netCDF file, with no pickle in it. docs/saved-fits.md defines the format.
+
+Every later release must open what this one writes: add to the document freely, but give a change of
+meaning a new format number, and keep reading the old one.
+"""
+
+import os
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bayesmix.analysis.criteria import log_mean_density
+from bayesmix.errors import BayesmixError, BayesmixWarning, DataError, ModelError
+from bayesmix.mixture.spec import Mixture
+from bayesmix.numerics import Array
+from bayesmix.result import labelled
+from bayesmix.result.fit import Fit
+from bayesmix.runtime import computing
+from bayesmix.storage import outcome
+from bayesmix.storage.netcdf import read_file, write_file
+from bayesmix.storage.priors import resolved_priors
+from bayesmix.storage.specs import read_spec, write_spec
+from bayesmix.storage.training import read_training, write_training
+from bayesmix.storage.values import Arrays, Json, from_json, to_json
+from bayesmix.target.user import Program
+
+__all__ = ["load", "save"]
+
+_MOST_POINTWISE = 1.25e7  # log-likelihoods kept for ArviZ: 100 MB
+_N_CHECKED_ROWS = 16
+
+
+def save(fit: Fit, path: str | os.PathLike[str]) -> None:
+    """Write a fit, with the training columns that it used. A file at `path` is replaced whole or not at all."""
+    arrays = Arrays()
+    with computing():
+        document = {
+            "model": write_spec(fit.model),
+            "engine": write_spec(fit.engine),
+            "seed": int(fit.seed),
+            "data": write_training(fit, arrays),
+            "priors": resolved_priors(fit._draws.target, fit._draws.params) if isinstance(fit.model, Mixture) else None,
+            "draws": outcome.write_draws(fit._draws, fit._binding.target, fit._rows, arrays),
+            "permutation": arrays.add(fit._permutation),
+            "diagnostics": outcome.write_diagnostics(fit.diagnostics, arrays),
+            "check": to_json(_check(fit).tolist()),
+        }
+    write_file(Path(path).expanduser(), _arviz_groups(fit), document, arrays)
+
+
+def load(path: str | os.PathLike[str], model: Any = None) -> Fit:
+    """Read a saved fit. No code in the file is run.
+
+    model: needed for a fit of your own program or family. Pass the model that was fitted, or just that
+        function or family.
+    """
+    path = Path(path).expanduser()
+    document, arrays = read_file(path)
+    try:
+        with computing(), warnings.catch_warnings():
+            warnings.simplefilter("ignore", BayesmixWarning)  # these were given when the fit was made
+            fit = _rebuild(document, arrays, model)
+        agrees = np.allclose(_check(fit), from_json(document["check"]), rtol=1e-6, atol=1e-6, equal_nan=True)
+    except BayesmixError:
+        raise
+    except (KeyError, IndexError, TypeError, ValueError, AttributeError) as error:
+        raise DataError(
+            f"{path} holds something that this release can't read ({error!r}). If a newer bayesmix wrote it, "
+            "install that one; otherwise it is damaged."
+        ) from error
+    if not agrees:
+        cause = "The file was altered." if model is None else "Pass the model that was fitted, unchanged."
+        raise ModelError(f"{fit.model!r} does not give the densities that are recorded in {path}. {cause}")
+    return fit
+
+
+def _rebuild(document: Json, arrays: Arrays, given: Any) -> Fit:
+    model = given if isinstance(given, Mixture | Program) else read_spec(document["model"], given)
+    binding, rows = read_training(model, document["data"], arrays)
+    return Fit(
+        model=model,
+        engine=read_spec(document["engine"]),
+        seed=document["seed"],
+        diagnostics=outcome.read_diagnostics(document["diagnostics"], arrays),
+        _binding=binding,
+        _rows=rows,
+        _draws=outcome.read_draws(document["draws"], binding.target, rows, arrays),
+        _permutation=arrays.read(document["permutation"]),
+    )
+
+
+def _check(fit: Fit) -> Array:
+    """The log densities of some training rows, by which a model other than the fitted one is noticed."""
+    step = max(1, len(fit._rows) // _N_CHECKED_ROWS)
+    rows = fit._rows.take(np.arange(len(fit._rows))[::step][:_N_CHECKED_ROWS])
+    return fit._reduce(rows, lambda _, values: (log_mean_density(values),))[0]
+
+
+def _arviz_groups(fit: Fit) -> dict[str, Any]:
+    """For other programs; `load` reads none of it."""
+    shape, rows = fit._draws.shape, fit._rows
+    stats = {name: values.ravel() for name, values in fit._draws.stats.items()}
+    groups = {"posterior": fit.posterior, "sample_stats": labelled.dataset(stats, dict.fromkeys(stats, ()), {}, shape)}
+    if (rows.weight == 1).all() and len(rows) * len(fit._permutation) <= _MOST_POINTWISE:
+        (by_row,) = fit._reduce(rows, lambda _, values: (values.T,))
+        coords = {"row": labelled.row_labels(rows.index) if rows.index.is_unique else np.arange(len(rows))}
+        groups["log_likelihood"] = labelled.dataset({"y": by_row.T}, {"y": ("row",)}, coords, shape)
+    return groups

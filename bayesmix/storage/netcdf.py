@@ -1,0 +1,87 @@
+"""The container: ArviZ's groups, and a group `bayesmix` with one JSON document and the arrays that it refers to."""
+
+import errno
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import h5netcdf
+import numpy as np
+import xarray as xr
+
+import bayesmix
+from bayesmix.errors import DataError
+from bayesmix.storage.atomic import replacing
+from bayesmix.storage.values import Arrays, Json
+
+FORMAT = 1
+_GROUP = "bayesmix"
+_SMALL = 4096  # bytes; compressing less costs more than it saves
+
+
+def write_file(path: Path, groups: dict[str, xr.Dataset], document: Json, arrays: Arrays) -> None:
+    if path.is_dir() or not path.parent.is_dir():
+        code = errno.EISDIR if path.is_dir() else errno.ENOENT
+        raise OSError(code, os.strerror(code), str(path))
+    own = xr.Dataset({name: (_axes(name, values), values) for name, values in arrays.items()})
+    own["document"] = "byte", np.frombuffer(json.dumps(document, allow_nan=False).encode(), np.uint8)
+    groups = {name: _storable(group) for name, group in groups.items()} | {_GROUP: own}
+    root = xr.Dataset(attrs={"bayesmix_format": FORMAT, "bayesmix_version": bayesmix.__version__})
+    encoding = {f"/{name}": _encoding(group) for name, group in groups.items()}
+    with replacing(path) as draft:
+        xr.DataTree.from_dict({"/": root} | groups).to_netcdf(draft, engine="h5netcdf", encoding=encoding)
+
+
+def _axes(name: str, values: Any) -> list[str]:
+    return [f"{name}_axis_{axis}" for axis in range(values.ndim)]
+
+
+def _storable(group: xr.Dataset) -> xr.Dataset:
+    """netCDF takes no slash in a name, and a coordinate of nothing but numbers or text."""
+    mixed = {
+        name: axis
+        for name, axis in group.coords.items()
+        if axis.dtype.kind not in "iufM" or axis.dtype != axis.values.dtype
+    }
+    group = group.assign_coords(
+        {name: np.array([str(label) for label in axis.values], object) for name, axis in mixed.items()}
+    )
+    return group.rename(
+        {name: str(name).replace("/", "%2F") for name in {*group.variables, *group.dims} if "/" in str(name)}
+    )
+
+
+def _encoding(group: xr.Dataset) -> dict[Any, dict[str, Any]]:
+    """A checksum turns a damaged array into an error, where it would have given wrong numbers."""
+    return {
+        name: {"fletcher32": True, "zlib": values.nbytes > _SMALL, "complevel": int(values.nbytes > _SMALL)}
+        for name, values in group.data_vars.items()
+        if values.size and values.ndim
+    }
+
+
+def read_file(path: Path) -> tuple[Json, Arrays]:
+    with path.open("rb") as file:
+        try:
+            with h5netcdf.File(file, "r") as root:
+                _require_format(path, root.attrs)
+            with xr.open_dataset(file, group=_GROUP, engine="h5netcdf", mask_and_scale=False) as group:
+                arrays = Arrays({str(name): values.to_numpy() for name, values in group.data_vars.items()})
+            return json.loads(arrays.pop("document").tobytes()), arrays
+        except DataError:
+            raise
+        except (OSError, KeyError, ValueError, RuntimeError) as error:
+            raise DataError(
+                f"{path} is not a saved fit, or it is damaged or cut short. Copy it again, or fit again."
+            ) from error
+
+
+def _require_format(path: Path, attributes: Any) -> None:
+    if "bayesmix_format" not in attributes:
+        raise DataError(f"{path} is a netCDF or HDF5 file, but not a saved fit. Fits are written by fit.save(path).")
+    if attributes["bayesmix_format"] > FORMAT:
+        raise DataError(
+            f"{path} is in format {attributes['bayesmix_format']}, from bayesmix {attributes.get('bayesmix_version')}, "
+            f"and this release reads formats up to {FORMAT}. Install a newer bayesmix."
+        )

@@ -1,0 +1,83 @@
+"""What the engine found: the raw draws and the diagnostics."""
+
+from dataclasses import replace
+
+import jax
+import numpy as np
+import pandas as pd
+
+from bayesmix.analysis.diagnostics import Diagnostics, Finding
+from bayesmix.data.rows import Rows
+from bayesmix.engines.base import Draws, Optimum
+from bayesmix.errors import ModelError
+from bayesmix.numerics import Params
+from bayesmix.storage.tables import read_table, write_table
+from bayesmix.storage.values import Arrays, Json, from_json, to_json
+from bayesmix.target.base import Target
+
+_OPTIMUM = "objective", "log_likelihood", "converged", "iterations", "collapsed", "starts", "moved", "gap_se", "mass"
+_FIGURES = "max_rhat", "min_ess", "divergences", "pareto_k"
+
+
+def write_draws(draws: Draws, bound: Target, rows: Rows, arrays: Arrays) -> Json:
+    """`bound` is the target as it was before the engine had it."""
+    first_rows = pd.Series(np.arange(len(rows)), rows.hashes()).groupby(level=0).first()
+    return {
+        "parameters": {name: arrays.add(values) for name, values in draws.params.items()},
+        "stats": {name: arrays.add(values) for name, values in draws.stats.items()},
+        "exact": str(jax.tree.structure(draws.target)) != str(jax.tree.structure(bound)),
+        "optima": [{name: to_json(getattr(optimum, name)) for name in _OPTIMUM} for optimum in draws.optima],
+        "chain_optima": list(draws.homes),
+        "landmarks": {
+            "rows": arrays.add(first_rows.loc[draws.landmarks.hashes()].to_numpy()),
+            "weights": arrays.add(draws.landmarks.weight),
+        },
+        "converged": bool(draws.converged),
+        "elbo": arrays.add(draws.elbo) if len(draws.elbo) else None,
+        "pareto_k": to_json(draws.pareto_k),
+    }
+
+
+def read_draws(saved: Json, bound: Target, rows: Rows, arrays: Arrays) -> Draws:
+    params, stats = ({name: arrays.read(at) for name, at in saved[part].items()} for part in ("parameters", "stats"))
+    _require_parameters_of(bound, params)
+    landmarks = rows.take(arrays.read(saved["landmarks"]["rows"]))
+    # An optimum's position is in the engine's own coordinates, and of no use once it has run.
+    optima = (Optimum(np.zeros(0), **{name: from_json(one[name]) for name in _OPTIMUM}) for one in saved["optima"])
+    return Draws(
+        target=bound.exact() if saved["exact"] else bound,
+        params=params,
+        stats=stats,
+        optima=tuple(optima),
+        landmarks=replace(landmarks, weight=arrays.read(saved["landmarks"]["weights"])),
+        homes=tuple(saved["chain_optima"]),
+        converged=saved["converged"],
+        elbo=arrays.read(saved["elbo"]) if saved["elbo"] else np.zeros(0),
+        pareto_k=from_json(saved["pareto_k"]),
+    )
+
+
+def _require_parameters_of(target: Target, params: Params) -> None:
+    expected = jax.eval_shape(lambda target, u: target.constrain(u)[0], target, np.zeros(target.size))
+    wanted = {name: value.shape for name, value in expected.items()}
+    found = {name: values.shape[2:] for name, values in params.items()}
+    if wanted != found:
+        raise ModelError(
+            f"The model has the parameters {wanted}, and the saved fit {found}. Pass the model that was fitted."
+        )
+
+
+def write_diagnostics(diagnostics: Diagnostics, arrays: Arrays) -> Json:
+    return {
+        "findings": [{"kind": f.kind, "message": f.message, "harmless": f.harmless} for f in diagnostics.findings],
+        **{name: to_json(getattr(diagnostics, name)) for name in _FIGURES},
+        "optima": write_table(diagnostics.optima, arrays),
+    }
+
+
+def read_diagnostics(saved: Json, arrays: Arrays) -> Diagnostics:
+    return Diagnostics(
+        findings=tuple(Finding(**finding) for finding in saved["findings"]),
+        optima=read_table(saved["optima"], arrays),
+        **{name: from_json(saved[name]) for name in _FIGURES},
+    )

@@ -1,0 +1,87 @@
+"""The training data, from which a model is bound again exactly as it was."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from bayesmix.data.rows import UNLABELLED, Rows
+from bayesmix.errors import ModelError
+from bayesmix.families.columns import Columns
+from bayesmix.mixture.binding import MixtureBinding
+from bayesmix.mixture.spec import Mixture
+from bayesmix.result.fit import Fit
+from bayesmix.storage.specs import read_spec, write_spec
+from bayesmix.storage.tables import read_index, read_table, write_index, write_table
+from bayesmix.storage.values import Arrays, Json, from_json, to_json
+from bayesmix.target.user import Program
+
+
+def write_training(fit: Fit, arrays: Arrays) -> Json:
+    rows, binding = fit._rows, fit._binding
+    saved = _write_table(fit, binding, arrays) if isinstance(binding, MixtureBinding) else _write_arguments(fit, arrays)
+    return saved | {
+        "weights": arrays.add(rows.weight) if (rows.weight != 1).any() else None,
+        "labels": arrays.add(rows.label) if (rows.label != UNLABELLED).any() else None,
+        "components": to_json(binding.classes),
+    }
+
+
+def read_training(model: Mixture | Program, saved: Json, arrays: Arrays) -> tuple[Any, Rows]:
+    if isinstance(model, Mixture) != ("table" in saved):
+        raise ModelError(f"This fit is not of {model!r}. Pass the model that was fitted.")
+    weights, labels = (saved[name] and arrays.read(saved[name]) for name in ("weights", "labels"))
+    bind: Any = _bind_table if isinstance(model, Mixture) else _bind_arguments
+    binding, rows = bind(model, saved, arrays, weights, labels)
+    return replace(binding, classes=from_json(saved["components"])), rows
+
+
+def _write_table(fit: Fit, binding: MixtureBinding, arrays: Arrays) -> Json:
+    """Columns that the model doesn't use may be private, so only their names are kept."""
+    table = binding.table if sparse.issparse(binding.table) else binding.table[binding.schema.names]
+    return {
+        "table": write_table(table, arrays),
+        "inputs": list(binding.schema.inputs),
+        "schema": _schema(binding),
+        "chosen_family": write_spec(_chosen_family(binding)) if fit.model.family is None else None,
+        "remarks": binding.remarks,
+    }
+
+
+def _schema(binding: MixtureBinding) -> Json:
+    return [{"name": c.name, "levels": to_json(c.levels and list(c.levels))} for c in binding.schema.columns]
+
+
+def _chosen_family(binding: MixtureBinding) -> Any:
+    """The automatic choice written out, because a later release may choose otherwise."""
+    first = binding.choices[0]
+    return Columns({choice.columns: choice.family for choice in binding.choices}) if first.prefix else first.family
+
+
+def _bind_table(model: Mixture, saved: Json, arrays: Arrays, weights: Any, labels: Any) -> tuple[Any, Rows]:
+    if model.family is None:
+        model = replace(model, family=read_spec(saved["chosen_family"]))
+    table = read_table(saved["table"], arrays)
+    # Blanks hold the places of unused columns, since a model may pick columns by position.
+    whole = table if sparse.issparse(table) else table.reindex(columns=saved["inputs"])
+    binding, rows = model._bind(whole, weights, labels)
+    if _schema(binding) != saved["schema"]:
+        raise ModelError(f"{model!r} reads the columns otherwise than the saved fit. Pass the model that was fitted.")
+    return replace(binding, table=table, remarks=saved["remarks"]), rows
+
+
+def _write_arguments(fit: Fit, arrays: Arrays) -> Json:
+    target: Any = fit._binding.target
+    scalars = dict(target.options) | dict.fromkeys(target.row_counts, len(fit._rows))
+    return {
+        "arrays": {name: arrays.add(values) for name, values in (fit._rows.fields | target.constants).items()},
+        "scalars": {name: to_json(value) for name, value in scalars.items()},
+        "index": write_index(fit._rows.index, arrays),
+    }
+
+
+def _bind_arguments(model: Program, saved: Json, arrays: Arrays, weights: Any, labels: Any) -> tuple[Any, Rows]:
+    data = {name: np.array(arrays.read(reference)) for name, reference in saved["arrays"].items()}
+    binding, rows = model._bind(data | {n: from_json(value) for n, value in saved["scalars"].items()}, weights, labels)
+    return binding, replace(rows, index=read_index(saved["index"], arrays))
