@@ -83,7 +83,7 @@ def _add_file_flags(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--decimal", choices=[".", ","], default=".", metavar="CHAR", help="the decimal mark: . or ,")
     group.add_argument("--encoding", default="utf-8", metavar="NAME", help="such as cp1252, utf-16 or cp949")
     group.add_argument("--na", action="append", default=[], metavar="TEXT", help="a further mark for a missing cell")
-    group.add_argument("--skip", type=int, metavar="N", help="lines above the header (default: detected in text files)")
+    group.add_argument("--skip", type=int, default=0, metavar="N", help="how many lines lie above the header")
     group.add_argument("--header", action=argparse.BooleanOptionalAction, help="whether the first row holds names")
     group.add_argument("--sheet", metavar="NAME", help="the sheet of a workbook that has several")
 

@@ -22,13 +22,3 @@ def typed(text: pd.Series, decimal: str, more_gaps: tuple[str, ...]) -> pd.Serie
     if decimal == "," and numbers.count() > text.count() / 2:
         return plain.where(numbers.notna() | pd.to_numeric(text.astype(object), errors="coerce").notna(), text)
     return text
-
-
-def doubt_about_header(first: list[str]) -> str | None:
-    """Why a first row may not be the header, with the remedy."""
-    named = [name for name in first if name]
-    if len(first) > 1 and len(named) == 1 and (len(first) > 2 or first[0]):
-        return "which looks like a title. Give the number of lines above the header with --skip"
-    if pd.to_numeric(pd.Series(named).str.replace(",", "."), errors="coerce").notna().mean() >= 0.5:
-        return "which looks like data. If the file has no header, pass --no-header"
-    return None

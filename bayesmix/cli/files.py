@@ -1,17 +1,15 @@
-"""A file as a table. The readers find the layout; `cells` decides what the text in it means."""
+"""A file as a table. A reader splits it, `shape` finds the header, and `cells` reads the text."""
 
-import shutil
 import tempfile
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 import pandas as pd
 
-from bayesmix.cli import cells
-from bayesmix.cli.output import tell
+from bayesmix.cli import cells, shape
 from bayesmix.data.schema import require_columns
-from bayesmix.data.table import default_names
-from bayesmix.errors import DataError, listing
+from bayesmix.errors import DataError, listing, require_count
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 
@@ -25,17 +23,18 @@ class Layout:
     decimal: str = "."
     encoding: str = "utf-8"
     na: tuple[str, ...] = ()
-    skip: int | None = None
+    skip: int = 0
     header: bool | None = None
     sheet: str | None = None
 
 
 def read_table(path: Path, layout: Layout) -> pd.DataFrame:
     """Rows are numbered from 1, below the header, unless the layout or a Parquet file names them."""
+    require_count("--skip", layout.skip, 0)
     if path.suffix.lower() in (".parquet", ".pq"):
         return label_rows(_read_parquet(path), layout.index)
     grid = _read_workbook(path, layout) if path.suffix.lower() in _WORKBOOKS else _read_text(path, layout)
-    table = _under_header(grid.apply(cells.trimmed), path, layout.header)
+    table = shape.under_header(grid.apply(cells.trimmed), path, layout.header)
     typed = {name: cells.typed(table[name], layout.decimal, layout.na) for name in table if name != layout.index}
     return label_rows(pd.DataFrame(dict(table.items()) | typed), layout.index)
 
@@ -74,54 +73,26 @@ def _read_workbook(path: Path, layout: Layout) -> pd.DataFrame:
 def _read_text(path: Path, layout: Layout) -> pd.DataFrame:
     import duckdb
 
-    given = {"sep": "\t" if layout.sep in ("tab", "\\t") else layout.sep, "skiprows": layout.skip}
+    separator = {} if layout.sep is None else {"sep": "\t" if layout.sep in ("tab", "\\t") else layout.sep}
     with tempfile.TemporaryDirectory() as folder, duckdb.connect() as database:
         copy = Path(folder, "table.csv")  # DuckDB knows few encodings, and takes some names for patterns
         try:
             with path.open(encoding=layout.encoding) as source, copy.open("w", encoding="utf-8", newline="") as target:
-                shutil.copyfileobj(source, target)
+                target.writelines(line if line.strip(" \n") else "\n" for line in islice(source, layout.skip, None))
         except (UnicodeError, LookupError) as error:
             raise DataError(
                 f"{path} is not text in the encoding {layout.encoding!r}. Name the right one with --encoding: Excel "
                 "writes cp1252 in Western Europe and the Americas, cp949 in Korea, and utf-16 for 'Unicode text'."
             ) from error
         try:
-            return database.read_csv(
-                str(copy),
-                header=False,
-                all_varchar=True,
-                quotechar='"',
-                sample_size=-1,
-                **{flag: value for flag, value in given.items() if value is not None},
-            ).df()
+            # Left to guess at titles and comments, it drops the header of a file with decimal commas, and "#N/A" rows.
+            every_line = {"header": False, "skiprows": 0, "comment": "", "sample_size": -1}
+            grid = database.read_csv(str(copy), all_varchar=True, quotechar='"', **every_line, **separator).df()
         except duckdb.Error as error:
             raise DataError(
-                f"{path} is not one table with equally many cells in each line. Remove notes below the table and mend "
-                "ragged lines or open quotes, or describe it with --sep and --skip."
+                f"{path} is not one table with equally many cells in each line. Close any open quote and mend ragged "
+                "lines, or describe the file with --sep, --skip and --encoding."
             ) from error
-
-
-def _under_header(grid: pd.DataFrame, path: Path, header: bool | None) -> pd.DataFrame:
-    """Name the columns of a grid of text, and leave out rows and columns with nothing at all in them."""
-    filled = grid != ""
-    if not filled.to_numpy().any():
-        raise DataError(f"{path} is empty.")
-    grid = grid.loc[filled.any(axis=1).idxmax() : filled.any(axis=1)[::-1].idxmax(), filled.any()]
-    names = default_names(grid.shape[1]) if header is False else _names(grid.iloc[0].tolist(), path, header)
-    body = grid if header is False else grid.iloc[1:]
-    body = body.set_axis(names, axis="columns").set_axis(pd.RangeIndex(1, len(body) + 1, name="row"))
-    blank = (body == "").all(axis=1)
-    if blank.any():
-        tell(f"Skipped the empty row(s) {listing(body.index[blank])}.")
-    return body[~blank]
-
-
-def _names(first: list[str], path: Path, header: bool | None) -> list[str]:
-    if header is None and (doubt := cells.doubt_about_header(first)):
-        raise DataError(
-            f"The first row of {path} holds {listing(first)}, {doubt}. If these are the columns' names, pass --header."
-        )
-    names = pd.Index([name or f"Unnamed: {position}" for position, name in enumerate(first)])
-    if names.has_duplicates:
-        raise DataError(f"More than one column of {path} is called {listing(names[names.duplicated()])}. Rename them.")
-    return names.tolist()
+    if grid.shape[1] == 1 and not separator:
+        shape.refuse_unsplit_lines(cells.trimmed(grid.iloc[:, 0]), path, layout.decimal, layout.skip)
+    return grid

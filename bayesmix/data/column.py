@@ -1,5 +1,6 @@
 """One column's cells as floats, with NaN for a gap, and back again."""
 
+import unicodedata
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -127,11 +128,11 @@ def _levels(cells: pd.Series) -> tuple[Any, ...]:
     if isinstance(cells.dtype, pd.CategoricalDtype):
         return tuple(dict.fromkeys(v for v in map(_trimmed, cells.cat.categories.tolist()) if v in seen))
     levels = sorted(seen, key=lambda level: (isinstance(level, str), level))
-    folded = pd.Index([str(level).lower() for level in levels])
+    folded = pd.Index([unicodedata.normalize("NFKC", str(level)).lower().rstrip(".") for level in levels])
     if folded.has_duplicates:
         alike = listing(level for level, twin in zip(levels, folded.duplicated(keep=False), strict=True) if twin)
         warn(
-            f"Column {cells.name!r} has levels that differ only in case, {alike}. They are kept apart; "
+            f"Column {cells.name!r} has levels that differ only in case or form, {alike}. They are kept apart; "
             "recode them if they are one.",
             DataWarning,
         )

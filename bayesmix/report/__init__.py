@@ -102,7 +102,9 @@ def _checks(fit: Fit) -> Iterator[str]:
     else:
         lines = [("EM converged", "yes" if fit._draws.converged else "no", "yes")]
     yield markup.table(pd.DataFrame(lines, columns=["check", "found", "wanted"]), "Whether the engine did its job.")
-    yield figure("ppc", fit, "The data against data simulated from the fit. Bars that end outside the lines show misfit.")
+    yield figure(
+        "ppc", fit, "The data against data simulated from the fit. Bars that end outside the lines show misfit."
+    )
     if fit.engine.kind == "chains":
         yield figure("trace", fit, "After relabelling, each component should keep one level through all chains.")
     elif fit.engine.kind == "approximation":
