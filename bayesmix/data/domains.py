@@ -25,3 +25,13 @@ ANGLE = Domain("angles in radians, from -2 pi to 2 pi", lambda y: np.abs(y) <= 6
 COUNT = Domain("whole numbers from 0 up", lambda y: (y >= 0) & (y == np.floor(y)), 0.0, continuous=False)
 BINARY = Domain("0 and 1", lambda y: (y == 0) | (y == 1), 0.0, continuous=False)
 LEVEL = Domain("categories", np.isfinite, 0.0, continuous=False)
+
+
+def angle_origin(angles: Array) -> Array:
+    """Where each column of angles [N, D] starts its turn: at -pi if it has negative values, and otherwise at 0."""
+    return np.where((angles < 0).sum(0) > 0, -np.pi, 0.0)
+
+
+def wrap_angle(angle: Array, start: Array) -> Array:
+    """The same direction, in the turn that begins at `start`."""
+    return start + (angle - start) % (2 * np.pi)

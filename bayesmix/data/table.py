@@ -12,6 +12,8 @@ from bayesmix.errors import DataError, listing
 
 Table: TypeAlias = Any  # a DataFrame with distinct text column names, or a CSR array
 
+_OWN_LABELS = "bayesmix.labels"
+
 
 def as_table(data: Any) -> Table:
     """Columns that come without names are called x0, x1, ..."""
@@ -73,7 +75,16 @@ def _as_frame(data: Any) -> pd.DataFrame:
     names = pd.Index(map(str, frame.columns) if has_names(data) else default_names(frame.shape[1]))
     if names.has_duplicates:
         raise DataError(f"More than one column is called {listing(names[names.duplicated()])}. Rename them.")
-    return frame.set_axis(names, axis="columns")
+    named = frame.set_axis(names, axis="columns")
+    if isinstance(data, pd.DataFrame) and not names.equals(frame.columns):
+        named.attrs = {_OWN_LABELS: frame.columns}
+    return named
+
+
+def with_own_labels(table: pd.DataFrame) -> pd.DataFrame:
+    """Undoes the renaming of columns whose labels were not text. It changes `table`."""
+    table.columns = table.attrs.pop(_OWN_LABELS, table.columns)
+    return table
 
 
 def _from_narwhals(frame: Any) -> pd.DataFrame:

@@ -5,7 +5,7 @@ import numpy as np
 import numpyro.distributions as dist
 from jax.scipy.special import i0e
 
-from bayesmix.data.domains import ANGLE
+from bayesmix.data.domains import ANGLE, angle_origin, wrap_angle
 from bayesmix.families.base import Cells, Family, Parameter
 from bayesmix.families.bounded import bounded
 from bayesmix.families.exponential import ExponentialFamily, Natural
@@ -29,7 +29,7 @@ class VonMises(ExponentialFamily):
     seam: Array  # [D]: where reported directions start
 
     def bind(self, cells: Cells) -> Family:
-        origin = np.where(np.nanmin(cells.y, 0) < 0, -np.pi, 0.0)
+        origin = angle_origin(cells.y)
         seam = [_emptiest_near(start, angles, cells.weight) for start, angles in zip(origin, cells.y.T, strict=True)]
         return super().bind(cells).replace(origin=origin, seam=np.array(seam))
 
@@ -41,7 +41,7 @@ class VonMises(ExponentialFamily):
         return dist.VonMises(params["mu"], params["concentration"], validate_args=False)
 
     def report(self, params: Params) -> Params:
-        return {**params, "mu": _wrap(params["mu"], self.seam)}
+        return {**params, "mu": wrap_angle(params["mu"], self.seam)}
 
     def statistics(self, y: Array) -> list[Array]:
         return [np.cos(y), np.sin(y)]
@@ -52,20 +52,16 @@ class VonMises(ExponentialFamily):
         return Natural(eta, -kappa - jnp.log(i0e(kappa)) - LOG_TWO_PI)
 
     def sample(self, key: Array, params: Params, n_rows: int) -> Array:
-        return _wrap(super().sample(key, params, n_rows), self.origin)
+        return wrap_angle(super().sample(key, params, n_rows), self.origin)
 
     def expect(self, params: Params, y: Array) -> Array:
-        return jnp.where(jnp.isnan(y), _wrap(params["mu"], self.origin), y)
+        return jnp.where(jnp.isnan(y), wrap_angle(params["mu"], self.origin), y)
 
     def spread(self, params: Params) -> Array:
         return params["concentration"] ** -0.5
 
     def embed(self, y: Array) -> Array:
         return np.nan_to_num(np.hstack(self.statistics(y))) * np.sqrt(2)
-
-
-def _wrap(angle: Array, start: Array) -> Array:
-    return start + (angle - start) % TURN
 
 
 def _emptiest_near(origin: float, angles: Array, weight: Array) -> float:

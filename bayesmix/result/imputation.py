@@ -1,0 +1,138 @@
+"""The method of a fit that fills gaps."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from bayesmix.analysis.imputation import Imputer
+from bayesmix.data.domains import ANGLE, LEVEL, Domain, angle_origin, wrap_angle
+from bayesmix.data.rows import Rows
+from bayesmix.data.table import with_own_labels
+from bayesmix.errors import DataError, ModelError, require_between, require_count
+from bayesmix.mixture.binding import MixtureBinding
+from bayesmix.numerics import Array, interval_ends
+from bayesmix.result.core import FitCore
+from bayesmix.runtime import Progress, computing, require_memory
+
+_COPIES_FOR_INTERVAL = 1000
+
+
+class Imputed(NamedTuple):
+    """Three copies of the table. Named levels have no order, so their gaps stay open in `lower` and `upper`."""
+
+    value: pd.DataFrame
+    lower: pd.DataFrame
+    upper: pd.DataFrame
+
+
+class Imputation(FitCore):
+    def impute(self, data: Any = None, *, prob: float | None = None, draws: int | None = None, seed: int = 0) -> Any:
+        """The table with each gap filled from the rest of its row, assuming that cells are missing at random.
+
+        A measurement gets its posterior predictive mean, a count that mean rounded, and an answer or
+        category its most probable level. Other cells come back as they were.
+
+        prob: return tables `(value, lower, upper)`, with a central predictive interval of this mass.
+        draws: return a list of this many tables, each filled with a random draw, for multiple imputation.
+        """
+        if prob is not None and draws is not None:
+            raise ModelError("Pass prob for intervals or draws for several tables, not both.")
+        if prob is not None:
+            require_between("prob", prob, 0, 1)
+        if draws is not None:
+            require_count("draws", draws)
+        require_count("seed", seed, 0)
+        if not isinstance(self._binding, MixtureBinding):
+            raise ModelError("Your own program takes complete data, so there are no gaps to fill. Use bm.Mixture.")
+        rows, rng = self._read(data), np.random.default_rng(seed)
+        if sparse.issparse(rows.fields["y"]):
+            raise DataError("A sparse matrix has no gaps: its empty cells are zeros. Pass a table with NaN for gaps.")
+        filler = _Filler(self._binding, rows, data)
+        with computing(), Progress(self._show_progress and len(rows) > 2000) as progress:
+            if draws is not None:
+                require_memory(2 * draws * filler.y.size, f"{draws:,} copies of the table", "Ask for fewer draws.")
+                imputer = Imputer.thinned(self._scorer, draws)
+                return [filler.table(copy) for copy in filler.copies(imputer, draws, rng, progress)]
+            imputer = Imputer.thinned(self._scorer)
+            best = filler.best(imputer, self._rows.fields["y"], progress)
+            if prob is None:
+                return filler.table(best)
+            ends = filler.interval(imputer, best, prob, rng, progress)
+        return Imputed(filler.table(best), *(filler.table(end, levels=False) for end in ends))
+
+
+class _Filler:
+    """Fills the matrix of codes, and turns it back into the user's table."""
+
+    def __init__(self, binding: MixtureBinding, rows: Rows, data: Any) -> None:
+        self.schema, self.rows, self.y = binding.schema, rows, rows.fields["y"]
+        self.given = binding.table if data is None else binding.schema.align(data)
+        self.gaps = np.isnan(self.y)
+        domains: list[set[Domain]] = [set() for _ in self.schema.names]
+        for part in binding.target.parts:
+            for column in part.columns:
+                domains[column].add(part.family.domain)
+        self.is_level, self.is_angle = (np.array([kind in own for own in domains]) for kind in (LEVEL, ANGLE))
+        self.is_whole = np.array([not any(domain.continuous for domain in own) for own in domains])
+
+    def _chunks(self, imputer: Imputer, n_copies: int, progress: Progress) -> Iterator[tuple[Array, Rows]]:
+        chunks = list(imputer.chunks(self.rows, n_copies))
+        progress.stage("Filling gaps", len(chunks))
+        for positions in chunks:
+            yield positions, self.rows.take(positions)
+            progress.advance()
+
+    def best(self, imputer: Imputer, training: Array, progress: Progress) -> Array:
+        filled = self.y.copy()
+        origin = angle_origin(training) if self.is_angle.any() else 0.0
+        for positions, rows in self._chunks(imputer, 1, progress):
+            mean, direction = imputer.expect(rows)
+            mean = np.where(self.is_angle, wrap_angle(direction, origin), mean)
+            filled[positions] = np.where(self.is_whole, mean.round(), mean)
+        for column in np.flatnonzero(self.is_level & self.gaps.any(0)):
+            positions, levels = np.flatnonzero(self.gaps[:, column]), self.schema.columns[column].levels
+            filled[positions, column] = imputer.likeliest(self.rows.take(positions), column, len(levels))
+        return filled
+
+    def copies(self, imputer: Imputer, n_copies: int, rng: np.random.Generator, progress: Progress) -> Array:
+        filled = np.tile(self.y, (n_copies, 1, 1))
+        for positions, rows in self._chunks(imputer, n_copies, progress):
+            filled[:, positions] = imputer.draw(rows, n_copies, rng)
+        return filled
+
+    def interval(
+        self, imputer: Imputer, best: Array, prob: float, rng: np.random.Generator, progress: Progress
+    ) -> Array:
+        ends = np.stack([self.y, self.y])
+        for positions, rows in self._chunks(imputer, _COPIES_FOR_INTERVAL, progress):
+            copies = imputer.draw(rows, _COPIES_FOR_INTERVAL, rng)
+            if self.is_angle.any():  # its interval is the arc around its best value, wherever the circle was cut
+                copies = np.where(self.is_angle, wrap_angle(copies, best[positions] - np.pi), copies)
+            ends[:, positions] = np.quantile(copies, interval_ends(prob), axis=0, method="inverted_cdf")
+        return ends
+
+    def table(self, filled: Array, levels: bool = True) -> pd.DataFrame:
+        """With `levels` False, gaps in columns of named levels stay open."""
+        decoded = self.schema.decode(np.where(self.gaps, filled, self.y), self.rows.index)
+        table = self.given.copy()
+        for column, gaps in zip(self.schema.columns, self.gaps.T, strict=True):
+            if not gaps.any():
+                continue
+            cells = decoded[column.name]
+            if column.levels is not None and not levels:
+                table[column.name] = table[column.name].mask(gaps)
+            else:
+                table[column.name] = cells if column.levels is None else _with_levels(table[column.name], cells, gaps)
+        return with_own_labels(table)
+
+
+def _with_levels(given: pd.Series, decoded: pd.Series, gaps: Array) -> Any:
+    """Observed cells keep their spelling, and a category column its dtype."""
+    cells = np.where(gaps, decoded.to_numpy(object), given.to_numpy(object))
+    if not isinstance(given.dtype, pd.CategoricalDtype):
+        return pd.Series(cells).infer_objects().array
+    categories = dict.fromkeys([*given.cat.categories, *cells[gaps]])
+    return pd.Categorical(cells, list(categories), given.cat.ordered)

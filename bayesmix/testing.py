@@ -1,0 +1,131 @@
+"""The conformance suite that every built-in family passes, for checking your own."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+from scipy import optimize, special, stats
+
+from bayesmix.api import fit
+from bayesmix.engines.em import EM
+from bayesmix.families.base import Component
+from bayesmix.mixture.spec import Mixture
+from bayesmix.numerics import Array, Params
+from bayesmix.result.fit import Fit
+from bayesmix.runtime import Compiled, computing
+from bayesmix.simulation import simulate
+from bayesmix.target.blocks import arrange
+from bayesmix.target.kernel import density_and_gradient
+
+__all__ = ["check_family"]
+
+_N_ROWS = 1000
+_N_GAPPY_ROWS = 20
+_FALSE_ALARM = 1e-6
+
+
+def check_family(
+    family: Component, params: Mapping[str, Any], log_density: Callable[..., Array], *, like: Any = None, seed: int = 0
+) -> None:
+    """Simulate a mixture of the family, fit it by EM, and raise an AssertionError that names any fault.
+
+    params: values for two or more well separated components, as `bm.simulate` takes them, with `pi`.
+    log_density: an independent formula, such as SciPy's, called as `log_density(y, **one_component)` with
+        rows y [N, D] and the values of `fit.posterior`. It returns [N, D], one value for each cell, if the
+        columns are independent, and otherwise [N]. A NaN it returns for a row with gaps skips that row.
+    like: a table of the family's columns, where `bm.simulate` can't make one up.
+
+    The checks: the density equals the formula, both as fitted and as the NumPyro distribution; gaps are
+    integrated out, leave gradients finite and are filled with possible values; the likelihood-ratio test
+    accepts the true parameters; and a closed-form update ends where numerical optimisation does.
+    """
+    model = Mixture(len(params["pi"]), family)
+    data, _, truth = simulate(model, _N_ROWS, params, like=like, seed=seed)
+    fitted = fit(model, data, EM(starts=4), seed=seed, progress=False)
+    estimate = {str(name): values.to_numpy()[0, 0] for name, values in fitted.posterior.items()}
+    y = fitted._rows.fields["y"]
+    expected = _table(log_density, y, estimate)
+
+    _check_distribution(fitted, y, expected)
+    reached = -(fitted.aic - 2 * fitted._draws.target.n_free) / 2
+    _require_close(reached, special.logsumexp(expected, 0).sum(), "The fitted log-likelihood differs from log_density")
+    _check_recovery(fitted, reached, special.logsumexp(_table(log_density, y, truth), 0).sum())
+    _check_gaps(fitted, data, lambda y: special.logsumexp(_table(log_density, y, estimate), 0))
+    if fitted._draws.target.conjugate:
+        _check_update(fitted)
+
+
+def _table(log_density: Callable[..., Array], y: Array, values: Params) -> Array:
+    """log p(z = k, y_n) [K, N] by the independent formula."""
+    table = []
+    for k, pi in enumerate(values["pi"]):
+        found = np.asarray(log_density(y, **{name: own[k] for name, own in values.items() if name != "pi"}))
+        table.append(np.log(pi) + (np.where(np.isnan(y), 0, found).sum(1) if found.ndim == 2 else found))
+    return np.array(table)
+
+
+def _require(holds: Any, fault: str) -> None:
+    if not holds:
+        raise AssertionError(fault)
+
+
+def _require_close(found: Array, expected: Array, fault: str) -> None:
+    np.testing.assert_allclose(found, expected, rtol=1e-7, atol=1e-6, equal_nan=False, err_msg=f"{fault}.")
+
+
+@Compiled
+def _by_distribution(target: Any, draws: Params, y: Array) -> Array:
+    (part,) = target.parts
+    cells = y if part.family.domain.continuous else y.astype(int)
+    params = jax.tree.map(lambda values: values[0], draws)
+    return part.each(lambda own: part.family.distribution(own).log_prob(cells).reshape(len(y), -1).sum(1), params)
+
+
+def _check_distribution(fitted: Fit, y: Array, expected: Array) -> None:
+    with computing():
+        found = _by_distribution(fitted._draws.target, fitted._draws.flat, y)[fitted._permutation[0]]
+    log_pi = np.log(fitted.posterior["pi"].to_numpy()[0, 0])
+    _require_close(found + log_pi[:, None], expected, "`distribution` differs from log_density")
+
+
+def _check_recovery(fitted: Fit, reached: float, at_truth: float) -> None:
+    """Twice the gain over the truth is chi-squared if the sampler, the density and the optimiser agree."""
+    ratio, limit = 2 * (reached - at_truth), stats.chi2.isf(_FALSE_ALARM, fitted._draws.target.n_free)
+    _require(ratio > -1e-3, f"EM stops {-ratio / 2:.3g} below the log-likelihood of the true parameters.")
+    _require(
+        ratio < limit,
+        f"The true parameters are not recovered: the likelihood ratio is {ratio:.1f}, and chance explains "
+        f"{limit:.1f}. Check that `sample`, `report` and `from_report` agree with the density.",
+    )
+
+
+def _check_gaps(fitted: Fit, data: pd.DataFrame, formula: Callable[[Array], Array]) -> None:
+    blank = np.random.default_rng(0).random((_N_GAPPY_ROWS, data.shape[1])) < 0.3
+    blank[0], blank[1] = True, False
+    gappy = data.head(_N_GAPPY_ROWS).mask(blank)
+    rows, target = fitted._read(gappy), fitted._draws.target
+    found, expected = fitted.score_samples(gappy), formula(rows.fields["y"][1:])
+    _require_close(found[0], 0.0, "A row of nothing but gaps must have a density of 1")
+    known = ~np.isnan(expected)
+    _require_close(found[1:][known], expected[known], "With gaps, the density differs from log_density")
+    with computing():
+        *_, gradient = density_and_gradient(target, fitted._draws.optima[0].u, arrange(target, rows), 1.0)
+    _require(np.isfinite(gradient).all(), "Gaps make the gradient NaN. Replace them before computing the density.")
+    (filled,) = fitted.impute(gappy, draws=1)
+    _require(not filled.isna().any().any(), "`draw` leaves gaps unfilled.")
+    fitted._read(filled)  # refuses values outside the support
+
+
+def _check_update(fitted: Fit) -> None:
+    target, optimum = fitted._draws.target, fitted._draws.optima[0]
+
+    def loss(u: Array) -> tuple[float, Array]:
+        objective, _, gradient = density_and_gradient(target, u, blocks, 0.0)
+        return -objective, -gradient
+
+    with computing():
+        blocks = arrange(target, fitted._rows.distinct)
+        gain = loss(optimum.u)[0] - optimize.minimize(loss, optimum.u, jac=True, method="L-BFGS-B").fun
+    _require(gain < 1e-3, f"`update` stops short: numerical optimisation raises the log-likelihood by {gain:.3g}.")
