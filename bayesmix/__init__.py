@@ -19,6 +19,8 @@ from bayesmix.errors import (
     TooLargeError,
 )
 from bayesmix.families import *  # noqa: F403
+from bayesmix.families.regression import Regression
+from bayesmix.gated import Gated
 from bayesmix.mixture.spec import Mixture
 from bayesmix.result.fit import Fit
 from bayesmix.simulation import simulate
@@ -38,9 +40,11 @@ __all__ = [
     "Dirichlet",
     "Fit",
     "FitWarning",
+    "Gated",
     "Gibbs",
     "Mixture",
     "ModelError",
+    "Regression",
     "StickBreaking",
     "TooLargeError",
     "datasets",

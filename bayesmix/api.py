@@ -3,6 +3,7 @@
 from typing import Any
 
 from bayesmix.analysis.diagnostics import identification
+from bayesmix.data.rows import Rows
 from bayesmix.engines.base import Engine
 from bayesmix.engines.em import EM
 from bayesmix.engines.gibbs import Gibbs
@@ -13,6 +14,7 @@ from bayesmix.mixture.spec import Mixture
 from bayesmix.result.fit import Fit
 from bayesmix.result.run import run
 from bayesmix.runtime import Progress, computing
+from bayesmix.target.base import Binding
 from bayesmix.target.user import Program
 
 ENGINES: dict[str, type[Engine]] = {"nuts": NUTS, "svi": SVI, "em": EM, "gibbs": Gibbs}
@@ -39,6 +41,19 @@ def require_model(model: Any) -> None:
         )
 
 
+def bind(
+    model: Mixture | Program, data: Any, sample_weight: Any, labels: Any, groups: str | None
+) -> tuple[Binding, Rows]:
+    if isinstance(model, Mixture):
+        return model._bind(data, sample_weight, labels, groups)
+    if groups is not None:
+        raise ModelError(
+            "groups= is for bm.Mixture. In your own program, put z in a plate over subjects, and pass arrays of "
+            "[subjects, measurements] with a mask for the padding."
+        )
+    return model._bind(data, sample_weight, labels)
+
+
 def fit(
     model: Mixture | Program,
     data: Any,
@@ -47,6 +62,7 @@ def fit(
     seed: int = 0,
     sample_weight: Any = None,
     labels: Any = None,
+    groups: str | None = None,
     progress: bool = True,
 ) -> Fit:
     """Fit a mixture. A fit that can't be trusted warns, and says why in `diagnostics`.
@@ -56,12 +72,14 @@ def fit(
         default is "nuts", or "gibbs" for `Mixture("auto")`.
     sample_weight: how many times each row counts.
     labels: the class of each row where it is known, and a gap or -1 elsewhere.
+    groups: a column that names each row's subject. A subject's rows share one component, and the results
+        (assignments, LOO) have one row for each subject, in order of first appearance.
     """
     require_model(model)
     require_count("seed", seed, 0)
     engine = as_engine(engine, model)
     with computing():
-        binding, rows = model._bind(data, sample_weight, labels)
+        binding, rows = bind(model, data, sample_weight, labels, groups)
     early = list(identification(binding))
     for finding in early:
         warn(finding.message)

@@ -9,15 +9,23 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
+from bayesmix.api import bind
 from bayesmix.data.domains import BINARY, COUNT, LEVEL, POSITIVE, REAL, UNIT
+from bayesmix.data.formula import parse
+from bayesmix.data.groups import PRESENT
+from bayesmix.data.table import as_table
 from bayesmix.engines.base import as_key, random_key
 from bayesmix.errors import ModelError, listing, require_count
 from bayesmix.families.columns import Columns, key_columns
+from bayesmix.families.regression import Regression
+from bayesmix.gated import Gated
 from bayesmix.mixture.spec import Mixture
 from bayesmix.mixture.target import MixtureTarget
 from bayesmix.numerics import Array, Params
 from bayesmix.runtime import Compiled, computing
 from bayesmix.target.base import Binding, Target
+
+_STAND_IN_ROWS = 2000
 
 
 class Simulation(NamedTuple):
@@ -38,7 +46,13 @@ def _draw(target: Target, key: Array, params: Params, fields: Params) -> tuple[A
 
 
 def simulate(
-    model: Any, n: int, params: Mapping[str, Any] | None = None, *, like: Any = None, seed: int = 0
+    model: Any,
+    n: int,
+    params: Mapping[str, Any] | None = None,
+    *,
+    like: Any = None,
+    groups: str | None = None,
+    seed: int = 0,
 ) -> Simulation:
     """Draw `n` rows and their components: `data, z, params = bm.simulate(model, 500)`.
 
@@ -46,42 +60,70 @@ def simulate(
         Without them, one set is drawn from the prior.
     like: a table that gives the columns' names, the scale of the default priors, and any covariates.
         Without it, columns are of about unit scale, and there is one unless `params` says otherwise.
+        Its rows are used in order, and it may lack a regression's response.
+    groups: the column of `like` that names subjects. Then `n` and `z` count subjects, who are numbered from 0.
     """
     require_count("n", n)
     require_count("seed", seed, 0)
     rng = np.random.default_rng(seed)
     given = {name: np.asarray(value, float) for name, value in (params or {}).items()}
     with computing():
-        binding, rows = model._bind(_stand_in_table(model, given) if like is None else like)
+        binding, rows = bind(model, _table(model, n, given, like, groups), None, None, groups)
         target = binding.target
         values = _adopt(binding, given) if given else _from_prior(target, random_key(rng))
         z, fields, reported = _draw(target, random_key(rng), values, rows.take(np.arange(n) % len(rows)).fields)
-    if any(np.isnan(field).any() for field in fields.values()):
+    drawn = fields.values() if groups is None else [fields["y"][fields[PRESENT]]]
+    if any(np.isnan(field).any() for field in drawn):
         raise ModelError(f"The values of {listing(given)} are not valid parameters. Check their signs and shapes.")
-    return Simulation(binding.write(fields), z, {name: reported[name] for name in binding.variables})
+    return Simulation(
+        binding.write(fields).reset_index(drop=True), z, {name: reported[name] for name in binding.variables}
+    )
 
 
-def _stand_in_table(model: Any, given: Params) -> pd.DataFrame:
-    family = model.family[0] if isinstance(getattr(model, "family", None), tuple) else getattr(model, "family", None)
-    if not isinstance(model, Mixture):
+def _table(model: Any, n: int, given: Params, like: Any, groups: str | None) -> Any:
+    """`like`, with stand-ins for whatever it doesn't give."""
+    if like is None and not isinstance(model, Mixture):
         raise ModelError("To simulate from your own program, pass like=, data of the form that it takes.")
-    if isinstance(family, Columns):
-        domains = {name: block.domain for key, block in family.blocks for name in key_columns(key)}
-    else:
-        widths = [value.shape[1] for value in given.values() if value.ndim > 1]
-        domains = {f"x{d}": getattr(family, "domain", REAL) for d in range(max(widths, default=1))}
-    n_levels = given["probs"].shape[-1] if "probs" in given else 3
-    rng, size = np.random.default_rng(0), 2000
+    if like is None and groups is not None:
+        raise ModelError(f"To simulate subjects, pass like=, a table with their measurements and a column {groups!r}.")
+    if not isinstance(model, Mixture):
+        return like
+    kinds = list(model.family) if isinstance(model.family, tuple) else [model.family]
+    blocks = [pair for kind in kinds for pair in (kind.blocks if isinstance(kind, Columns) else [(None, kind)])]
+    regressions = [family for _, family in blocks if isinstance(family, Regression)]
+    families = {family.response: family.family for family in regressions}
+    rng = np.random.default_rng(0)
+    if like is not None:
+        if not regressions:
+            return like
+        table = as_table(like)
+        return table.assign(
+            **{name: _stand_in(f, len(table), given, rng) for name, f in families.items() if name not in table}
+        )
+    if isinstance(kinds[0], Columns):
+        families = {name: block for key, block in kinds[0].blocks for name in key_columns(key)} | families
+    elif not regressions:
+        widths = [value.shape[1] for name, value in given.items() if value.ndim > 1 and name != "gate"]
+        families = {f"x{d}": kinds[0] for d in range(max(widths, default=1))}
+    formulas = [parse(spec.formula) for spec in (*regressions, model.weights) if isinstance(spec, Regression | Gated)]
+    size = max(n, _STAND_IN_ROWS) if formulas else _STAND_IN_ROWS
+    cells = {name: _stand_in(family, size, given, rng) for name, family in families.items()}
+    for formula in formulas:
+        for name in formula.columns:
+            cells[name] = rng.integers(3, size=size) if name in formula.categorical else rng.uniform(-2, 2, size)
+    return pd.DataFrame(cells)
+
+
+def _stand_in(family: Any, size: int, given: Params, rng: np.random.Generator) -> Array:
+    """A column of about unit scale that the family can describe."""
     makers = {
         BINARY: lambda: rng.integers(2, size=size),
         COUNT: lambda: rng.poisson(1.0, size).clip(0, getattr(family, "trials", None)),
-        LEVEL: lambda: rng.integers(n_levels, size=size),
+        LEVEL: lambda: rng.integers(given["probs"].shape[-1] if "probs" in given else 3, size=size),
         POSITIVE: lambda: rng.lognormal(size=size),
         UNIT: lambda: rng.random(size),
     }
-    return pd.DataFrame(
-        {name: makers.get(domain, lambda: rng.uniform(-2, 2, size))() for name, domain in domains.items()}
-    )
+    return makers.get(getattr(family, "domain", REAL), lambda: rng.uniform(-2, 2, size))()
 
 
 def _adopt(binding: Binding, given: Params) -> Params:
@@ -97,12 +139,13 @@ def _adopt(binding: Binding, given: Params) -> Params:
     if (pi < 0).any() or abs(pi.sum() - 1) > 1e-6:
         raise ModelError(f"pi must be probabilities that sum to 1, not {pi.tolist()}.")
     try:
-        values = target.weights.from_pi(jnp.asarray(pi))
+        weights = target.weights
+        values = weights.from_report(shaped) if isinstance(weights, Gated) else weights.from_pi(jnp.asarray(pi))
         for part in target.parts:
             own = {
                 name.removeprefix(part.prefix): v
                 for name, v in shaped.items()
-                if name.startswith(part.prefix) and name != "pi"
+                if name.startswith(part.prefix) and name not in ("pi", "gate")
             }
             values |= part.adopt(own)
     except KeyError as error:

@@ -1,28 +1,59 @@
-"""How a table's columns become the matrix `y`, frozen at fit time."""
+"""How a table's columns become the matrix `y` and the design matrices, frozen at fit time."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
 from bayesmix.data.column import Column
-from bayesmix.data.table import Table, as_table, has_names
+from bayesmix.data.design import Design, as_frame, encode_covariate, learn_covariate
+from bayesmix.data.formula import parse
+from bayesmix.data.groups import GATE, PRESENT, Subjects
+from bayesmix.data.rows import Rows
+from bayesmix.data.table import Table, as_table, has_names, row_index
 from bayesmix.errors import DataError, listing
 from bayesmix.numerics import Array
+
+COVARIATES = "covariates"  # the field that keeps them as they were given, for writing rows out again
 
 
 @dataclass(frozen=True)
 class Schema:
-    """`inputs` names the training table's columns in order, for new data that comes without names."""
+    """`inputs` names the training table's columns in order, for new data that comes without names.
+
+    `designs` holds each formula's encoding, under the name of the field that it makes.
+    """
 
     columns: tuple[Column, ...]
     inputs: tuple[str, ...]
+    covariates: tuple[Column, ...] = ()
+    designs: Mapping[str, Design] = field(default_factory=dict)
+    groups: str | None = None
+
+    def with_formulas(self, formulas: Mapping[str, str], table: Table) -> Self:
+        if not formulas:
+            return self
+        parsed = [parse(text) for text in formulas.values()]
+        names = list(dict.fromkeys(name for formula in parsed for name in formula.columns))
+        require_columns(table, names)
+        categorical = {name for formula in parsed for name in formula.categorical}
+        covariates = tuple(learn_covariate(table[name], name in categorical) for name in names)
+        frame = as_frame(covariates, _codes(covariates, table), table.index)
+        designs = {name: Design.learn(text, frame) for name, text in formulas.items()}
+        return replace(self, covariates=covariates, designs=designs)
 
     @property
     def names(self) -> list[str]:
         return [column.name for column in self.columns]
+
+    @property
+    def used(self) -> list[str]:
+        """The modelled columns, the covariates and the groups column, in the training table's order."""
+        wanted = {*self.names, *(column.name for column in self.covariates), self.groups}
+        return [name for name in self.inputs if name in wanted]
 
     def align(self, data: Any) -> Table:
         """New data under the training table's column names."""
@@ -43,11 +74,56 @@ class Schema:
         require_columns(table, self.names)
         return np.column_stack([column.encode(table[column.name]) for column in self.columns])
 
+    def design_matrix(self, name: str, table: Table) -> Array:
+        """One formula's [N, P + 1], for which the table needs no other columns."""
+        design = self.designs[name]
+        own = tuple(column for column in self.covariates if column.name in parse(design.formula).columns)
+        return design.matrix(as_frame(own, _codes(own, table), table.index))
+
+    def measurements(self, table: Table) -> Rows:
+        """One row for each of the table's."""
+        fields = {"y": self.encode(table)}
+        if self.designs:
+            fields[COVARIATES] = _codes(self.covariates, table)
+            frame = as_frame(self.covariates, fields[COVARIATES], table.index)
+            fields |= {name: design.matrix(frame) for name, design in self.designs.items()}
+        return Rows.of(fields, row_index(table))
+
+    def subjects(self, table: Table) -> Subjects | None:
+        if self.groups is None:
+            return None
+        require_columns(table, [self.groups])
+        subjects = Subjects.of(table[self.groups])
+        predictors = parse(self.designs[GATE].formula).columns if GATE in self.designs else ()
+        for column in (column for column in self.covariates if column.name in predictors):
+            remedy = "A subject has one class, so Gated needs one value for each, such as the first or the mean."
+            subjects.one_each(f"Column {column.name!r}", _codes((column,), table)[:, 0], remedy)
+        return subjects
+
+    def write(self, fields: dict[str, Array]) -> pd.DataFrame:
+        """The table behind some rows. Its index is the position of the row that each of its lines belongs to."""
+        present = fields.get(PRESENT, np.ones(len(fields["y"]), bool))
+        owners = np.nonzero(present)[0]
+        table = self.decode(fields["y"][present], pd.Index(owners) if self.groups else None)
+        for place, column in enumerate(self.covariates):
+            table[column.name] = column.decode(fields[COVARIATES][present, place])
+        if self.groups is not None:
+            table[self.groups] = owners
+        return table[self.used] if self.designs or self.groups else table
+
     def decode(self, values: Array, index: pd.Index | None = None) -> pd.DataFrame:
         return pd.DataFrame({c.name: c.decode(v) for c, v in zip(self.columns, values.T, strict=True)}, index)
 
 
+def _codes(covariates: tuple[Column, ...], table: pd.DataFrame) -> Array:
+    require_columns(table, [column.name for column in covariates])
+    codes = [encode_covariate(column, table[column.name]) for column in covariates]
+    return np.column_stack(codes) if codes else np.empty((len(table), 0))
+
+
 def require_columns(table: pd.DataFrame, names: list[str]) -> None:
+    if sparse.issparse(table):
+        raise DataError("Formulas and groups read columns by name, and a sparse matrix has none. Pass a DataFrame.")
     absent = [name for name in names if name not in table.columns]
     if absent:
         raise DataError(

@@ -7,9 +7,11 @@ import pandas as pd
 from scipy import sparse
 
 from bayesmix.data.column import locate
+from bayesmix.data.groups import Subjects
 from bayesmix.data.rows import Rows
 from bayesmix.errors import DataError, listing
 from bayesmix.families.base import Component
+from bayesmix.mixture.part import Part
 from bayesmix.numerics import Array
 
 Support = tuple[Component, Sequence[int], tuple[int, ...]]  # a family, its columns and its components
@@ -50,6 +52,26 @@ def _check_sparse(y: Array, supports: Sequence[Support]) -> None:
             f"Column {entries.col[bad[0]]} of the sparse matrix holds {entries.data[bad[0]]:g} in row "
             f"{entries.row[bad[0]]}, and {family!r} describes {family.domain.description}. For word counts use "
             "Multinomial(); for occurrence pass `matrix > 0`."
+        )
+
+
+def check_subjects(rows: Rows, subjects: Subjects, parts: Sequence[Part], names: list[str]) -> None:
+    """`rows` holds single measurements. All of a subject's must be possible under one component."""
+    y = rows.fields["y"]
+    ruled_out = np.zeros((len(subjects.index), 1 + max(max(part.components) for part in parts)), bool)
+    for part in parts:
+        gaps = np.isnan(part.cells(y))
+        if part.family.joint and (partly := gaps.any(1) & ~gaps.all(1)).any():
+            raise DataError(
+                f"Row {listing(rows.index[partly])} has gaps in some of {listing(names[d] for d in part.columns)}, and "
+                'with groups= correlated columns must be seen together. Use Gaussian("diag"), or one block for each.'
+            )
+        if (outside := part.supported(y)[1]) is not None:
+            ruled_out[np.ix_(np.unique(subjects.codes[outside]), np.array(part.components))] = True
+    if ruled_out.all(1).any():
+        raise DataError(
+            f"No one component can produce all the rows of subject {listing(subjects.index[ruled_out.all(1)])}. "
+            "Correct the values, or add a component that can."
         )
 
 

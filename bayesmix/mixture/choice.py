@@ -1,6 +1,7 @@
 """Which family describes which columns of which components."""
 
 from collections import Counter
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,13 +9,15 @@ from scipy import sparse
 
 from bayesmix.data.domains import BINARY, LEVEL, REAL
 from bayesmix.data.kinds import guess_domains
+from bayesmix.data.schema import require_columns
 from bayesmix.data.table import Table, column_names
-from bayesmix.errors import DataError, listing
+from bayesmix.errors import DataError, ModelError, listing
 from bayesmix.families.base import Component
 from bayesmix.families.bernoulli import Bernoulli
 from bayesmix.families.categorical import Categorical
 from bayesmix.families.columns import Columns, key_columns
 from bayesmix.families.gaussian import Gaussian
+from bayesmix.families.regression import Regression
 
 
 class Choice(NamedTuple):
@@ -36,15 +39,27 @@ def guess_family(table: Table) -> Component | Columns:
     return Columns(blocks) if len(blocks) > 1 else next(iter(blocks.values()))
 
 
-def choose(families: list[Any], table: Table) -> list[Choice]:
-    """`families` has one entry for each component. Equal entries make one set of like components."""
+def choose(families: list[Any], table: Table, reserved: Collection[str] = ()) -> list[Choice]:
+    """`families` has one entry for each component. Equal entries make one set of like components.
+
+    A family outside `Columns` takes every column that is not `reserved`, or beside a Regression its response.
+    """
     names = column_names(table)
     kinds = [family for k, family in enumerate(families) if family not in families[:k]]
+    responses = list(dict.fromkeys(kind.response for kind in kinds if isinstance(kind, Regression)))
+    if responses:
+        require_columns(table, responses)
+    free = responses or [name for name in names if name not in reserved]
     choices = []
     for kind in kinds:
         components = tuple(k for k, family in enumerate(families) if family == kind)
         for key, family in kind.blocks if isinstance(kind, Columns) else [(None, kind)]:
-            columns = names if key is None else [_column_name(column, names) for column in key_columns(key)]
+            columns = free if key is None else [_column_name(column, names) for column in key_columns(key)]
+            if isinstance(family, Regression) and columns != [family.response]:
+                raise ModelError(
+                    f"{family!r} describes {family.response!r}, and is given {listing(columns)}. "
+                    "Give each response a Regression of its own, under its name in Columns."
+                )
             label = columns[0] if isinstance(key, str | int) and len(kinds) == 1 else type(family).__name__.lower()
             choices.append(Choice(label, family, tuple(columns), components))
     covered = [{name for c in choices if k in c.components for name in c.columns} for k in range(len(families))]

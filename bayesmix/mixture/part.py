@@ -70,15 +70,23 @@ class Part(Node):
         values = self.each(lambda own, totals: self.family.update(own, totals, rule), params, statistics)
         return self._unstack_shared(values)
 
-    def sample(self, key: Array, params: Params, n_rows: int) -> Array:
-        return self.each(lambda own: self.family.sample(key, own, n_rows), params)
+    def features(self, y: Array, gaps: bool, fields: Params) -> Tree:
+        """`y` holds the part's own cells of the rows in `fields`."""
+        return self.family.features(y, gaps)
 
-    def complete(self, key: Array | None, params: Params, y: Array) -> Array:
+    def embed(self, fields: Params) -> Array:
+        return self.family.embed(self.cells(fields["y"]))
+
+    def sample(self, key: Array, params: Params, fields: Params) -> Array:
+        """[components, B, columns]."""
+        return self.each(lambda own: self.family.sample(key, own, len(fields["y"])), params)
+
+    def complete(self, key: Array | None, params: Params, fields: Params) -> Array:
         """[components, B, columns]. Components share their noise, since each row keeps only one of them."""
-        cells, family = self.cells(y), self.family
+        cells, family = self.cells(fields["y"]), self.family
         if key is None:
             return self.each(lambda own: jax.vmap(family.expect, (None, 0))(own, cells), params)
-        keys = jax.random.split(key, len(y))
+        keys = jax.random.split(key, len(cells))
         return self.each(lambda own: jax.vmap(family.draw, (0, None, 0))(keys, own, cells), params)
 
     def adopt(self, reported: Params) -> Params:

@@ -10,7 +10,8 @@ from bayesmix.data.rows import Rows, require_rows
 from bayesmix.data.table import as_table
 from bayesmix.errors import ModelError, require_count
 from bayesmix.families.columns import Columns, require_family
-from bayesmix.mixture.binding import MixtureBinding, bind
+from bayesmix.mixture.assembly import bind
+from bayesmix.mixture.binding import MixtureBinding
 from bayesmix.mixture.program import write_program
 from bayesmix.mixture.unknown import OpenBinding, read_k_prior
 from bayesmix.runtime import computing
@@ -25,7 +26,8 @@ class Mixture:
 
     family: one family for every component, `Columns` of several, or a list with one for each component.
         None chooses from the table's columns, and printing the fit shows the choice.
-    weights: the prior on pi, by default `Dirichlet(4)`, or `Dirichlet(1)` when K is unknown.
+    weights: the prior on pi, by default `Dirichlet(4)`, or `Dirichlet(1)` when K is unknown. `Gated` makes
+        pi depend on covariates.
     k_prior, max_components: for `n_components="auto"`, which leaves K unknown. The prior is a NumPyro
         distribution of K, cut off at `max_components` (20), or a list of P(K = 1), P(K = 2), ...
     """
@@ -84,24 +86,27 @@ class Mixture:
             else [self.family] * (self.max_components or self.n_components)
         )
 
-    def _bind(self, data: Any, sample_weight: Any = None, labels: Any = None) -> tuple[MixtureBinding, Rows]:
+    def _bind(
+        self, data: Any, sample_weight: Any = None, labels: Any = None, groups: str | None = None
+    ) -> tuple[MixtureBinding, Rows]:
         auto = self.n_components == "auto"
         if auto and labels is not None:
             raise ModelError('labels name their components, so they need a fixed K and not Mixture("auto").')
         weights = self.weights or (Dirichlet(1.0) if auto else Dirichlet())
-        binding, rows = bind(self._families(), weights, as_table(data), sample_weight, labels)
+        binding, rows = bind(self._families(), weights, as_table(data), sample_weight, labels, groups)
         if auto:
             return OpenBinding.of(binding, np.array(self.k_prior)), rows
         require_rows(rows.distinct, self.n_components)
         return binding, rows
 
-    def program(self, data: Any) -> Callable[..., None]:
+    def program(self, data: Any, groups: str | None = None) -> Callable[..., None]:
         """The hierarchical NumPyro program, with its priors scaled to `data` and an explicit site `z`.
 
         Called without arguments it observes `data`; `program(y=None, n_rows=100)` draws new rows.
+        With covariates or groups the rows are those of `data`, and `program(y=None)` draws their responses.
         """
         if self.n_components == "auto":
             raise ModelError("A NumPyro program has a fixed size. Ask for that of Mixture(K) for one K.")
         with computing():
-            binding, rows = self._bind(data)
-        return write_program(binding.target, rows.fields["y"])
+            binding, rows = self._bind(data, groups=groups)
+        return write_program(binding.target, rows.fields)

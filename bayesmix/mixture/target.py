@@ -1,4 +1,7 @@
-"""A built-in mixture as a Target: log_joint = log pi_k + the sum of its parts' log densities."""
+"""A built-in mixture as a Target: log_joint = log pi_k + the sum of its parts' log densities.
+
+With groups, a row is a subject, and each part's log density is summed over the subject's measurements.
+"""
 
 from typing import Self
 
@@ -6,7 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from bayesmix.data.groups import GATE, PRESENT, by_subject, measurements
+from bayesmix.gated import Gated
 from bayesmix.mixture.part import Part
+from bayesmix.mixture.regression import RegressionPart
 from bayesmix.numerics import Array, Params, Tree
 from bayesmix.target.base import Chooser, Target
 from bayesmix.target.rules import Rule
@@ -37,43 +43,58 @@ class MixtureTarget(Target):
         return params
 
     def features(self, fields: dict[str, Array], gaps: bool) -> Tree:
-        def of(part: Part) -> Tree:
-            y, outside = part.supported(fields["y"])
-            return part.family.features(y, gaps or part.partial), outside
+        flat = measurements(fields)
 
-        return tuple(of(part) for part in self.parts)
+        def of(part: Part) -> Tree:
+            y, outside = part.supported(flat["y"])
+            counted = ~np.isnan(y).all(1).reshape(fields[PRESENT].T.shape) if PRESENT in fields else None
+            return part.features(y, gaps or part.partial, flat), outside, counted
+
+        gate = self.weights.features(fields[GATE]) if isinstance(self.weights, Gated) else None
+        return gate, tuple(of(part) for part in self.parts)
 
     def patterns(self, fields: dict[str, Array]) -> Array | None:
         joint = sorted({column for part in self.parts if part.family.joint for column in part.columns})
-        if not joint or not np.isnan(fields["y"]).any():
+        if not joint or PRESENT in fields or not np.isnan(fields["y"]).any():
             return None
         observed = np.ones(fields["y"].shape, bool)
         observed[:, joint] = ~np.isnan(fields["y"][:, joint])
         return None if observed.all() else observed
 
     def coefficients(self, params: Params) -> Tree:
-        return self.weights.log_pi(params), tuple(part.each(part.family.coefficients, params) for part in self.parts)
+        weights = self.weights.effects(params) if isinstance(self.weights, Gated) else self.weights.log_pi(params)
+        return weights, tuple(part.each(part.family.coefficients, params) for part in self.parts)
 
     def restrict(self, coefficients: Tree, pattern: Array | None) -> Tree:
         def of(part: Part, stacked: Tree) -> Tree:
             own = part.cells(pattern) if pattern is not None and part.family.joint else None
             return part.over_components(lambda one: part.family.restrict(one, own), stacked)
 
-        log_pi, parts = coefficients
-        return log_pi, tuple(map(of, self.parts, parts))
+        weights, parts = coefficients
+        return weights, tuple(map(of, self.parts, parts))
 
     def log_joint(self, kernel: Tree, features: Tree) -> Array:
         def of(part: Part, stacked: Tree, features: Tree) -> Array:
-            cells, outside = features
+            cells, outside, counted = features
             table = part.over_components(lambda one: part.family.log_density(one, cells), stacked)
-            return part.widen(table if outside is None else jnp.where(outside, -jnp.inf, table), self.n_components, 0)
+            if counted is not None:
+                table = jnp.where(counted.ravel(), table, 0.0)
+            if outside is not None:
+                table = jnp.where(outside, -jnp.inf, table)
+            if counted is not None:
+                table = table.reshape(len(table), *counted.shape).sum(1)
+            return part.widen(table, self.n_components, 0)
 
-        log_pi, parts = kernel
-        return sum(map(of, self.parts, parts, features), log_pi[:, None])
+        (weights, parts), (gate, cells) = kernel, features
+        return sum(map(of, self.parts, parts, cells), self._log_prior_table(weights, gate))
+
+    def _log_prior_table(self, weights: Array, gate: Array | None) -> Array:
+        """log P(z_n = k), as [K, B] or [K, 1]."""
+        return self.weights.log_table(weights, gate) if isinstance(self.weights, Gated) else weights[:, None]
 
     @property
     def conjugate(self) -> bool:
-        return all(part.family.conjugate for part in self.parts)
+        return not isinstance(self.weights, Gated) and all(part.family.conjugate for part in self.parts)
 
     @property
     def sparse(self) -> bool:
@@ -88,30 +109,39 @@ class MixtureTarget(Target):
 
     def report(self, params: Params) -> Params:
         reported = {"pi": jnp.exp(self.weights.log_pi(params))}
+        if isinstance(self.weights, Gated):
+            reported |= self.weights.report(params)
         for part in self.parts:
             reported |= part.named(part.each(part.family.report, params))
         return reported
 
     def draw_rows(self, key: Array, params: Params, fields: dict[str, Array]) -> tuple[Array, Params]:
-        y = jnp.asarray(fields["y"])
+        flat = measurements(fields)
+        y = jnp.asarray(flat["y"])
         z_key, *keys = jax.random.split(key, 1 + len(self.parts))
-        z = jax.random.categorical(z_key, self.weights.log_pi(params), shape=(len(y),))
+        gate = self.weights.features(fields[GATE]) if isinstance(self.weights, Gated) else None
+        log_prior = self._log_prior_table(self.coefficients(params)[0], gate)
+        z = jax.random.categorical(z_key, log_prior.T, shape=(len(fields["y"]),))
+        each_z = jnp.tile(z, len(y) // len(z))
         for part, part_key in zip(self.parts, keys, strict=True):
-            options = part.sample(part_key, params, len(y))
-            chosen = part.widen(options, self.n_components, jnp.nan)[z, jnp.arange(len(y))]
-            own = jnp.isin(z, np.array(part.components))[:, None]
+            options = part.sample(part_key, params, flat)
+            chosen = part.widen(options, self.n_components, jnp.nan)[each_z, jnp.arange(len(y))]
+            own = jnp.isin(each_z, np.array(part.components))[:, None]
             y = y.at[:, np.array(part.columns)].set(jnp.where(own, chosen, part.cells(y)))
-        return z, {"y": y}
+        if PRESENT in fields:
+            y = jnp.where(fields[PRESENT][..., None], by_subject(y, fields), jnp.nan)
+        return z, fields | {"y": y}
 
     def complete(self, key: Array | None, params: Params, fields: dict[str, Array]) -> Array:
-        y = jnp.asarray(fields["y"])
-        filled = jnp.broadcast_to(y, (self.n_components, *y.shape))
+        flat = measurements(fields)
+        flat = flat | {"y": jnp.asarray(flat["y"])}
+        filled = jnp.broadcast_to(flat["y"], (self.n_components, *flat["y"].shape))
         for number, part in enumerate(self.parts):
-            own = np.ix_(part.components, range(len(y)), part.columns)
+            own = np.ix_(part.components, range(len(flat["y"])), part.columns)
             filled = filled.at[own].set(
-                part.complete(None if key is None else jax.random.fold_in(key, number), params, y)
+                part.complete(None if key is None else jax.random.fold_in(key, number), params, flat)
             )
-        return filled
+        return by_subject(filled, fields, 1)
 
     def spread(self, params: Params) -> Array:
         widths = [super().spread(params)]
@@ -128,7 +158,12 @@ class MixtureTarget(Target):
         return self.replace(parts=tuple(part.replace(family=part.family.exact()) for part in self.parts))
 
     def embed(self, fields: dict[str, Array]) -> Array:
-        distinct = {part.columns: part for part in self.parts if not part.partial}
-        if not distinct:
-            return super().embed(fields)
-        return np.column_stack([part.family.embed(part.cells(fields["y"])) for part in distinct.values()])
+        """A subject is the mean of its measurements."""
+        present = fields.get(PRESENT)
+        real = fields if present is None else {name: field[present] for name, field in fields.items() if name != GATE}
+        distinct = {part.columns: part for part in self.parts if not part.partial or isinstance(part, RegressionPart)}
+        points = np.column_stack([part.embed(real) for part in distinct.values()] or [super().embed({"y": real["y"]})])
+        if present is None:
+            return points
+        lengths = present.sum(1)
+        return np.add.reduceat(points, np.cumsum(lengths) - lengths) / lengths[:, None]

@@ -1,0 +1,197 @@
+"""The methods of a fit for models with covariates."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import softmax
+
+from bayesmix.analysis import posterior
+from bayesmix.data.groups import GATE
+from bayesmix.errors import ModelError, listing, require_between
+from bayesmix.mixture.binding import MixtureBinding
+from bayesmix.mixture.regression import RegressionPart
+from bayesmix.numerics import Array, Params, interval_ends
+from bayesmix.result import responses
+from bayesmix.result.core import FitCore
+from bayesmix.runtime import computing
+
+_GRID_POINTS = 100
+_CHUNK_NUMBERS = 2_000_000
+
+
+class Covariates(FitCore):
+    """Rows are `data`, or the training rows, or a grid `along` one covariate that then becomes the index.
+
+    On a grid the other covariates are at their median or commonest level, or as the dict `at` gives them.
+    """
+
+    def predict_response(
+        self,
+        data: Any = None,
+        *,
+        along: str | None = None,
+        at: Mapping[str, Any] | None = None,
+        by_component: bool = False,
+        prob: float = 0.89,
+        response: str | None = None,
+    ) -> pd.DataFrame:
+        """A regression's `mean`, from `mean_lower` to `mean_upper`, and a new value's `lower` and `upper`.
+
+        Components are weighted by their probability given a row's other columns; its own response is not
+        used and may be absent. With groups, all that `data` holds of the subject is used, so rows with a
+        blank response are forecasts for that subject. Without the groups column, each row is a new subject.
+
+        by_component: one such table for each component, as `table[component]`.
+        response: which one, if `Columns` has several regressions.
+        """
+        require_between("prob", prob, 0, 1)
+        response, parts = self._regressions(response)
+        binding, table, reported = self._mixture, self._table(data, along, at), self._reported()
+        designs = {part.field: binding.schema.design_matrix(part.field, table) for part in parts.values()}
+        if not by_component and len(parts) < len(binding.classes):
+            raise ModelError(f"Only some components have a Regression for {response!r}. Pass by_component=True.")
+
+        def curve(k: int, rows: Array) -> responses.Curve:
+            part = parts[k]
+            names = [name for name in reported if name.startswith(part.prefix) and name not in ("pi", "gate")]
+            own = {name.removeprefix(part.prefix): reported[name][:, part.components.index(k)] for name in names}
+            return responses.Curve.at(designs[part.field][rows], part.family, own)
+
+        def alone(rows: Array) -> Array:
+            certain = np.ones((1, len(self._permutation), 1))
+            return np.hstack([responses.summarise([curve(k, rows)], certain, prob) for k in parts])
+
+        if by_component:
+            columns = _by_component([binding.classes[k] for k in parts], responses.COLUMNS)
+            return pd.DataFrame(self._in_chunks(alone, len(table)), table.index, columns)
+        shares = self._shares(table, response, training=table is binding.table)
+        values = self._in_chunks(
+            lambda rows: responses.summarise([curve(k, rows) for k in parts], shares(rows), prob), len(table)
+        )
+        return pd.DataFrame(values, table.index, list(responses.COLUMNS))
+
+    def class_probabilities(
+        self, data: Any = None, *, along: str | None = None, at: Mapping[str, Any] | None = None, prob: float = 0.89
+    ) -> pd.DataFrame:
+        """P(z = k | covariates) under `Gated`, before any response is seen: `table[k]` has mean, lower and upper."""
+        require_between("prob", prob, 0, 1)
+        gate, table, schema = self._gate(), self._table(data, along, at), self._mixture.schema
+        x, index = schema.design_matrix(GATE, table)[:, :-1], table.index
+        if schema.groups in table and along is None and (subjects := schema.subjects(table)):
+            x, index = x[np.unique(subjects.codes, return_index=True)[1]], subjects.index
+
+        def summarise(rows: Array) -> Array:
+            draws = softmax(gate @ x[rows].T, axis=1)
+            return np.stack([draws.mean(0), *np.quantile(draws, interval_ends(prob), axis=0)]).T.reshape(len(rows), -1)
+
+        columns = _by_component(self._binding.classes, ("mean", "lower", "upper"))
+        return pd.DataFrame(self._in_chunks(summarise, len(x)), index, columns)
+
+    def contrasts(self, reference: Any = None, *, prob: float = 0.89) -> pd.DataFrame:
+        """The gate as log odds of each other class against `reference`, by default the first.
+
+        Columns are mean, sd, lower, upper and p_positive; after EM, the mean alone.
+        """
+        require_between("prob", prob, 0, 1)
+        gate, classes = self._gate(), self._binding.classes
+        if reference is not None and reference not in classes:
+            raise ModelError(f"reference must be one of the components, {listing(classes, 20)}, not {reference!r}.")
+        base = 0 if reference is None else classes.index(reference)
+        draws = np.delete(gate - gate[:, [base]], base, axis=1).reshape(len(gate), -1)
+        others, terms = classes[:base] + classes[base + 1 :], self._binding.coords["gate_term"]
+        table = pd.DataFrame(
+            {"mean": draws.mean(0)}, pd.MultiIndex.from_product([others, terms], names=["component", "term"])
+        )
+        if self.engine.kind == "point":
+            return table
+        lower, upper = np.quantile(draws, interval_ends(prob), axis=0)
+        return table.assign(sd=draws.std(0, ddof=1), lower=lower, upper=upper, p_positive=(draws > 0).mean(0))
+
+    @property
+    def _mixture(self) -> MixtureBinding:
+        if not isinstance(self._binding, MixtureBinding):
+            raise ModelError("This needs a bm.Mixture with a Regression or Gated. For your own program, use posterior.")
+        return self._binding
+
+    def _reported(self) -> Params:
+        with computing():
+            return posterior.report(self._draws, self._binding.variables, self._permutation)
+
+    def _gate(self) -> Array:
+        """[S, K, terms]."""
+        if GATE not in self._mixture.schema.designs:
+            raise ModelError(
+                'The class probabilities are `pi` in every row. Fit with weights=bm.Gated("~ x") to vary them.'
+            )
+        return self._reported()["gate"]
+
+    def _regressions(self, response: str | None) -> tuple[str, dict[int, RegressionPart]]:
+        """The response's name, and the part that describes it in each component."""
+        found: dict[str, dict[int, RegressionPart]] = {}
+        for choice, part in zip(self._mixture.choices, self._mixture.target.parts, strict=True):
+            if isinstance(part, RegressionPart):
+                found.setdefault(choice.columns[0], {}).update(dict.fromkeys(part.components, part))
+        if not found:
+            raise ModelError('The model has no response. Fit bm.Regression("y ~ x"), or fill gaps with impute().')
+        response = next(iter(found)) if response is None and len(found) == 1 else response
+        if response not in found:
+            raise ModelError(f"Pass response= as one of {listing(found)}, not {response!r}.")
+        return response, dict(sorted(found[response].items()))
+
+    def _table(self, data: Any, along: str | None, at: Mapping[str, Any] | None) -> pd.DataFrame:
+        binding = self._mixture
+        if along is not None and data is None:
+            return _grid(binding, along, dict(at or {}))
+        if along is not None or at:
+            raise ModelError("Pass either data, or along= to name a covariate, with at= for the values of the others.")
+        return binding.table if data is None else binding.schema.align(data)
+
+    def _shares(self, table: pd.DataFrame, response: str, training: bool) -> Callable[[Array], Array]:
+        """A function from positions in `table` to the weights [K, S, B] on the components."""
+        binding = self._mixture
+        if binding.groups not in table:
+            binding = replace(binding, schema=replace(binding.schema, groups=None))
+            table = table.drop(columns=response, errors="ignore")
+        table = table.assign(**{name: np.nan for name in binding.schema.names if name not in table})
+        rows, subjects = binding.read(table), binding.schema.subjects(table)
+        owner = np.arange(len(table)) if subjects is None else subjects.codes
+        if training:
+            rows = replace(rows, label=self._rows.label)
+
+        def shares(positions: Array) -> Array:
+            (by_row,) = self._reduce(rows.take(owner[positions]), lambda shares, _: (shares.transpose(2, 1, 0),))
+            return by_row.transpose(1, 2, 0)
+
+        return shares
+
+    def _in_chunks(self, summarise: Callable[[Array], Array], n_rows: int) -> Array:
+        n_chunks = min(n_rows, 1 + n_rows * self._permutation.size // _CHUNK_NUMBERS)
+        return np.concatenate([summarise(rows) for rows in np.array_split(np.arange(n_rows), n_chunks)])
+
+
+def _by_component(classes: list[Any], statistics: tuple[str, ...]) -> pd.MultiIndex:
+    return pd.MultiIndex.from_product([classes, statistics], names=["component", None])
+
+
+def _grid(binding: MixtureBinding, along: str, at: dict[str, Any]) -> pd.DataFrame:
+    columns = {column.name: column for column in binding.schema.covariates}
+    if unknown := [name for name in (along, *at) if name not in columns]:
+        raise ModelError(f"{listing(unknown)} is not a covariate. The model has {listing(columns, 20) or 'none'}.")
+    cells: dict[str, Any] = {}
+    for name, column in columns.items():
+        codes = column.encode(binding.table[name])
+        if name != along:
+            typical = (
+                np.bincount(codes.astype(int)).argmax() if column.levels else np.quantile(codes, 0.5, method="lower")
+            )
+            cells[name] = column.decode(np.array([typical]))[0]
+        else:
+            cells[name] = list(column.levels) if column.levels else np.linspace(codes.min(), codes.max(), _GRID_POINTS)
+    cells |= at
+    cells[along] = np.atleast_1d(cells[along]) if np.ndim(cells[along]) == 0 else cells[along]
+    if several := [name for name in at if name != along and np.ndim(at[name])]:
+        raise ModelError(f"at must give one value for {listing(several)}. For other rows, pass them as data.")
+    return pd.DataFrame(cells).set_axis(pd.Index(cells[along], name=along))
