@@ -21,6 +21,7 @@ from bayesmix.target.base import Target
 
 _STANDARD = "mean, in sds from the mean of all rows"
 _PROBABILITY = "probability"
+_SMALLEST_SIDE = 4  # a table of four or nine columns is hardly ever a picture
 
 
 class Entry(NamedTuple):
@@ -43,7 +44,7 @@ def profiles(
     """Each component's mean of each number and probability of each answer, with credible intervals.
 
     var_name: show this variable of the posterior instead, in its own units. For your own program,
-        the default is its first variable with a value for each component.
+        the default is `mu`, or else another variable with a value for each component.
     most: of more lines than this, those on which the components differ most are kept.
     """
     require_between("prob", prob, 0, 1)
@@ -52,7 +53,7 @@ def profiles(
     if var_name is None and isinstance(fit._binding, MixtureBinding):
         entries = _column_entries(fit, fit._binding, chosen)
     else:
-        name = _variable(fit, var_name)
+        name = draws.main_variable(fit, var_name)
         values = draws.by_component(fit, name).reshape(*fit._permutation.shape, -1).transpose(2, 0, 1)
         entries = [Entry(at, name, own) for at, own in zip(draws.entry_names(fit, name), values, strict=True)]
     contrast = [np.ptp(np.ma.masked_invalid(entry.values.mean(0)).filled(0)) for entry in entries]
@@ -61,7 +62,8 @@ def profiles(
     groups = {scale: [e for e in kept if e.scale == scale] for scale in dict.fromkeys(e.scale for e in kept)}
     gap = 1.8  # lines, for the axis under each panel
     lines = len(kept) + gap * (len(groups) - 1)
-    ax, top = style.axes(ax, 7.2, max(2.4, 0.8 + 0.34 * lines)), 1.0
+    line_height = min(0.22 + 0.04 * len(fit._binding.classes), 0.5)
+    ax, top = style.axes(ax, 7.2, max(2.6, 0.8 + line_height * lines)), 1.0
     for scale, group in groups.items():
         height = len(group) / lines
         panel = ax if len(groups) == 1 else style.inset(ax, (0, top - height, 1, height))
@@ -113,7 +115,7 @@ def _column_entries(fit: Fit, binding: MixtureBinding, columns: list[Observed]) 
             slots = binding.coords[f"{part.prefix}level"]
             entries += [
                 Entry(f"{column.name} = {level}", _PROBABILITY, probs[part][:, :, place, slots.index(str(level))])
-                for level in column.levels
+                for level in (column.levels[1:] if len(column.levels) == 2 else column.levels)
             ]
         elif column.levels is not None:
             answer = "" if column.levels == (0, 1) else f" = {column.levels[1]}"
@@ -122,12 +124,6 @@ def _column_entries(fit: Fit, binding: MixtureBinding, columns: list[Observed]) 
             centre, sd = scales.mean[column.position], scales.sd[column.position]
             entries.append(Entry(column.name, _STANDARD, (mean - centre) / (sd or 1)))
     return entries
-
-
-def _variable(fit: Fit, name: str | None) -> str:
-    """The named variable, or else the means, or else the first that describes components."""
-    names = draws.component_variables(fit, name)
-    return min(names, key=lambda name: (name.split(".")[-1] != "mu", name == "pi"))
 
 
 def images(
@@ -139,10 +135,10 @@ def images(
     var_name: the variable to show, by default `mu`.
     """
     require_fit(fit)
-    name, classes = _variable(fit, var_name), fit._binding.classes
+    name, classes = draws.main_variable(fit, var_name), fit._binding.classes
     means = draws.by_component(fit, name).mean(0).reshape(len(classes), -1)
     n_pixels = means.shape[1]
-    shape = shape or (math.isqrt(n_pixels),) * 2
+    shape = (max(_SMALLEST_SIDE, math.isqrt(n_pixels)),) * 2 if shape is None else shape
     if np.shape(shape) != (2,) or min(shape) < 1 or math.prod(shape) != n_pixels:
         raise ModelError(
             f"{name!r} has {n_pixels:,} value(s) for each component, which is no picture of shape {shape}. "

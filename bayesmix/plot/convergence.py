@@ -10,7 +10,7 @@ from bayesmix.errors import ModelError
 from bayesmix.numerics import Array
 from bayesmix.plot import draws, style
 from bayesmix.plot.observed import require_fit
-from bayesmix.plot.text import label
+from bayesmix.plot.text import label, short
 from bayesmix.result.fit import Fit
 
 _MOST_DRAWS_IN_CHAIN = 500
@@ -20,27 +20,27 @@ _SMOOTHING = 50  # steps
 def trace(fit: Fit, var_names: Any = None, *, ax: Axes | None = None) -> Axes:
     """The chains end to end, under the sampler's own labels and after relabelling.
 
-    var_names: one row each, by default the first two variables with a value for each component. Of a
-        variable with several entries, the one that best tells the components apart is shown.
+    var_names: one row each, by default the weights and the means. Of a variable with several entries,
+        the one that best tells the components apart is shown.
     """
     require_fit(fit)
     fit._require_draws("A trace", "Use plot.profiles")
-    names = draws.component_variables(fit, var_names)[: 2 if var_names is None else None]
+    names = draws.component_variables(fit, var_names)
+    if var_names is None:
+        names = [name for name in names if name in ("pi", draws.main_variable(fit))]
     stages = {"as sampled": fit._labelled(None), "relabelled": fit.posterior}
-    ax = style.axes(ax, 9.0, 0.7 + 1.7 * len(names))
+    ax = style.axes(ax, 9.0, 0.4 + 1.9 * len(names))
     for row, name in enumerate(names):
         before, after = (
             draws.by_component(fit, name, stage).reshape(*fit._permutation.shape, -1) for stage in stages.values()
         )
         entry = _most_telling(after)
-        pair = [style.panel(ax, row, side, (len(names), 2), (0.14, 0.05)) for side in range(2)]
+        pair = [style.panel(ax, row, side, (len(names), 2), (0.28, 0.05)) for side in range(2)]
         pair[1].sharey(pair[0])
         for panel, title, values in zip(pair, stages, (before, after), strict=True):
             _draw_chains(panel, values[..., entry].reshape(*fit._draws.shape, -1))
             panel.tick_params(labelbottom=row == len(names) - 1, labelleft=panel is pair[0])
-            label(panel, title=None if row else title)
-        label(pair[0], y=draws.entry_names(fit, name)[entry])
-        pair[0].yaxis.label.set_fontsize("small")
+            label(panel, title=f"{short(draws.entry_names(fit, name)[entry])}, {title}")
     style.legend(ax, style.component_keys(fit._binding.classes))
     return ax
 

@@ -33,9 +33,11 @@ def density(fit: Fit, columns: Any = None, *, prob: float = 0.89, ax: Axes | Non
     for panel, column, grid, joint in zip(panels, chosen, grids, joints, strict=True):
         cells = column.cells(fit._rows.fields)
         bounds = bins.edges(column, cells[fit._rows.weight > 0])
-        keys = {"data": bins.draw(panel, column, bounds, bins.heights(cells, bounds, fit._rows.weight))}
+        heights = bins.heights(cells, bounds, fit._rows.weight)
+        keys = {"data": bins.draw(panel, column, bounds, heights)}
         keys |= (_draw_curves if column.levels is None else _draw_levels)(panel, grid, joint, prob)
-        panel.set_ylim(bottom=0)
+        # A density may be unbounded, as a Gamma's is at 0, and its peak would flatten all the rest.
+        panel.set_ylim(0, min(panel.get_ylim()[1], 2.5 * heights.max()))
     style.legend(ax, keys | style.component_keys(fit._binding.classes))
     return ax
 
@@ -59,7 +61,7 @@ def _draw_curves(ax: Axes, grid: Array, joint: Array, prob: float) -> dict[str, 
     keys: dict[str, Any] = {"mixture": ax.plot(grid, total.mean(1), color=style.INK, linewidth=1.8, **dots)[0]}
     if total.shape[1] > 1:
         band = np.quantile(total, interval_ends(prob), axis=1)
-        keys[f"{prob:.0%} interval"] = ax.fill_between(grid, *band, color=style.INK, alpha=0.2, linewidth=0)
+        keys[f"{prob:.0%} interval"] = ax.fill_between(grid, *band, color=style.INK, alpha=0.28, linewidth=0)
     for k, curve in enumerate(joint.mean(1).T):
         ax.plot(grid, curve, color=style.colour(k), linewidth=1.3, **dots)
     return keys
@@ -84,7 +86,7 @@ def contours(fit: Fit, columns: Any = None, *, ax: Axes | None = None) -> Axes:
     total = joint.sum(2)
     ax.contourf(x, y, total, np.linspace(0.02, 1, 12) * total.max(), cmap="Greys", vmin=0, vmax=2.5 * total.max())
     rows = fit._rows.take(np.unique(representative(fit._rows, _MOST_POINTS)))
-    ax.scatter(*(column.cells(rows.fields) for column in pair), s=4, color=style.INK, alpha=0.4, linewidths=0)
+    ax.scatter(pair[0].cells(rows.fields), pair[1].cells(rows.fields), s=4, color=style.INK, alpha=0.4, linewidths=0)
     area = np.outer(np.gradient(y), np.gradient(x))
     for k, weight in enumerate(draws.weights(fit)):
         if len(levels := _enclosing(joint[..., k], area, weight)):

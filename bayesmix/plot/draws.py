@@ -55,6 +55,15 @@ def component_variables(fit: Fit, wanted: Any = None) -> list[str]:
     return names
 
 
+def main_variable(fit: Fit, name: str | None = None) -> str:
+    """The named variable, or else the means, or else the smallest that describes components."""
+
+    def unsuited(name: str) -> tuple[bool, bool, int]:
+        return name.split(".")[-1] != "mu", name == "pi", len(fit._binding.variables[name].dims)
+
+    return min(component_variables(fit, name), key=unsuited)
+
+
 def entry_names(fit: Fit, name: str) -> list[str]:
     """A name for each of one component's entries of a variable, in flat order."""
     variable, values = fit._binding.variables[name], fit.posterior[name]

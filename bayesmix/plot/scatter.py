@@ -30,8 +30,8 @@ def clusters(
     columns: names or positions; by default the first four, measurements first. One column is drawn
         against the probability of each row's component. Counts and answers are jittered.
     soft: blend the colours by probability, and ring the doubtful rows. Otherwise each row takes one colour.
-    ellipses: at two standard deviations, for components with a mean and a covariance: the posterior
-        mean in bold, among twenty draws.
+    ellipses: at two standard deviations, for Gaussian and Student t components: the posterior mean
+        in bold, among twenty draws.
     """
     every = all_columns(fit)
     measured = [column for column in every if column.domain.continuous]
@@ -47,7 +47,7 @@ def clusters(
     if not side:
         _draw_points(ax, cells[0], shares.max(1), shares, soft, 18)
         _name_axes(ax, chosen[0], None)
-        label(ax, y="probability of the row's component")
+        ax.set(ylim=(0, 1.04), ylabel="probability of the row's component")
     for i, j in itertools.combinations(range(len(chosen)), 2):
         panel = ax if side == 1 else style.panel(ax, j - 1, i, (side, side), (0.06, 0.06))
         _draw_points(panel, cells[i], cells[j], shares, soft, 18 if side == 1 else 10)
@@ -85,9 +85,9 @@ def _draw_points(ax: Axes, x: Array, y: Array, shares: Array, soft: bool, size: 
     for ringed, k in itertools.product((False, True), np.unique(component)):
         own = (component == k) & (doubtful == ringed)
         if own.any():
-            ring = 0.17 * size**0.5 * ringed
+            ring, area = (0.22 * size**0.5, 1.8 * size) if ringed else (0, size)
             ax.scatter(
-                x[own], y[own], size, colours[own], marker=style.marker(k), edgecolors=style.INK, linewidths=ring
+                x[own], y[own], area, colours[own], marker=style.marker(k), edgecolors=style.INK, linewidths=ring
             )
 
 

@@ -19,11 +19,12 @@ _PALETTE = to_rgba_array(
     ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#332288", "#999933", "#882255", "#DDCC77"]
 )[:, :3]
 _MARKERS = "os^Dv"
-_MOST_IN_LEGEND = 20
+_MOST_IN_LEGEND = 30
+_LEGEND_LINES = 10
 
 INK = "#222222"
 GREY = "#777777"
-PALE = "#DDDDDD"
+PALE = "#E2E2E2"
 
 
 def colour(component: Any) -> Array:
@@ -68,14 +69,15 @@ def panels(ax: Axes | None, count: int) -> tuple[Axes, list[Axes]]:
         return ax, [ax]
     n_columns = 2 if count in (2, 4) else 3
     shape = math.ceil(count / n_columns), n_columns
-    ax = axes(ax, 1.6 + 3.0 * n_columns, 0.3 + 2.5 * shape[0])
-    return ax, [panel(ax, *divmod(place, n_columns), shape, (0.36, 0.26)) for place in range(count)]
+    ax = axes(ax, 1.6 + 3.1 * n_columns, 0.3 + 2.5 * shape[0])
+    return ax, [panel(ax, *divmod(place, n_columns), shape, (0.38, 0.36)) for place in range(count)]
 
 
 def component_keys(classes: Sequence[Any]) -> dict[str, Artist]:
-    """Legend entries. Numbered components say so, and named ones go by their names."""
+    """Legend entries. Numbered components say so while there is room, and named ones go by their names."""
+    word = "component " if len(classes) <= _LEGEND_LINES else ""
     return {
-        short(name) if isinstance(name, str) else f"component {name}": Line2D(
+        short(name) if isinstance(name, str) else f"{word}{name}": Line2D(
             [], [], color=colour(k), marker=marker(k), linestyle=""
         )
         for k, name in enumerate(classes[:_MOST_IN_LEGEND])
@@ -84,6 +86,7 @@ def component_keys(classes: Sequence[Any]) -> dict[str, Artist]:
 
 def legend(ax: Axes, keys: dict[str, Any], outside: bool = True) -> None:
     place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1.01, 1)} if outside else {"loc": "upper right"}
+    place |= {"ncols": math.ceil(len(keys) / _LEGEND_LINES), "columnspacing": 0.6, "handletextpad": 0.4}
     # Names are set afterwards, because matplotlib drops entries that start with an underscore.
     box = ax.legend(list(keys.values()), ["key"] * len(keys), frameon=False, fontsize="small", **place)
     for text, name in zip(box.get_texts(), keys, strict=True):

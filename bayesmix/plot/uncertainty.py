@@ -50,15 +50,16 @@ def coclustering(fit: Fit, rows: Any = None, *, ax: Axes | None = None) -> Axes:
     order = np.lexsort((-shares.max(1), shares.argmax(1)))
     colours = style.colour(shares.argmax(1)[order])
 
-    ax = style.axes(ax, 6.0, 4.4)
+    ax = style.axes(ax, 6.4, 4.6)
     image = ax.imshow(matrix[np.ix_(order, order)], cmap="Greys", vmin=0, vmax=1)
     for bounds, strip in (((-0.04, 0, 0.03, 1), colours[:, None]), ((0, 1.01, 1, 0.03), colours[None])):
         margin = ax.inset_axes(bounds)
         margin.imshow(strip, aspect="auto", interpolation="nearest")
         margin.set_axis_off()
     ax.spines[:].set_visible(True)
-    ax.set(xticks=[], yticks=[], xlabel=f"{len(order):,} of {len(fit._rows):,} rows, by component")
-    ax.figure.colorbar(image, cax=ax.inset_axes((1.05, 0, 0.04, 0.4)), label="P(same component)")
+    among = f" of {len(fit._rows):,}" if len(order) < len(fit._rows) else ""
+    ax.set(xticks=[], yticks=[], xlabel=f"{len(order):,}{among} rows, by component")
+    ax.figure.colorbar(image, cax=ax.inset_axes((1.05, 0, 0.04, 0.36)), label="P(same component)")
     style.legend(ax, style.component_keys(fit._binding.classes))
     return ax
 
