@@ -15,7 +15,7 @@ from bayesmix.data.formula import parse
 from bayesmix.data.groups import PRESENT
 from bayesmix.data.table import as_table
 from bayesmix.engines.base import as_key, random_key
-from bayesmix.errors import ModelError, listing, require_count
+from bayesmix.errors import DataError, ModelError, listing, require_count
 from bayesmix.families.columns import Columns, key_columns
 from bayesmix.families.regression import Regression
 from bayesmix.gated import Gated
@@ -68,7 +68,12 @@ def simulate(
     rng = np.random.default_rng(seed)
     given = {name: np.asarray(value, float) for name, value in (params or {}).items()}
     with computing():
-        binding, rows = bind(model, _table(model, n, given, like, groups), None, None, groups)
+        try:
+            binding, rows = bind(model, _table(model, n, given, like, groups), None, None, groups)
+        except DataError as error:
+            if like is None:
+                raise DataError(f"Made-up columns don't suit this model, so pass a table as like=. {error}") from error
+            raise
         target = binding.target
         values = _adopt(binding, given) if given else _from_prior(target, random_key(rng))
         z, fields, reported = _draw(target, random_key(rng), values, rows.take(np.arange(n) % len(rows)).fields)

@@ -10,6 +10,8 @@ import numpy as np
 from bayesmix.errors import ModelError
 
 _QUOTED = re.compile(r"`([^`]*)`")
+_NO_BAR = "there are no random effects or parts with '|'. For repeated measures, pass groups= to bm.fit."
+_REMEDIES = {"`.` operator": "name each covariate in place of '.'.", "Operator `|`": _NO_BAR}
 _PLAIN_SYNTAX = (
     *(ast.Expression, ast.Name, ast.Load, ast.Constant, ast.List, ast.Tuple, ast.keyword),
     *(ast.BinOp, ast.UnaryOp, ast.Compare, ast.operator, ast.unaryop, ast.cmpop),
@@ -32,11 +34,12 @@ def _parse(text: str) -> Formula:
     try:
         parsed: Any = formulaic.Formula(text)
     except (formulaic.errors.FormulaicError, SyntaxError) as error:
-        reason = "name each covariate in place of '.'" if "`.` operator" in str(error) else str(error).splitlines()[0]
+        remedies = (remedy for sign, remedy in _REMEDIES.items() if sign in str(error))
+        reason = next(remedies, str(error).splitlines()[0])
         raise ModelError(f"The formula {text!r} can't be read: {reason}") from error
     left, terms = getattr(parsed, "lhs", ()), getattr(parsed, "rhs", parsed)
     if not isinstance(terms, formulaic.SimpleFormula) or (left and not isinstance(left, formulaic.SimpleFormula)):
-        raise ModelError(f"The formula {text!r} has a '|'. For repeated measures, pass groups= to bm.fit.")
+        raise ModelError(f"The formula {text!r} can't be read: {_NO_BAR}")
     responses = [factor for term in left for factor in term.factors]
     if len(responses) > 1 or any(factor.eval_method.value != "lookup" for factor in responses):
         raise ModelError(

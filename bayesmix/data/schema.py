@@ -16,6 +16,7 @@ from bayesmix.data.rows import Rows
 from bayesmix.data.table import Table, as_table, has_names, row_index
 from bayesmix.errors import DataError, listing
 from bayesmix.numerics import Array
+from bayesmix.runtime import require_memory
 
 COVARIATES = "covariates"  # the field that keeps them as they were given, for writing rows out again
 
@@ -41,6 +42,10 @@ class Schema:
         require_columns(table, names)
         categorical = {name for formula in parsed for name in formula.categorical}
         covariates = tuple(learn_covariate(table[name], name in categorical) for name in names)
+        widths = {column.name: len(column.levels or ()) for column in covariates}
+        widest = listing(sorted(widths, key=widths.__getitem__)[-1:])
+        remedy = f"Merge the rare levels of column {widest}, or pass it as groups= if it names subjects."
+        require_memory(4 * len(table) * sum(widths.values()), "The design matrix", remedy, share=1)
         frame = as_frame(covariates, _codes(covariates, table), table.index)
         designs = {name: Design.learn(text, frame) for name, text in formulas.items()}
         return replace(self, covariates=covariates, designs=designs)

@@ -21,6 +21,7 @@ from bayesmix.gated import Gated
 from bayesmix.mixture.binding import MixtureBinding
 from bayesmix.mixture.checks import check_subjects, check_support, check_variation
 from bayesmix.mixture.choice import Choice, choose, guess_family
+from bayesmix.mixture.limits import require_few_columns, require_room
 from bayesmix.mixture.part import Part
 from bayesmix.mixture.regression import RegressionPart, design_field
 from bayesmix.mixture.target import MixtureTarget
@@ -32,6 +33,7 @@ def bind(
     families: list[Any], weights: Weights, table: Table, sample_weight: Any, labels: Any, groups: Any = None
 ) -> tuple[MixtureBinding, Rows]:
     """`families` has one entry for each component; None is chosen from the columns."""
+    require_few_columns(table)
     n_components, guessed = len(families), families[0] is None
     reserved = _reserved_columns(weights, groups, table)
     if guessed:
@@ -42,6 +44,7 @@ def bind(
     formulas = {design_field(c.prefix): c.family.formula for c in choices if isinstance(c.family, Regression)}
     formulas |= {GATE: weights.formula} if isinstance(weights, Gated) else {}
     schema = replace(_learn_schema(table, choices), groups=groups).with_formulas(formulas, table)
+    require_room(choices, schema, table)
 
     measured, subjects = schema.measurements(table), schema.subjects(table)
     rows = measured if subjects is None else subjects.gather(measured.fields)
