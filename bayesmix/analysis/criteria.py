@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field
 
 import numpy as np
-from scipy.special import logsumexp
 
 from bayesmix.importance import GOOD_K, smooth
 from bayesmix.numerics import Array
@@ -57,9 +56,16 @@ def standard_error(per_row: Array, weight: Array) -> float:
     return float(np.sqrt(n_rows * squares / (n_rows - 1))) if n_rows > 1 else np.nan
 
 
+def _log_sum_exp(values: Array, axis: int) -> Array:
+    """SciPy's, which also handles signs and weights, would take a third of LOO's time."""
+    peak = np.nan_to_num(values.max(axis, keepdims=True), neginf=0)
+    with np.errstate(divide="ignore"):
+        return np.log(np.exp(values - peak).sum(axis)) + peak.squeeze(axis)
+
+
 def log_mean_density(log_likelihood: Array) -> Array:
     """log mean_s p(y_n | theta_s) for log-likelihoods [S, N]."""
-    return logsumexp(log_likelihood, 0) - np.log(len(log_likelihood))
+    return _log_sum_exp(log_likelihood, 0) - np.log(len(log_likelihood))
 
 
 def loo_terms(log_likelihood: Array, log_correction: Array = 0.0, power: Array = 1.0) -> tuple[Array, Array, Array]:
@@ -70,7 +76,7 @@ def loo_terms(log_likelihood: Array, log_correction: Array = 0.0, power: Array =
     """
     by_row = np.ascontiguousarray(log_likelihood.T)
     log_weights, pareto_k = smooth(log_correction - np.reshape(power, (-1, 1)) * by_row)
-    elpd = logsumexp(log_weights + by_row, 1)
+    elpd = _log_sum_exp(log_weights + by_row, 1)
     return elpd, log_mean_density(log_likelihood) - elpd, pareto_k
 
 

@@ -33,7 +33,7 @@ def draw_z(shares: Array, rng: np.random.Generator) -> Array:
 def draw_occupied(shares: Array, n_copies: Array, rng: np.random.Generator) -> Array:
     """Which components [S, K] get a row, when each copy of a row draws its own z from [N, S, K]."""
     single = n_copies == 1
-    occupied = rng.multinomial(n_copies[~single, None], shares[~single]).any(0)
+    occupied: Array = rng.multinomial(n_copies[~single, None], shares[~single]).any(0)
     occupied[np.arange(len(occupied)), draw_z(shares[single], rng)] = True
     return occupied
 
@@ -45,10 +45,11 @@ def frequencies(counts: Array, most: int) -> Array:
 
 def prior_occupied(target: Target, n_rows: int, rng: np.random.Generator) -> Array:
     """Draws of the number of components that `n_rows` rows occupy under the prior on pi."""
-    weights, prior_on_k = getattr(target, "weights", None), getattr(target, "prior_on_k", None)
-    if weights is None:
+    weights: Any = getattr(target, "weights", None)
+    prior_on_k = getattr(target, "prior_on_k", None)
+    if not hasattr(weights, "concentration"):
         raise ModelError(
-            "The prior on the number of clusters is known for bm.Mixture only. For your own program, count the "
+            "The prior on the number of clusters is known for Dirichlet and StickBreaking weights only. Count the "
             "distinct values of z in draws from bm.simulate."
         )
     if prior_on_k is None:

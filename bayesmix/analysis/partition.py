@@ -166,5 +166,5 @@ def _renumber(labels: Array, components: Array) -> Array:
     sources = [np.bincount(components[labels == cluster]).argmax() for cluster in by_size]
     is_splinter = [source in sources[:place] for place, source in enumerate(sources)]
     number = np.zeros(labels.max() + 1, int)
-    number[by_size[np.lexsort((sources, is_splinter))]] = np.arange(len(by_size))
+    number[by_size[np.lexsort(np.array([sources, is_splinter]))]] = np.arange(len(by_size))
     return number[labels]

@@ -69,6 +69,7 @@ def choose_criterion(criterion: str | None, engine_kinds: list[str]) -> str:
 def score(
     name: Hashable, fit: Fit, criterion: str, bar: refits.JobProgress, refit: bool, folds: int, seed: int
 ) -> Elpd:
+    fit = fit._unconditional
     if criterion == "kfold":
         return refits.kfold(fit, refits.deal_folds(fit._rows.weight, folds, seed), bar, str(name))
     if criterion == "loo":
@@ -78,11 +79,11 @@ def score(
 
 def doubt_about(name: Hashable, fit: Fit, elpd: Elpd) -> str:
     if len(elpd.doubtful):
-        return f"LOO of {name!r} is unreliable {fit._name_doubtful(elpd)}. {fit._loo_remedy}"
+        return f"LOO of model {name!r} is unreliable {fit._name_doubtful(elpd)}. {fit._loo_remedy}"
     if elpd.method == "waic" and len(rows := fit._rows.index[(elpd.p_i > _MOST_WAIC_VARIANCE) & (elpd.weight > 0)]):
         return (
-            f"WAIC of {name!r} is unreliable for {len(rows):,} row(s) whose log-likelihood has a variance above "
-            f'{_MOST_WAIC_VARIANCE}: {listing(rows)}. Use criterion="loo".'
+            f"WAIC of model {name!r} is unreliable for {len(rows):,} row(s) whose log-likelihood has a variance above "
+            f'{_MOST_WAIC_VARIANCE}, at index {listing(rows)}. Use criterion="loo".'
         )
     return ""
 

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import maximum_bipartite_matching
 
+from bayesmix.data.groups import PRESENT
 from bayesmix.data.rows import Rows
 from bayesmix.errors import DataError
 from bayesmix.numerics import Array
@@ -54,13 +55,16 @@ def _difference(one: Bound, other: Bound) -> str:
 
 def _columns(binding: Binding, rows: Rows) -> _Columns:
     fields, target = rows.fields, binding.target
+    if PRESENT in fields:  # zeros are how a user's own program would pad its subjects
+        fields = fields | {"y": np.where(fields[PRESENT][..., None], fields["y"], 0)}
     modelled = [argument for _, argument in target.observed] if hasattr(target, "observed") else ["y"]
     tables = [fields[name] for name in dict.fromkeys(modelled) or fields]
     prints = np.concatenate([_project(table) for table in tables])[:, None].repeat(2, 1)
-    for place, column in enumerate(getattr(getattr(binding, "schema", None), "columns", ())):
+    columns = getattr(getattr(binding, "schema", None), "columns", ())
+    for place, column in enumerate(columns):
         if column.levels and all(isinstance(level, Real) for level in column.levels):
-            codes = np.nan_to_num(fields["y"][:, place], nan=-1).astype(int)
-            prints[place, 1] = _project(np.array([*column.levels, np.nan], float)[codes])[0]
+            codes = np.nan_to_num(fields["y"][..., place], nan=-1).astype(int)
+            prints[place :: len(columns), 1] = _project(np.array([*column.levels, np.nan], float)[codes])
     return _Columns(prints, bool(modelled))
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from bayesmix.analysis.mixing import measure_mixing
-from bayesmix.api import as_engine, require_model
+from bayesmix.api import as_engine, bind, require_model
 from bayesmix.comparison.ranking import PENALISED, choose_criterion, doubt_about, rank, score
 from bayesmix.comparison.same_data import require_same_data
 from bayesmix.engines.base import Engine
@@ -53,12 +53,13 @@ class Selection:
 def select(
     models: Iterable[Any] | Mapping[Any, Any],
     data: Any,
-    engine: str | Engine = "nuts",
+    engine: str | Engine | None = None,
     *,
     criterion: str | None = None,
     seed: int = 0,
     sample_weight: Any = None,
     labels: Any = None,
+    groups: str | None = None,
     progress: bool = True,
 ) -> Selection:
     """Fit each model, and recommend the one with fewest parameters within max(4, 2 dse) of the best elpd.
@@ -71,16 +72,17 @@ def select(
     """
     named = _name(models)
     require_count("seed", seed, 0)
-    engine = as_engine(engine)
-    criterion = choose_criterion(criterion, [engine.kind])
+    engines = {name: as_engine(engine, model) for name, model in named.items()}
+    criterion = choose_criterion(criterion, [own.kind for own in engines.values()])
     with computing():  # all at once, so that bad input is refused before any long fit
-        bound = {name: model._bind(data, sample_weight, labels) for name, model in named.items()}
+        bound = {name: bind(model, data, sample_weight, labels, groups) for name, model in named.items()}
     require_same_data(bound)
     fits, scores = {}, {}
     with JobProgress(progress) as bar:
         for number, (name, model) in enumerate(named.items()):
             bar.job = f"Model {number + 1} of {len(named)}"
-            fits[name] = run(model, *bound[name], engine, seed, bar)
+            binding, rows = bound[name]
+            fits[name] = run(model, binding, rows, engines[name], seed, bar)
             bar.stage(criterion.upper())
             scores[name] = score(name, fits[name], criterion, bar, False, _FOLDS, seed)
     table = rank(scores, fits)
@@ -112,22 +114,24 @@ def _name(models: Any) -> dict[Hashable, Any]:
 
 def _health(fit: Fit) -> dict[str, Any]:
     """Spare components wander, which spoils `max_rhat`. `loglik_rhat` ignores labels, and so speaks for the elpd."""
-    found, row = fit.diagnostics, dict[str, Any](n_parameters=fit._draws.target.n_free)
+    found, draws = fit.diagnostics, fit._unconditional._draws
+    row: dict[str, Any] = {"n_parameters": draws.target.n_free}
     if fit.engine.kind == "chains":
-        label_free = measure_mixing({"": fit._draws.stats["total_log_likelihood"]}, fit._draws.shape)
+        label_free = measure_mixing({"": draws.stats["total_log_likelihood"]}, draws.shape)
         row |= {"loglik_rhat": label_free.max_rhat, "max_rhat": found.max_rhat, "min_ess": found.min_ess}
     return row | {"problems": ", ".join(dict.fromkeys(f.kind for f in found.findings if not f.harmless))}
 
 
 def _recommend(table: pd.DataFrame, fits: Mapping[Any, Fit], criterion: str) -> tuple[Any, str]:
-    top = table.index[0]
+    top = table.index.tolist()[0]
     close = table[-table["elpd_diff"] <= (2 * table["dse"]).fillna(0).clip(lower=_NEGLIGIBLE_ELPD)]
-    chosen = top if criterion in PENALISED else close["n_parameters"].idxmin()
+    chosen = top if criterion in PENALISED else close.index.tolist()[close["n_parameters"].argmin()]
     reason = f"Recommended: {fits[chosen].model!r}, "
     if chosen == top:
         reason += f"the best by {criterion.upper()}."
     else:
         reason += f"the simplest within max(4, 2 dse) of the best by {criterion.upper()}, {fits[top].model!r}."
-    if len(table) > 1 and table["n_parameters"].idxmax() == chosen and table["n_parameters"].nunique() > 1:
+    sizes = table["n_parameters"]
+    if sizes.min() < sizes[chosen] == sizes.max() and not fits[chosen]._unconditional._draws.target.open_ended:
         reason += " It is the largest model tried, so a larger one may do better."
     return chosen, reason

@@ -83,8 +83,9 @@ class Clustering(FitCore):
         occupied: if False, count empty components too. That is K itself, unknown only in `Mixture("auto")`.
         """
         target, stats, most = self._draws.target, self._draws.stats, self._permutation.shape[1]
-        if prior and not occupied and getattr(target, "prior_on_k", None) is not None:
-            probability = np.array(getattr(target, "prior_on_k"))  # noqa: B009  (only some targets have it)
+        prior_on_k = getattr(target, "prior_on_k", None)
+        if prior and not occupied and prior_on_k is not None:
+            probability = np.array(prior_on_k)
         elif not occupied:
             probability = occupancy.frequencies(stats.get("n_components", np.array(most)), most)
         elif prior:

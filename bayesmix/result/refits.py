@@ -3,6 +3,7 @@
 Only the rows' weights change. The bound model stays, and with it the priors and the compiled code.
 """
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -34,10 +35,11 @@ def held_out_density(fit: FitCore, left_out: Array, progress: Progress) -> Array
     if "source_chain" in fit._draws.stats:
         raise ModelError("A stacked fit can't be refitted. Use loo() as it is, or the fit from before stack_chains().")
     rest = replace(fit._rows, weight=np.maximum(fit._rows.weight - left_out, 0)).distinct
-    require_rows(rest, fit._permutation.shape[1])
+    target = fit._binding.target
+    require_rows(rest, 1 if target.open_ended else target.n_components)
     with computing():
-        draws = fit.engine.run(fit._binding.target, rest, fit.seed, progress)
-        as_sampled = np.tile(np.arange(draws.target.n_components), (np.prod(draws.shape), 1))
+        draws = fit.engine.run(target, rest, fit.seed, progress)
+        as_sampled = np.tile(np.arange(target.n_components), (math.prod(draws.shape), 1))
         scorer = Scorer(draws.target, draws.flat, as_sampled)
         return scorer.map(fit._rows.take(np.flatnonzero(left_out)), lambda _, v: (log_mean_density(v),), progress)[0]
 

@@ -40,7 +40,7 @@ class Scores(FitCore):
 
     def _name_doubtful(self, loo: Elpd) -> str:
         rows = listing(self._rows.index[loo.doubtful])
-        return f"for {len(loo.doubtful):,} row(s) with Pareto k above {GOOD_K}: {rows}"
+        return f"for {len(loo.doubtful):,} row(s) with Pareto k above {GOOD_K}, at index {rows}"
 
     @property
     def _loo_remedy(self) -> str:
