@@ -2,15 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-slow lint
+.PHONY: demo test test-slow lint bench bench-quick
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
-$(VENV)/installed-dev: $(VENV)/installed
-	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+.PRECIOUS: $(VENV)/installed-%
+$(VENV)/installed-%: $(VENV)/installed
+	$(BIN)/python -m pip install --quiet --editable '.[$*]'
 	touch $@
 
 demo: $(VENV)/installed
@@ -25,5 +26,11 @@ lint: $(VENV)/installed-dev
 test: lint
 	$(BIN)/pytest -q -n auto --dist loadfile
 
-test-slow: $(VENV)/installed-dev
+test-slow: $(VENV)/installed-dev $(VENV)/installed-notebooks
 	$(BIN)/pytest -q -n auto -m slow
+
+bench: $(VENV)/installed-bench
+	$(BIN)/python -m benchmarks.run
+
+bench-quick: $(VENV)/installed-dev
+	$(BIN)/python -m benchmarks.run quick

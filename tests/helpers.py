@@ -30,3 +30,11 @@ def blobs(centres, size, sd=1.0, seed=0):
 def mcse(draws, method="mean"):
     """The Monte Carlo error of the mean or sd of draws [chain, draw, ...]."""
     return array_stats.mcse(np.moveaxis(np.asarray(draws), (0, 1), (-2, -1)), method=method)
+
+
+def assert_same_posterior(first, second):
+    """Every mean and sd agrees within 4.5 Monte Carlo errors, which allows for a few hundred comparisons."""
+    first, second = first.summary(), second.summary()
+    for figure in ("mean", "sd"):
+        error = np.hypot(first[f"mcse_{figure}"], second[f"mcse_{figure}"])
+        assert (abs(first[figure] - second[figure]) / error).max() < 4.5, figure

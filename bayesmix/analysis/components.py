@@ -5,7 +5,7 @@ from scipy.sparse.csgraph import connected_components
 
 from bayesmix.numerics import Array
 
-_TWIN_OVERLAP = 0.7
+_POSSIBLE_TWINS, _SURE_TWINS = 0.7, 0.9  # overlaps
 
 
 def empty(shares: Array, weight: Array) -> Array:
@@ -28,9 +28,19 @@ def overlaps(shares: Array, weight: Array) -> Array:
 
 
 def twins(shares: Array, weight: Array, ignore: Array) -> list[Array]:
-    """Sets of components that the data can hardly tell apart."""
-    alike = (overlaps(shares, weight) > _TWIN_OVERLAP) & ~ignore & ~ignore[:, None]
-    n_sets, membership = connected_components(alike)
+    """Sets of components that the data can hardly tell apart.
+
+    Crossing regression lines overlap much and are still well known, so moderate overlap counts only if the
+    split of the rows between the two also changes from draw to draw.
+    """
+    overlap = np.triu(overlaps(shares, weight), 1) * (~ignore & ~ignore[:, None])
+    alike = overlap > _SURE_TWINS
+    for j, k in zip(*np.nonzero(~alike & (overlap > _POSSIBLE_TWINS)), strict=True):
+        both = shares[:, j] + shares[:, k] + 1e-30
+        split, row_weight = shares[:, j] / both, both.mean(0) * weight
+        signal = np.cov(split.mean(0), aweights=row_weight, bias=True)
+        alike[j, k] = signal < 2 * np.average(split.var(0), weights=row_weight)
+    n_sets, membership = connected_components(alike, directed=False)
     return [members for number in range(n_sets) if len(members := np.flatnonzero(membership == number)) > 1]
 
 

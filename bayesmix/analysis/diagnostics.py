@@ -73,10 +73,19 @@ def diagnose(draws: Draws, relabelled: Relabelled, binding: Binding, kind: str) 
         findings += _chains(draws, relabelled, mixing, divergences)
     else:
         findings += _optimiser(draws, kind)
-    if not any(finding.kind in ("unidentified", "modes") for finding in findings):
+    if not any(finding.kind in ("unidentified", "modes") and not finding.harmless for finding in findings):
         findings += _rivals(draws, kind)
     findings.sort(key=lambda finding: finding.harmless)
-    return Diagnostics(tuple(findings), *mixing[:2], divergences, draws.pareto_k, _optima_table(draws, kind))
+    return Diagnostics(tuple(findings), *mixing[:2], divergences, draws.pareto_k, optima_table(draws, kind))
+
+
+def poor_mixing(mixing: Mixing) -> list[Finding]:
+    message = (
+        f"The chains mixed poorly: R-hat is {mixing.max_rhat:.3f} (for {mixing.worst}) and the least ESS is "
+        f"{mixing.min_ess:,.0f}, where {GOOD_RHAT} and {GOOD_ESS} are wanted. "
+        "Ask for more draws, or use a simpler model."
+    )
+    return [Finding("mixing", message)] if mixing.max_rhat > GOOD_RHAT or mixing.min_ess < GOOD_ESS else []
 
 
 def identification(binding: Binding) -> Iterator[Finding]:
@@ -130,13 +139,8 @@ def _chains(draws: Draws, relabelled: Relabelled, mixing: Mixing, divergences: i
             f"swapped labels.{_masses(draws.optima) if n_homes > 1 else ''} Summaries blend the modes by their number "
             "of chains, not by their mass. Look at each chain, weight them with fit.stack_chains(), or try another K.",
         )
-    elif mixing.max_rhat > GOOD_RHAT or mixing.min_ess < GOOD_ESS:
-        yield Finding(
-            "mixing",
-            f"The chains mixed poorly: R-hat is {mixing.max_rhat:.3f} (for {mixing.worst}) and the least ESS is "
-            f"{mixing.min_ess:,.0f}, where {GOOD_RHAT} and {GOOD_ESS} are wanted. "
-            "Ask for more draws, or use fewer components.",
-        )
+    elif poor := poor_mixing(mixing):
+        yield from poor
     elif n_homes > 1:
         message = f"The chains started in {n_homes} different modes and moved freely between them. Nothing to do."
         yield Finding("modes", message, harmless=True)
@@ -194,7 +198,7 @@ def _rivals(draws: Draws, kind: str) -> Iterator[Finding]:
         )
 
 
-def _optima_table(draws: Draws, kind: str) -> pd.DataFrame:
+def optima_table(draws: Draws, kind: str) -> pd.DataFrame:
     columns = ["log_likelihood", "mass", "moved", "starts", "collapsed"]
     table = pd.DataFrame([[getattr(optimum, name) for name in columns] for optimum in draws.optima], columns=columns)
     if kind == "chains":

@@ -33,6 +33,11 @@ def report(draws: Draws, variables: dict[str, Variable], permutation: Array | No
     return reported if permutation is None else _permute_all(reported, variables, permutation)
 
 
+def report_widths(draws: Draws) -> Array:
+    """[S, K]: `Relabelled.narrowest` under the labels that the sampler used."""
+    return _describe(draws.target, draws.flat)[1]
+
+
 def _permute_all(reported: Params, variables: dict[str, Variable], permutation: Array) -> Params:
     return {
         name: reported[name] if axis is None else permute(reported[name], permutation, axis, components)

@@ -11,6 +11,7 @@ from bayesmix.data.rows import Rows
 from bayesmix.numerics import Array, Params
 from bayesmix.runtime import Compiled, Progress, require_memory
 from bayesmix.target.base import Target
+from bayesmix.target.splitmix import fast_key
 
 MOST_DRAWS = 1_000_000
 REAL_MASS = 0.03  # a mode with this share of the posterior may not be ignored
@@ -67,7 +68,8 @@ class Engine(ABC):
 @Compiled
 def constrain_draws(target: Target, u: Array) -> tuple[Params, Array]:
     """Parameters and log prior densities for u [chain, draw, P]."""
-    return jax.vmap(jax.vmap(target.constrain))(u)
+    # One draw at a time: under vmap, XLA would fold the priors' constants out to the size of all draws.
+    return jax.lax.map(lambda chain: jax.lax.map(target.constrain, chain), u)
 
 
 def require_room_for_draws(target: Target, n_draws: int) -> None:
@@ -81,7 +83,7 @@ def random_key(rng: np.random.Generator, *shape: int) -> Array:
 
 
 def as_key(raw: Array) -> Array:
-    return jax.random.wrap_key_data(raw, impl="threefry2x32")
+    return fast_key(raw)
 
 
 def share_chains(optima: list[Optimum], n_chains: int) -> tuple[int, ...]:

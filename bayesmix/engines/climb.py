@@ -1,5 +1,6 @@
 """From one start up to an optimum: by EM where the model has a closed form, and by L-BFGS otherwise."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -15,6 +16,7 @@ from bayesmix.target.blocks import Blocks
 from bayesmix.target.kernel import density_and_gradient, sweep
 from bayesmix.target.rules import TRACE_OF_PRIOR, Rule
 
+_MOST_RESCALED = 200  # parameters; each costs a gradient
 _WORK_BETWEEN_CHECKS = 2e9  # rows x parameters x iterations: a fraction of a second, so Ctrl-C is prompt
 
 
@@ -58,7 +60,7 @@ class Climber(NamedTuple):
     def from_labels(self, u: Array, label: Array, weight: Array) -> Array:
         """The fit to rows pinned to a first guess at z. The prior keeps small groups from collapsing."""
         pinned = self._replace(blocks=self.blocks._replace(label=label, weight=weight), prior_weight=1.0)
-        return pinned(u, 3 if self.target.conjugate else 40, 1e-5).u
+        return pinned(u, 3 if self.target.conjugate else 40 if self.target.unit_free else 200, 1e-5).u
 
     def _by_em(self, u: Array, max_iter: int, tol: float) -> Optimum:
         state = _State(u, u, np.float64(-np.inf), np.float64(-np.inf), np.int64(0), np.int64(0))
@@ -71,19 +73,45 @@ class Climber(NamedTuple):
         return Optimum(state.u, float(state.objective), float(state.log_likelihood), converged, int(state.iterations))
 
     def _by_gradient(self, u: Array, max_iter: int, tol: float) -> Optimum:
-        best: list[Any] = [-np.inf, -np.inf, u]
+        """Coordinates in the user's units may differ in scale a millionfold, so they are rescaled as it goes."""
+        if self.target.unit_free or self.target.size > _MOST_RESCALED:
+            return self._l_bfgs(u, 1.0, max_iter, tol)
+        reached = Optimum(u, -np.inf, -np.inf, converged=False, iterations=0)
+        while reached.iterations < max_iter and not reached.converged:
+            n_iter = min(max(15, reached.iterations), max_iter - reached.iterations)
+            further = self._l_bfgs(reached.u, self._widths(reached.u), n_iter, tol)
+            converged = not further.objective > reached.objective + tol * self.total_weight
+            reached = replace(further, converged=converged, iterations=reached.iterations + max(1, further.iterations))
+        return reached
 
-        def loss(u: Array) -> tuple[float, Array]:
-            self.progress.advance(0)
-            objective, log_likelihood, gradient = density_and_gradient(self.target, u, self.blocks, self.prior_weight)
+    def _evaluate(self, u: Array) -> tuple[Array, Array, Array]:
+        self.progress.advance(0)
+        return density_and_gradient(self.target, u, self.blocks, self.prior_weight)
+
+    def _widths(self, u: Array) -> Array:
+        """Units for each coordinate in which the first step of L-BFGS, of length 1, is Newton's."""
+        steps, here = 1e-4 * (1 + np.abs(u)), self._evaluate(u)[2]
+        there = np.array([self._evaluate(u + move)[2][i] for i, move in enumerate(np.diag(steps))])
+        with np.errstate(all="ignore"):
+            widths = np.minimum(np.sqrt(self.total_weight * steps / np.abs(there - here)), 1e3 * (1 + np.abs(u)))
+            widths *= np.clip(np.linalg.norm(widths * here) / self.total_weight, 0.1, None)
+        return np.where(np.isfinite(widths) & (widths > 0), widths, 1.0)
+
+    def _l_bfgs(self, start: Array, widths: Array, max_iter: int, tol: float) -> Optimum:
+        best: list[Any] = [-np.inf, -np.inf, start]
+
+        def loss(x: Array) -> tuple[float, Array]:
+            u = start + widths * x
+            objective, log_likelihood, gradient = self._evaluate(u)
             if not (np.isfinite(objective) and np.isfinite(gradient).all()):
                 # A finite, worse value makes the line search step back.
                 return np.nan_to_num(1 - best[0] / self.total_weight), np.zeros_like(u)
             if objective > best[0]:
-                best[:] = float(objective), float(log_likelihood), u.copy()
-            return -objective / self.total_weight, -gradient / self.total_weight
+                best[:] = float(objective), float(log_likelihood), u
+            return -objective / self.total_weight, -widths * gradient / self.total_weight
 
         # L-BFGS stops on a relative change, and its steps shrink less evenly than EM's.
         options = {"maxiter": max_iter, "maxfun": 5 * max_iter, "maxcor": 25, "ftol": tol / 100, "gtol": 0.0}
-        result = minimize(loss, u, jac=True, method="L-BFGS-B", options=options)
+        with np.errstate(all="ignore"):
+            result = minimize(loss, np.zeros_like(start), jac=True, method="L-BFGS-B", options=options)
         return Optimum(best[2], best[0], best[1], result.status != 1, result.nit)

@@ -1,11 +1,13 @@
 """The blocked Gibbs sampler, for models whose families are conditionally conjugate."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import jax
 import numpy as np
 
-from bayesmix.data.rows import Rows
+from bayesmix.data.rows import UNLABELLED, Rows
 from bayesmix.engines import sweeps
 from bayesmix.engines.base import (
     MOST_DRAWS,
@@ -18,15 +20,17 @@ from bayesmix.engines.base import (
 )
 from bayesmix.engines.laplace import MOST_DENSE, weigh_modes
 from bayesmix.engines.search import Settings, search
+from bayesmix.engines.seeding import Seeder
 from bayesmix.engines.sweeps import Record
 from bayesmix.errors import DataError, ModelError, listing, require_count
 from bayesmix.numerics import Array, Params
 from bayesmix.runtime import Progress, require_memory
 from bayesmix.target.base import Target
-from bayesmix.target.blocks import arrange, plan
+from bayesmix.target.blocks import Blocks, arrange, plan
 
-_WORK_FOR_A_DRAW = 3e5  # rows x parameters x sweeps: cheap models take several sweeps for each kept draw
+_WORK_FOR_A_DRAW = 2e6  # rows x parameters x sweeps: cheap models take several sweeps for each kept draw
 _WORK_BETWEEN_CHECKS = 2e9
+_N_LANDMARKS = 1536
 
 
 @dataclass(frozen=True)
@@ -36,12 +40,14 @@ class Gibbs(Engine):
     draws: kept from each chain.
     warmup: draws thrown away first.
     thin: sweeps for each draw. By default 1 to 10, more where sweeps are cheap.
+    start_clusters: for `Mixture("auto")`, how many clusters every chain starts with. By default they differ.
     """
 
     draws: int = 1000
     chains: int = 4
-    warmup: int = 200
+    warmup: int = 100
     thin: int | None = None
+    start_clusters: int | None = None
 
     kind = "chains"
 
@@ -49,8 +55,9 @@ class Gibbs(Engine):
         require_count("draws", self.draws, 4, MOST_DRAWS)
         require_count("chains", self.chains, most=1000)
         require_count("warmup", self.warmup, 0, MOST_DRAWS)
-        if self.thin is not None:
-            require_count("thin", self.thin)
+        for name in ("thin", "start_clusters"):
+            if getattr(self, name) is not None:
+                require_count(name, getattr(self, name))
 
     def run(self, target: Target, rows: Rows, seed: int, progress: Progress) -> Draws:
         if not target.conjugate:
@@ -59,22 +66,51 @@ class Gibbs(Engine):
                 'engine="nuts", or engine="svi" if it is large; both need a fixed number of components.'
             )
         require_room_for_draws(target, self.chains * self.draws)
+        if target.open_ended:
+            return self._run_open(target.exact(), rows, seed, progress)
         copies = _written_out(rows)
         found = search(target, rows, arrange(target, rows), seed, progress, Settings())
         optima, _ = weigh_modes(found, target.size <= MOST_DENSE, seed, progress)
         target, homes = found.target, share_chains(optima, self.chains)
-        starts, _ = constrain_draws(target, np.array([[optima[home].u] for home in homes]))
         sampler = _Sampler(target, copies, self.thin, progress)
+        starts = [_params_at(target, optima[home].u) for home in homes]
+        params, stats, _ = self._sample(sampler, lambda number, _: starts[number], seed)
+        return Draws(target, params, stats, tuple(optima), found.landmarks, homes)
 
-        def sample(number: int) -> Record:
+    def _run_open(self, target: Any, rows: Rows, seed: int, progress: Progress) -> Draws:
+        """Chains start with different numbers of clusters, so that a failure to mix between them shows."""
+        copies, neutral = _written_out(rows), _params_at(target, np.zeros(target.size))
+        sampler, points = _Sampler(target, copies, self.thin, progress), target.embed(copies.fields)
+        many = min(max(2, 3 * target.n_components // 4), target.n_components, len(rows))
+        sizes = (1, many, min(3, many), (many + 1) // 2) if self.start_clusters is None else (self.start_clusters,)
+        require_count("start_clusters", max(sizes), most=min(target.n_components, len(rows)))
+
+        def start(number: int, rng: np.random.Generator) -> Params:
+            labels = Seeder(points, copies.weight, copies.label, sizes[number % len(sizes)])(0, rng)
+            pinned = replace(copies, label=labels, weight=(labels >= 0) * 1.0)
+            record = _Sampler(target, pinned, 10, Progress(False)).run(neutral, 0, 1, rng)
+            return {name: values[0] for name, values in record.params.items()}
+
+        params, stats, counts = self._sample(sampler, start, seed)
+        landmarks = rows.subsample(_N_LANDMARKS, np.random.default_rng(seed))
+        stats["n_components"] = target.n_active(params)
+        return Draws(target, params | {"counts": counts}, stats, (), landmarks, (0,) * self.chains)
+
+    def _sample(
+        self, sampler: "_Sampler", start: Callable[[int, np.random.Generator], Params], seed: int
+    ) -> tuple[Params, dict[str, Array], Array]:
+        def chain(number: int) -> Record:
             rng = np.random.default_rng([seed, 5, number])
-            params = {name: value[number, 0] for name, value in starts.items()}
-            return sampler.run(params, self.warmup, self.draws, rng)
+            return sampler.run(start(number, rng), self.warmup, self.draws, rng)
 
-        progress.stage("Sampling", self.chains * (self.warmup + self.draws))
-        record = jax.tree.map(lambda *chains: np.array(chains), *progress.map(sample, range(self.chains)))
+        sampler.progress.stage("Sampling", self.chains * (self.warmup + self.draws))
+        record = jax.tree.map(lambda *chains: np.array(chains), *sampler.progress.map(chain, range(self.chains)))
         stats = {"total_log_likelihood": record.log_likelihood, "n_occupied": (record.counts > 0).sum(-1)}
-        return Draws(target, record.params, stats, tuple(optima), found.landmarks, homes)
+        return record.params, stats, record.counts
+
+
+def _params_at(target: Target, u: Array) -> Params:
+    return {name: values[0, 0] for name, values in constrain_draws(target, u[None, None])[0].items()}
 
 
 def _written_out(rows: Rows) -> Rows:
@@ -96,10 +132,16 @@ class _Sampler:
     def __init__(self, target: Target, rows: Rows, thin: int | None, progress: Progress) -> None:
         self.target, self.rows, self.progress = target, rows, progress
         self.layout = plan(target, rows)
-        self.blocks = arrange(target, rows, self.layout)
+        self.blocks = self._arrange(rows)
         work = len(rows) * target.size
         self.thin = thin or int(np.clip(_WORK_FOR_A_DRAW / work, 1, 10))
         self.stride = int(np.clip(_WORK_BETWEEN_CHECKS / (work * self.thin), 1, sweeps.run_length(target)))
+
+    def _arrange(self, rows: Rows) -> Blocks:
+        blocks = arrange(self.target, rows)
+        if self.target.open_ended and blocks.label is None:  # its jumps pass z on as labels
+            return blocks._replace(label=jax.device_put(np.full(blocks.weight.shape, UNLABELLED, np.int32)))
+        return blocks
 
     def run(self, params: Params, n_warmup: int, n_draws: int, rng: np.random.Generator) -> Record:
         pieces, done = [], 0
@@ -117,7 +159,7 @@ class _Sampler:
         if self.layout.pattern is not None:
             # The conjugate updates need whole rows, so the gaps are drawn anew before each kept draw.
             filled, log_likelihood = self._fill(params, rng)
-            blocks, n_kept = arrange(self.target, replace(self.rows, fields={"y": filled})), 1
+            blocks, n_kept = self._arrange(replace(self.rows, fields=self.rows.fields | {"y": filled})), 1
         record = sweeps.advance(self.target, blocks, params, random_key(rng), n_kept, self.thin)
         record = jax.tree.map(lambda column: column[:n_kept].copy(), record)
         return record if log_likelihood is None else record._replace(log_likelihood=log_likelihood[None])

@@ -47,6 +47,8 @@ class _Effort(NamedTuple):
     @classmethod
     def suited_to(cls, target: Target, n_rows: int) -> "_Effort":
         work = n_rows * target.size * (1 if target.conjugate else 30)
+        if not target.unit_free:  # each climb first has to find the data's scale
+            return cls(16, 6)
         return cls(64, 64) if work < 1.5e5 else cls(24, 4) if work < 2e7 else cls(16, 3)
 
 
@@ -97,7 +99,8 @@ def _search(
 
     def go_on(solution: Solution, climb: Climber, max_iter: int, tol: float) -> Solution | None:
         before = solution.optimum
-        after = climb(before.u, max(1, min(max_iter, settings.max_iter - before.iterations + 1)), tol)
+        spent = before.iterations - 1 if climb.blocks is labelled else 0  # all rows get a budget of their own
+        after = climb(before.u, max(1, min(max_iter, settings.max_iter - spent)), tol)
         progress.advance()
         return judge.examine(replace(after, starts=before.starts, iterations=before.iterations + after.iterations - 1))
 

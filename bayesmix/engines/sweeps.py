@@ -8,6 +8,7 @@ import numpy as np
 from jax import lax
 
 from bayesmix.engines.base import as_key
+from bayesmix.engines.split_merge import split_or_merge  # noqa: F401
 from bayesmix.numerics import Array, Params, Tree
 from bayesmix.runtime import Compiled
 from bayesmix.target.base import Target
@@ -33,7 +34,7 @@ def draw_z(key: Array, table: Array) -> tuple[Array, Array]:
     peak = table.max(0)
     cumulative = np.tri(len(table)) @ jnp.exp(table - peak)
     threshold = jax.random.uniform(key, peak.shape, minval=1e-300) * cumulative[-1]
-    return (cumulative < threshold).sum(0), peak + jnp.log(cumulative[-1])
+    return (cumulative < threshold).sum(0, jnp.int32), peak + jnp.log(cumulative[-1])
 
 
 def members(target: Target, z: Array, weight: Array) -> Array:
@@ -54,7 +55,7 @@ def allocate(target: Target, key: Array, params: Params, blocks: Blocks) -> tupl
         return state[0].at[position].set(z), jax.tree.map(jnp.add, state[1], terms)
 
     zeros = jnp.zeros(target.n_components), jax.tree.map(jnp.zeros_like, kernel), jnp.zeros(())
-    start = jnp.zeros(blocks.weight.shape, int), zeros
+    start = jnp.zeros(blocks.weight.shape, jnp.int32), zeros
     z, (counts, gradient, log_likelihood) = lax.fori_loop(0, blocks.count, add_block, start)
     return z, counts, to_statistics(gradient)[0], log_likelihood
 
@@ -63,17 +64,30 @@ def allocate(target: Target, key: Array, params: Params, blocks: Blocks) -> tupl
 def advance(target: Target, blocks: Blocks, params: Params, key: Array, n_kept: Array, thin: Array) -> Record:
     """`n_kept` records, one after every `thin` sweeps, in arrays of `run_length` entries."""
 
-    def sweep(number: Array, state: tuple[Params, Record]) -> tuple[Params, Record]:
-        params, records = state
-        z_key, update_key = jax.random.split(jax.random.fold_in(as_key(key), number))
-        _, counts, statistics, log_likelihood = allocate(target, z_key, params, blocks)
-        params = target.update(params, statistics, Sampler(update_key))
+    period = thin + 2 * target.open_ended
+
+    def update(key: Array, params: Params, z: Array, statistics: Tree) -> tuple[Params, Array | None]:
+        return target.update(params, statistics, Sampler(key)), blocks.label
+
+    def jump(key: Array, params: Params, z: Array, statistics: Tree) -> tuple[Params, Array]:
+        return params, z  # no move yet
+
+    def sweep(number: Array, state: tuple[Params, Array | None, Record]) -> tuple[Params, Array | None, Record]:
+        params, label, records = state
+        z_key, move_key = jax.random.split(jax.random.fold_in(as_key(key), number))
+        z, counts, statistics, log_likelihood = allocate(target, z_key, params, blocks._replace(label=label))
+        if target.open_ended:
+            # A jump changes z, so it hands z to the next sweep as labels. Rows pinned to a start stay put.
+            jumping = (number % period == 0) & (jnp.max(jnp.asarray(blocks.label)) < 0)
+            params, label = lax.cond(jumping, jump, update, move_key, params, z, statistics)
+        else:
+            params, label = update(move_key, params, z, statistics)
         record = Record(params, counts, log_likelihood)
-        return params, jax.tree.map(lambda column, value: column.at[number // thin].set(value), records, record)
+        return params, label, jax.tree.map(lambda column, new: column.at[number // period].set(new), records, record)
 
     example = Record(params, jnp.zeros(target.n_components), jnp.zeros(()))
     empty = jax.tree.map(lambda value: jnp.zeros((run_length(target), *value.shape)), example)
-    return lax.fori_loop(0, n_kept * thin, sweep, (params, empty))[1]
+    return lax.fori_loop(0, n_kept * period, sweep, (params, blocks.label, empty))[2]
 
 
 @Compiled

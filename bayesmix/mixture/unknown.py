@@ -6,7 +6,7 @@ Slots beyond K stay in the arrays with a weight of exp(INACTIVE).
 """
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -70,7 +70,8 @@ class OpenTarget(MixtureTarget):
         return updated | {"log_pi": jnp.where(rule.active, log_pi, INACTIVE)}
 
     def n_active(self, params: Params) -> Array:
-        return (params["log_pi"] > INACTIVE).sum()
+        """K, for parameters with any leading axes."""
+        return (params["log_pi"] > INACTIVE).sum(-1)
 
     def per_component(self) -> list[str]:
         """The parameters that have a component axis, other than the weights."""
@@ -81,6 +82,24 @@ class OpenTarget(MixtureTarget):
             if not parameter.shared
         ]
 
+    def with_slots(self, n_components: int) -> Self:
+        everyone = tuple(range(n_components))
+        parts = tuple(part.replace(components=everyone) for part in self.parts)
+        return self.replace(n_components=n_components, parts=parts, exchangeable=(everyone,))
+
+    def gather(self, params: Params, slots: Array) -> Params:
+        """Some components, with log weights of 0 so that their table is the likelihood alone."""
+        own = {name: params[name][slots] for name in self.per_component()}
+        return params | own | {"log_pi": jnp.zeros(len(slots))}
+
+    def scatter(self, params: Params, slots: Array, values: Params) -> Params:
+        return params | {name: params[name].at[slots].set(values[name]) for name in self.per_component()}
+
+    def fresh(self, params: Params) -> Params:
+        """The shared parameters as they are, with every component's own at one fixed value."""
+        neutral = self.visit(lambda _name, prior, to: to(jnp.zeros(to.inverse_shape(prior.shape()))))
+        return params | {name: neutral[name] for name in self.per_component()}
+
 
 class OpenBinding(MixtureBinding):
     @classmethod
@@ -88,15 +107,14 @@ class OpenBinding(MixtureBinding):
         target = object.__new__(OpenTarget).replace(**vars(binding.target), prior_on_k=prior_on_k)
         return cls(**vars(replace(binding, target=target)))
 
-    def with_components(self, n_components: int, remark: str) -> MixtureBinding:
+    def with_components(self, target: OpenTarget, n_components: int, remark: str) -> MixtureBinding:
         """The same model with K fixed, for summaries that are conditional on it."""
-        everyone = tuple(range(n_components))
-        parts = tuple(part.replace(components=everyone) for part in self.target.parts)
+        slots = target.with_slots(n_components)
         fixed = replace(
             self,
-            target=MixtureTarget(n_components, self.target.weights, parts, (everyone,)),
-            choices=[choice._replace(components=everyone) for choice in self.choices],
-            classes=list(everyone),
+            target=MixtureTarget(n_components, slots.weights, slots.parts, slots.exchangeable),
+            choices=[choice._replace(components=slots.exchangeable[0]) for choice in self.choices],
+            classes=list(range(n_components)),
             remarks=[*self.remarks, remark],
         )
         return MixtureBinding(**vars(fixed))

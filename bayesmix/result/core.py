@@ -34,6 +34,11 @@ class FitCore:
     def _scorer(self) -> Scorer:
         return Scorer(self._draws.target, self._draws.flat, self._permutation)
 
+    @property
+    def _unconditional(self) -> Any:
+        """The fit with all of its draws, where this one keeps those with one number of clusters."""
+        return self
+
     def _read(self, data: Any = None, rows: Any = None) -> Rows:
         """The training rows or new data, or those of them at positions `rows`."""
         found = self._rows if data is None else self._binding.read(data)

@@ -1,5 +1,6 @@
 """The result of `bm.fit`."""
 
+import os
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,8 @@ from bayesmix.errors import require_between, require_count, warn
 from bayesmix.numerics import Array
 from bayesmix.result import arviz_bridge, display, labelled
 from bayesmix.result.clustering import Clustering
+from bayesmix.result.covariates import Covariates
+from bayesmix.result.imputation import Imputation
 from bayesmix.result.scores import Scores
 from bayesmix.runtime import computing, require_memory
 
@@ -20,7 +23,7 @@ if TYPE_CHECKING:
 _MOST_POINTWISE = 1.25e8  # log-likelihoods in `idata`: 1 GB
 
 
-class Fit(Clustering, Scores):
+class Fit(Clustering, Covariates, Imputation, Scores):
     """An immutable result, which also holds its `model`, `engine`, `seed` and `diagnostics`."""
 
     @property
@@ -87,7 +90,14 @@ class Fit(Clustering, Scores):
         like = self._rows.take(rng.choice(len(self._rows), n, p=self._rows.weight / self._rows.weight.sum()))
         with computing():
             z, fields = predictive.draw_rows(self._scorer, like, rng)
-        return self._binding.write(fields).set_axis(pd.Index(np.array(self._binding.classes)[z], name="component"))
+        table = self._binding.write(fields)  # with groups, a subject has several rows in it
+        return table.set_axis(pd.Index(np.array(self._binding.classes)[z[table.index]], name="component"))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one netCDF file that `bm.load` and ArviZ open. It holds the training columns that the model uses."""
+        from bayesmix.storage import save
+
+        save(self, path)
 
     def __repr__(self) -> str:
         return display.as_text(self)

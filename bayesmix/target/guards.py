@@ -174,6 +174,8 @@ def derived_sites(target: ProgramTarget, fields: Params) -> tuple[str, ...]:
 
         def run(target: ProgramTarget, fields: Params) -> None:
             trace = target.run(fields, any_value)
+            if trace[target.assignment]["fn"].batch_shape[0] != n_rows:
+                raise ValueError("its plate keeps its size.")
             for name in itertools.takewhile(lambda name: name != target.assignment, trace):
                 if trace[name]["type"] == "deterministic":
                     found[name] = jnp.shape(trace[name]["value"])

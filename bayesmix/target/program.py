@@ -29,6 +29,8 @@ def in_plate(site: dict[str, Any], plate: str) -> bool:
 class ProgramTarget(Target):
     traced = ("constants", "prior_rows")
 
+    unit_free = False
+
     fn: Callable[..., Any]
     assignment: str
     plate: str

@@ -1,0 +1,75 @@
+"""The benchmark's data. Each function returns rows, and the component that each came from."""
+
+import gzip
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+REFERENCE = Path(__file__).resolve().parents[2] / "shared" / "reference"
+
+
+def gaussian(n_rows, n_columns, n_components, seed=0):
+    """Overlapping correlated normals, with each column standardised."""
+    rng = np.random.default_rng(seed)
+    centres = rng.normal(scale=2.0, size=(n_components, n_columns))
+    shares = rng.dirichlet([8.0] * n_components)
+    loadings = rng.normal(size=(n_components, n_columns, n_columns + 2))
+    roots = np.linalg.cholesky(loadings @ loadings.mT / (n_columns + 2) + np.eye(n_columns) / 10)
+    z = rng.choice(n_components, n_rows, p=shares)
+    rows = rng.normal(size=(n_rows, n_columns))
+    for k in range(n_components):
+        rows[z == k] = rows[z == k] @ roots[k].T + centres[k]
+    return (rows - rows.mean(0)) / rows.std(0), z
+
+
+def gaussian_with_gaps(*shape, seed=0):
+    rows, z = gaussian(*shape, seed=seed)
+    return np.where(np.random.default_rng([seed, 1]).random(rows.shape) < 0.1, np.nan, rows), z
+
+
+def bernoulli(n_rows, n_columns, n_components, seed=0):
+    """Yes/no answers, independent within a component, with chances between 0.05 and 0.95."""
+    rng = np.random.default_rng(seed)
+    chances = 0.9 * rng.beta(0.8, 0.8, (n_components, n_columns)) + 0.05
+    z = rng.choice(n_components, n_rows, p=rng.dirichlet([8.0] * n_components))
+    return 1.0 * (rng.random((n_rows, n_columns)) < chances[z]), z
+
+
+def regression(n_rows, _n_columns, n_components, seed=0):
+    """Crossing lines: columns x and y."""
+    rng = np.random.default_rng(seed)
+    z, x = rng.choice(n_components, n_rows, p=rng.dirichlet([8.0] * n_components)), rng.normal(size=n_rows)
+    slopes, intercepts = np.linspace(-1.5, 1.5, n_components), rng.normal(size=n_components)
+    return np.column_stack([x, intercepts[z] + slopes[z] * x + rng.normal(scale=0.5, size=n_rows)]), z
+
+
+def mnist(*_shape, seed=0):
+    """The 10,000 test digits of LeCun, Cortes and Burges, binarised."""
+    with gzip.open(REFERENCE / "t10k-images-idx3-ubyte.gz") as file:
+        return 1.0 * (np.frombuffer(file.read(), np.uint8, offset=16).reshape(-1, 784) > 127), None
+
+
+def election(*_shape, seed=0):
+    """Twelve four-level items of the 2000 American National Election Study, complete rows."""
+    table = pd.read_csv(REFERENCE / "election.csv")
+    return table[
+        [name for name in table if name[:-1] in ("MORAL", "CARES", "KNOW", "LEAD", "DISHON", "INTEL")]
+    ].dropna().to_numpy(int), None
+
+
+def penguins(*_shape, seed=0):
+    table = pd.read_csv(Path(__file__).parents[1] / "bayesmix" / "datasets" / "penguins.csv")
+    return table.select_dtypes("number").dropna().to_numpy(), None
+
+
+def load(name, shape, again=False):
+    """With `again`, new data of the same shape and difficulty for a warm fit: the rows shuffled and perturbed."""
+    rows, z = globals()[name](*shape)
+    if not again:
+        return rows, z
+    rng = np.random.default_rng(1)
+    order = rng.permutation(len(rows))
+    binary = np.isin(rows, (0, 1)).all()
+    noise = rng.random(rows.shape) < 0.002 if binary else 0.02 * np.nanstd(rows, 0) * rng.normal(size=rows.shape)
+    return np.abs(rows[order] - noise) if binary else rows[order] + noise, None if z is None else z[order]
