@@ -42,8 +42,9 @@ def main(family="Bernoulli"):
     agreement = np.zeros((N_TOPICS, N_TOPICS))
     np.add.at(agreement, (topic, fit.predict()), 1)
     matched = agreement[linear_sum_assignment(agreement, maximize=True)].sum() / N_DOCUMENTS
+    seconds = time.perf_counter() - began
     print(
-        f"{family}, K={N_TOPICS}, {matrix.nnz / N_DOCUMENTS / N_WORDS:.2%} filled: {time.perf_counter() - began:.0f} s, "
+        f"{family}, K={N_TOPICS}, {matrix.nnz / N_DOCUMENTS / N_WORDS:.2%} filled: {seconds:.0f} s, "
         f"peak {peak_gigabytes():.2f} GB ({before:.2f} before the fit), {matched:.1%} of documents in their topic"
     )
 

@@ -59,7 +59,7 @@ CASES = [
     case(bm.Gaussian("tied"), {"mu": MEANS, "cov": COV[[0, 0]]}, normal),
     case(bm.Gaussian("diag"), {"mu": MEANS, "sigma": [[1, 2, 1], [0.5, 1, 2]]}, normal),
     case(bm.Gaussian("spherical"), {"mu": MEANS, "sigma": [1, 2]}, normal),
-    case(bm.StudentT(), {"mu": MEANS, "cov": COV, "df": [3, 8]}, student),
+    case(bm.StudentT(), {"mu": MEANS, "cov": COV, "df": [4, 4]}, student),
     case(bm.StudentT(5), {"mu": [0, 12], "sigma": [1, 2]}, student),
     case(bm.Bernoulli(), {"mu": SHARES}, lambda y, mu: stats.bernoulli.logpmf(y, mu)),
     case(bm.Binomial(7), {"mu": SHARES}, lambda y, mu: stats.binom.logpmf(y, 7, mu)),

@@ -50,8 +50,9 @@ class Categorical(Family):
         return {f"probs_{n}": (n, [d for d, size in enumerate(sizes) if size == n]) for n in sorted(set(sizes))}
 
     def parameters(self) -> dict[str, Parameter]:
+        # XLA spends seconds folding NumPyro's check of the simplex into a constant.
         return {
-            name: Parameter(dist.Dirichlet(np.ones(size)), (len(columns), size))
+            name: Parameter(dist.Dirichlet(np.ones(size), validate_args=False), (len(columns), size))
             for name, (size, columns) in self._groups().items()
         }
 

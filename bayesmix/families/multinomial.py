@@ -74,7 +74,7 @@ class Multinomial(Family):
         return super().bind(cells).replace(totals=totals, has_partial_rows=bool((n_gaps % len(columns)).any()))
 
     def parameters(self) -> dict[str, Parameter]:
-        return {"mu": Parameter(dist.Dirichlet(np.ones(self.n_columns)))}
+        return {"mu": Parameter(dist.Dirichlet(np.ones(self.n_columns), validate_args=False))}
 
     def distribution(self, params: Params) -> dist.Distribution:
         return GivenTotal(params["mu"], self.totals)

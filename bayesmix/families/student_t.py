@@ -20,7 +20,7 @@ from bayesmix.numerics import Array, Params, Tree
 class StudentT(Component):
     """y ~ multivariate t(df, mu, cov). `cov` is the scale matrix; the covariance is cov df / (df - 2).
 
-    df: a fixed number of degrees of freedom. By default each component has its own, df ~ Gamma(2, 0.1) above 1.
+    df: a fixed number of degrees of freedom. By default the components share df ~ Gamma(2, 0.1), above 1.
     priors: for "df", and those that `Gaussian` takes.
     """
 
@@ -62,10 +62,9 @@ class CorrelatedStudentT(CorrelatedGaussian):
     def parameters(self) -> dict[str, Parameter]:
         if self.df is not None:
             return super().parameters()
-        return {
-            **super().parameters(),
-            "df": bounded(self, "df", dist.Gamma(2.0, 0.1), 4.0, 1.0, 1e6)._replace(shape=()),
-        }
+        # With a df each, the posterior has a mode for every choice of the component that owns the outliers.
+        df = bounded(self, "df", dist.Gamma(2.0, 0.1), 4.0, 1.0, 1e6)._replace(shape=(), shared=True)
+        return {**super().parameters(), "df": df}
 
     def _df(self, params: Params) -> Array:
         return params["df"] if self.df is None else jnp.asarray(self.df)

@@ -47,6 +47,8 @@ class Imputation(FitCore):
         require_count("seed", seed, 0)
         if not isinstance(self._binding, MixtureBinding):
             raise ModelError("Your own program takes complete data, so there are no gaps to fill. Use bm.Mixture.")
+        if self._binding.groups is not None:
+            raise ModelError("impute fills independent rows, and this fit has groups. Use predict_response instead.")
         rows, rng = self._read(data), np.random.default_rng(seed)
         if sparse.issparse(rows.fields["y"]):
             raise DataError("A sparse matrix has no gaps: its empty cells are zeros. Pass a table with NaN for gaps.")
@@ -54,9 +56,9 @@ class Imputation(FitCore):
         with computing(), Progress(self._show_progress and len(rows) > 2000) as progress:
             if draws is not None:
                 require_memory(2 * draws * filler.y.size, f"{draws:,} copies of the table", "Ask for fewer draws.")
-                imputer = Imputer.thinned(self._scorer, draws)
+                imputer = Imputer.thinned(self._unconditional._scorer, draws)
                 return [filler.table(copy) for copy in filler.copies(imputer, draws, rng, progress)]
-            imputer = Imputer.thinned(self._scorer)
+            imputer = Imputer.thinned(self._unconditional._scorer)
             best = filler.best(imputer, self._rows.fields["y"], progress)
             if prob is None:
                 return filler.table(best)

@@ -1,0 +1,133 @@
+"""Tables from other libraries, arrays and sparse matrices."""
+
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from scipy import sparse, special, stats
+
+import bayesmix as bm
+from bayesmix.runtime import computing
+from tests.helpers import quiet_fit
+
+CELLS = {
+    "height": [1.5, None, 1.75, 1.625, 1.875],
+    "age": [31, 45, None, 52, 28],
+    "smokes": [True, False, None, True, False],
+    "drives": ["yes", "no", "no", None, "yes"],
+    "town": ["York", None, "Bath", "Ely", "York"],
+}
+CODES = [[1.5, 31, 1, 1, 2], [np.nan, 45, 0, 0, np.nan], [1.75, np.nan, np.nan, 0, 0], [1.625, 52, 1, np.nan, 1]]
+TABLES = {
+    "pandas": pd.DataFrame(CELLS),
+    "nullable": pd.DataFrame(CELLS).convert_dtypes(),
+    "pandas on arrow": pa.table(CELLS).to_pandas(types_mapper=pd.ArrowDtype),
+    "polars": pl.DataFrame(CELLS),
+    "polars categories": pl.DataFrame(CELLS).with_columns(pl.col("town").cast(pl.Categorical)),
+    "arrow": pa.table(CELLS),
+    "arrow dictionary": pa.table(CELLS | {"town": pa.array(CELLS["town"]).dictionary_encode()}),
+    "dict": CELLS,
+}
+
+
+def bind(data):
+    with computing():
+        return bm.Mixture(2)._bind(data)
+
+
+@pytest.mark.parametrize("kind", TABLES)
+def test_every_kind_of_table_gives_the_same_families_and_cells(kind):
+    binding, rows = bind(TABLES[kind])
+    np.testing.assert_array_equal(rows.fields["y"][:4], CODES)
+    assert binding.description[:3] == [
+        "Gaussian(covariance='full') for 'height' and 'age'",
+        "Bernoulli() for 'smokes' and 'drives'",
+        "Categorical() for 'town'",
+    ]
+    assert binding.coords["categorical.level"] == ["Bath", "Ely", "York"]
+
+
+def test_an_enum_keeps_its_order():
+    table = pl.DataFrame(CELLS).with_columns(pl.col("town").cast(pl.Enum(["York", "Ely", "Bath"])))
+    assert bind(table)[0].coords["categorical.level"] == ["York", "Ely", "Bath"]
+
+
+@pytest.mark.parametrize(
+    ("make", "name"),
+    [
+        (lambda: jnp.array(np.array(CELLS["height"], float)), "x0"),
+        (lambda: np.ma.masked_equal([1.5, -9, 1.75, 1.625, 1.875], -9), "x0"),
+        (lambda: CELLS["height"], "x0"),
+        (lambda: pl.Series("height", CELLS["height"]), "height"),
+        (lambda: pa.chunked_array([CELLS["height"]]), "x0"),
+    ],
+    ids=["jax", "masked", "list", "polars", "arrow"],
+)
+def test_one_column_is_read_with_its_gap(make, name):
+    binding, rows = bind(make())
+    np.testing.assert_array_equal(rows.fields["y"][:, 0], np.array(CELLS["height"], float))
+    assert binding.schema.names == [name]
+
+
+def test_a_lazy_frame_is_refused_with_the_remedy():
+    with pytest.raises(bm.DataError, match="collect"):
+        bind(pl.DataFrame(CELLS).lazy())
+
+
+def test_counts_and_codes_get_a_hint():
+    description = "\n".join(bind({"visits": [0, 3, 1, 14, 2], "grade": [1, 2, 3, 2, 5]})[0].description)
+    assert "'visits' looks like counts" in description
+    assert "'grade' looks like codes" in description
+
+
+@pytest.fixture(scope="module")
+def words():
+    rng = np.random.default_rng(0)
+    return rng.poisson(rng.gamma(0.3, 1, (2, 60))[np.repeat([0, 1], [110, 70])])
+
+
+@pytest.fixture
+def never_dense(monkeypatch):
+    def guarded(matrix, *args, **options):
+        assert matrix.ndim == 1 or min(matrix.shape) == 1, "the matrix was made dense"
+        return toarray(matrix, *args, **options)
+
+    toarray = sparse.csr_array.toarray
+    monkeypatch.setattr(sparse.csr_array, "toarray", guarded)
+
+
+@pytest.mark.parametrize(
+    ("family", "log_density"),
+    [
+        pytest.param(None, lambda y, mu: stats.bernoulli.logpmf(y, mu).sum(1), marks=pytest.mark.slow),
+        pytest.param(bm.Poisson(), lambda y, mu: stats.poisson.logpmf(y, mu).sum(1), marks=pytest.mark.slow),
+        (bm.Multinomial(), lambda y, mu: stats.multinomial.logpmf(y, y.sum(1), mu)),
+    ],
+    ids=["Bernoulli", "Poisson", "Multinomial"],
+)
+def test_a_sparse_matrix_is_fitted_as_it_is(words, never_dense, family, log_density):
+    y = words if family else words > 0
+    fit = quiet_fit(bm.Mixture(2, family), sparse.coo_matrix(y), bm.EM(starts=4))
+    pi, mu = (fit.posterior[name].to_numpy()[0, 0] for name in ("pi", "mu"))
+    expected = special.logsumexp([np.log(pi[k]) + log_density(y, mu[k]) for k in range(2)], 0)
+    np.testing.assert_allclose(fit.score_samples(), expected)
+    assert (fit.predict() == np.repeat([0, 1], [110, 70])).all()
+    with pytest.raises(bm.DataError, match="no gaps"):
+        fit.impute()
+
+
+def test_repeated_sparse_entries_are_added_up_in_a_copy():
+    matrix = sparse.csr_array(([1.0, 2.0, 1.0, 4.0], [0, 0, 1, 1], [0, 3, 4]), (2, 2))
+    with computing():
+        _, rows = bm.Mixture(2, bm.Poisson())._bind(matrix)
+    assert rows.fields["y"].data.tolist() == [3, 1, 4]
+    assert matrix.data.tolist() == [1, 2, 1, 4]
+
+
+def test_a_sparse_matrix_needs_a_family_that_can_take_it(words):
+    with pytest.raises(bm.DataError, match="Poisson"):
+        bm.fit(bm.Mixture(2, bm.Gaussian()), sparse.csr_array(words))
+    with pytest.raises(bm.DataError, match=r"Column \d+ .* row \d+.*Multinomial"):
+        bm.fit(bm.Mixture(2), sparse.csr_array(words))
