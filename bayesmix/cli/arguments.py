@@ -52,6 +52,9 @@ def build_parser() -> argparse.ArgumentParser:
 
     for verb in (fit, predict):
         verb.add_argument("--force", action="store_true", help="overwrite earlier results")
+        which = verb.add_mutually_exclusive_group()
+        which.add_argument("--columns", nargs="+", metavar="A,B", help="the columns to use (default: all)")
+        which.add_argument("--drop", nargs="+", metavar="A,B", help="the columns to leave out")
         _add_file_flags(verb)
     for verb in (fit, predict, summary):
         verb.add_argument("--model", type=Path, metavar="FILE.py", help="run this file, and use its NumPyro `model`")
@@ -61,9 +64,6 @@ def build_parser() -> argparse.ArgumentParser:
 
 def _add_model_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-k", type=_components, help="components: a number (3), a range to compare (1-6), or auto")
-    which = parser.add_mutually_exclusive_group()
-    which.add_argument("--columns", nargs="+", metavar="A,B", help="the columns to use (default: all)")
-    which.add_argument("--drop", nargs="+", metavar="A,B", help="the columns to leave out")
     parser.add_argument(
         "--family",
         action="append",

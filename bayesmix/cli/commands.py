@@ -16,6 +16,7 @@ from bayesmix.comparison import Selection, select
 from bayesmix.errors import DataError, FitWarning, ModelError, listing
 from bayesmix.report import render, tables
 from bayesmix.result.fit import Fit
+from bayesmix.target.user import Program
 
 _MEASUREMENTS = {"penguins": ["bill_length_mm", "bill_depth_mm", "flipper_length_mm", "body_mass_g"]}
 _RESULTS = FIT, ASSIGNMENTS, REPORT = "fit.nc", "assignments.csv", "report.html"
@@ -29,12 +30,15 @@ def fit(options: Namespace) -> None:
     if options.out:
         require_room((options.out / name for name in _RESULTS), options.force)
     table = _chosen_columns(_read(options), options)
+    if _is_shipped(options.data) and options.data in _MEASUREMENTS and not (options.columns or options.drop):
+        table = table[[name for name in _MEASUREMENTS[options.data] if name in table]]
+        tell(f"Using the measurements {listing(table.columns)}. Choose other columns with --columns.")
     try:
         result, selection = _fit(options, table)
     except DataError as error:
         error.add_note(_READING_FLAGS)
         raise
-    assignments = result.assignments().set_axis(table.index)
+    assignments = _assignments(result, table)
     if options.out:  # before printing, which a closed pipe can cut short
         _write_results(options.out, options.data, result, assignments, table, selection)
     if selection is not None:
@@ -45,10 +49,10 @@ def fit(options: Namespace) -> None:
 def predict(options: Namespace) -> None:
     if options.out:
         require_room([options.out], options.force)
-    result, table = _load(options), _read(options)
+    result, table = _load(options), _chosen_columns(_read(options), options)
     try:
         data = models.program_data(result.model, table) if options.model else table
-        text = as_csv(result.assignments(data).set_axis(table.index))
+        text = as_csv(_assignments(result, table, data))
     except DataError as error:
         error.add_note("On the command line, --decimal , reads decimal commas, and --na marks a gap.")
         raise
@@ -83,10 +87,6 @@ def _chosen_columns(table: pd.DataFrame, options: Namespace) -> pd.DataFrame:
         return table[models.column_list(options.columns, table)]
     if options.drop:
         return table.drop(columns=models.column_list(options.drop, table))
-    if _is_shipped(options.data) and options.data in _MEASUREMENTS:
-        names = _MEASUREMENTS[options.data]
-        tell(f"Using the measurements {listing(names)}. Choose other columns with --columns.")
-        return table[names]
     return table
 
 
@@ -105,6 +105,12 @@ def _fit(options: Namespace, table: pd.DataFrame) -> tuple[Fit, Selection | None
         return api.fit(candidates[0], data, engine, seed=options.seed), None
     selection = select(candidates, data, engine, seed=options.seed)
     return selection.best, selection
+
+
+def _assignments(result: Fit, table: pd.DataFrame, data: Any = None) -> pd.DataFrame:
+    """A program's arguments carry no index, so its rows take the table's again."""
+    assignments = result.assignments(data)
+    return assignments.set_axis(table.index) if isinstance(result.model, Program) else assignments
 
 
 def _load(options: Namespace) -> Fit:

@@ -12,11 +12,13 @@ from typing import Any
 import numpy as np
 
 from bayesmix.analysis.criteria import log_mean_density
+from bayesmix.data.rows import Rows
 from bayesmix.errors import BayesmixError, BayesmixWarning, DataError, ModelError
 from bayesmix.mixture.spec import Mixture
 from bayesmix.numerics import Array
 from bayesmix.result import labelled
 from bayesmix.result.fit import Fit
+from bayesmix.result.unknown import OpenFit
 from bayesmix.runtime import computing
 from bayesmix.storage import outcome
 from bayesmix.storage.netcdf import read_file, write_file
@@ -34,16 +36,16 @@ _N_CHECKED_ROWS = 16
 
 def save(fit: Fit, path: str | os.PathLike[str]) -> None:
     """Write a fit, with the training columns that it used. A file at `path` is replaced whole or not at all."""
-    arrays = Arrays()
+    arrays, whole = Arrays(), fit._unconditional
     with computing():
         document = {
             "model": write_spec(fit.model),
             "engine": write_spec(fit.engine),
             "seed": int(fit.seed),
-            "data": write_training(fit, arrays),
-            "priors": resolved_priors(fit._draws.target, fit._draws.params) if isinstance(fit.model, Mixture) else None,
-            "draws": outcome.write_draws(fit._draws, fit._binding.target, fit._rows, arrays),
-            "permutation": arrays.add(fit._permutation),
+            "data": write_training(whole, arrays),
+            "priors": resolved_priors(whole._draws) if isinstance(fit.model, Mixture) else None,
+            **_write_posterior(whole, arrays),
+            "conditional": _write_conditional(fit, arrays) if isinstance(fit, OpenFit) else None,
             "diagnostics": outcome.write_diagnostics(fit.diagnostics, arrays),
             "check": to_json(_check(fit).tolist()),
         }
@@ -79,16 +81,34 @@ def load(path: str | os.PathLike[str], model: Any = None) -> Fit:
 def _rebuild(document: Json, arrays: Arrays, given: Any) -> Fit:
     model = given if isinstance(given, Mixture | Program) else read_spec(document["model"], given)
     binding, rows = read_training(model, document["data"], arrays)
-    return Fit(
-        model=model,
-        engine=read_spec(document["engine"]),
-        seed=document["seed"],
-        diagnostics=outcome.read_diagnostics(document["diagnostics"], arrays),
-        _binding=binding,
-        _rows=rows,
-        _draws=outcome.read_draws(document["draws"], binding.target, rows, arrays),
-        _permutation=arrays.read(document["permutation"]),
-    )
+    common = {
+        "model": model,
+        "engine": read_spec(document["engine"]),
+        "seed": document["seed"],
+        "diagnostics": outcome.read_diagnostics(document["diagnostics"], arrays),
+        "_rows": rows,
+    }
+    whole = Fit(**common, **_read_posterior(document, binding, rows, arrays))
+    if (conditional := document["conditional"]) is None:
+        return whole
+    fixed = binding.with_components(whole._draws.target, conditional["n_components"], conditional["remark"])
+    return OpenFit(**common, **_read_posterior(conditional, fixed, rows, arrays), _all_draws=whole)
+
+
+def _write_posterior(fit: Fit, arrays: Arrays) -> Json:
+    draws = outcome.write_draws(fit._draws, fit._binding.target, fit._rows, arrays)
+    return {"draws": draws, "permutation": arrays.add(fit._permutation)}
+
+
+def _write_conditional(fit: OpenFit, arrays: Arrays) -> Json:
+    """The draws that have the most probable number of clusters, when K is unknown."""
+    about = {"n_components": len(fit._binding.classes), "remark": fit._binding.description[-1]}
+    return about | _write_posterior(fit, arrays)
+
+
+def _read_posterior(saved: Json, binding: Any, rows: Rows, arrays: Arrays) -> dict[str, Any]:
+    draws = outcome.read_draws(saved["draws"], binding.target, rows, arrays)
+    return {"_binding": binding, "_draws": draws, "_permutation": arrays.read(saved["permutation"])}
 
 
 def _check(fit: Fit) -> Array:

@@ -24,7 +24,7 @@ def write_file(path: Path, groups: dict[str, xr.Dataset], document: Json, arrays
     if path.is_dir() or not path.parent.is_dir():
         code = errno.EISDIR if path.is_dir() else errno.ENOENT
         raise OSError(code, os.strerror(code), str(path))
-    own = xr.Dataset({name: (_axes(name, values), values) for name, values in arrays.items()})
+    own = xr.Dataset({name: (_axes(values), values) for name, values in arrays.items()})
     own["document"] = "byte", np.frombuffer(json.dumps(document, allow_nan=False).encode(), np.uint8)
     groups = {name: _storable(group) for name, group in groups.items()} | {_GROUP: own}
     root = xr.Dataset(attrs={"bayesmix_format": FORMAT, "bayesmix_version": bayesmix.__version__})
@@ -33,23 +33,19 @@ def write_file(path: Path, groups: dict[str, xr.Dataset], document: Json, arrays
         xr.DataTree.from_dict({"/": root} | groups).to_netcdf(draft, engine="h5netcdf", encoding=encoding)
 
 
-def _axes(name: str, values: Any) -> list[str]:
-    return [f"{name}_axis_{axis}" for axis in range(values.ndim)]
+def _axes(values: Any) -> list[str]:
+    """Named by place and size, so that arrays share them: each takes a kilobyte."""
+    return [f"axis_{axis}_of_{size}" for axis, size in enumerate(values.shape)]
 
 
 def _storable(group: xr.Dataset) -> xr.Dataset:
-    """netCDF takes no slash in a name, and a coordinate of nothing but numbers or text."""
-    mixed = {
-        name: axis
-        for name, axis in group.coords.items()
-        if axis.dtype.kind not in "iufM" or axis.dtype != axis.values.dtype
-    }
-    group = group.assign_coords(
-        {name: np.array([str(label) for label in axis.values], object) for name, axis in mixed.items()}
-    )
-    return group.rename(
-        {name: str(name).replace("/", "%2F") for name in {*group.variables, *group.dims} if "/" in str(name)}
-    )
+    """netCDF takes no slash in a name and no NUL in text, and a coordinate must be all of one plain type."""
+    for name, axis in list(group.coords.items()):
+        if not (isinstance(axis.dtype, np.dtype) and axis.dtype.kind in "iufM"):
+            labels = [str(label).replace("\0", "%00") for label in axis.to_index()]
+            group = group.assign_coords({name: np.array(labels, object)})
+    names = map(str, {*group.variables, *group.dims})
+    return group.rename({name: name.replace("/", "%2F") for name in names if "/" in name})
 
 
 def _encoding(group: xr.Dataset) -> dict[Any, dict[str, Any]]:

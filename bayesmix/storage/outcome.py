@@ -61,7 +61,7 @@ def _require_parameters_of(target: Target, params: Params) -> None:
     expected = jax.eval_shape(lambda target, u: target.constrain(u)[0], target, np.zeros(target.size))
     wanted = {name: value.shape for name, value in expected.items()}
     found = {name: values.shape[2:] for name, values in params.items()}
-    if wanted != found:
+    if not wanted.items() <= found.items():
         raise ModelError(
             f"The model has the parameters {wanted}, and the saved fit {found}. Pass the model that was fitted."
         )

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 import numpyro.distributions as dist
 
+from bayesmix.engines.base import Draws
 from bayesmix.numerics import Params
 from bayesmix.runtime import Compiled
 from bayesmix.storage.values import Json, from_json, to_json
@@ -63,12 +64,12 @@ def _priors_at(target: Target, params: Params) -> dict[str, Any]:
     return priors
 
 
-def resolved_priors(target: Target, draws: Params) -> Json:
+def resolved_priors(draws: Draws) -> Json:
     """The prior of each raw parameter, for the record. An argument that is itself a parameter shows as NaN."""
-    priors = _priors_at(target, {name: np.full(values.shape[2:], np.nan) for name, values in draws.items()})
-    return {
-        name: _described(
-            prior, {key: vars(prior)[key] for key in prior.gather_pytree_data_fields() if key in vars(prior)}
-        )
-        for name, prior in priors.items()
-    }
+    priors = _priors_at(draws.target, {name: np.full(own.shape[2:], np.nan) for name, own in draws.params.items()})
+    return {name: _described(prior, _numbers_in(prior)) for name, prior in priors.items()}
+
+
+def _numbers_in(prior: dist.Distribution) -> dict[str, Any]:
+    held = prior.gather_pytree_data_fields()
+    return {name: value for name, value in sorted(vars(prior).items()) if name in held and not name.startswith("_")}

@@ -9,6 +9,7 @@ import numpy as np
 from numpyro.distributions import Distribution
 
 import bayesmix
+from bayesmix.data.formula import is_plain
 from bayesmix.errors import ModelError
 from bayesmix.families.columns import Columns
 from bayesmix.storage.priors import read_prior, write_prior
@@ -46,7 +47,13 @@ def read_spec(saved: Json, own: Any = None) -> Any:
         return from_json(saved)
     if "class" in saved:
         make: Any = bayesmix.from_numpyro if saved["class"] == "from_numpyro" else PUBLIC[saved["class"]]
-        return make(**{name: read_spec(item, own) for name, item in saved["arguments"].items()})
+        arguments = {name: read_spec(item, own) for name, item in saved["arguments"].items()}
+        if "formula" in arguments and not is_plain(arguments["formula"]):
+            raise ModelError(
+                f"This fit's formula {arguments['formula']!r} is more than arithmetic and plain functions, and "
+                "loading runs no code from a file. If the model is yours, pass it again, as in bm.load(path, model)."
+            )
+        return make(**arguments)
     if "distribution" in saved:
         return read_prior(saved)
     if "mapping" in saved:

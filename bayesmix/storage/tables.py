@@ -61,6 +61,8 @@ def _write_cells(cells: pd.Series, arrays: Arrays) -> Json:
         return _write_cells(cells.sparse.to_dense(), arrays)
     if _is_plain(dtype):
         return {"dtype": dtype.name, "values": arrays.add(cells.to_numpy())}
+    if isinstance(dtype, np.dtype) and dtype.kind in "Mm":
+        return {"dtype": dtype.name, "values": arrays.add(cells.to_numpy().view(np.int64))}
     if isinstance(dtype, pd.CategoricalDtype):
         categories, codes = write_index(dtype.categories, arrays), arrays.add(cells.cat.codes)
         return {"dtype": "category", "categories": categories, "ordered": bool(dtype.ordered), "codes": codes}
@@ -70,7 +72,7 @@ def _write_cells(cells: pd.Series, arrays: Arrays) -> Json:
 
 def _read_cells(saved: Json, arrays: Arrays) -> pd.Series:
     if "values" in saved:
-        return pd.Series(arrays.read(saved["values"]))
+        return pd.Series(arrays.read(saved["values"]).astype(saved["dtype"]))
     codes = arrays.read(saved["codes"])
     if saved["dtype"] == "category":
         return pd.Series(pd.Categorical.from_codes(codes, read_index(saved["categories"], arrays), saved["ordered"]))

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from bayesmix.data.column import Column
 from bayesmix.data.rows import UNLABELLED, Rows
 from bayesmix.errors import ModelError
 from bayesmix.families.columns import Columns
@@ -39,10 +40,11 @@ def read_training(model: Mixture | Program, saved: Json, arrays: Arrays) -> tupl
 
 def _write_table(fit: Fit, binding: MixtureBinding, arrays: Arrays) -> Json:
     """Columns that the model doesn't use may be private, so only their names are kept."""
-    table = binding.table if sparse.issparse(binding.table) else binding.table[binding.schema.names]
+    table = binding.table if sparse.issparse(binding.table) else binding.table[binding.schema.used]
     return {
         "table": write_table(table, arrays),
         "inputs": list(binding.schema.inputs),
+        "groups": binding.groups,
         "schema": _schema(binding),
         "chosen_family": write_spec(_chosen_family(binding)) if fit.model.family is None else None,
         "remarks": binding.remarks,
@@ -50,7 +52,10 @@ def _write_table(fit: Fit, binding: MixtureBinding, arrays: Arrays) -> Json:
 
 
 def _schema(binding: MixtureBinding) -> Json:
-    return [{"name": c.name, "levels": to_json(c.levels and list(c.levels))} for c in binding.schema.columns]
+    def levels(columns: tuple[Column, ...]) -> Json:
+        return [{"name": column.name, "levels": to_json(column.levels and list(column.levels))} for column in columns]
+
+    return {"modelled": levels(binding.schema.columns), "covariates": levels(binding.schema.covariates)}
 
 
 def _chosen_family(binding: MixtureBinding) -> Any:
@@ -65,7 +70,7 @@ def _bind_table(model: Mixture, saved: Json, arrays: Arrays, weights: Any, label
     table = read_table(saved["table"], arrays)
     # Blanks hold the places of unused columns, since a model may pick columns by position.
     whole = table if sparse.issparse(table) else table.reindex(columns=saved["inputs"])
-    binding, rows = model._bind(whole, weights, labels)
+    binding, rows = model._bind(whole, weights, labels, saved["groups"])
     if _schema(binding) != saved["schema"]:
         raise ModelError(f"{model!r} reads the columns otherwise than the saved fit. Pass the model that was fitted.")
     return replace(binding, table=table, remarks=saved["remarks"]), rows

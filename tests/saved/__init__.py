@@ -1,0 +1,121 @@
+"""A small fit of every kind, and what it predicts.
+
+The files in `format_1` are permanent: every release must open them, so never write one again.
+`python -m tests.saved` adds a file for each kind that has none yet.
+"""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pandas as pd
+from scipy import sparse
+
+import bayesmix as bm
+from tests.helpers import quiet_fit
+
+FOLDER = Path(__file__).parent / "format_1"
+TABLE = pd.read_csv(Path(__file__).parent / "table.csv")
+_FEW = {"draws": 6, "chains": 2, "warmup": 20}
+
+
+def program(x, n_components=2):
+    pi = numpyro.sample("pi", dist.Dirichlet(np.ones(n_components)))
+    with numpyro.plate("component", n_components):
+        mu = numpyro.sample("mu", dist.Normal(0, 5))
+    with numpyro.plate("row", len(x)):
+        z = numpyro.sample("z", dist.Categorical(pi))
+        numpyro.sample("x", dist.Normal(mu[z], 1), obs=x)
+
+
+class Waiting(bm.Family):
+    def parameters(self):
+        return {"rate": bm.Parameter(dist.LogNormal(0.0, 2.0))}
+
+    def distribution(self, params):
+        return dist.Exponential(params["rate"])
+
+
+class Kind(NamedTuple):
+    model: Any
+    data: Any
+    engine: Any = "em"
+    options: dict[str, Any] | None = None
+    own: Any = None  # what `load` must be given
+    finish: Callable[[Any], Any] = lambda fit: fit
+
+    def fit(self):
+        return self.finish(quiet_fit(self.model, self.data, self.engine, **self.options or {}))
+
+
+_OTHER_FAMILIES = {
+    "amount": bm.Gamma(),
+    "size": bm.LogNormal(),
+    "share": bm.Beta(),
+    "angle": bm.VonMises(),
+    "x": bm.StudentT(),
+    "visits": bm.NegativeBinomial(),
+    "hits": bm.Binomial(10),
+}
+_COVARIANCES = {("x", "y"): bm.Gaussian("tied"), (2, 3): bm.Gaussian("diag"), range(4, 6): bm.Gaussian("spherical")}
+_PRIORS = {
+    "mu": dist.Normal(np.array([0.0, 1.0]), 5.0),
+    "sigma": dist.HalfNormal(3.0),
+    "corr": dist.LKJCholesky(2, 2.0),
+}
+_DATED = TABLE[["x", "gappy", "member", "region"]].set_axis(pd.date_range("2024-01-01", periods=len(TABLE), name="day"))
+_KNOWN = {"sample_weight": np.arange(len(TABLE)) % 3, "labels": ["low", None, None, "high"] * (len(TABLE) // 4)}
+_FAR_APART = TABLE[["x"]] + 1e7 * (np.arange(len(TABLE)) % 2)[:, None]
+
+KINDS = {
+    "gaussian_nuts": Kind(bm.Mixture(2), TABLE[["x", "gappy"]], bm.NUTS(**_FEW)),
+    "covariances": Kind(bm.Mixture(2, bm.Columns(_COVARIANCES)), TABLE),
+    "far_apart": Kind(bm.Mixture(2), _FAR_APART.to_numpy()),
+    "chosen_weighted_labelled": Kind(bm.Mixture(2), _DATED, options=_KNOWN),
+    "priors_svi": Kind(
+        bm.Mixture(2, bm.Gaussian(priors=_PRIORS), weights=bm.Dirichlet([3, 2])), TABLE[["x", "y"]], bm.SVI(draws=6)
+    ),
+    "other_families": Kind(bm.Mixture(2, bm.Columns(_OTHER_FAMILIES)), TABLE, bm.EM(starts=2, map=True)),
+    "noise": Kind(bm.Mixture(3, [bm.Gaussian(), bm.Gaussian(), bm.Uniform()]), TABLE["x"]),
+    "zero_inflated": Kind(bm.Mixture(2, [bm.PointMass(), bm.Poisson()]), TABLE["visits"]),
+    "sparse_multinomial": Kind(bm.Mixture(2, bm.Multinomial()), sparse.csr_array(TABLE[["visits", "hits"]])),
+    "sticks_gibbs": Kind(bm.Mixture(4, weights=bm.StickBreaking(0.5)), TABLE["x"], bm.Gibbs(**_FEW)),
+    "unknown_k": Kind(bm.Mixture("auto", max_components=5), TABLE["x"], bm.Gibbs(**_FEW)),
+    "stacked": Kind(bm.Mixture(2), TABLE["x"], bm.Gibbs(draws=30, chains=2), finish=bm.Fit.stack_chains),
+    "regression": Kind(bm.Mixture(2, bm.Regression("y ~ scale(x) + C(region)", shared=["C(region)"])), TABLE),
+    "poisson_regression": Kind(bm.Mixture(2, bm.Regression("visits ~ offset(np.log(dose))", bm.Poisson())), TABLE),
+    "gated": Kind(bm.Mixture(2, weights=bm.Gated("~ dose + member")), TABLE[["x", "dose", "member"]]),
+    "groups": Kind(bm.Mixture(2), TABLE[["x", "subject"]][:-3], options={"groups": "subject"}),
+    "own_program": Kind(bm.from_numpyro(program, dims={"pi": ["component"]}), TABLE[["x"]], own=program),
+    "own_family": Kind(bm.Mixture(2, Waiting()), TABLE["amount"], own=Waiting()),
+}
+
+
+def answers(fit, kind):
+    """What a user can get from a fit, as lists of numbers."""
+    found = {name: values.to_numpy() for name, values in fit.posterior.mean(("chain", "draw")).items()}
+    found |= {"predict_proba": fit.predict_proba(kind.data[:8]), "score_samples": fit.score_samples()}
+    if fit.engine.kind == "point":
+        found["bic"] = fit.bic
+    if fit.engine.kind == "chains":
+        found["coclustering"] = fit.coclustering(rows=range(4))
+    return {name: np.asarray(values).tolist() for name, values in found.items()}
+
+
+def write(fit, name, folder):
+    fit.save(folder / f"{name}.nc")
+    (folder / f"{name}.json").write_text(json.dumps(answers(fit, KINDS[name])) + "\n")
+
+
+def verify(name, folder, tolerance):
+    """Load a fit, and hold it to the answers that it gave before it was saved."""
+    kind = KINDS[name]
+    fit = bm.load(folder / f"{name}.nc", kind.own)
+    found = answers(fit, kind)
+    for what, expected in json.loads((folder / f"{name}.json").read_text()).items():
+        np.testing.assert_allclose(found[what], expected, tolerance, tolerance, err_msg=f"{what} of {name}")
+    return fit
