@@ -122,7 +122,7 @@ def test_an_unknown_k_goes_through_every_command(tmp_path):
     assert status == 0, err
     assert "left to the data" in (tmp_path / "report.html").read_text("utf-8")
     assert run("predict", tmp_path, "galaxies")[1] == (tmp_path / "assignments.csv").read_text("utf-8-sig")
-    assert run("summary", tmp_path)[0] == 0
+    assert "Probability of each number of clusters" in run("summary", tmp_path)[1]
 
 
 def test_family_flags():

@@ -16,9 +16,11 @@ from bayesmix.comparison import Selection, select
 from bayesmix.errors import DataError, FitWarning, ModelError, listing
 from bayesmix.report import render, tables
 from bayesmix.result.fit import Fit
+from bayesmix.result.unknown import OpenFit
 from bayesmix.target.user import Program
 
 _MEASUREMENTS = {"penguins": ["bill_length_mm", "bill_depth_mm", "flipper_length_mm", "body_mass_g"]}
+_NEGLIGIBLE = 0.005
 _RESULTS = FIT, ASSIGNMENTS, REPORT = "fit.nc", "assignments.csv", "report.html"
 _READING_FLAGS = (
     "On the command line, --drop or --columns leaves a column out, --index makes it the rows' names, "
@@ -122,6 +124,9 @@ def _load(options: Namespace) -> Fit:
 
 def _print_fit(result: Fit, assignments: pd.DataFrame, table: pd.DataFrame | None) -> None:
     print(result)
+    if isinstance(result, OpenFit):
+        likely = (f"{count}: {share:.2f}" for count, share in result.n_clusters().items() if share >= _NEGLIGIBLE)
+        print(f"\nProbability of each number of clusters\n{', '.join(likely)}")
     rows = tables.least_certain(result, assignments, table, n_rows=8, n_columns=4)
     print(f"\nLeast certain rows\n{rows.to_string(index=False)}" if len(rows) else "\nNo row's component is in doubt.")
 

@@ -15,6 +15,7 @@ from bayesmix.report.figures import figure
 from bayesmix.report.markup import element, text
 from bayesmix.result import display
 from bayesmix.result.fit import Fit
+from bayesmix.result.unknown import OpenFit
 
 __all__ = ["render"]
 
@@ -77,7 +78,7 @@ def _uncertain_rows(fit: Fit, assignments: pd.DataFrame, table: Any) -> Iterator
 
 
 def _comparison(fit: Fit, selection: Selection | None) -> Iterator[str]:
-    if getattr(fit.model, "n_components", None) == "auto":
+    if isinstance(fit, OpenFit):
         yield figure("n_clusters", fit, "The number of components was left to the data.")
     elif selection is None:
         yield text("p", "One model was fitted. To compare numbers of components, give a range such as -k 1-6.")
