@@ -4,9 +4,11 @@ Each function draws on `ax`, or on a new figure, and returns that one Axes. A pl
 puts them inside it, as `ax.child_axes`. A component has the same colour in all of them.
 """
 
-from bayesmix.plot.components import images, profiles
+from bayesmix.plot.components import profiles
 from bayesmix.plot.convergence import elbo, trace
+from bayesmix.plot.covariates import class_probability, curves, trajectories
 from bayesmix.plot.densities import contours, density, surface
+from bayesmix.plot.pictures import images
 from bayesmix.plot.predictive import ppc
 from bayesmix.plot.ranking import comparison
 from bayesmix.plot.scatter import clusters
@@ -14,10 +16,12 @@ from bayesmix.plot.uncertainty import assignments, coclustering, n_clusters
 
 __all__ = [
     "assignments",
+    "class_probability",
     "clusters",
     "coclustering",
     "comparison",
     "contours",
+    "curves",
     "density",
     "elbo",
     "images",
@@ -26,4 +30,5 @@ __all__ = [
     "profiles",
     "surface",
     "trace",
+    "trajectories",
 ]

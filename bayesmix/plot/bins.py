@@ -6,35 +6,40 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from bayesmix.data.rows import Rows
 from bayesmix.numerics import Array
 from bayesmix.plot import style
-from bayesmix.plot.observed import Observed
+from bayesmix.plot.observed import Observed, per_cell
 from bayesmix.plot.text import label, name_ticks
 
 _MOST_BINS = 50
 _MOST_NAMED_LEVELS = 30
 
 
-def edges(column: Observed, cells: Array) -> Array:
+def edges(column: Observed, rows: Rows) -> Array:
     if column.levels is not None:
         return np.arange(len(column.levels) + 1) - 0.5
-    values = cells[~np.isnan(cells)]
+    cells = column.cells(rows.fields)
+    values = cells[~np.isnan(cells) & (per_cell(rows.weight, cells) > 0)]
     low, high, steps = values.min(), values.max(), np.diff(np.unique(values))
     if not column.domain.continuous:
         width = np.ceil((high - low + 1) / _MOST_BINS)
         return np.arange(low, high + width + 0.5, width) - 0.5
     if not len(steps):
         return low + np.array([-0.5, 0.5])
+    usual_count = max(8, 1.3 * len(values) ** 0.5)
+    # The Freedman-Diaconis width suits long tails, and is too coarse for several modes.
+    width = min(2 * np.ptp(np.quantile(values, [0.25, 0.75])) / len(values) ** (1 / 3), (high - low) / usual_count)
     # Whole steps of the recording resolution, or rounded values would make a comb of the histogram.
     grain = steps.min()
-    width = grain * np.ceil((high - low) / np.clip(1.3 * len(values) ** 0.5, 8, _MOST_BINS) / grain)
+    width = grain * np.ceil(max(width, (high - low) / _MOST_BINS) / grain)
     return low - grain / 2 + width * np.arange(np.floor((high - low + grain / 2) / width) + 2)
 
 
 def heights(cells: Array, bounds: Array, weight: Array | None = None) -> Array:
-    """The density in each bin. Cells beyond the bins count toward the total, and gaps don't."""
+    """The density in each bin. Cells beyond the bins count toward the total, and gaps don't. `weight` is by row."""
     seen = ~np.isnan(cells)
-    weight = np.ones(len(cells)) if weight is None else weight
+    weight = np.ones(len(cells)) if weight is None else per_cell(weight, cells)
     return (
         np.histogram(cells[seen], bounds, weights=weight[seen])[0] / max(weight[seen].sum(), 1e-300) / np.diff(bounds)
     )

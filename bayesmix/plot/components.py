@@ -9,19 +9,19 @@ from matplotlib.axes import Axes
 
 from bayesmix.analysis.relabel import permute
 from bayesmix.data.scales import Scales
-from bayesmix.errors import ModelError, require_between, require_count
+from bayesmix.errors import require_between, require_count
 from bayesmix.mixture.binding import MixtureBinding
+from bayesmix.mixture.regression import RegressionPart
 from bayesmix.numerics import Array, Params, interval_ends
 from bayesmix.plot import draws, style
-from bayesmix.plot.observed import Observed, all_columns, choose, require_fit
-from bayesmix.plot.text import label, name_ticks, short
+from bayesmix.plot.observed import Observed, all_columns, blank_rows, choose
+from bayesmix.plot.text import label, name_ticks
 from bayesmix.result.fit import Fit
 from bayesmix.runtime import Compiled, computing
 from bayesmix.target.base import Target
 
 _STANDARD = "mean, in sds from the mean of all rows"
 _PROBABILITY = "probability"
-_SMALLEST_SIDE = 4  # a table of four or nine columns is hardly ever a picture
 
 
 class Entry(NamedTuple):
@@ -43,19 +43,24 @@ def profiles(
 ) -> Axes:
     """Each component's mean of each number and probability of each answer, with credible intervals.
 
+    The response of a regression is shown by its coefficients.
+
     var_name: show this variable of the posterior instead, in its own units. For your own program,
         the default is `mu`, or else another variable with a value for each component.
     most: of more lines than this, those on which the components differ most are kept.
     """
     require_between("prob", prob, 0, 1)
     require_count("most", most)
-    chosen = choose(all_columns(fit), columns)
+    chosen = choose([column for column in all_columns(fit) if column.modelled], columns)
     if var_name is None and isinstance(fit._binding, MixtureBinding):
-        entries = _column_entries(fit, fit._binding, chosen)
+        regressions = [part for part in fit._binding.target.parts if isinstance(part, RegressionPart)]
+        plain = [column for column in chosen if all(column.position not in part.columns for part in regressions)]
+        entries = _column_entries(fit, fit._binding, plain) if plain else []
+        for part in regressions:
+            if any(column.position in part.columns for column in chosen):
+                entries += _variable_entries(fit, f"{part.prefix}coef")
     else:
-        name = draws.main_variable(fit, var_name)
-        values = draws.by_component(fit, name).reshape(*fit._permutation.shape, -1).transpose(2, 0, 1)
-        entries = [Entry(at, name, own) for at, own in zip(draws.entry_names(fit, name), values, strict=True)]
+        entries = _variable_entries(fit, draws.main_variable(fit, var_name))
     contrast = [np.ptp(np.ma.masked_invalid(entry.values.mean(0)).filled(0)) for entry in entries]
     kept = [entries[place] for place in np.sort(np.argsort(contrast, kind="stable")[::-1][:most])]
 
@@ -91,15 +96,20 @@ def _draw_profile(ax: Axes, entries: list[Entry], prob: float) -> None:
         ax.axvline(0, color=style.GREY, linewidth=0.6, zorder=0)
 
 
+def _variable_entries(fit: Fit, name: str) -> list[Entry]:
+    values = draws.by_component(fit, name).reshape(*fit._permutation.shape, -1).transpose(2, 0, 1)
+    return [Entry(at, name, own) for at, own in zip(draws.entry_names(fit, name), values, strict=True)]
+
+
 @Compiled
-def _expected_rows(target: Target, params: Params, blank: Array) -> Array:
-    return jax.vmap(lambda draw: target.complete(None, draw, {"y": blank})[:, 0])(params)
+def _expected_rows(target: Target, params: Params, blank: Params) -> Array:
+    return jax.vmap(lambda draw: target.complete(None, draw, blank)[:, 0])(params)
 
 
 def _column_entries(fit: Fit, binding: MixtureBinding, columns: list[Observed]) -> list[Entry]:
     scorer = draws.thinned(fit)
     with computing():
-        means = _expected_rows(scorer.target, scorer.params, np.full((1, len(binding.schema.columns)), np.nan))
+        means = _expected_rows(scorer.target, scorer.params, blank_rows(fit, 1))
     means = permute(means, scorer.permutation, 0, tuple(range(len(binding.classes))))
     kept, posterior = draws.spaced(len(fit._permutation), draws.MOST_DRAWS), fit.posterior
     owner = {column: (part, place) for part in binding.target.parts for place, column in enumerate(part.columns)}
@@ -108,7 +118,9 @@ def _column_entries(fit: Fit, binding: MixtureBinding, columns: list[Observed]) 
         for p in binding.target.parts
         if (name := f"{p.prefix}probs") in posterior
     }
-    scales, entries = Scales.of(fit._rows.fields["y"], fit._rows.weight), []
+    y = fit._rows.fields["y"]
+    weight, entries = np.repeat(fit._rows.weight, math.prod(y.shape[1:-1])), []
+    scales = Scales.of(y.reshape(len(weight), -1), weight)
     for column in columns:
         (part, place), mean = owner[column.position], means[..., column.position]
         if part in probs and column.levels is not None:
@@ -124,35 +136,3 @@ def _column_entries(fit: Fit, binding: MixtureBinding, columns: list[Observed]) 
             centre, sd = scales.mean[column.position], scales.sd[column.position]
             entries.append(Entry(column.name, _STANDARD, (mean - centre) / (sd or 1)))
     return entries
-
-
-def images(
-    fit: Fit, shape: tuple[int, int] | None = None, *, var_name: str | None = None, ax: Axes | None = None
-) -> Axes:
-    """Each component's means as a picture, under its weight.
-
-    shape: the height and width of a picture, whose pixels are the columns. By default a square.
-    var_name: the variable to show, by default `mu`.
-    """
-    require_fit(fit)
-    name, classes = draws.main_variable(fit, var_name), fit._binding.classes
-    means = draws.by_component(fit, name).mean(0).reshape(len(classes), -1)
-    n_pixels = means.shape[1]
-    shape = (max(_SMALLEST_SIDE, math.isqrt(n_pixels)),) * 2 if shape is None else shape
-    if np.shape(shape) != (2,) or min(shape) < 1 or math.prod(shape) != n_pixels:
-        raise ModelError(
-            f"{name!r} has {n_pixels:,} value(s) for each component, which is no picture of shape {shape}. "
-            "Pass shape=(height, width), or use plot.profiles."
-        )
-    low, high = np.nanmin(means), np.nanmax(means)
-    low, high = (0, 1) if low >= 0 and 0.5 < high <= 1 else (low, high)
-    n_columns = len(classes) if len(classes) <= 6 else math.ceil(len(classes) ** 0.5)
-    grid = math.ceil(len(classes) / n_columns), n_columns
-    ax = style.axes(ax, 1.15 * grid[1], 1.35 * grid[0])
-    for k, weight in enumerate(draws.weights(fit)):
-        panel = style.panel(ax, *divmod(k, n_columns), grid, (0.26, 0.08))
-        panel.imshow(means[k].reshape(shape), cmap="Greys", vmin=low, vmax=high, interpolation="nearest")
-        panel.set(xticks=[], yticks=[])
-        panel.spines[:].set(visible=True, color=style.colour(k), linewidth=2)
-        label(panel, title=f"{short(classes[k])}: {weight:.1%}")
-    return ax

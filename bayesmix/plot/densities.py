@@ -9,7 +9,8 @@ from matplotlib.colors import LightSource
 from bayesmix.errors import ModelError, listing, require_between
 from bayesmix.numerics import Array, interval_ends
 from bayesmix.plot import bins, draws, style
-from bayesmix.plot.observed import Observed, all_columns, choose, representative
+from bayesmix.plot.marginals import marginal
+from bayesmix.plot.observed import Observed, all_columns, choose, some_rows
 from bayesmix.plot.text import label
 from bayesmix.result.fit import Fit
 
@@ -26,16 +27,13 @@ def density(fit: Fit, columns: Any = None, *, prob: float = 0.89, ax: Axes | Non
     require_between("prob", prob, 0, 1)
     chosen = choose([column for column in all_columns(fit) if column.modelled], columns, _MOST_PANELS)
     grids = [_line(column, column.cells(fit._rows.fields)) for column in chosen]
-    joints = [
-        draws.joint_density(fit, [c], grid[:, None], average=False) for c, grid in zip(chosen, grids, strict=True)
-    ]
+    marginals = [marginal(fit, [column], grid[:, None]) for column, grid in zip(chosen, grids, strict=True)]
     ax, panels = style.panels(ax, len(chosen))
-    for panel, column, grid, joint in zip(panels, chosen, grids, joints, strict=True):
-        cells = column.cells(fit._rows.fields)
-        bounds = bins.edges(column, cells[fit._rows.weight > 0])
-        heights = bins.heights(cells, bounds, fit._rows.weight)
+    for panel, column, grid, fitted in zip(panels, chosen, grids, marginals, strict=True):
+        bounds = bins.edges(column, fit._rows)
+        heights = bins.heights(column.cells(fit._rows.fields), bounds, fit._rows.weight)
         keys = {"data": bins.draw(panel, column, bounds, heights)}
-        keys |= (_draw_curves if column.levels is None else _draw_levels)(panel, grid, joint, prob)
+        keys |= (_draw_curves if column.levels is None else _draw_levels)(panel, grid, *fitted, prob)
         # A density may be unbounded, as a Gamma's is at 0, and its peak would flatten all the rest.
         panel.set_ylim(0, min(panel.get_ylim()[1], 2.5 * heights.max()))
     style.legend(ax, keys | style.component_keys(fit._binding.classes))
@@ -55,22 +53,20 @@ def _line(column: Observed, cells: Array, size: int = 256, margin: float = 0.08)
     return np.unique([*even, *(quantiles[1:] + quantiles[:-1]) / 2])
 
 
-def _draw_curves(ax: Axes, grid: Array, joint: Array, prob: float) -> dict[str, Any]:
-    total = joint.sum(2)
+def _draw_curves(ax: Axes, grid: Array, components: Array, total: Array, prob: float) -> dict[str, Any]:
     dots: dict[str, Any] = {"marker": "o", "markersize": 3} if len(grid) < 50 else {}
     keys: dict[str, Any] = {"mixture": ax.plot(grid, total.mean(1), color=style.INK, linewidth=1.8, **dots)[0]}
     if total.shape[1] > 1:
         band = np.quantile(total, interval_ends(prob), axis=1)
         keys[f"{prob:.0%} interval"] = ax.fill_between(grid, *band, color=style.INK, alpha=0.28, linewidth=0)
-    for k, curve in enumerate(joint.mean(1).T):
+    for k, curve in enumerate(components.T):
         ax.plot(grid, curve, color=style.colour(k), linewidth=1.3, **dots)
     return keys
 
 
-def _draw_levels(ax: Axes, grid: Array, joint: Array, prob: float) -> dict[str, Any]:
+def _draw_levels(ax: Axes, grid: Array, components: Array, total: Array, prob: float) -> dict[str, Any]:
     """Levels have no order, so components are stacked and not joined by lines."""
-    shares, total = joint.mean(1), joint.sum(2)
-    for k, (height, top) in enumerate(zip(shares.T, shares.cumsum(1).T, strict=True)):
+    for k, (height, top) in enumerate(zip(components.T, components.cumsum(1).T, strict=True)):
         ax.bar(grid, height, 0.4, top - height, color=style.colour(k))
     keys: dict[str, Any] = {"mixture": ax.plot(grid, total.mean(1), "o", color=style.INK, markersize=4)[0]}
     if total.shape[1] > 1:
@@ -81,11 +77,10 @@ def _draw_levels(ax: Axes, grid: Array, joint: Array, prob: float) -> dict[str, 
 
 def contours(fit: Fit, columns: Any = None, *, ax: Axes | None = None) -> Axes:
     """The mixture's density over two columns in grey, and contours around 50%, 80% and 95% of each component."""
-    pair, (x, y), joint = _plane(fit, columns, follow_data=True)
+    pair, (x, y), joint, total = _plane(fit, columns, follow_data=True)
     ax = style.axes(ax, 6.4, 4.4)
-    total = joint.sum(2)
     ax.contourf(x, y, total, np.linspace(0.02, 1, 12) * total.max(), cmap="Greys", vmin=0, vmax=2.5 * total.max())
-    rows = fit._rows.take(np.unique(representative(fit._rows, _MOST_POINTS)))
+    rows = some_rows(fit, _MOST_POINTS)
     ax.scatter(pair[0].cells(rows.fields), pair[1].cells(rows.fields), s=4, color=style.INK, alpha=0.4, linewidths=0)
     area = np.outer(np.gradient(y), np.gradient(x))
     for k, weight in enumerate(draws.weights(fit)):
@@ -108,11 +103,10 @@ def surface(fit: Fit, columns: Any = None, *, ax: Axes | None = None) -> Axes:
     """The mixture's density over two columns, coloured by responsibility. `ax` needs `projection="3d"`."""
     if ax is not None and getattr(ax, "name", None) != "3d":
         raise ModelError('surface needs 3-D axes. Make them with figure.add_subplot(projection="3d"), or omit ax.')
-    pair, (x, y), joint = _plane(fit, columns, follow_data=False)
+    pair, (x, y), joint, total = _plane(fit, columns, follow_data=False)
     space: Any = style.axes(ax, 6.4, 4.6, "3d")
-    total = joint.sum(2)
     relief = total / total.max()
-    blend = joint @ style.colour(range(joint.shape[2])) / np.maximum(total, 1e-300)[..., None]
+    blend = style.blend(joint / np.maximum(joint.sum(2, keepdims=True), 1e-300))
     fade = np.clip(8 * relief, 0, 1)[..., None]
     light = 0.7 + 0.3 * LightSource(315, 55).hillshade(relief, vert_exag=20)[..., None]
     colours = np.clip((fade * blend + 1 - fade) * light, 0, 1)
@@ -120,23 +114,24 @@ def surface(fit: Fit, columns: Any = None, *, ax: Axes | None = None) -> Axes:
         *np.meshgrid(x, y), total, facecolors=colours, rstride=1, cstride=1, shade=False, linewidth=0.3, rasterized=True
     )
     space.set_box_aspect((4, 4, 2.4), zoom=0.95)
+    space.view_init(35, -72)
     space.locator_params(nbins=5)
     label(space, pair[0].name, pair[1].name)
     space.set_zlabel("density")
     return space
 
 
-def _plane(fit: Fit, columns: Any, follow_data: bool) -> tuple[list[Observed], list[Array], Array]:
-    """Two columns, a grid along each, and the weighted density of each component [y, x, K]."""
-    measured = [column for column in all_columns(fit) if column.domain.continuous]
+def _plane(fit: Fit, columns: Any, follow_data: bool) -> tuple[list[Observed], list[Array], Array, Array]:
+    """Two columns, a grid along each, the weighted density of each component [y, x, K], and the mixture's [y, x]."""
+    measured = [column for column in all_columns(fit) if column.modelled and column.domain.continuous]
     pair = measured[:2] if columns is None else choose(all_columns(fit), columns)
     if len(pair) != 2 or pair[0] == pair[1] or not all(column in measured for column in pair):
         raise ModelError(
-            f"This plot needs two continuous columns, and the fit has {listing(c.name for c in measured) or 'none'}. "
+            f"This needs two continuous columns, and the fit models {listing(c.name for c in measured) or 'none'}. "
             "Name two, or use plot.density or plot.clusters."
         )
     lines = [_line(column, column.cells(fit._rows.fields), 80, 0.12) for column in pair]
     lines = lines if follow_data else [np.linspace(line[0], line[-1], 80) for line in lines]
     points = np.stack(np.meshgrid(*lines), -1)
-    joint = draws.joint_density(fit, pair, points.reshape(-1, 2), average=True)
-    return pair, lines, joint.reshape(*points.shape[:2], -1)
+    components, total = marginal(fit, pair, points.reshape(-1, 2))
+    return pair, lines, components.reshape(*points.shape[:2], -1), total.mean(1).reshape(points.shape[:2])

@@ -1,4 +1,4 @@
-"""What plots compute from the posterior: on a few hundred draws, and through the model's own densities."""
+"""What plots compute from the posterior: its variables by component, and a few hundred of its draws."""
 
 from typing import Any
 
@@ -8,12 +8,8 @@ import pandas as pd
 from bayesmix.analysis.scoring import Scorer
 from bayesmix.data.rows import Rows
 from bayesmix.errors import ModelError, listing
-from bayesmix.families.multinomial import Multinomial
-from bayesmix.mixture.binding import MixtureBinding
 from bayesmix.numerics import Array
-from bayesmix.plot.observed import Observed, all_columns
 from bayesmix.result.fit import Fit
-from bayesmix.runtime import Progress, computing
 
 MOST_DRAWS = 400
 
@@ -79,54 +75,6 @@ def weights(fit: Fit) -> Array:
     return np.average(fit.predict_proba(), 0, fit._rows.weight)
 
 
-def joint_density(fit: Fit, columns: list[Observed], points: Array, average: bool) -> Array:
-    """pi_k p(point | k) for points [G, columns], with the other columns integrated out.
-
-    Returns [G, S, K], or its mean over draws [G, K].
-    """
-    _require_marginal(fit, columns)
-    fields = {name: np.full((len(points), *field.shape[1:]), np.nan) for name, field in fit._rows.fields.items()}
-    possible = np.ones(len(points), bool)
-    for column, values in zip(columns, points.T, strict=True):
-        possible &= _supported(fit, column, values)
-        fields[column.field].reshape(len(points), -1)[:, column.position] = values
-    if not isinstance(fit._binding, MixtureBinding):
-        fields = {name: field.astype(fit._rows.fields[name].dtype) for name, field in fields.items()}
-
-    def reduce(shares: Array, log_density: Array) -> tuple[Array]:
-        joint = np.nan_to_num(shares * np.exp(log_density)[:, None]).transpose(2, 0, 1)
-        return (joint.mean(1) if average else joint,)
-
-    rows = Rows.of(fields, pd.RangeIndex(len(points))).take(np.flatnonzero(possible))
-    with computing(), Progress(False) as progress:
-        (found,) = thinned(fit).map(rows, reduce, progress)
-    result = np.zeros((len(points), *found.shape[1:]))
-    result[possible] = found
-    return result
-
-
-def _supported(fit: Fit, column: Observed, values: Array) -> Array:
-    """Which values some component can produce. A family's formula means nothing elsewhere."""
-    if not isinstance(fit._binding, MixtureBinding):
-        return np.ones(len(values), bool)
-    possible = np.zeros(len(values), bool)
-    for part in fit._binding.target.parts:
-        if column.position in part.columns:
-            cells = np.broadcast_to(values[:, None], (len(values), len(part.columns)))
-            possible |= part.family.supports(cells)[:, list(part.columns).index(column.position)]
-    return possible
-
-
-def _require_marginal(fit: Fit, columns: list[Observed]) -> None:
-    every = all_columns(fit)
-    if covariates := [column.name for column in every if not column.modelled]:
-        raise ModelError(f"The density depends on {listing(covariates)}, so it is not one curve. Use plot.ppc.")
-    if isinstance(fit._binding, MixtureBinding):
-        shared = {d for p in fit._binding.target.parts if isinstance(p.family, Multinomial) for d in p.columns}
-        if counts := [column.name for column in columns if column.position in shared]:
-            raise ModelError(f"The density of {listing(counts)} depends on each row's total. Use plot.ppc.")
-    elif len(columns) < len(every):
-        raise ModelError(
-            f"This plot shows {len(columns)} of the {len(every)} observed columns, and the others can't be "
-            "integrated out of your own program. Use plot.ppc or plot.clusters."
-        )
+def probabilities(fit: Fit, rows: Rows) -> Array:
+    """`predict_proba` [N, K] of rows that are already encoded."""
+    return fit._reduce(rows, lambda shares, _: (shares.mean(0).T,))[0]

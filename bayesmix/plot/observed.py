@@ -5,8 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from bayesmix.data.domains import BINARY, COUNT, REAL, Domain
+from bayesmix.data.domains import BINARY, COUNT, LEVEL, REAL, Domain
+from bayesmix.data.groups import GATE, PRESENT, measurements
 from bayesmix.data.rows import Rows
+from bayesmix.data.schema import COVARIATES
 from bayesmix.errors import DataError, ModelError, listing
 from bayesmix.mixture.binding import MixtureBinding
 from bayesmix.numerics import Array, Params
@@ -22,13 +24,31 @@ class Observed(NamedTuple):
     domain: Domain
     levels: tuple[Any, ...] | None = None
     modelled: bool = True  # a covariate is not
+    grouped: bool = False  # a row is a subject, with several cells
 
     def cells(self, fields: Params) -> Array:
-        """[N] floats, with NaN for a gap."""
+        """Floats, row after row, with NaN for a gap and for the padding of a subject with few measurements."""
         field = fields[self.field]
+        if self.grouped:
+            return np.where(fields[PRESENT], field[..., self.position], np.nan).ravel()
         if sparse.issparse(field):
             return field[:, [self.position]].toarray().ravel()
         return np.asarray(field.reshape(len(field), -1)[:, self.position], float)
+
+
+def per_cell(values: Array, cells: Array) -> Array:
+    """A value for each row, repeated for each of the row's cells."""
+    return np.repeat(values, len(cells) // len(values), axis=0)
+
+
+def blank_rows(fit: Fit, count: int) -> Params:
+    """The fields of single measurements with nothing observed, and with the first training row's covariates."""
+    first = fit._rows.take(np.arange(1)).fields
+    if not isinstance(fit._binding, MixtureBinding):
+        return {name: np.repeat(field, count, axis=0) for name, field in first.items()}
+    first = measurements(first) | ({GATE: first[GATE]} if GATE in first else {})
+    others = {name: np.repeat(field[:1], count, axis=0) for name, field in first.items() if name not in ("y", PRESENT)}
+    return {"y": np.full((count, first["y"].shape[1]), np.nan), **others}
 
 
 def require_fit(fit: Any) -> None:
@@ -49,10 +69,17 @@ def _built_in_columns(binding: MixtureBinding) -> list[Observed]:
             # Beside a point mass, a continuous component decides how the column is drawn.
             if position not in domains or part.family.domain.continuous:
                 domains[position] = part.family.domain
-    return [
+    schema = binding.schema
+    modelled = [
         Observed(column.name, "y", d, domains[d], column.levels or ((0, 1) if domains[d] == BINARY else None))
-        for d, column in enumerate(binding.schema.columns)
+        for d, column in enumerate(schema.columns)
     ]
+    covariates = [
+        Observed(column.name, COVARIATES, d, LEVEL if column.levels else REAL, column.levels, modelled=False)
+        for d, column in enumerate(schema.covariates)
+        if column.name not in schema.names
+    ]
+    return [column._replace(grouped=schema.groups is not None) for column in modelled + covariates]
 
 
 def _program_columns(fit: Fit) -> list[Observed]:
@@ -65,7 +92,7 @@ def _program_columns(fit: Fit) -> list[Observed]:
             domain = COUNT if values.dtype.kind == "i" and cells.min() >= 0 else REAL
             levels = (0, 1) if BINARY.contains(cells).all() else None
             columns.append(Observed(name, field, position, BINARY if levels else domain, levels, field in modelled))
-    return sorted(columns, key=lambda column: column.modelled)
+    return sorted(columns, key=lambda column: not column.modelled)
 
 
 def choose(columns: list[Observed], wanted: Any, most: int | None = None) -> list[Observed]:
@@ -85,6 +112,12 @@ def choose(columns: list[Observed], wanted: Any, most: int | None = None) -> lis
     if not chosen:
         raise DataError(f"columns is empty. Choose from {listing(by_name, 12)}.")
     return chosen
+
+
+def some_rows(fit: Fit, most: int) -> Rows:
+    """Distinct training rows to draw as points: at most `most`, or fewer subjects with that many measurements."""
+    length = fit._rows.fields[PRESENT].shape[1] if all_columns(fit)[0].grouped else 1
+    return fit._rows.take(np.unique(representative(fit._rows, max(1, most // length))))
 
 
 def representative(rows: Rows, most: int) -> Array:

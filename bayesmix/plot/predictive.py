@@ -1,5 +1,6 @@
 """The data beside data sets that the fit could have produced."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -31,15 +32,16 @@ def ppc(fit: Fit, columns: Any = None, *, prob: float = 0.89, seed: int = 0, ax:
     """
     require_between("prob", prob, 0, 1)
     require_count("seed", seed, 0)
-    every = all_columns(fit)
-    chosen = choose([column for column in every if column.modelled], columns, _MOST_PANELS)
-    affordable = _MOST_NUMBERS // (len(every) * len(fit._binding.classes))
+    chosen = choose([column for column in all_columns(fit) if column.modelled], columns, _MOST_PANELS)
+    fit = fit._unconditional
+    width = sum(math.prod(field.shape[1:]) for field in fit._rows.fields.values())
+    affordable = _MOST_NUMBERS // (width * len(fit._binding.classes))
     rows = fit._rows.take(representative(fit._rows, max(_FEWEST_ROWS, min(_MOST_ROWS, affordable))))
     replicates = _replicate(fit, rows, chosen, seed)
     ax, panels = style.panels(ax, len(chosen))
     for panel, column, replicated in zip(panels, chosen, replicates, strict=True):
         cells = column.cells(rows.fields)
-        bounds = bins.edges(column, column.cells(fit._rows.fields)[fit._rows.weight > 0])
+        bounds = bins.edges(column, fit._rows)
         heights = np.array([bins.heights(np.where(np.isnan(cells), np.nan, own), bounds) for own in replicated])
         centres = (bounds[1:] + bounds[:-1]) / 2
         keys = {

@@ -12,7 +12,7 @@ from bayesmix.data.domains import REAL
 from bayesmix.mixture.binding import MixtureBinding
 from bayesmix.numerics import Array
 from bayesmix.plot import draws, style
-from bayesmix.plot.observed import Observed, all_columns, choose, representative
+from bayesmix.plot.observed import Observed, all_columns, choose, per_cell, some_rows
 from bayesmix.plot.text import label, name_ticks
 from bayesmix.result.fit import Fit
 
@@ -33,35 +33,48 @@ def clusters(
     ellipses: at two standard deviations, for Gaussian and Student t components: the posterior mean
         in bold, among twenty draws.
     """
-    every = all_columns(fit)
-    measured = [column for column in every if column.domain.continuous]
-    preferred = measured if len(measured) > 1 else sorted(every, key=lambda column: not column.domain.continuous)
-    chosen = choose(preferred if columns is None else every, columns, _MOST_COLUMNS)
-    rows = fit._rows.take(np.unique(representative(fit._rows, _MOST_POINTS)))
-    (shares,) = fit._reduce(rows, lambda shares, _: (shares.mean(0).T,))
-    rng = np.random.default_rng(0)
-    cells = [c.cells(rows.fields) + (0 if c.domain.continuous else rng.uniform(-0.3, 0.3, len(rows))) for c in chosen]
+    chosen = _default_columns(fit) if columns is None else choose(all_columns(fit), columns)
+    cells, shares = points(fit, chosen)
 
     side = len(chosen) - 1
     ax = style.axes(ax, 6.4, 4.4) if side < 2 else style.axes(ax, 0.9 + 2.2 * side, 0.7 + 2.0 * side)
     if not side:
-        _draw_points(ax, cells[0], shares.max(1), shares, soft, 18)
-        _name_axes(ax, chosen[0], None)
+        draw_points(ax, cells[0], shares.max(1), shares, soft, 18)
+        name_axes(ax, chosen[0], None)
         ax.set(ylim=(0, 1.04), ylabel="probability of the row's component")
     for i, j in itertools.combinations(range(len(chosen)), 2):
         panel = ax if side == 1 else style.panel(ax, j - 1, i, (side, side), (0.06, 0.06))
-        _draw_points(panel, cells[i], cells[j], shares, soft, 18 if side == 1 else 10)
+        draw_points(panel, cells[i], cells[j], shares, soft, 18 if side == 1 else 10)
         if ellipses:
             _draw_ellipses(panel, fit, chosen[i], chosen[j])
-        _name_axes(panel, chosen[i] if j == side else None, chosen[j] if i == 0 else None)
+        name_axes(panel, chosen[i] if j == side else None, chosen[j] if i == 0 else None)
         panel.tick_params(labelbottom=j == side, labelleft=i == 0, bottom=j == side, left=i == 0)
         panel.set(xlim=_limits(cells[i]), ylim=_limits(cells[j]))
 
-    keys = style.component_keys(fit._binding.classes)
-    if soft and (shares.max(1) < _SURE).any():
-        keys[f"under {_SURE:.0%} sure"] = Line2D([], [], color=style.INK, marker="o", fillstyle="none", linestyle="")
-    style.legend(ax, keys, outside=side < 2)
+    style.legend(ax, style.component_keys(fit._binding.classes) | (ring_key(shares) if soft else {}), outside=side < 2)
     return ax
+
+
+def ring_key(shares: Array) -> dict[str, Line2D]:
+    """The legend's entry for doubtful rows, if there are any."""
+    ring = Line2D([], [], color=style.INK, marker="o", fillstyle="none", linestyle="")
+    return {f"under {_SURE:.0%} sure": ring} if (shares.max(1) < _SURE).any() else {}
+
+
+def _default_columns(fit: Fit) -> list[Observed]:
+    """Measurements if there are two. Covariates fill any room, and come first so that they lie along the bottom."""
+    every = all_columns(fit)
+    measured = [column for column in every if column.modelled and column.domain.continuous]
+    ranked = measured if len(measured) > 1 else sorted(every, key=lambda c: (not c.modelled, not c.domain.continuous))
+    return sorted(ranked[:_MOST_COLUMNS], key=lambda column: column.modelled)
+
+
+def points(fit: Fit, columns: list[Observed], jitter: float = 0.3) -> tuple[list[Array], Array]:
+    """Each column's cells in some of the rows, and the probabilities [cells, K] of those rows' components."""
+    rows, rng = some_rows(fit, _MOST_POINTS), np.random.default_rng(0)
+    cells = [column.cells(rows.fields) for column in columns]
+    shifts = rng.uniform(-jitter, jitter, np.shape(cells)) * [[not column.domain.continuous] for column in columns]
+    return list(cells + shifts), per_cell(draws.probabilities(fit, rows), cells[0])
 
 
 def _limits(cells: Array) -> tuple[float, float]:
@@ -71,16 +84,16 @@ def _limits(cells: Array) -> tuple[float, float]:
     return low - margin, high + margin
 
 
-def _name_axes(ax: Axes, *columns: Observed | None) -> None:
+def name_axes(ax: Axes, *columns: Observed | None) -> None:
     label(ax, *(column and column.name for column in columns))
     for axis, column in zip((ax.xaxis, ax.yaxis), columns, strict=True):
         if column is not None and column.levels is not None:
             name_ticks(axis, column.levels)
 
 
-def _draw_points(ax: Axes, x: Array, y: Array, shares: Array, soft: bool, size: float) -> None:
+def draw_points(ax: Axes, x: Array, y: Array, shares: Array, soft: bool, size: float) -> None:
     component, doubtful = shares.argmax(1), soft & (shares.max(1) < _SURE)
-    colours = (shares @ style.colour(range(shares.shape[1]))).clip(0, 1) if soft else style.colour(component)
+    colours = style.blend(shares) if soft else style.colour(component)
     size *= min(1.0, (400 / len(x)) ** 0.5)
     for ringed, k in itertools.product((False, True), np.unique(component)):
         own = (component == k) & (doubtful == ringed)
@@ -112,7 +125,7 @@ def _moments(fit: Fit, pair: tuple[Observed, ...]) -> tuple[Array, Array]:
     mean, cov = np.full((*fit._permutation.shape, 2), np.nan), np.zeros((*fit._permutation.shape, 2, 2))
     binding, posterior = fit._binding, fit.posterior
     for part in binding.target.parts if isinstance(binding, MixtureBinding) else ():
-        sides = [side for side, column in enumerate(pair) if column.position in part.columns]
+        sides = [side for side, column in enumerate(pair) if column.modelled and column.position in part.columns]
         mu, sigma, matrix = (posterior.get(part.prefix + name) for name in ("mu", "sigma", "cov"))
         if not sides or part.family.domain != REAL or mu is None or (sigma is None and matrix is None):
             continue

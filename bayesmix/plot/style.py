@@ -32,6 +32,11 @@ def colour(component: Any) -> Array:
     return _PALETTE[np.asarray(component) % len(_PALETTE)]
 
 
+def blend(shares: Array) -> Array:
+    """The components' colours, mixed in the proportions [..., K]."""
+    return (shares @ colour(range(shares.shape[-1]))).clip(0, 1)
+
+
 def marker(component: int) -> str:
     """Tells components apart once the colours repeat."""
     return _MARKERS[component // len(_PALETTE) % len(_MARKERS)]

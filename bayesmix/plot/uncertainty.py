@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from bayesmix.errors import require_count
-from bayesmix.plot import style
+from bayesmix.plot import draws, style
 from bayesmix.plot.observed import representative, require_fit
 from bayesmix.plot.text import label, name_ticks
 from bayesmix.result.fit import Fit
@@ -46,7 +46,7 @@ def coclustering(fit: Fit, rows: Any = None, *, ax: Axes | None = None) -> Axes:
     if rows is None:
         rows = np.unique(representative(fit._rows, _MOST_ROWS_IN_MATRIX))
     matrix = np.asarray(fit.coclustering(rows))
-    (shares,) = fit._reduce(fit._read(rows=rows), lambda shares, _: (shares.mean(0).T,))
+    shares = draws.probabilities(fit, fit._read(rows=rows))
     order = np.lexsort((-shares.max(1), shares.argmax(1)))
     colours = style.colour(shares.argmax(1)[order])
 
