@@ -1,5 +1,7 @@
 """What the text in a file's cells means: a gap, a number, or a word."""
 
+from collections.abc import Sequence
+
 import pandas as pd
 
 # "None" is not here, because it is a real answer in many surveys.
@@ -11,7 +13,7 @@ def trimmed(cells: pd.Series) -> pd.Series:
     return cells.astype(object).fillna("").astype(str).str.strip().str.normalize("NFC")
 
 
-def typed(text: pd.Series, decimal: str, more_gaps: tuple[str, ...]) -> pd.Series:
+def typed(text: pd.Series, decimal: str, more_gaps: Sequence[str]) -> pd.Series:
     """Numbers where the whole column is numbers. Otherwise text, which the model reads or refuses by row."""
     text = text.mask(text.isin([*GAPS, *more_gaps]))
     # Swapping the marks keeps 1.234,5 and 1.234 from being misread as numbers when the mark is a comma.

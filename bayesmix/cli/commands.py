@@ -81,7 +81,7 @@ def _read(options: Namespace) -> pd.DataFrame:
     if path.is_dir() or not path.exists():
         raise DataError(f"There is no file {options.data!r}. The shipped data sets are {listing(datasets.__all__)}.")
     flags = {field.name: getattr(options, field.name) for field in fields(Layout)}
-    return read_table(path, Layout(**flags | {"na": tuple(options.na)}))
+    return read_table(path, Layout(**flags))
 
 
 def _chosen_columns(table: pd.DataFrame, options: Namespace) -> pd.DataFrame:

@@ -1,9 +1,11 @@
 """A file as a table. A reader splits it, `shape` finds the header, and `cells` reads the text."""
 
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -22,7 +24,7 @@ class Layout:
     sep: str | None = None
     decimal: str = "."
     encoding: str = "utf-8"
-    na: tuple[str, ...] = ()
+    na: Sequence[str] = ()
     skip: int = 0
     header: bool | None = None
     sheet: str | None = None
@@ -73,7 +75,9 @@ def _read_workbook(path: Path, layout: Layout) -> pd.DataFrame:
 def _read_text(path: Path, layout: Layout) -> pd.DataFrame:
     import duckdb
 
-    separator = {} if layout.sep is None else {"sep": "\t" if layout.sep in ("tab", "\\t") else layout.sep}
+    separator: dict[str, Any] = (
+        {} if layout.sep is None else {"sep": "\t" if layout.sep in ("tab", "\\t") else layout.sep}
+    )
     with tempfile.TemporaryDirectory() as folder, duckdb.connect() as database:
         copy = Path(folder, "table.csv")  # DuckDB knows few encodings, and takes some names for patterns
         try:
@@ -86,7 +90,7 @@ def _read_text(path: Path, layout: Layout) -> pd.DataFrame:
             ) from error
         try:
             # Left to guess at titles and comments, it drops the header of a file with decimal commas, and "#N/A" rows.
-            every_line = {"header": False, "skiprows": 0, "comment": "", "sample_size": -1}
+            every_line: dict[str, Any] = {"header": False, "skiprows": 0, "comment": "", "sample_size": -1}
             grid = database.read_csv(str(copy), all_varchar=True, quotechar='"', **every_line, **separator).df()
         except duckdb.Error as error:
             raise DataError(
