@@ -11,7 +11,6 @@ from bayesmix.data.rows import Rows
 from bayesmix.numerics import Array, Params
 from bayesmix.runtime import Compiled, Progress, require_memory
 from bayesmix.target.base import Target
-from bayesmix.target.splitmix import fast_key
 
 MOST_DRAWS = 1_000_000
 REAL_MASS = 0.03  # a mode with this share of the posterior may not be ignored
@@ -83,7 +82,8 @@ def random_key(rng: np.random.Generator, *shape: int) -> Array:
 
 
 def as_key(raw: Array) -> Array:
-    return fast_key(raw)
+    """For draws from a family, since `jax.random.poisson` takes no other generator."""
+    return jax.random.wrap_key_data(raw, impl="threefry2x32")
 
 
 def share_chains(optima: list[Optimum], n_chains: int) -> tuple[int, ...]:

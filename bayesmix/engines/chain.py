@@ -8,13 +8,14 @@ import numpy as np
 from jax import lax
 from numpyro.infer import hmc_util
 
-from bayesmix.engines.base import as_key, random_key
+from bayesmix.engines.base import random_key
 from bayesmix.engines.laplace import Frame
 from bayesmix.numerics import Array, Tree
 from bayesmix.runtime import Compiled, Progress
 from bayesmix.target.base import Target
 from bayesmix.target.blocks import Blocks
 from bayesmix.target.kernel import density_and_gradient, log_density
+from bayesmix.target.splitmix import fast_key
 
 DEEPEST_TREE = 12
 _RUN_LENGTH = 100
@@ -65,7 +66,7 @@ def _advance(
             hmc_util.IntegratorState(state.x, momenta[i], state.potential, state.gradient),
             jnp.ones(target.size),
             jnp.exp(jnp.where(controls.adapt, state.averaging[0], state.averaging[1])),
-            as_key(keys[i]),
+            fast_key(keys[i]),
             max_tree_depth=(controls.depth, DEEPEST_TREE),
         )
         acceptance = tree.sum_accept_probs / tree.num_proposals

@@ -14,6 +14,7 @@ from bayesmix.runtime import Compiled
 from bayesmix.target.base import Target
 from bayesmix.target.blocks import Blocks
 from bayesmix.target.kernel import block_at, block_table, pin
+from bayesmix.target.splitmix import fast_key
 from bayesmix.target.variates import Sampler
 
 _MOST_NUMBERS_IN_RUN = 500_000
@@ -74,7 +75,7 @@ def advance(target: Target, blocks: Blocks, params: Params, key: Array, n_kept: 
 
     def sweep(number: Array, state: tuple[Params, Array | None, Record]) -> tuple[Params, Array | None, Record]:
         params, label, records = state
-        z_key, move_key = jax.random.split(jax.random.fold_in(as_key(key), number))
+        z_key, move_key = jax.random.split(jax.random.fold_in(fast_key(key), number))
         z, counts, statistics, log_likelihood = allocate(target, z_key, params, blocks._replace(label=label))
         if target.open_ended:
             # A jump changes z, so it hands z to the next sweep as labels. Rows pinned to a start stay put.

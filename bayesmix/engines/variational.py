@@ -9,13 +9,13 @@ import numpyro.distributions as dist
 from jax import lax
 from numpyro.infer import SVI, autoguide, init_to_feasible
 
-from bayesmix.engines.base import as_key
 from bayesmix.engines.laplace import Frame
 from bayesmix.numerics import Array, Node, Params, Tree
 from bayesmix.runtime import Compiled
 from bayesmix.target.base import Target
 from bayesmix.target.blocks import Blocks
 from bayesmix.target.kernel import block_at, log_density
+from bayesmix.target.splitmix import fast_key
 
 GUIDES = {
     "full-rank": autoguide.AutoMultivariateNormal,
@@ -100,7 +100,7 @@ def initial_state(problem: Problem) -> Tree:
 def _resume(problem: Problem, leaves: Tree, step_size: Array, key: Array) -> tuple[SVI, Any]:
     svi, fresh = problem.svi(step_size)
     optimiser_state = jax.tree.unflatten(jax.tree.structure(fresh.optim_state), leaves)
-    return svi, fresh._replace(optim_state=optimiser_state, rng_key=as_key(key))
+    return svi, fresh._replace(optim_state=optimiser_state, rng_key=fast_key(key))
 
 
 @Compiled

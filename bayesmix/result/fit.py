@@ -75,7 +75,7 @@ class Fit(Clustering, Covariates, Imputation, Scores):
         else:
             table = arviz_bridge.summarise(draws, prob, self.engine.kind == "chains")
         # Entries that are zero by construction, such as a level that a column lacks, are left out.
-        return table[table["mean"] != 0] if rows is None else table
+        return table[(table["mean"] != 0) | ~table.index.str.contains(r"(?:^|\.)(?:cov|probs)\[")]
 
     def sample(self, n: int, seed: int = 0) -> pd.DataFrame:
         """`n` rows from the posterior predictive distribution, each with its own z.
