@@ -11,7 +11,7 @@ from scipy import sparse, special
 
 from bayesmix.data.domains import COUNT
 from bayesmix.errors import DataError
-from bayesmix.families.base import Cells, Family, Parameter
+from bayesmix.families.base import Cells, Family, Parameter, threefry
 from bayesmix.families.exponential import SparseStatistics, product, sketch
 from bayesmix.numerics import Array, Params, Tree
 from bayesmix.target.rules import Rule
@@ -105,7 +105,7 @@ class Multinomial(Family):
     def draw(self, key: Array, params: Params, y: Array) -> Array:
         """Negative multinomial: the counts that come up before the observed total is reached."""
         (total, share), (rate_key, key) = self._observed(params, y), jax.random.split(key)
-        counts = jax.random.poisson(key, params["mu"] * jax.random.gamma(rate_key, total) / share)
+        counts = jax.random.poisson(threefry(key), params["mu"] * jax.random.gamma(rate_key, total) / share)
         return jnp.where(jnp.isnan(y), counts, y)
 
     def expect(self, params: Params, y: Array) -> Array:
