@@ -17,6 +17,7 @@ from bayesmix.data.table import as_table
 from bayesmix.engines.base import as_key, random_key
 from bayesmix.errors import DataError, ModelError, listing, require_count
 from bayesmix.families.columns import Columns, key_columns
+from bayesmix.families.point_mass import PointMass
 from bayesmix.families.regression import Regression
 from bayesmix.gated import Gated
 from bayesmix.mixture.spec import Mixture
@@ -96,31 +97,40 @@ def _table(model: Any, n: int, given: Params, like: Any, groups: str | None) -> 
     kinds = list(model.family) if isinstance(model.family, tuple) else [model.family]
     blocks = [pair for kind in kinds for pair in (kind.blocks if isinstance(kind, Columns) else [(None, kind)])]
     regressions = [family for _, family in blocks if isinstance(family, Regression)]
-    families = {family.response: family.family for family in regressions}
     rng = np.random.default_rng(0)
     if like is not None:
         if not regressions:
             return like
         table = as_table(like)
-        return table.assign(
-            **{name: _stand_in(f, len(table), given, rng) for name, f in families.items() if name not in table}
-        )
-    if isinstance(kinds[0], Columns):
-        families = {name: block for key, block in kinds[0].blocks for name in key_columns(key)} | families
-    elif not regressions:
-        widths = [value.shape[1] for name, value in given.items() if value.ndim > 1 and name != "gate"]
-        families = {f"x{d}": kinds[0] for d in range(max(widths, default=1))}
+        absent = {family.response: [family.family] for family in regressions if family.response not in table}
+        return table.assign(**{name: _stand_in(own, len(table), given, rng) for name, own in absent.items()})
+    widths = [value.shape[1] for name, value in given.items() if value.ndim > 1 and name != "gate"]
+    named = [family.response for family in regressions] + [
+        name for key, _ in blocks if key is not None for name in key_columns(key)
+    ]
+    every = list(dict.fromkeys(named)) or [f"x{d}" for d in range(max(widths, default=1))]
+    families = {name: [family for key, family in blocks if key is None or name in key_columns(key)] for name in every}
     formulas = [parse(spec.formula) for spec in (*regressions, model.weights) if isinstance(spec, Regression | Gated)]
     size = max(n, _STAND_IN_ROWS) if formulas else _STAND_IN_ROWS
-    cells = {name: _stand_in(family, size, given, rng) for name, family in families.items()}
+    cells = {name: _stand_in(own, size, given, rng) for name, own in families.items()}
     for formula in formulas:
         for name in formula.columns:
             cells[name] = rng.integers(3, size=size) if name in formula.categorical else rng.uniform(-2, 2, size)
     return pd.DataFrame(cells)
 
 
-def _stand_in(family: Any, size: int, given: Params, rng: np.random.Generator) -> Array:
-    """A column of about unit scale that the family can describe."""
+def _stand_in(families: list[Any], size: int, given: Params, rng: np.random.Generator) -> Array:
+    """A column of about unit scale, with values that each of the families can describe."""
+    kinds = [family for k, family in enumerate(families) if family not in families[:k]]
+    options = [
+        _values(family.family if isinstance(family, Regression) else family, size, given, rng) for family in kinds
+    ]
+    return np.array(options)[np.arange(size) % len(options), np.arange(size)]
+
+
+def _values(family: Any, size: int, given: Params, rng: np.random.Generator) -> Array:
+    if isinstance(family, PointMass):
+        return np.full(size, family.value)
     makers = {
         BINARY: lambda: rng.integers(2, size=size),
         COUNT: lambda: rng.poisson(1.0, size).clip(0, getattr(family, "trials", None)),

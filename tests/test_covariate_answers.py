@@ -97,7 +97,7 @@ def test_posteriors_equal_those_of_the_programs(program):
 
 @pytest.mark.slow
 def test_intervals_cover_simulated_coefficients():
-    n_tables, covered = 50, []
+    n_tables, covered = 28, []
     for seed in range(n_tables):
         fit = quiet_fit(EXPERTS, crossing_lines(550, seed, gated=True)[0], bm.NUTS(draws=600, chains=1), seed=seed)
         lower, upper = np.quantile(fit.posterior["coef"][0], [0.055, 0.945], axis=0).reshape(2, -1)

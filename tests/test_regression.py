@@ -10,6 +10,7 @@ import pytest
 from scipy import special, stats
 
 import bayesmix as bm
+from bayesmix import simulation
 from bayesmix.data.formula import is_plain
 from tests.helpers import quiet_fit
 from tests.regressions import COEF, GATE, SIGMA, crossing_lines
@@ -103,6 +104,12 @@ def test_simulation_follows_the_given_lines_and_gate():
     first = special.expit(GATE[0] + GATE[1] * data["x"])
     for term in 1, data["x"]:
         assert abs((term * ((z == 0) - first)).sum()) < 4 * np.sqrt((term**2 * first * (1 - first)).sum())
+
+
+@pytest.mark.parametrize("family", [bm.Gamma(), bm.Regression("y ~ x", bm.Binomial(2))])
+def test_stand_in_columns_suit_every_family_of_a_list(family):
+    model = bm.Mixture(2, [family, bm.PointMass(7)])
+    assert model._bind(simulation._table(model, 5, {}, None, None))[0].target.parts[1].partial
 
 
 def test_a_count_regression_beside_another_block():

@@ -78,12 +78,15 @@ class GaussianLinear(Linear):
 
 @dataclass(frozen=True, repr=False)
 class StudentLinear(GaussianLinear):
-    """y ~ t(df, eta, sigma), with df fixed or df ~ Gamma(2, 0.1) above 1."""
+    """y ~ t(df, eta, sigma), with df fixed or df ~ Gamma(2, 0.1) above 1.
+
+    Components share df. With one each, the posterior has a mode for each owner of the outliers.
+    """
 
     df: float | None = None
 
     def noise_parameters(self) -> dict[str, Parameter]:
-        df = bounded(self, "df", dist.Gamma(2.0, 0.1), 4.0, 1.0, 1e6)._replace(shape=())
+        df = bounded(self, "df", dist.Gamma(2.0, 0.1), 4.0, 1.0, 1e6)._replace(shape=(), shared=True)
         return super().noise_parameters() | ({"df": df} if self.df is None else {})
 
     def given(self, params: Params, eta: Array) -> dist.Distribution:

@@ -8,6 +8,7 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 
+from bayesmix.data.domains import LEVEL
 from bayesmix.data.groups import GATE, PRESENT
 from bayesmix.errors import DataError, ModelError
 from bayesmix.gated import Gated
@@ -20,7 +21,8 @@ from bayesmix.numerics import Array, Params
 def write_program(target: MixtureTarget, fields: Params) -> Callable[..., None]:
     data, weights, n_components = fields["y"], target.weights, target.n_components
     real = data[fields[PRESENT]] if PRESENT in fields else data
-    if any(part.family.joint and np.isnan(part.cells(real)).any() for part in target.parts):
+    linked = [part for part in target.parts if part.family.joint or getattr(part.family, "has_partial_rows", False)]
+    if any(np.isnan(part.cells(real)).any() for part in linked):
         raise DataError("NumPyro can't integrate gaps out of a correlated block. Pass the complete rows.")
 
     def program(y: Array | None = data, n_rows: int = len(data)) -> None:
@@ -56,7 +58,7 @@ def _observe(part: Part, params: Params, z: Array, fields: Params, n_components:
     seen = None if cells is None else ~jnp.isnan(cells)
     if cells is not None:
         cells = jnp.where(jnp.isnan(cells), family.domain.stand_in, cells)
-        cells = cells if family.domain.continuous else cells.astype(int)
+        cells = cells.astype(int) if family.domain is LEVEL else cells
     if isinstance(part, RegressionPart):
         own = {
             name: value if family.parameters()[name].shared else jnp.expand_dims(value, place.ndim)
