@@ -57,7 +57,7 @@ class Component(Node, ABC):
 
     priors: Mapping[str, Distribution] = field(default_factory=dict, kw_only=True, hash=False)
 
-    traced = ("priors", "scales")
+    traced: ClassVar[tuple[str, ...]] = ("priors", "scales")
     domain: ClassVar[Domain] = REAL
     prior_names: ClassVar[tuple[str, ...]] = ()  # lets a wrong key fail before there is data
 

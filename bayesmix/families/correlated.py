@@ -185,8 +185,8 @@ class CorrelatedGaussian(Family):
         precision_factor = solve_triangular(inverse_root, bartlett, lower=True) / sd[:, None]
 
         diagonal = (precision_factor**2).sum(1)
-        under_scale = (df, diagonal) if self.tied else (rule.pool(df), rule.pool(diagonal))
-        scale = update_scale(self, params["scale"], *under_scale, rule)
+        total_df, total_precision = (df, diagonal) if self.tied else (rule.pool(df), rule.pool(diagonal))
+        scale = update_scale(self, params["scale"], total_df, total_precision, rule)
         return {"scale": scale, "mu": params["mu"] + sd * step, "precision_factor": precision_factor}
 
     def spread(self, params: Params) -> Array:

@@ -130,8 +130,8 @@ class IndependentGaussian(Family):
             count, scatter = rule.pool(count), rule.pool(scatter)
         shape = (rule.prior_weight * _DF + count) / 2
         precision = rule.gamma(shape, self.tied) / (rule.prior_weight * params["scale"] + scatter / 2)
-        under_scale = (_DF, precision) if self.tied else (rule.pool(_DF), rule.pool(precision))
-        scale = update_scale(self, params["scale"], *under_scale, rule)
+        total_df, total_precision = (_DF, precision) if self.tied else (rule.pool(_DF), rule.pool(precision))
+        scale = update_scale(self, params["scale"], total_df, total_precision, rule)
         return {"scale": scale, "mu": params["mu"] + step, "precision": precision}
 
     def spread(self, params: Params) -> Array:

@@ -93,9 +93,9 @@ class _Filler:
         for positions, rows in self._chunks(imputer, 1, progress):
             mean, direction = imputer.expect(rows)
             mean = np.where(self.is_angle, wrap_angle(direction, origin), mean)
-            filled[positions] = np.where(self.is_whole, mean.round(), mean)
-        for column in np.flatnonzero(self.is_level & self.gaps.any(0)):
-            positions, levels = np.flatnonzero(self.gaps[:, column]), self.schema.columns[column].levels
+            filled[positions] = np.where(self.is_whole, np.round(mean), mean)
+        for column in np.flatnonzero(self.is_level & self.gaps.any(0)).tolist():
+            positions, levels = np.flatnonzero(self.gaps[:, column]), self.schema.columns[column].levels or ()
             filled[positions, column] = imputer.likeliest(self.rows.take(positions), column, len(levels))
         return filled
 
