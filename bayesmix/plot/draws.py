@@ -52,10 +52,11 @@ def component_variables(fit: Fit, wanted: Any = None) -> list[str]:
 
 
 def main_variable(fit: Fit, name: str | None = None) -> str:
-    """The named variable, or else the means, or else the smallest that describes components."""
+    """The named variable, or else the means or coefficients, or else another that describes components."""
 
-    def unsuited(name: str) -> tuple[bool, bool, int]:
-        return name.split(".")[-1] != "mu", name == "pi", len(fit._binding.variables[name].dims)
+    def unsuited(name: str) -> tuple[bool, ...]:
+        own = name.split(".")[-1]
+        return own not in ("mu", "coef"), own == "pi", own in ("sigma", "cov")
 
     return min(component_variables(fit, name), key=unsuited)
 

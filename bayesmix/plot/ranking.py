@@ -20,7 +20,7 @@ def comparison(result: Any, *, ax: Axes | None = None) -> Axes:
     if not isinstance(table, pd.DataFrame) or not {"elpd_diff", "dse"} <= set(table.columns) or table.empty:
         raise ModelError("comparison takes the table from bm.compare, or the result of bm.select.")
     gap, dse, places = table["elpd_diff"].to_numpy(), table["dse"].to_numpy(), np.arange(len(table))
-    ax = style.axes(ax, 6.8, 1.3 + 0.32 * len(table))
+    ax = style.axes(ax, 6.8, 1.3 + 0.36 * len(table))
     ax.axvline(0, color=style.PALE, zorder=0)
     keys: dict[str, Any] = {
         "1 standard error": ax.hlines(places, gap - dse, gap + dse, color=style.GREY, linewidth=3),
@@ -33,7 +33,7 @@ def comparison(result: Any, *, ax: Axes | None = None) -> Axes:
     # One poor model can squeeze the rest together, so the numbers are written out too.
     for place in np.flatnonzero(gap):
         text = f"{gap[place]:,.1f} ± {dse[place]:,.1f}"
-        ax.annotate(text, (gap[place], place), (0, 6), textcoords="offset points", ha="center", fontsize="x-small")
+        ax.annotate(text, (gap[place], place), (0, 8), textcoords="offset points", ha="center", fontsize="x-small")
     name_ticks(ax.yaxis, list(table.index))
     criterion = table.attrs.get("criterion")
     ax.set(ylim=(len(table) - 0.5, -0.6), ylabel="model")

@@ -1,0 +1,18 @@
+"""Draws penguins.png, beside this file."""
+
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+from PIL import Image
+
+import bayesmix as bm
+
+fit = bm.fit(bm.Mixture(3), bm.datasets.penguins().select_dtypes("number").dropna())
+figure, (left, right) = plt.subplots(1, 2, figsize=(10, 3.8), width_ratios=(5, 4), layout="constrained")
+bm.plot.clusters(fit, ["bill_length_mm", "bill_depth_mm"], ax=left).set_title("Clusters, with posterior ellipses")
+bm.plot.assignments(fit, most=12, ax=right).set_title("The least certain birds")
+right.set_xlabel("probability, with 89% interval")
+right.get_legend().remove()
+path = Path(__file__).with_suffix(".png")
+figure.savefig(path, dpi=90)
+Image.open(path).convert("RGB").quantize(method=Image.Quantize.MAXCOVERAGE).save(path, optimize=True)
