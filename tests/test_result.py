@@ -132,8 +132,10 @@ def test_ctrl_c_stops_every_chain(monkeypatch, penguins_fit, penguins):
             threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
 
     monkeypatch.setattr(Progress, "stage", interrupt_sampling)
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     with pytest.raises(KeyboardInterrupt):
-        bm.fit(bm.Mixture(3), penguins, bm.NUTS(draws=200_000), progress=False)
+        bm.fit(bm.Mixture(3), penguins, bm.NUTS(draws=50_000), progress=False)
+    signal.signal(signal.SIGINT, handler)
     left = {t for t in threading.enumerate() if not t.daemon and not isinstance(t, threading.Timer)}
     assert left <= before
 

@@ -109,7 +109,10 @@ def _components(draws: Draws, relabelled: Relabelled, classes: list[Any]) -> Ite
     empty = components.empty(shares, weight)
     if empty.any():
         message = f"{named(empty)}: empty, with less than one row. Their parameters say nothing about the data."
-        yield Finding("empty", message + " Use fewer components.")
+        expected = draws.target.sparse
+        yield Finding(
+            "empty", f"{message} {'Sparse weights intend this.' if expected else 'Use fewer components.'}", expected
+        )
     for members in components.twins(shares, weight, empty):
         yield Finding(
             "twins",

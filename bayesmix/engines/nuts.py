@@ -53,7 +53,8 @@ class NUTS(Engine):
             warn(
                 f"With {target.size:,} parameters and {len(rows):,} distinct rows, NUTS may take a very long time. "
                 'Interrupt it and use engine="svi" for an approximate posterior, or engine="em" for a point estimate.'
-                + ' engine="gibbs" gives the same posterior, and copes with many parameters.' * target.conjugate
+                + ' engine="gibbs" gives the same posterior, and copes with many parameters.'
+                * target.conjugate
             )
         require_room_for_draws(target, self.chains * self.draws)
         blocks, dense = arrange(target, rows), target.size <= MOST_DENSE

@@ -70,7 +70,13 @@ class Problem(Node):
         """
         draw_key, batch_key = jax.random.split(key)
         x = posterior(guide, params).sample(draw_key, (self.particles,))
-        return (posterior(guide, lax.stop_gradient(params)).log_prob(x) - self.log_posterior(batch_key, x)).mean()
+        log_ratios = self.log_posterior(batch_key, x) - posterior(guide, lax.stop_gradient(params)).log_prob(x)
+        if self.batch is not None or self.guide != "full-rank":
+            return -log_ratios.mean()
+        # The ELBO cuts off skewed tails, as a small component's variance has. The importance-weighted bound
+        # keeps them, so its gradient is followed (Tucker, Lawson, Gu and Maddison 2019). It needs exact ratios.
+        surrogate = lax.stop_gradient(jax.nn.softmax(log_ratios) ** 2) @ log_ratios
+        return lax.stop_gradient(surrogate - log_ratios.mean()) - surrogate
 
     def loss_with_mutable_state(self, *args: Any) -> dict[str, Any]:
         return {"loss": self.loss(*args), "mutable_state": None}
