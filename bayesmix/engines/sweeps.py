@@ -8,14 +8,14 @@ import numpy as np
 from jax import lax
 
 from bayesmix.engines.base import as_key
-from bayesmix.engines.split_merge import split_or_merge  # noqa: F401
+from bayesmix.engines.split_merge import split_or_merge
 from bayesmix.numerics import Array, Params, Tree
 from bayesmix.runtime import Compiled
 from bayesmix.target.base import Target
 from bayesmix.target.blocks import Blocks
 from bayesmix.target.kernel import block_at, block_table, pin
+from bayesmix.target.rules import Sampler
 from bayesmix.target.splitmix import fast_key
-from bayesmix.target.variates import Sampler
 
 _MOST_NUMBERS_IN_RUN = 500_000
 
@@ -71,7 +71,7 @@ def advance(target: Target, blocks: Blocks, params: Params, key: Array, n_kept: 
         return target.update(params, statistics, Sampler(key)), blocks.label
 
     def jump(key: Array, params: Params, z: Array, statistics: Tree) -> tuple[Params, Array]:
-        return params, z  # no move yet
+        return split_or_merge(target, key, params, z, blocks)
 
     def sweep(number: Array, state: tuple[Params, Array | None, Record]) -> tuple[Params, Array | None, Record]:
         params, label, records = state
@@ -103,7 +103,7 @@ def fill_gaps(target: Target, blocks: Blocks, y: Array, params: Params, key: Arr
         z_key, cell_key = jax.random.split(block_key)
         z, log_likelihood = draw_z(z_key, block_table(target, params, block))
         filled = target.complete(cell_key, params, {"y": cells})[z, np.arange(len(z))]
-        return jnp.where(block.pattern, cells, filled), block.weight @ log_likelihood
+        return jnp.where(jnp.asarray(block.pattern), cells, filled), block.weight @ log_likelihood
 
     used = jax.tree.map(lambda leaf: leaf[: len(y)], blocks._replace(count=None))
     filled, log_likelihoods = lax.map(fill, (used, y, jax.random.split(as_key(key), len(y))))

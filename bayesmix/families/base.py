@@ -46,11 +46,6 @@ class Cells(NamedTuple):
     columns: tuple[Column, ...]
 
 
-def threefry(key: Array) -> Array:
-    """A key of the one generator from which JAX can draw Poisson variates."""
-    return jax.random.wrap_key_data(jax.random.bits(key, (2,), jnp.uint32), impl="threefry2x32")
-
-
 @dataclass(frozen=True, repr=False)
 class Component(Node, ABC):
     """What every family has before it meets data: options, and priors that replace the defaults."""
@@ -159,7 +154,7 @@ class Family(Component):
         """New rows [n_rows, D]."""
         distribution = self.distribution(params)
         cells = distribution if distribution.event_shape else distribution.expand((self.n_columns,))
-        return cells.sample(threefry(key), (n_rows,)).astype(float)
+        return cells.sample(key, (n_rows,)).astype(float)
 
     def draw(self, key: Array, params: Params, y: Array) -> Array:
         """The row y [D] with its gaps drawn given its other cells."""

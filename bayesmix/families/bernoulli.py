@@ -9,6 +9,7 @@ from bayesmix.data.domains import BINARY
 from bayesmix.families.base import Parameter
 from bayesmix.families.exponential import ExponentialFamily, Natural, sketch
 from bayesmix.numerics import Array, Params
+from bayesmix.target import conditionals
 from bayesmix.target.rules import Rule
 
 
@@ -46,7 +47,7 @@ class Bernoulli(ExponentialFamily):
         no = rule.prior_weight * prior.concentration0 + jnp.maximum(
             self.n_trials * statistics.constant - statistics.eta, 0
         )
-        return {"mu": rule.dirichlet(jnp.stack([yes, no], -1))[..., 0]}
+        return {"mu": rule.pick("mu", conditionals.Beta(yes, no))}
 
     def embed(self, y: Array) -> Array:
         # Standardising would let the rarest answers dominate every distance.

@@ -11,6 +11,7 @@ from bayesmix.data.domains import LEVEL
 from bayesmix.errors import ModelError
 from bayesmix.families.base import Cells, Family, Parameter
 from bayesmix.numerics import Array, Params
+from bayesmix.target import conditionals
 from bayesmix.target.rules import Rule
 
 
@@ -101,7 +102,7 @@ class Categorical(Family):
 
     def update(self, params: Params, statistics: Params, rule: Rule) -> Params:
         return {
-            name: rule.dirichlet(rule.prior_weight * self.prior(name).concentration + counts)
+            name: rule.pick(name, conditionals.Dirichlet(rule.prior_weight * self.prior(name).concentration + counts))
             for name, counts in statistics.items()
         }
 

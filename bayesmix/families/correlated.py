@@ -17,6 +17,7 @@ from bayesmix.families.base import Cells, Family, Parameter
 from bayesmix.families.independent import VARIANCE_FLOOR, has_conjugate_priors, mean_parameter, update_scale
 from bayesmix.families.scale_priors import EXTRA_DF, WishartFactor, shared_scale
 from bayesmix.numerics import LOG_TWO_PI, Array, Params, Tree, standardise
+from bayesmix.target import conditionals
 from bayesmix.target.bijections import PrecisionFactor, diagonal_of
 from bayesmix.target.rules import Rule
 
@@ -170,7 +171,9 @@ class CorrelatedGaussian(Family):
         precision, pull = whitening.T @ whitening, rule.prior_weight * (sd / prior.scale) ** 2
         factor = jnp.linalg.cholesky(count * precision + jnp.diag(pull))
         half = solve_triangular(factor, precision @ first + pull * (prior.loc - params["mu"]) / sd, lower=True)
-        step = solve_triangular(factor, half + rule.normal((size,)), lower=True, trans="T")
+        mean = params["mu"] + sd * solve_triangular(factor, half, lower=True, trans="T")
+        mu = rule.pick("mu", conditionals.MultivariateNormal(mean, factor / sd[:, None]))
+        step = (mu - params["mu"]) / sd
 
         scatter = second - jnp.outer(step, first) - jnp.outer(first - count * step, step)
         floor = rule.floor_weight * count * VARIANCE_FLOOR * (self.scales.resolution / sd) ** 2
@@ -181,13 +184,10 @@ class CorrelatedGaussian(Family):
         # Reversing the order turns a Cholesky factor of the scatter into one of its inverse.
         inverse_root = jnp.linalg.cholesky(scatter[::-1, ::-1])[::-1, ::-1].T
         df = size + EXTRA_DF
-        bartlett = rule.bartlett(rule.prior_weight * df + count, size, self.tied)
-        precision_factor = solve_triangular(inverse_root, bartlett, lower=True) / sd[:, None]
-
-        diagonal = (precision_factor**2).sum(1)
-        total_df, total_precision = (df, diagonal) if self.tied else (rule.pool(df), rule.pool(diagonal))
-        scale = update_scale(self, params["scale"], total_df, total_precision, rule)
-        return {"scale": scale, "mu": params["mu"] + sd * step, "precision_factor": precision_factor}
+        conditional = conditionals.WishartCholesky(rule.prior_weight * df + count, inverse_root * sd)
+        precision_factor = rule.pick("precision_factor", conditional, self.tied)
+        scale = update_scale(self, params["scale"], df, (precision_factor**2).sum(1), self.tied, rule)
+        return {"scale": scale, "mu": mu, "precision_factor": precision_factor}
 
     def spread(self, params: Params) -> Array:
         return self.scales.sd / jnp.linalg.norm(self._whitening(params), axis=0)

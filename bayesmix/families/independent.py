@@ -10,6 +10,7 @@ import numpyro.distributions as dist
 from bayesmix.families.base import Family, Parameter
 from bayesmix.families.scale_priors import EXTRA_DF, FlooredGamma, scale_floor, shared_scale
 from bayesmix.numerics import LOG_TWO_PI, Array, Params, Tree
+from bayesmix.target import conditionals
 from bayesmix.target.rules import Rule
 
 _DF = 1 + EXTRA_DF
@@ -35,10 +36,13 @@ def has_conjugate_priors(family: Family) -> bool:
     return all(type(prior) is conjugate.get(name) for name, prior in family.priors.items())
 
 
-def update_scale(family: Family, current: Array, df: Array, precision: Array, rule: Rule) -> Array:
-    """The shared scale's conditional, given the total `df` and `precision` of the components under it."""
+def update_scale(family: Family, current: Array, df: Array, precision: Array, tied: bool, rule: Rule) -> Array:
+    """The shared scale's conditional, given one component's degrees of freedom and the diagonal of its precision."""
+    if not tied:
+        df, precision = rule.pool(df), rule.pool(precision)
     prior: FlooredGamma = family.prior("scale")
-    return rule.gamma_above(scale_floor(prior), prior.concentration + df / 2, prior.rate + precision, current)
+    conditional = conditionals.Gamma(prior.concentration + df / 2, prior.rate + precision)
+    return rule.pick_above(scale_floor(prior), conditional, current)
 
 
 @dataclass(frozen=True, repr=False)
@@ -120,7 +124,8 @@ class IndependentGaussian(Family):
 
         pull = rule.prior_weight * (sigma / prior.scale) ** 2
         step = (first + pull * (prior.loc - params["mu"])) / (count + pull)
-        step += sigma * rule.normal(step.shape) / jnp.sqrt(count + pull)
+        mu = rule.pick("mu", conditionals.Normal(params["mu"] + step, sigma / jnp.sqrt(count + pull)))
+        step = mu - params["mu"]
         scatter = jnp.maximum(second - 2 * step * first + count * step**2, 1e-13 * jnp.abs(second))
         scatter += rule.floor_weight * count * VARIANCE_FLOOR * self.scales.resolution**2
 
@@ -129,10 +134,10 @@ class IndependentGaussian(Family):
         if self.tied:
             count, scatter = rule.pool(count), rule.pool(scatter)
         shape = (rule.prior_weight * _DF + count) / 2
-        precision = rule.gamma(shape, self.tied) / (rule.prior_weight * params["scale"] + scatter / 2)
-        total_df, total_precision = (_DF, precision) if self.tied else (rule.pool(_DF), rule.pool(precision))
-        scale = update_scale(self, params["scale"], total_df, total_precision, rule)
-        return {"scale": scale, "mu": params["mu"] + step, "precision": precision}
+        rate = rule.prior_weight * params["scale"] + scatter / 2
+        precision = rule.pick("precision", conditionals.Gamma(shape, rate), self.tied)
+        scale = update_scale(self, params["scale"], _DF, precision, self.tied, rule)
+        return {"scale": scale, "mu": mu, "precision": precision}
 
     def spread(self, params: Params) -> Array:
         return self.sigma(params)

@@ -11,9 +11,10 @@ from scipy import sparse, special
 
 from bayesmix.data.domains import COUNT
 from bayesmix.errors import DataError
-from bayesmix.families.base import Cells, Family, Parameter, threefry
+from bayesmix.families.base import Cells, Family, Parameter
 from bayesmix.families.exponential import SparseStatistics, product, sketch
 from bayesmix.numerics import Array, Params, Tree
+from bayesmix.target import conditionals
 from bayesmix.target.rules import Rule
 
 _N_TOTALS = 128  # quantiles of the training rows' totals, from which new rows take theirs
@@ -105,7 +106,7 @@ class Multinomial(Family):
     def draw(self, key: Array, params: Params, y: Array) -> Array:
         """Negative multinomial: the counts that come up before the observed total is reached."""
         (total, share), (rate_key, key) = self._observed(params, y), jax.random.split(key)
-        counts = jax.random.poisson(threefry(key), params["mu"] * jax.random.gamma(rate_key, total) / share)
+        counts = jax.random.poisson(key, params["mu"] * jax.random.gamma(rate_key, total) / share)
         return jnp.where(jnp.isnan(y), counts, y)
 
     def expect(self, params: Params, y: Array) -> Array:
@@ -117,7 +118,8 @@ class Multinomial(Family):
         return not self.has_partial_rows and type(self.priors.get("mu")) in (type(None), dist.Dirichlet)
 
     def update(self, params: Params, statistics: Shares, rule: Rule) -> Params:
-        return {"mu": rule.dirichlet(rule.prior_weight * self.prior("mu").concentration + statistics.log_mu)}
+        counts = rule.prior_weight * self.prior("mu").concentration + statistics.log_mu
+        return {"mu": rule.pick("mu", conditionals.Dirichlet(counts))}
 
     def embed(self, y: Array) -> Array:
         """Square roots of the shares, whose distances are Hellinger's and ignore the totals."""

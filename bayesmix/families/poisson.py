@@ -10,6 +10,7 @@ from bayesmix.data.scales import Scales
 from bayesmix.families.base import Parameter
 from bayesmix.families.exponential import ExponentialFamily, Natural, sketch
 from bayesmix.numerics import Array, Params, standardise
+from bayesmix.target import conditionals
 from bayesmix.target.rules import Rule
 
 
@@ -48,9 +49,8 @@ class Poisson(ExponentialFamily):
 
     def update(self, params: Params, statistics: Natural, rule: Rule) -> Params:
         prior = self.prior("mu")
-        events = rule.gamma(rule.prior_weight * prior.concentration + statistics.eta)
-        # A Gamma variate of small shape can round to 0, whose logarithm would spoil the product.
-        return {"mu": jnp.maximum(events / (rule.prior_weight * prior.rate + statistics.constant), 1e-300)}
+        events = rule.prior_weight * prior.concentration + statistics.eta
+        return {"mu": rule.pick("mu", conditionals.Gamma(events, rule.prior_weight * prior.rate + statistics.constant))}
 
     def embed(self, y: Array) -> Array:
         return embed_counts(y)

@@ -3,7 +3,7 @@
 With groups, a row is a subject, and each part's log density is summed over the subject's measurements.
 """
 
-from typing import Self
+from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -20,7 +20,7 @@ from bayesmix.weights import Weights
 
 
 class MixtureTarget(Target):
-    traced = ("weights", "parts")
+    traced: ClassVar[tuple[str, ...]] = ("weights", "parts")
 
     def __init__(
         self, n_components: int, weights: Weights, parts: tuple[Part, ...], exchangeable: tuple[tuple[int, ...], ...]

@@ -8,6 +8,7 @@ Slots beyond K stay in the arrays with a weight of exp(INACTIVE).
 from dataclasses import replace
 from typing import Any, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import gammaln, logsumexp
@@ -18,6 +19,7 @@ from bayesmix.errors import ModelError
 from bayesmix.mixture.binding import MixtureBinding
 from bayesmix.mixture.target import MixtureTarget
 from bayesmix.numerics import Array, Params, Tree
+from bayesmix.target.rules import Proposal
 
 INACTIVE = -1e4
 DEFAULT_MOST = 20
@@ -68,6 +70,30 @@ class OpenTarget(MixtureTarget):
         log_pi = jnp.where(rule.active, updated["log_pi"], -jnp.inf)
         log_pi = jnp.maximum(log_pi - logsumexp(log_pi), INACTIVE / 2)
         return updated | {"log_pi": jnp.where(rule.active, log_pi, INACTIVE)}
+
+    def propose(
+        self, key: Array, params: Params, statistics: Tree, given: Params, last: Array, keep: Array
+    ) -> tuple[Params, Array]:
+        """Each component's own parameters by the rule `Proposal`, and their log prior over proposal density [K]."""
+        proposed, log_ratio = dict(params), jnp.zeros(self.n_components)
+
+        def add_prior(name: str, prior: Distribution, _bijection: Any) -> Array:
+            nonlocal log_ratio
+            if name in self.per_component():
+                log_ratio += prior.log_prob(proposed[name]).reshape(self.n_components, -1).sum(1)
+            return proposed[name]
+
+        for number, (part, totals) in enumerate(zip(self.parts, statistics[1], strict=True)):
+
+            def one(own: Params, totals: Tree, given: Params, keep: Array, part: Any = part, n: int = number) -> Any:
+                rule = Proposal(jax.random.fold_in(key, n), given, last, keep)
+                return part.family.update(own, totals, rule), rule.log_density
+
+            values, log_density = part.each(one, params, totals, part.each(lambda own: own, given), keep)
+            proposed |= {name: value for name, value in part.named(values).items() if name in self.per_component()}
+            log_ratio -= log_density
+            part.visit(add_prior)
+        return proposed, log_ratio
 
     def n_active(self, params: Params) -> Array:
         """K, for parameters with any leading axes."""

@@ -26,7 +26,7 @@ def conclude(
 ) -> Fit:
     """Diagnostics come after relabelling, or swapped labels would read as poor mixing."""
     if draws.target.open_ended:
-        as_sampled = np.tile(np.arange(draws.target.n_components), (np.prod(draws.shape), 1))
+        as_sampled = np.tile(np.arange(draws.target.n_components), (int(np.prod(draws.shape)), 1))
         with computing():
             diagnostics = diagnose_open(draws)
         return condition(

@@ -1,7 +1,8 @@
 """The conditional posteriors of conjugate updates. Each has a peak for EM, and draws and a density for Gibbs.
 
 A peak is the mode with positive parameters on the log scale and probabilities on the log-odds scale, which
-never lies on the edge of the support.
+never lies on the edge of the support. For a precision matrix it is the mode on the log-determinant scale, which
+doesn't depend on the order of the columns.
 """
 
 from typing import NamedTuple, Protocol

@@ -1,15 +1,16 @@
-"""How a closed-form update picks a value from a parameter's conditional posterior.
+"""How a closed-form update picks a value from each conditional posterior.
 
-A family writes its conjugate update once, in terms of standard Gamma and normal variates. A rule
-that returns their centres makes it the M-step of EM.
+A family writes its conjugate update once. The rule makes it the M-step of EM, a Gibbs step, or a proposal.
 """
 
-from dataclasses import dataclass
+import itertools
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 
-from bayesmix.numerics import Array
+from bayesmix.numerics import Array, Params
+from bayesmix.target.conditionals import Conditional, Gamma, log_gamma_variates
 
 COMPONENT_AXIS = "component"
 
@@ -18,11 +19,11 @@ COMPONENT_AXIS = "component"
 TRACE_OF_PRIOR = 1e-8
 
 
-@dataclass
 class Rule:
-    """Takes the peak of each conditional, with positive parameters on the log scale."""
+    """Takes each conditional's peak. An update multiplies its prior's pseudo-counts by `prior_weight`."""
 
-    prior_weight: Array
+    def __init__(self, prior_weight: Array) -> None:
+        self.prior_weight = prior_weight
 
     @property
     def floor_weight(self) -> Array:
@@ -33,28 +34,67 @@ class Rule:
         """The sum over components, for a parameter that they share."""
         return lax.psum(value, COMPONENT_AXIS)
 
-    def gamma(self, shape: Array, shared: bool = False) -> Array:
-        """Stands for a Gamma(shape, 1) variate."""
-        return shape
+    def pick(self, name: str, conditional: Conditional, shared: bool = False) -> Array:
+        return conditional.peak()
+
+    def pick_above(self, floor: Array, conditional: Gamma, current: Array) -> Array:
+        """For a shared parameter whose prior is cut off at `floor`."""
+        return floor + conditional.peak()
 
     def log_gamma(self, shape: Array) -> Array:
-        """Stands for the logarithm of one, which stays finite however small the shape."""
+        """Stands for log Gamma(shape, 1) variates, from which mixing weights are made."""
         return jnp.log(shape)
 
-    def normal(self, shape: tuple[int, ...], shared: bool = False) -> Array:
-        """Stands for standard normal variates."""
-        return jnp.zeros(shape)
 
-    def gamma_above(self, floor: Array, shape: Array, rate: Array, current: Array) -> Array:
-        """Stands for a Gamma(shape, rate) variate above `floor`, which the components share."""
-        return floor + shape / rate
+class Sampler(Rule):
+    """Draws from each conditional. `active` [K] marks the components that exist, when K is unknown."""
 
-    def bartlett(self, df: Array, size: int, shared: bool = False) -> Array:
-        """Stands for the Cholesky factor of a Wishart(df, I) variate."""
-        return jnp.sqrt(df) * jnp.eye(size)
+    def __init__(self, key: Array) -> None:
+        super().__init__(1.0)
+        self.active: Array | None = None
+        self._root, self._uses = key, itertools.count()
 
-    def dirichlet(self, concentration: Array) -> Array:
-        """Stands for a Dirichlet variate along the last axis, kept off the simplex's edge."""
-        parts = self.gamma(concentration)
-        parts = jnp.maximum(parts, 1e-13 * parts.sum(-1, keepdims=True))
-        return parts / parts.sum(-1, keepdims=True)
+    def _key(self, shared: bool = True) -> Array:
+        key = jax.random.fold_in(self._root, next(self._uses))
+        return key if shared else jax.random.fold_in(key, lax.axis_index(COMPONENT_AXIS))
+
+    def pool(self, value: Array) -> Array:
+        if self.active is None:
+            return super().pool(value)
+        return super().pool(jnp.where(self.active[lax.axis_index(COMPONENT_AXIS)], value, 0.0))
+
+    def pick(self, name: str, conditional: Conditional, shared: bool = False) -> Array:
+        return conditional.draw(self._key(shared))
+
+    def pick_above(self, floor: Array, conditional: Gamma, current: Array) -> Array:
+        # Keeping the current value when the draw falls below the floor is an exact Metropolis step.
+        proposal = conditional.draw(self._key())
+        return jnp.where(proposal > floor, proposal, current)
+
+    def log_gamma(self, shape: Array) -> Array:
+        return log_gamma_variates(self._key(), shape)
+
+    def choice(self, log_odds: Array) -> Array:
+        return jax.random.categorical(self._key(), log_odds)
+
+
+class Proposal(Sampler):
+    """Picks one component's own parameters and adds up their log density.
+
+    Unless `last`, it takes the peaks. Then it draws, or if `keep` it takes those `given`.
+    """
+
+    def __init__(self, key: Array, given: Params, last: Array, keep: Array) -> None:
+        super().__init__(key)
+        self.given, self.last, self.keep, self.log_density = given, last, keep, jnp.zeros(())
+
+    def pick(self, name: str, conditional: Conditional, shared: bool = False) -> Array:
+        if shared:
+            return self.given[name]
+        value = jnp.where(self.keep, self.given[name], super().pick(name, conditional))
+        value = jnp.where(self.last, value, conditional.peak())
+        self.log_density += conditional.log_prob(value)
+        return value
+
+    def pick_above(self, floor: Array, conditional: Gamma, current: Array) -> Array:
+        return current

@@ -36,9 +36,9 @@ def _as_key_data(words: Array) -> Array:
 
 _SPLITMIX = define_prng_impl(
     key_shape=(2,),
-    seed=lambda seed: _as_key_data(seed.astype(jnp.uint64)),
+    seed=lambda seed: _as_key_data(jnp.asarray(seed, jnp.uint64)),
     split=lambda key, shape: _as_key_data(_stream(key, _SPLIT, shape)),
-    fold_in=lambda key, data: _as_key_data(_outputs(key, _FOLD + data.astype(jnp.uint64))),
+    fold_in=lambda key, data: _as_key_data(_outputs(key, _FOLD + jnp.asarray(data, jnp.uint64))),
     random_bits=lambda key, width, shape: (_stream(key, _BITS, shape) >> (64 - width)).astype(f"uint{width}"),
     name="splitmix64",
     tag="splitmix",
