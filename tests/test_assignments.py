@@ -3,6 +3,7 @@
 import itertools
 
 import numpy as np
+import numpyro.distributions as dist
 import pandas as pd
 import pytest
 from scipy import special, stats
@@ -218,6 +219,21 @@ def calibration(tables):
     print(pd.DataFrame({"gap": gaps, "rows": bins.size()}))
     print(f"coverage {np.mean(by_table):.3f} (se {stats.sem(by_table):.3f})")
     return gaps.abs(), bins.size(), np.mean(by_table)
+
+
+@pytest.mark.slow
+def test_assignments_are_calibrated_in_every_bin_when_the_truth_comes_from_the_prior():
+    rng, tables, centres = np.random.default_rng(0), [], [-1.25, 1.25]
+    families = [bm.Gaussian(priors={"mu": dist.Normal(c, 0.4), "sigma": dist.LogNormal(0, 0.2)}) for c in centres]
+    for number in range(120):
+        pi, mu, sigma = rng.dirichlet([4, 4]), rng.normal(centres, 0.4), rng.lognormal(0, 0.2, 2)
+        z = rng.choice(2, 300, p=pi)
+        y = rng.normal(mu[z], sigma[z])
+        fit = quiet_fit(bm.Mixture(2, families), y, bm.NUTS(chains=1), seed=number)
+        tables.append(judge(fit.assignments(), y, z, pi, mu, sigma))
+    gaps, _, coverage = calibration(tables)
+    assert gaps.max() < 0.03
+    assert 0.84 < coverage < 0.94
 
 
 @pytest.mark.slow

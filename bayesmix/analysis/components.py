@@ -47,3 +47,9 @@ def twins(shares: Array, weight: Array, ignore: Array) -> list[Array]:
 def collapsed(narrowest: Array) -> Array:
     """Which components [K] are narrower than the data's own rounding in a real share of draws [S, K]."""
     return (narrowest < 1).mean(0) > 0.1
+
+
+def on_one_row(shares: Array, weight: Array, narrowest: Array) -> Array:
+    """Which continuous components [K] hold a single distinct row in most draws. A prior keeps them wide."""
+    held = shares * weight.astype(shares.dtype)
+    return ((held.max(2) > 0.8 * held.sum(2)).mean(0) > 0.5) & np.isfinite(narrowest[0])

@@ -127,6 +127,9 @@ def _components(draws: Draws, relabelled: Relabelled, classes: list[Any]) -> Ite
             f"{named(collapsed)} collapsed onto one value: narrower than the step to which the data was "
             f"recorded, which inflates the likelihood. {remedy}",
         )
+    elif (lone := components.on_one_row(shares, weight, relabelled.narrowest) & ~empty).any():
+        message = f"{named(lone)} sits on one value, so its width comes from the prior alone."
+        yield Finding("collapsed", f"{message} If that value is an outlier, use StudentT() or fewer components.")
     elif draws.optima and draws.optima[0].collapsed:
         message = "In every start a component collapsed onto a handful of rows, which inflates the likelihood."
         yield Finding("collapsed", f"{message} {remedy}")
