@@ -2,13 +2,16 @@
 
 from dataclasses import dataclass
 from importlib import import_module
+from typing import NamedTuple
 
 import numpy as np
+from numpyro.diagnostics import split_gelman_rubin
+from scipy.special import ndtri
 
 from bayesmix.data.rows import Rows
 from bayesmix.engines import warmup
 from bayesmix.engines.base import MOST_DRAWS, Draws, Engine, constrain_draws, require_room_for_draws, share_chains
-from bayesmix.engines.chain import DEEPEST_TREE, Chain, compile_chain
+from bayesmix.engines.chain import DEEPEST_TREE, Chain, Trace, compile_chain
 from bayesmix.engines.laplace import MOST_DENSE, weigh_modes
 from bayesmix.engines.search import Settings, search
 from bayesmix.errors import require_between, require_count, warn
@@ -19,6 +22,8 @@ from bayesmix.target.blocks import arrange
 
 _MOST_PRACTICAL_SIZE = 2000
 _MOST_PRACTICAL_WORK = 5e7  # rows x parameters: about ten minutes on two cores
+# The largest of dozens of R-hats can pass 1.01 by chance. Within this range, twice the iterations settle it.
+_BORDERLINE = 1.008, 1.05
 
 
 @dataclass(frozen=True)
@@ -64,29 +69,62 @@ class NUTS(Engine):
             import_module("arviz_stats")  # the diagnostics will need it, and this core would idle
         homes = share_chains(optima, self.chains)
 
-        def sample(number: int) -> tuple[Array, dict[str, Array]]:
+        def sample(number: int) -> _Run:
             rng = np.random.default_rng([seed, 3, number])
             return self._sample(Chain(found.target, found.blocks, frames[homes[number]], rng, progress))
 
         progress.stage("Sampling", self.chains * ((self.warmup or warmup.SHORT) + self.draws))
-        positions, stats = zip(*progress.map(sample, range(self.chains)), strict=True)
-        params, log_prior = constrain_draws(found.target, np.array(positions))
-        joined = {name: np.array([chain[name] for chain in stats]) for name in stats[0]}
-        joined["total_log_likelihood"] = joined["lp"] - log_prior
-        return Draws(found.target, params, joined, tuple(optima), found.landmarks, homes)
+        runs = progress.map(sample, range(self.chains))
+        if _BORDERLINE[0] < _largest_rhat(np.array([run.positions for run in runs])) < _BORDERLINE[1]:
+            progress.extend(self.chains * self.draws)
+            runs = progress.map(_Run.doubled, runs)
+        params, log_prior = constrain_draws(found.target, np.array([run.positions for run in runs]))
+        stats = {name: np.array([run.stats[name] for run in runs]) for name in runs[0].stats}
+        stats["total_log_likelihood"] = stats["lp"] - log_prior
+        return Draws(found.target, params, stats, tuple(optima), found.landmarks, homes)
 
-    def _sample(self, chain: Chain) -> tuple[Array, dict[str, Array]]:
+    def _sample(self, chain: Chain) -> "_Run":
         depth, chosen = self.max_tree_depth, self.warmup is not None
         short = min(warmup.SHORT, self.warmup or warmup.SHORT)
         further = self.warmup - short if self.warmup else warmup.FULL
         enough = warmup.warm_up_briefly(chain, short, depth, self.target_accept or 0.8)
-        trace = None
         if not further or (enough and not chosen):
-            trace = chain.run(self.draws, min(depth, warmup.depth_for_normal(chain.step_size)) if enough else depth)
-        # If the draws show that the short warm-up was not enough after all, they count as warm-up too.
-        if trace is None or (further and not warmup.mixed_well(trace)):
-            chain.progress.extend((0 if chosen else further) + (0 if trace is None else self.draws))
-            warmup.warm_up_fully(chain, further, depth, self.target_accept or 0.9)
-            trace = chain.run(self.draws, depth)
-        stats = {name: column for name, column in trace._asdict().items() if column.ndim == 1}
-        return chain.frame.position(trace.x), stats | {"step_size": np.full(self.draws, chain.step_size)}
+            needed = min(depth, warmup.depth_for_normal(chain.step_size)) if enough else depth
+            run = _Run(chain, needed, chain.run(self.draws, needed))
+            if not further or warmup.mixed_well(run.trace):
+                return run
+            chain.progress.extend(self.draws)  # the short warm-up was not enough after all, so these join it
+        chain.progress.extend(0 if chosen else further)
+        warmup.warm_up_fully(chain, further, depth, self.target_accept or 0.9)
+        return _Run(chain, depth, chain.run(self.draws, depth))
+
+
+class _Run(NamedTuple):
+    chain: Chain
+    depth: int
+    trace: Trace
+
+    @property
+    def positions(self) -> Array:
+        return self.chain.frame.position(self.trace.x)
+
+    @property
+    def stats(self) -> dict[str, Array]:
+        columns = {name: column for name, column in self.trace._asdict().items() if column.ndim == 1}
+        return columns | {"step_size": np.full(len(self.trace.x), self.chain.step_size)}
+
+    def doubled(self) -> "_Run":
+        """As many draws from twice the iterations. A divergence in either of a pair stays on record."""
+        both = Trace(*map(np.concatenate, zip(self.trace, self.chain.run(len(self.trace.x), self.depth), strict=True)))
+        kept = Trace(*(column[1::2] for column in both))
+        return self._replace(trace=kept._replace(diverging=both.diverging.reshape(-1, 2).any(1)))
+
+
+def _largest_rhat(u: Array) -> float:
+    """Split R-hat of u [chain, draw, P], and of the normal scores of its distances from the median."""
+    flat = u.reshape(-1, u.shape[-1]).T
+    order = np.abs(flat - np.median(flat, 1, keepdims=True)).argsort(1)
+    folded = np.empty(flat.shape)
+    np.put_along_axis(folded, order, ndtri((np.arange(flat.shape[1]) + 0.5) / flat.shape[1]), 1)
+    with np.errstate(all="ignore"):
+        return float(max(split_gelman_rubin(values).max() for values in (u, folded.T.reshape(u.shape))))
