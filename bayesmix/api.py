@@ -1,20 +1,21 @@
 """`bm.fit`: the one call."""
 
+import os
 from typing import Any
 
 from bayesmix.analysis.diagnostics import identification
-from bayesmix.data.rows import Rows
+from bayesmix.devices import Placement
 from bayesmix.engines.base import Engine
 from bayesmix.engines.em import EM
 from bayesmix.engines.gibbs import Gibbs
 from bayesmix.engines.nuts import NUTS
 from bayesmix.engines.svi import SVI
 from bayesmix.errors import ModelError, listing, require_count, warn
+from bayesmix.intake import Annotations, bind
 from bayesmix.mixture.spec import Mixture
 from bayesmix.result.fit import Fit
 from bayesmix.result.run import run
 from bayesmix.runtime import Progress, computing
-from bayesmix.target.base import Binding
 from bayesmix.target.user import Program
 
 ENGINES: dict[str, type[Engine]] = {"nuts": NUTS, "svi": SVI, "em": EM, "gibbs": Gibbs}
@@ -41,19 +42,6 @@ def require_model(model: Any) -> None:
         )
 
 
-def bind(
-    model: Mixture | Program, data: Any, sample_weight: Any, labels: Any, groups: str | None
-) -> tuple[Binding, Rows]:
-    if isinstance(model, Mixture):
-        return model._bind(data, sample_weight, labels, groups)
-    if groups is not None:
-        raise ModelError(
-            "groups= is for bm.Mixture. In your own program, put z in a plate over subjects, and pass arrays of "
-            "[subjects, measurements] with a mask for the padding."
-        )
-    return model._bind(data, sample_weight, labels)
-
-
 def fit(
     model: Mixture | Program,
     data: Any,
@@ -64,27 +52,35 @@ def fit(
     labels: Any = None,
     groups: str | None = None,
     progress: bool = True,
+    mesh: Any = None,
+    precision: str = "float64",
+    checkpoint: str | os.PathLike[str] | None = None,
 ) -> Fit:
     """Fit a mixture. A fit that can't be trusted warns, and says why in `diagnostics`.
 
-    data: a DataFrame (pandas, Polars or Arrow), a Series, an array or a sparse matrix.
+    data: a DataFrame (pandas, Polars or Arrow), a Series, an array or a sparse matrix; or the path of a
+        Parquet file or folder, or a memory-mapped array, which EM and SVI read in batches.
     engine: "nuts", "svi", "em" or "gibbs", or an object with options such as `NUTS(draws=2000)`. The
         default is "nuts", or "gibbs" for `Mixture("auto")`.
     sample_weight: how many times each row counts.
     labels: the class of each row where it is known, and a gap or -1 elsewhere.
     groups: a column that names each row's subject. A subject's rows share one component, and the results
         (assignments, LOO) have one row for each subject, in order of first appearance.
+    mesh: a JAX mesh whose devices share the rows. With several processes, each passes only its own rows.
+    precision: "float32" makes the pass over the rows in single precision. Sums and parameters stay float64.
+    checkpoint: a file that keeps the work done. The same call, made again, goes on from it to the same draws.
     """
     require_model(model)
     require_count("seed", seed, 0)
     engine = as_engine(engine, model)
-    with computing():
-        binding, rows = bind(model, data, sample_weight, labels, groups)
-    early = list(identification(binding))
+    placement = Placement.of(mesh, precision)
+    with computing(), Progress(progress) as bar:
+        bound = bind(model, data, Annotations(sample_weight, labels, groups), engine, placement, bar)
+    early = list(identification(bound.binding))
     for finding in early:
         warn(finding.message)
     with Progress(progress) as bar:
-        result = run(model, binding, rows, engine, seed, bar)
+        result = run(model, bound, engine, seed, bar, checkpoint)
     doubts = [
         finding.message for finding in result.diagnostics.findings if not finding.harmless and finding not in early
     ]

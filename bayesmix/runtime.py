@@ -14,7 +14,10 @@ import scipy.linalg  # noqa: F401  (loads SciPy's BLAS, so that the controller b
 from threadpoolctl import ThreadpoolController
 from tqdm import tqdm
 
+from bayesmix import lockstep
+from bayesmix.devices import on_accelerator
 from bayesmix.errors import TooLargeError
+from bayesmix.numerics import Tree
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -41,6 +44,9 @@ def computing() -> Iterator[None]:
 
 class Progress:
     """One bar on standard error that follows the stages of a job, and stops its threads on Ctrl-C."""
+
+    sharded = False
+    _journal: Any = None
 
     def __init__(self, show: bool) -> None:
         self.show = show
@@ -84,21 +90,47 @@ class Progress:
         with self._lock:
             self._bar.total = (self._bar.total or 0) + steps
 
+    @contextmanager
+    def running(self, sharded: bool, journal: Any) -> Iterator[None]:
+        """`sharded` calls span devices, so all are made in one order. `journal` is the checkpoint."""
+        self.sharded, self._journal = sharded, journal
+        try:
+            yield
+        finally:
+            self.sharded, self._journal = False, None
+
+    def step(self, name: Tree, work: Callable[[], Tree], like: Tree) -> Tree:
+        """Work that a checkpoint keeps. The arrays in `name` identify it, and `like` has its structure."""
+        return work() if self._journal is None else self._journal.step(name, work, like)
+
     def map(self, work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         """Do `work` on every item, one thread to a core. Compiled JAX code releases the GIL."""
-
-        def in_float64(item: Item) -> Result:
-            with jax.enable_x64(True):  # the setting is local to a thread
-                return work(item)
-
+        if self.sharded or lockstep.in_team():
+            return list(map(work, items))
         pool = ThreadPoolExecutor(n_cores())
         try:
-            return list(pool.map(in_float64, items))
+            return list(pool.map(_in_float64(work), items))
         except BaseException:
             self._stopped.set()
             raise
         finally:
             pool.shutdown(cancel_futures=True)
+
+    def together(self, work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+        """`map` for chains and starts, which an accelerator takes as one vectorised computation."""
+        items, size = list(items), lockstep.MOST_MEMBERS
+        if not on_accelerator() or len(items) < 2:
+            return self.map(work, items)
+        teams = (items[start : start + size] for start in range(0, len(items), size))
+        return [result for team in teams for result in lockstep.run(_in_float64(work), team)]
+
+
+def _in_float64(work: Callable[[Item], Result]) -> Callable[[Item], Result]:
+    def wrapped(item: Item) -> Result:
+        with jax.enable_x64(True):  # the setting is local to a thread
+            return work(item)
+
+    return wrapped
 
 
 @contextmanager
@@ -143,13 +175,19 @@ class Compiled:
                 return function(*args)
 
         self._function = one_at_a_time
+        self.vectorised = functools.cache(self._vectorise)
 
     @functools.cached_property
     def jitted(self) -> Callable[..., Any]:
         return jax.jit(self._function, compiler_options=_compiler_options())
 
+    def _vectorise(self, structure: Any, axes: tuple[int | None, ...], size: int) -> Callable[..., Any]:
+        """A function of the arguments' leaves, of which those with axis 0 are stacked."""
+        mapped = jax.vmap(lambda *leaves: self._function(*jax.tree.unflatten(structure, leaves)), axes, axis_size=size)
+        return jax.jit(mapped, compiler_options=_compiler_options())
+
     def __call__(self, *args: Any) -> Any:
-        return jax.device_get(self.jitted(*args))
+        return lockstep.call(self, args) if lockstep.in_team() else jax.device_get(self.jitted(*args))
 
 
 def memory_bytes() -> int:

@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from bayesmix.api import bind
 from bayesmix.data.domains import BINARY, COUNT, LEVEL, POSITIVE, REAL, UNIT
 from bayesmix.data.formula import parse
 from bayesmix.data.groups import PRESENT
@@ -20,6 +19,7 @@ from bayesmix.families.columns import Columns, key_columns
 from bayesmix.families.point_mass import PointMass
 from bayesmix.families.regression import Regression
 from bayesmix.gated import Gated
+from bayesmix.intake import Annotations, bind_in_memory
 from bayesmix.mixture.spec import Mixture
 from bayesmix.mixture.target import MixtureTarget
 from bayesmix.numerics import Array, Params
@@ -70,7 +70,7 @@ def simulate(
     given = {name: np.asarray(value, float) for name, value in (params or {}).items()}
     with computing():
         try:
-            binding, rows = bind(model, _table(model, n, given, like, groups), None, None, groups)
+            binding, rows = bind_in_memory(model, _table(model, n, given, like, groups), Annotations(groups=groups))
         except DataError as error:
             if like is None:
                 raise DataError(f"Made-up columns don't suit this model, so pass a table as like=. {error}") from error

@@ -64,7 +64,7 @@ def numpyro_nuts(workload, shape, warm=False, enumerate_z=False):
         ):
             multivariate_gaussian.model(y, k)
 
-    start = init_to_value(values=_truth(workload, *load(workload, shape)))
+    start = init_to_value(values=jax.tree.map(jnp.asarray, _truth(workload, *load(workload, shape))))
     kernel = NUTS(enumerated if enumerate_z else marginal, init_strategy=start)
     mcmc = MCMC(kernel, num_warmup=1000, num_samples=1000, num_chains=CHAINS, progress_bar=False, jit_model_args=True)
 

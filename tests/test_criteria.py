@@ -40,8 +40,8 @@ def test_loo_and_waic_match_r(reference, answers):
     log_likelihood = pd.read_csv(reference / case["file"]).drop(columns=["chain", "draw"]).to_numpy()
     expected, once = case["reference"], np.ones(40)
     elpd_i, p_i, pareto_k = criteria.loo_terms(log_likelihood)
-    loo = criteria.Elpd("loo", elpd_i, p_i, once, pareto_k)
-    for found in loo, criteria.Elpd("waic", *criteria.waic_terms(log_likelihood), once):
+    loo = criteria.Elpd("loo", None, elpd_i, p_i, once, pareto_k)
+    for found in loo, criteria.Elpd("waic", None, *criteria.waic_terms(log_likelihood), once):
         print(found.method, found.elpd - expected["estimates"][f"elpd_{found.method}"])
         assert found.elpd == pytest.approx(expected["estimates"][f"elpd_{found.method}"], abs=0.01)
         assert found.p == pytest.approx(expected["estimates"][f"p_{found.method}"], abs=0.01)
@@ -88,7 +88,7 @@ def test_correction_turns_draws_from_an_approximation_into_exact_loo():
 
 def test_loo_of_svi_is_close_to_that_of_nuts(fit):
     approximate = quiet_fit(bm.Mixture(2), TWO_GROUPS, bm.SVI(draws=4000))
-    assert approximate._loo.elpd == pytest.approx(fit.loo().elpd, abs=0.5)
+    assert approximate._loo_of_all.elpd == pytest.approx(fit.loo().elpd, abs=0.5)
 
 
 def test_a_far_row_is_named_and_a_refit_gives_its_exact_density():
@@ -128,7 +128,7 @@ def test_stacked_chains_blend_the_modes_and_say_so(torn):
     assert "stacked" not in kinds(torn) and stacked.diagnostics.max_rhat == torn.diagnostics.max_rhat
     # The data is symmetric, so the middle group joins each side half of the time.
     np.testing.assert_allclose(stacked.coclustering([45, 15, 75]).iloc[0, 1:], 0.5, atol=0.05)
-    assert stacked.loo().elpd > torn._loo.elpd
+    assert stacked.loo().elpd > torn._loo_of_all.elpd
     assert 0 < stacked.loo().p < 10
     for refused in stacked.stack_chains, stacked.waic, lambda: bm.compare({"a": stacked}, "kfold", progress=False):
         with pytest.raises(bm.ModelError, match="stacked"):

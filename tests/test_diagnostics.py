@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import bayesmix as bm
-from bayesmix.result.run import conclude
+from bayesmix.result.run import Bound, conclude
 from bayesmix.runtime import Progress
+from bayesmix.target.feed import Feed
 from tests.helpers import blobs, kinds, quiet_fit
 
 CORNERS = [[-3, -3], [-3, 3], [3, -3], [3, 3]]
@@ -22,7 +23,9 @@ def test_shuffled_labels_are_mended_and_called_harmless():
     chain, draw, _ = np.indices(order.shape)
     params = {name: v if name == "scale" else v[chain, draw, order] for name, v in fit._draws.params.items()}
     shuffled = replace(fit._draws, params=params)
-    mended = conclude(fit.model, fit._binding, fit._rows, fit.engine, 0, shuffled, Progress(False))
+    mended = conclude(
+        fit.model, Bound(fit._binding, fit._rows, Feed(fit._rows)), fit.engine, 0, shuffled, Progress(False)
+    )
     np.testing.assert_allclose(mended.posterior["mu"], fit.posterior["mu"])
     np.testing.assert_allclose(mended.score_samples(), fit.score_samples())
     np.testing.assert_allclose(mended.coclustering(), fit.coclustering(), atol=1e-6)

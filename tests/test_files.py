@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import bayesmix as bm
+from bayesmix.cli.batched import Batched
 from bayesmix.cli.files import Layout, read_table
 from bayesmix.data.column import Column
 from bayesmix.data.domains import BINARY, LEVEL, REAL
@@ -120,12 +121,16 @@ def test_a_row_of_totals_is_doubted(read):
         read("site,n\na,1\nb,2\nTotal,3\n")
 
 
+def read_parquet(path):
+    return Batched(path, None, lambda table: table).load("")
+
+
 def test_parquet_keeps_its_index_and_categories(tmp_path):
     EXPECTED.reset_index(drop=True).to_parquet(tmp_path / "plain.parquet")
-    assert_clean(read_table(tmp_path / "plain.parquet", Layout()))
+    assert_clean(read_parquet(tmp_path / "plain.parquet"))
     rich = EXPECTED.astype({"mass": "category", "site": "category"}).set_axis(list("abcd"))
     rich.to_parquet(tmp_path / "rich.parquet")
-    table = read_table(tmp_path / "rich.parquet", Layout())
+    table = read_parquet(tmp_path / "rich.parquet")
     assert table.index.tolist() == list("abcd")
     assert table["site"].dtype == "category"
 
@@ -144,10 +149,12 @@ def test_workbooks(tmp_path):
     assert_clean(read_table(path, Layout(sheet="Data", skip=3)))
 
 
-@pytest.mark.parametrize("name", ["birds.xlsx", "birds.parquet"])
-def test_a_misnamed_file_is_refused(read, name):
-    with pytest.raises(bm.DataError, match="can't be read as"):
-        read(CLEAN, name)
+def test_a_misnamed_file_is_refused(read, tmp_path):
+    with pytest.raises(bm.DataError, match="can't be read as a workbook"):
+        read(CLEAN, "birds.xlsx")
+    (tmp_path / "birds.parquet").write_text(CLEAN)
+    with pytest.raises(bm.DataError, match="can't be read as Parquet"):
+        read_parquet(tmp_path / "birds.parquet")
 
 
 @pytest.mark.parametrize(

@@ -87,7 +87,7 @@ def test_a_used_fit_survives_pickle(name):
 
 def test_a_fit_holds_nothing_that_the_format_leaves_out(fit):
     """A new field needs a place in the document, and a default for the files that lack it."""
-    assert [len(fields(part)) for part in (fit, fit._draws, fit._rows, fit.diagnostics)] == [9, 9, 4, 6]
+    assert [len(fields(part)) for part in (fit, fit._draws, fit._rows, fit.diagnostics)] == [10, 9, 4, 6]
 
 
 def test_unused_columns_are_not_stored(path):

@@ -1,8 +1,9 @@
 """Estimates of how well a fit predicts new rows, from the likelihood with z summed out."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from bayesmix.importance import GOOD_K, smooth
 from bayesmix.numerics import Array
@@ -10,21 +11,25 @@ from bayesmix.numerics import Array
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Elpd:
-    """Expected log predictive density; higher is better. Arrays have one entry for each row.
+    """Expected log predictive density; higher is better. Arrays have one entry for each row in `index`.
 
     `elpd_i` is for one copy of a row, and `weight` says how many copies the totals count.
-    `pareto_k` is 0 in a row that was refitted.
+    `pareto_k` is 0 in a row that was refitted. Where the rows are a subsample, `offset` corrects their total by
+    what is known of all rows, and `subsampling_se` is the error that is left.
     """
 
     method: str
+    index: pd.Index
     elpd_i: Array
     p_i: Array
     weight: Array
-    pareto_k: Array | None = field(default=None)
+    pareto_k: Array | None = None
+    offset: float = 0.0
+    subsampling_se: float = 0.0
 
     @property
     def elpd(self) -> float:
-        return total(self.elpd_i, self.weight)
+        return total(self.elpd_i, self.weight) + self.offset
 
     @property
     def se(self) -> float:
@@ -42,7 +47,10 @@ class Elpd:
 
     def __repr__(self) -> str:
         doubts = f"; Pareto k above {GOOD_K} in {len(self.doubtful)} row(s)" if len(self.doubtful) else ""
-        return f"elpd_{self.method} = {self.elpd:.1f} (se {self.se:.1f}), p = {self.p:.1f}{doubts}"
+        sampled = f", subsampling se {self.subsampling_se:.1f} from {len(self.index):,} rows" * bool(
+            self.subsampling_se
+        )
+        return f"elpd_{self.method} = {self.elpd:.1f} (se {self.se:.1f}{sampled}), p = {self.p:.1f}{doubts}"
 
 
 def total(per_row: Array, weight: Array) -> float:

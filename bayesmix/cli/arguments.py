@@ -32,7 +32,9 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"bayesmix {version('bayesmix')}")
     verbs = parser.add_subparsers(required=True, metavar="{fit,predict,summary}")
-    data_help = f"a CSV, TSV, Parquet or xlsx file, or a shipped data set: {', '.join(datasets.__all__)}"
+    data_help = (
+        f"a CSV, TSV, Parquet or xlsx file, a folder of Parquet, or a shipped data set: {', '.join(datasets.__all__)}"
+    )
 
     fit = verbs.add_parser("fit", help="fit a mixture, and print what it found")
     fit.set_defaults(command=commands.fit)
@@ -40,11 +42,11 @@ def build_parser() -> argparse.ArgumentParser:
     _add_model_flags(fit)
     fit.add_argument("--out", type=Path, metavar="DIR", help="write fit.nc, assignments.csv and report.html here")
 
-    predict = verbs.add_parser("predict", help="assign new rows with a saved fit, as CSV")
+    predict = verbs.add_parser("predict", help="assign new rows with a saved fit")
     predict.set_defaults(command=commands.predict)
     predict.add_argument("fit", type=Path, help="a saved fit, or the folder that --out wrote")
     predict.add_argument("data", help=data_help)
-    predict.add_argument("--out", type=Path, metavar="FILE", help="write here, and not to standard output")
+    predict.add_argument("--out", type=Path, metavar="FILE", help="write CSV or .parquet here, not to standard output")
 
     summary = verbs.add_parser("summary", help="print a saved fit, with every parameter")
     summary.set_defaults(command=commands.summary)

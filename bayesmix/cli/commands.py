@@ -2,7 +2,8 @@
 
 import warnings
 from argparse import Namespace
-from dataclasses import fields
+from collections.abc import Iterator
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +11,17 @@ import pandas as pd
 
 from bayesmix import api, datasets
 from bayesmix.cli import models
+from bayesmix.cli.batched import Batched
 from bayesmix.cli.files import Layout, label_rows, read_table
-from bayesmix.cli.output import as_csv, require_room, tell
+from bayesmix.cli.output import require_room, tell, write_tables
 from bayesmix.comparison import Selection, select
+from bayesmix.data.sources import is_parquet
 from bayesmix.errors import DataError, FitWarning, ModelError, listing
+from bayesmix.intake import is_large
 from bayesmix.report import render, tables
 from bayesmix.result.fit import Fit
 from bayesmix.result.unknown import OpenFit
+from bayesmix.runtime import Progress
 from bayesmix.target.user import Program
 
 _MEASUREMENTS = {"penguins": ["bill_length_mm", "bill_depth_mm", "flipper_length_mm", "body_mass_g"]}
@@ -31,18 +36,19 @@ _READING_FLAGS = (
 def fit(options: Namespace) -> None:
     if options.out:
         require_room((options.out / name for name in _RESULTS), options.force)
-    table = _chosen_columns(_read(options), options)
+    data = _read(options, in_batches=options.engine in ("em", "svi") and not options.model)
     if _is_shipped(options.data) and options.data in _MEASUREMENTS and not (options.columns or options.drop):
-        table = table[[name for name in _MEASUREMENTS[options.data] if name in table]]
-        tell(f"Using the measurements {listing(table.columns)}. Choose other columns with --columns.")
+        data = data[[name for name in _MEASUREMENTS[options.data] if name in data]]
+        tell(f"Using the measurements {listing(data.columns)}. Choose other columns with --columns.")
     try:
-        result, selection = _fit(options, table)
+        result, selection = _fit(options, data)
     except DataError as error:
         error.add_note(_READING_FLAGS)
         raise
-    assignments = _assignments(result, table)
+    table = getattr(result._binding, "table", None) if isinstance(data, Batched) else data
+    assignments = _assignments(result._on_held_rows, table)
     if options.out:  # before printing, which a closed pipe can cut short
-        _write_results(options.out, options.data, result, assignments, table, selection)
+        _write_results(options, result, assignments, table, selection, data)
     if selection is not None:
         print(selection, end="\n\n")
     _print_fit(result, assignments, table)
@@ -51,22 +57,22 @@ def fit(options: Namespace) -> None:
 def predict(options: Namespace) -> None:
     if options.out:
         require_room([options.out], options.force)
-    result, table = _load(options), _chosen_columns(_read(options), options)
+    result = _load(options)
+    table = _read(options, in_batches=not options.model and getattr(result._binding, "groups", None) is None)
     try:
-        data = models.program_data(result.model, table) if options.model else table
-        text = as_csv(_assignments(result, table, data))
+        if isinstance(table, Batched):
+            write_tables(_assigned(result, table), options.out)
+        else:
+            data = models.program_data(result.model, table) if options.model else table
+            write_tables([_assignments(result, table, data)], options.out)
     except DataError as error:
         error.add_note("On the command line, --decimal , reads decimal commas, and --na marks a gap.")
         raise
-    if options.out:
-        _write_text(options.out, text, "utf-8-sig")
-    else:
-        print(text, end="")
 
 
 def summary(options: Namespace) -> None:
     result = _load(options)
-    _print_fit(result, result.assignments(), getattr(result._binding, "table", None))
+    _print_fit(result, result._on_held_rows.assignments(), getattr(result._binding, "table", None))
     print(f"\nEvery parameter\n{result.summary().to_string()}")
 
 
@@ -74,14 +80,20 @@ def _is_shipped(data: str) -> bool:
     return data in datasets.__all__ and not Path(data).is_file()
 
 
-def _read(options: Namespace) -> pd.DataFrame:
+def _read(options: Namespace, in_batches: bool) -> Any:
+    """The chosen columns as a table, or as `Batched` where that is allowed and the data is large."""
     if _is_shipped(options.data):
-        return label_rows(getattr(datasets, options.data)(), options.index)
+        return _chosen_columns(label_rows(getattr(datasets, options.data)(), options.index), options)
     path = Path(options.data)
-    if path.is_dir() or not path.exists():
+    if not path.exists():
         raise DataError(f"There is no file {options.data!r}. The shipped data sets are {listing(datasets.__all__)}.")
+    if path.is_dir() or is_parquet(path):
+        source = Batched(path, options.index, lambda table: _chosen_columns(table, options))
+        if in_batches and is_large(source):
+            return source
+        return source.load("With --engine em or --engine svi, it is read in batches.")
     flags = {field.name: getattr(options, field.name) for field in fields(Layout)}
-    return read_table(path, Layout(**flags))
+    return _chosen_columns(read_table(path, Layout(**flags)), options)
 
 
 def _chosen_columns(table: pd.DataFrame, options: Namespace) -> pd.DataFrame:
@@ -92,9 +104,9 @@ def _chosen_columns(table: pd.DataFrame, options: Namespace) -> pd.DataFrame:
     return table
 
 
-def _fit(options: Namespace, table: pd.DataFrame) -> tuple[Fit, Selection | None]:
+def _fit(options: Namespace, data: Any) -> tuple[Fit, Selection | None]:
     """The fit, or the recommended one of several with their comparison."""
-    data: Any = table
+    table = data.sample() if isinstance(data, Batched) and options.family else data
     if options.model:
         if options.family:
             raise ModelError("--model is a whole model, so it takes no --family. Leave one of them out.")
@@ -115,6 +127,15 @@ def _assignments(result: Fit, table: pd.DataFrame, data: Any = None) -> pd.DataF
     return assignments.set_axis(table.index) if isinstance(result.model, Program) else assignments
 
 
+def _assigned(result: Fit, source: Batched) -> Iterator[pd.DataFrame]:
+    quiet = replace(result, _show_progress=False)
+    with Progress(True) as progress:
+        progress.stage("Assigning rows", source.n_rows)
+        for batch in source.batches():
+            yield quiet.assignments(batch)
+            progress.advance(len(batch))
+
+
 def _load(options: Namespace) -> Fit:
     from bayesmix.storage import load
 
@@ -128,27 +149,28 @@ def _print_fit(result: Fit, assignments: pd.DataFrame, table: pd.DataFrame | Non
         likely = (f"{count}: {share:.2f}" for count, share in result.n_clusters().items() if share >= _NEGLIGIBLE)
         print(f"\nProbability of each number of clusters\n{', '.join(likely)}")
     rows = tables.least_certain(result, assignments, table, n_rows=8, n_columns=4)
-    print(f"\nLeast certain rows\n{rows.to_string(index=False)}" if len(rows) else "\nNo row's component is in doubt.")
+    row = "sampled row" if result._census else "row"
+    sure = f"No {row}'s component is in doubt."
+    print(f"\nLeast certain {row}s\n{rows.to_string(index=False)}" if len(rows) else f"\n{sure}")
 
 
 def _write_results(
-    folder: Path, title: str, result: Fit, assignments: pd.DataFrame, table: pd.DataFrame, selection: Selection | None
+    options: Namespace,
+    result: Fit,
+    assignments: pd.DataFrame,
+    table: pd.DataFrame,
+    selection: Selection | None,
+    data: Any,
 ) -> None:
-    """The dearest result is written first."""
+    """The dearest result is written first. `assignments` and `table` are of the rows that the fit holds."""
     from bayesmix.storage import save
-
-    folder.mkdir(parents=True, exist_ok=True)
-    save(result, folder / FIT)
-    _write_text(folder / ASSIGNMENTS, as_csv(assignments), "utf-8-sig")  # Excel reads UTF-8 only after this mark
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", FitWarning)  # the report states them
-        _write_text(folder / REPORT, render(result, Path(title).name, assignments, table, selection), "utf-8")
-    tell(f"Wrote {FIT}, {ASSIGNMENTS} and {REPORT} in {folder}.")
-
-
-def _write_text(path: Path, text: str, encoding: str) -> None:
     from bayesmix.storage.atomic import replacing
 
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(path) as draft:
-        draft.write_text(text, encoding, newline="")
+    folder = options.out
+    folder.mkdir(parents=True, exist_ok=True)
+    save(result, folder / FIT)
+    write_tables(_assigned(result, data) if isinstance(data, Batched) else [assignments], folder / ASSIGNMENTS)
+    with warnings.catch_warnings(), replacing(folder / REPORT) as draft:
+        warnings.simplefilter("ignore", FitWarning)  # the report states them
+        draft.write_text(render(result, Path(options.data).name, assignments, table, selection), "utf-8", newline="")
+    tell(f"Wrote {FIT}, {ASSIGNMENTS} and {REPORT} in {folder}.")

@@ -1,4 +1,4 @@
-"""A file as a table. A reader splits it, `shape` finds the header, and `cells` reads the text."""
+"""A text file or workbook as a table. A reader splits it, `shape` finds the header, and `cells` reads the text."""
 
 import tempfile
 from collections.abc import Sequence
@@ -31,10 +31,8 @@ class Layout:
 
 
 def read_table(path: Path, layout: Layout) -> pd.DataFrame:
-    """Rows are numbered from 1, below the header, unless the layout or a Parquet file names them."""
+    """Rows are numbered from 1, below the header, unless the layout names them."""
     require_count("--skip", layout.skip, 0)
-    if path.suffix.lower() in (".parquet", ".pq"):
-        return label_rows(_read_parquet(path), layout.index)
     grid = _read_workbook(path, layout) if path.suffix.lower() in _WORKBOOKS else _read_text(path, layout)
     table = shape.under_header(grid.apply(cells.trimmed), path, layout.header)
     typed = {name: cells.typed(table[name], layout.decimal, layout.na) for name in table if name != layout.index}
@@ -45,16 +43,10 @@ def label_rows(table: pd.DataFrame, index: str | None) -> pd.DataFrame:
     if index is not None:
         require_columns(table, [index])
         return table.set_index(index)
-    if table.index.name is None and table.index.equals(pd.RangeIndex(len(table))):
-        return table.set_axis(pd.RangeIndex(1, len(table) + 1, name="row"))
+    start = table.index.start if isinstance(table.index, pd.RangeIndex) else 0  # a batch goes on from the last
+    if table.index.name is None and table.index.equals(pd.RangeIndex(start, start + len(table))):
+        return table.set_axis(pd.RangeIndex(start + 1, start + len(table) + 1, name="row"))
     return table
-
-
-def _read_parquet(path: Path) -> pd.DataFrame:
-    try:
-        return pd.read_parquet(path).rename(columns=str)
-    except (ValueError, OSError) as error:
-        raise DataError(f"{path} can't be read as Parquet: {error}") from error
 
 
 def _read_workbook(path: Path, layout: Layout) -> pd.DataFrame:

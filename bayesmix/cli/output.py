@@ -2,13 +2,14 @@
 
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 from tqdm import tqdm
 
+from bayesmix.data.sources import is_parquet
 from bayesmix.errors import BayesmixError, listing
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -31,14 +32,45 @@ def require_room(paths: Iterable[Path], force: bool) -> None:
             raise BayesmixError(f"{path} can't be written: it is a folder, or has no writable one. Change --out.")
 
 
-def as_csv(table: pd.DataFrame) -> str:
+def write_tables(tables: Iterable[pd.DataFrame], path: Path | None) -> None:
+    """One after another, as Parquet if the path says so and otherwise as CSV. No path means standard output."""
+    from bayesmix.storage.atomic import replacing
+
+    texts = (as_csv(table, header=not number) for number, table in enumerate(tables))
+    if path is None:
+        sys.stdout.writelines(texts)
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path) as draft:
+        if is_parquet(path):
+            _write_parquet(iter(tables), draft)
+        else:
+            with draft.open("w", encoding="utf-8-sig", newline="") as file:  # Excel reads UTF-8 only after this mark
+                file.writelines(texts)
+
+
+def _write_parquet(tables: Iterator[pd.DataFrame], path: Path) -> None:
+    import pyarrow as pa
+    import pyarrow.parquet
+
+    first = pa.Table.from_pandas(_named(next(tables)), preserve_index=True)
+    with pyarrow.parquet.ParquetWriter(path, first.schema) as writer:
+        writer.write_table(first)
+        for table in tables:
+            writer.write_table(pa.Table.from_pandas(_named(table), first.schema, preserve_index=True))
+
+
+def _named(table: pd.DataFrame) -> pd.DataFrame:
+    return table.rename_axis(table.index.names if any(table.index.names) else "row")
+
+
+def as_csv(table: pd.DataFrame, header: bool = True) -> str:
     """A CSV in which a spreadsheet finds no formula: text that starts like one gets a leading apostrophe."""
-    named = table.rename_axis(table.index.names if any(table.index.names) else "row")
-    flat = named.reset_index(allow_duplicates=True).rename(columns=_as_text)
+    flat = _named(table).reset_index(allow_duplicates=True).rename(columns=_as_text)
     words = [place for place, dtype in enumerate(flat.dtypes) if dtype.kind not in "biuf"]
     for place in words:
         flat.isetitem(place, flat.iloc[:, place].astype(object).map(_as_text))
-    return flat.to_csv(index=False, lineterminator="\n")
+    return flat.to_csv(index=False, header=header, lineterminator="\n")
 
 
 def _as_text(cell: Any) -> Any:

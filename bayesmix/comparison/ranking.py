@@ -16,6 +16,7 @@ from bayesmix.result.fit import Fit
 
 PENALISED = ("bic", "aic", "icl")
 CRITERIA = ("loo", "waic", "kfold", *PENALISED)
+_FOLDS = 10
 _MOST_WAIC_VARIANCE = 0.4  # of a row's log-likelihood (Vehtari, Gelman and Gabry 2017)
 
 
@@ -24,8 +25,9 @@ def compare(
     criterion: str | None = None,
     *,
     refit: bool = False,
-    folds: int = 10,
+    folds: int = _FOLDS,
     seed: int = 0,
+    subsample: int | None = None,
     progress: bool = True,
 ) -> pd.DataFrame:
     """Rank `{name: fit}`, best first, with `elpd`, `se`, `elpd_diff`, `dse`, `p` and `weight`.
@@ -35,6 +37,7 @@ def compare(
         exp(elpd). Otherwise the weights are by stacking.
     refit: under LOO, fit again without each row whose Pareto k is too high.
     folds, seed: under K-fold, how many folds and how rows fall into them. All fits share the folds.
+    subsample: under LOO and WAIC, as in `Fit.loo`. The table then has a `subsampling_se`.
     """
     if not isinstance(fits, Mapping) or not fits or not all(isinstance(fit, Fit) for fit in fits.values()):
         raise ModelError('compare takes a dict of results of bm.fit, such as {"two": fit2, "three": fit3}.')
@@ -42,9 +45,9 @@ def compare(
     if refit and criterion != "loo":
         raise ModelError(f'refit mends LOO, and the criterion is {criterion!r}. Leave it out, or use "loo".')
     require_count("seed", seed, 0)
-    require_same_data({name: (fit._binding, fit._rows) for name, fit in fits.items()})
+    require_same_data({name: (fit._binding, fit._rows, fit._census) for name, fit in fits.items()})
     with refits.JobProgress(progress and (refit or criterion == "kfold")) as bar:
-        scores = {name: score(name, fit, criterion, bar, refit, folds, seed) for name, fit in fits.items()}
+        scores = {name: score(name, fit, criterion, bar, refit, folds, seed, subsample) for name, fit in fits.items()}
     if doubts := [doubt for name, fit in fits.items() if (doubt := doubt_about(name, fit, scores[name]))]:
         warn("\n".join(doubts))
     return rank(scores, fits)
@@ -67,20 +70,27 @@ def choose_criterion(criterion: str | None, engine_kinds: list[str]) -> str:
 
 
 def score(
-    name: Hashable, fit: Fit, criterion: str, bar: refits.JobProgress, refit: bool, folds: int, seed: int
+    name: Hashable,
+    fit: Fit,
+    criterion: str,
+    bar: refits.JobProgress,
+    refit: bool = False,
+    folds: int = _FOLDS,
+    seed: int = 0,
+    subsample: int | None = None,
 ) -> Elpd:
     fit = fit._unconditional
     if criterion == "kfold":
         return refits.kfold(fit, refits.deal_folds(fit._rows.weight, folds, seed), bar, str(name))
     if criterion == "loo":
-        return refits.mend_loo(fit, fit._loo, bar) if refit else fit._loo
-    return fit.waic() if criterion == "waic" else fit._penalised(criterion)
+        return refits.mend_loo(fit, bar) if refit else fit._loo(subsample)
+    return fit.waic(subsample=subsample) if criterion == "waic" else fit._penalised(criterion)
 
 
 def doubt_about(name: Hashable, fit: Fit, elpd: Elpd) -> str:
     if len(elpd.doubtful):
         return f"LOO of model {name!r} is unreliable {fit._name_doubtful(elpd)}. {fit._loo_remedy}"
-    if elpd.method == "waic" and len(rows := fit._rows.index[(elpd.p_i > _MOST_WAIC_VARIANCE) & (elpd.weight > 0)]):
+    if elpd.method == "waic" and len(rows := elpd.index[(elpd.p_i > _MOST_WAIC_VARIANCE) & (elpd.weight > 0)]):
         return (
             f"WAIC of model {name!r} is unreliable for {len(rows):,} row(s) whose log-likelihood has a variance above "
             f'{_MOST_WAIC_VARIANCE}, at index {listing(rows)}. Use criterion="loo".'
@@ -93,7 +103,8 @@ def rank(scores: Mapping[Hashable, Elpd], fits: Mapping[Hashable, Fit]) -> pd.Da
     names = sorted(scores, key=lambda name: -scores[name].elpd)
     ranked = [scores[name] for name in names]
     best, elpd = ranked[0], np.array([one.elpd for one in ranked])
-    elpd_i, penalised = np.column_stack([one.elpd_i for one in ranked]), best.method in PENALISED
+    elpd_i = np.column_stack([one.elpd_i + one.offset / one.weight.sum() for one in ranked])
+    penalised = best.method in PENALISED
     columns = {
         "elpd": elpd,
         "se": [one.se for one in ranked],
@@ -104,6 +115,8 @@ def rank(scores: Mapping[Hashable, Elpd], fits: Mapping[Hashable, Fit]) -> pd.Da
     }
     if penalised:
         columns[best.method] = -2 * elpd
+    if best.subsampling_se:
+        columns["subsampling_se"] = [one.subsampling_se for one in ranked]
     if best.method == "loo":
         columns["high_k"] = [len(one.doubtful) for one in ranked]
     columns["ok"] = [fits[name].diagnostics.ok for name in names]

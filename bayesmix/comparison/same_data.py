@@ -12,11 +12,12 @@ from bayesmix.data.groups import PRESENT
 from bayesmix.data.rows import Rows
 from bayesmix.errors import DataError
 from bayesmix.numerics import Array
+from bayesmix.result.core import Census
 from bayesmix.target.base import Binding
 
 _N_PROBES = 3
 
-Bound = tuple[Binding, Rows]
+Seen = tuple[Binding, Rows, Census | None]
 
 
 class _Columns(NamedTuple):
@@ -26,7 +27,7 @@ class _Columns(NamedTuple):
     all_modelled: bool  # False if some may be covariates
 
 
-def require_same_data(bound: Mapping[Hashable, Bound]) -> None:
+def require_same_data(bound: Mapping[Hashable, Seen]) -> None:
     (first_name, first), *others = bound.items()
     for name, other in others:
         if reason := _difference(first, other):
@@ -37,15 +38,18 @@ def require_same_data(bound: Mapping[Hashable, Bound]) -> None:
             )
 
 
-def _difference(one: Bound, other: Bound) -> str:
+def _difference(one: Seen, other: Seen) -> str:
     a, b = one[1], other[1]
-    if len(a) != len(b):
-        return f"one has {len(a):,} rows and the other {len(b):,}"
+    counts = [census.n_rows if census else len(rows) for _, rows, census in (one, other)]
+    if counts[0] != counts[1]:
+        return f"one has {counts[0]:,} rows and the other {counts[1]:,}"
+    if len(a) != len(b) or bool(one[2]) != bool(other[2]):
+        return "they hold different samples of the rows, as when only one is read from a file in batches"
     if not np.allclose(a.weight, b.weight, rtol=1e-12, atol=0):
         return "their sample weights differ"
     if not np.array_equal(a.label, b.label):
         return "their known labels differ"
-    fewer, more = sorted((_columns(*one), _columns(*other)), key=lambda columns: len(columns.prints))
+    fewer, more = sorted((_columns(*one[:2]), _columns(*other[:2])), key=lambda columns: len(columns.prints))
     if len(fewer.prints) < len(more.prints) and more.all_modelled:
         return f"one models {len(fewer.prints)} column(s) and the other {len(more.prints)}"
     alike = [np.isclose(own[:, None, None], more.prints, 1e-10, 0).all(-1).any((0, 2)) for own in fewer.prints]

@@ -9,18 +9,19 @@ from typing import Any
 import pandas as pd
 
 from bayesmix.analysis.mixing import measure_mixing
-from bayesmix.api import as_engine, bind, require_model
+from bayesmix.api import as_engine, require_model
 from bayesmix.comparison.ranking import PENALISED, choose_criterion, doubt_about, rank, score
 from bayesmix.comparison.same_data import require_same_data
+from bayesmix.devices import Placement
 from bayesmix.engines.base import Engine
 from bayesmix.errors import ModelError, require_count, warn
+from bayesmix.intake import Annotations, bind
 from bayesmix.result.fit import Fit
 from bayesmix.result.refits import JobProgress
 from bayesmix.result.run import run
 from bayesmix.runtime import computing
 
 _NEGLIGIBLE_ELPD = 4.0  # below this, the standard error of a difference is itself unreliable (Sivula et al. 2020)
-_FOLDS = 10
 _DIGITS = {"weight": 2, "max_rhat": 3, "loglik_rhat": 3, "min_ess": 0}
 
 
@@ -61,6 +62,8 @@ def select(
     labels: Any = None,
     groups: str | None = None,
     progress: bool = True,
+    mesh: Any = None,
+    precision: str = "float64",
 ) -> Selection:
     """Fit each model, and recommend the one with fewest parameters within max(4, 2 dse) of the best elpd.
 
@@ -74,17 +77,17 @@ def select(
     require_count("seed", seed, 0)
     engines = {name: as_engine(engine, model) for name, model in named.items()}
     criterion = choose_criterion(criterion, [own.kind for own in engines.values()])
-    with computing():  # all at once, so that bad input is refused before any long fit
-        bound = {name: bind(model, data, sample_weight, labels, groups) for name, model in named.items()}
-    require_same_data(bound)
+    given, placement = Annotations(sample_weight, labels, groups), Placement.of(mesh, precision)
     fits, scores = {}, {}
     with JobProgress(progress) as bar:
+        with computing():  # all at once, so that bad input is refused before any long fit
+            bound = {name: bind(model, data, given, engines[name], placement, bar) for name, model in named.items()}
+        require_same_data({name: (own.binding, own.rows, own.census) for name, own in bound.items()})
         for number, (name, model) in enumerate(named.items()):
             bar.job = f"Model {number + 1} of {len(named)}"
-            binding, rows = bound[name]
-            fits[name] = run(model, binding, rows, engines[name], seed, bar)
+            fits[name] = run(model, bound[name], engines[name], seed, bar, None)
             bar.stage(criterion.upper())
-            scores[name] = score(name, fits[name], criterion, bar, False, _FOLDS, seed)
+            scores[name] = score(name, fits[name], criterion, bar)
     table = rank(scores, fits)
     table = table.join(pd.DataFrame([_health(fits[name]) for name in table.index], table.index))
     table.attrs["criterion"] = criterion

@@ -11,6 +11,7 @@ from bayesmix.data.rows import Rows
 from bayesmix.numerics import Array, Params
 from bayesmix.runtime import Compiled, Progress, require_memory
 from bayesmix.target.base import Target
+from bayesmix.target.feed import Feed
 
 MOST_DRAWS = 1_000_000
 REAL_MASS = 0.03  # a mode with this share of the posterior may not be ignored
@@ -58,10 +59,10 @@ class Draws:
 
 class Engine(ABC):
     kind: ClassVar[str]  # "chains" of MCMC, draws from an "approximation", or one "point"
+    streams: ClassVar[bool] = False  # it needs so few passes over the rows that they can come from disk
 
     @abstractmethod
-    def run(self, target: Target, rows: Rows, seed: int, progress: Progress) -> Draws:
-        """`rows` are distinct, and weighted by how often each occurs."""
+    def run(self, target: Target, feed: Feed, seed: int, progress: Progress) -> Draws: ...
 
 
 @Compiled

@@ -1,5 +1,6 @@
 """One NUTS chain, advanced in short compiled runs so that it can report progress and be stopped."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -131,12 +132,17 @@ class Chain:
             momenta[:n] = self.rng.normal(size=(n, self.target.size))
             controls = _Controls(n, target_accept is not None, target_accept or 0.0, depth)
             keys = random_key(self.rng, _RUN_LENGTH)
-            self.state, trace = _advance(self.target, self.blocks, frame, self.state, controls, momenta, keys)
-            pieces.append(Trace(*(column[:n] for column in trace)))
+            advance = partial(self._advance, frame, controls, momenta, keys)
+            self.state, trace = self.progress.step(keys, advance, (self.state, Trace(*Trace._fields)))
+            pieces.append(trace)
             self._steps_per_draw = float(pieces[-1].n_steps.mean())
             n_iterations -= n
             self.progress.advance(n)
         return Trace(*map(np.concatenate, zip(*pieces, strict=True)))
+
+    def _advance(self, frame: Frame, controls: _Controls, momenta: Array, keys: Array) -> tuple[_State, Trace]:
+        state, trace = _advance(self.target, self.blocks, frame, self.state, controls, momenta, keys)
+        return state, Trace(*(column[: controls.n_iterations] for column in trace))
 
 
 def compile_chain(target: Target, blocks: Blocks, dense: bool) -> None:

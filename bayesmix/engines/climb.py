@@ -1,6 +1,7 @@
 """From one start up to an optimum: by EM where the model has a closed form, and by L-BFGS otherwise."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -13,6 +14,7 @@ from bayesmix.numerics import Array
 from bayesmix.runtime import Compiled, Progress
 from bayesmix.target.base import Target
 from bayesmix.target.blocks import Blocks
+from bayesmix.target.feed import Feed
 from bayesmix.target.kernel import density_and_gradient, sweep
 from bayesmix.target.rules import TRACE_OF_PRIOR, Rule
 
@@ -52,6 +54,7 @@ class Climber(NamedTuple):
     total_weight: float
     prior_weight: float
     progress: Progress
+    recorded: bool = False  # its steps are dear enough for a checkpoint to keep
 
     def __call__(self, u: Array, max_iter: int, tol: float) -> Optimum:
         """`tol` bounds the last change in the objective, for each row."""
@@ -67,7 +70,10 @@ class Climber(NamedTuple):
         stride = max(1, int(_WORK_BETWEEN_CHECKS / (self.blocks.weight.size * self.target.size)))
         while state.iterations < max_iter and state.calm < 2 and not np.isnan(state.objective):
             until = min(int(state.iterations) + stride, max_iter)
-            state = _em_steps(self.target, self.blocks, state, self.prior_weight, until, tol * self.total_weight)
+            steps = partial(
+                _em_steps, self.target, self.blocks, state, self.prior_weight, until, tol * self.total_weight
+            )
+            state = self.progress.step((state, until), steps, state) if self.recorded else steps()
             self.progress.advance(0)
         converged = bool(state.calm >= 2)
         return Optimum(state.u, float(state.objective), float(state.log_likelihood), converged, int(state.iterations))
@@ -86,7 +92,8 @@ class Climber(NamedTuple):
 
     def _evaluate(self, u: Array) -> tuple[Array, Array, Array]:
         self.progress.advance(0)
-        return density_and_gradient(self.target, u, self.blocks, self.prior_weight)
+        evaluate = partial(density_and_gradient, self.target, u, self.blocks, self.prior_weight)
+        return self.progress.step(u, evaluate, (0, 0, u)) if self.recorded else evaluate()
 
     def _widths(self, u: Array) -> Array:
         """Units for each coordinate in which the first step of L-BFGS, of length 1, is Newton's."""
@@ -115,3 +122,31 @@ class Climber(NamedTuple):
         with np.errstate(all="ignore"):
             result = minimize(loss, np.zeros_like(start), jac=True, method="L-BFGS-B", options=options)
         return Optimum(best[2], best[0], best[1], result.status != 1, result.nit)
+
+
+def climb_stream(climb: Climber, feed: Feed, u: Array, max_iter: int, tol: float) -> tuple[Optimum, Blocks]:
+    """An optimum of all rows of a stream in a few passes, and the digest's blocks tilted there.
+
+    Between passes it climbs on the digest, tilted to the gradient of all rows where the last pass was made.
+    Only the digest's curvature is off, so a pass gains about a digit however slowly EM itself converges.
+    """
+    target, stride = climb.target, 300
+
+    def anchored(u: Array, passes: int) -> tuple[Optimum, Blocks]:
+        blocks = feed.near(target, u, climb.blocks, climb.progress)
+        objective, log_likelihood, _ = density_and_gradient(target, u, blocks, climb.prior_weight)
+        return Optimum(u, float(objective), float(log_likelihood), False, passes), blocks
+
+    best, blocks = anchored(u, 1)
+    slack = tol * climb.total_weight
+    while best.iterations < max_iter and stride >= 2:
+        hoped = climb._replace(blocks=blocks)(best.u, stride, tol / 10)
+        if abs(hoped.objective - best.objective) <= slack:
+            return replace(best, converged=True), blocks
+        found, tilted = anchored(hoped.u, best.iterations + 1) if np.isfinite(hoped.objective) else (hoped, blocks)
+        # Under a prior, EM's fixed point is only near the peak of the objective, which may then fall a little.
+        if np.isfinite(found.objective) and found.objective >= min(best.objective, hoped.objective) - 1:
+            best, blocks = found, tilted
+        else:  # the tilt holds only nearby; a stride of 2 is one exact step of EM
+            best, stride = replace(best, iterations=best.iterations + 1), stride // 5
+    return best, blocks

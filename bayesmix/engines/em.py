@@ -4,13 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesmix.data.rows import Rows
 from bayesmix.engines.base import Draws, Engine, constrain_draws
 from bayesmix.engines.search import Settings, search
 from bayesmix.errors import require_between, require_count
 from bayesmix.runtime import Progress
 from bayesmix.target.base import Target
-from bayesmix.target.blocks import arrange
+from bayesmix.target.feed import Feed
 
 
 @dataclass(frozen=True)
@@ -29,6 +28,7 @@ class EM(Engine):
     map: bool = False
 
     kind = "point"
+    streams = True
 
     def __post_init__(self) -> None:
         if self.starts is not None:
@@ -37,9 +37,9 @@ class EM(Engine):
         if self.tol != 0:
             require_between("tol", self.tol, 0, np.inf)
 
-    def run(self, target: Target, rows: Rows, seed: int, progress: Progress) -> Draws:
+    def run(self, target: Target, feed: Feed, seed: int, progress: Progress) -> Draws:
         settings = Settings(float(self.map), self.starts, self.max_iter, self.tol)
-        found = search(target, rows, arrange(target, rows), seed, progress, settings)
+        found = search(target, feed, feed.arrange(target), seed, progress, settings)
         best = found.optima[0]
         params, _ = constrain_draws(found.target, best.u[None, None])
         stats = {"total_log_likelihood": np.full((1, 1), best.log_likelihood)}

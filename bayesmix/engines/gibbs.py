@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
 
-from bayesmix.data.rows import UNLABELLED, Rows
+from bayesmix.data.rows import Rows
 from bayesmix.engines import sweeps
 from bayesmix.engines.base import (
     MOST_DRAWS,
@@ -26,7 +27,8 @@ from bayesmix.errors import DataError, ModelError, listing, require_count
 from bayesmix.numerics import Array, Params
 from bayesmix.runtime import Progress, require_memory
 from bayesmix.target.base import Target
-from bayesmix.target.blocks import Blocks, arrange, plan
+from bayesmix.target.blocks import arrange
+from bayesmix.target.feed import Feed
 
 _WORK_FOR_A_DRAW = 2e6  # rows x parameters x sweeps: cheap models take several sweeps for each kept draw
 _WORK_BETWEEN_CHECKS = 2e9
@@ -59,17 +61,17 @@ class Gibbs(Engine):
             if getattr(self, name) is not None:
                 require_count(name, getattr(self, name))
 
-    def run(self, target: Target, rows: Rows, seed: int, progress: Progress) -> Draws:
+    def run(self, target: Target, feed: Feed, seed: int, progress: Progress) -> Draws:
         if not target.conjugate:
             raise ModelError(
                 "Gibbs needs conditionally conjugate families and priors, and this model has others. Use "
                 'engine="nuts", or engine="svi" if it is large; both need a fixed number of components.'
             )
         require_room_for_draws(target, self.chains * self.draws)
+        copies = replace(feed, rows=feed.placement.agree(lambda: _written_out(feed.rows)))
         if target.open_ended:
-            return self._run_open(target.exact(), rows, seed, progress)
-        copies = _written_out(rows)
-        found = search(target, rows, arrange(target, rows), seed, progress, Settings())
+            return self._run_open(target.exact(), copies, feed.sample, seed, progress)
+        found = search(target, feed, feed.arrange(target), seed, progress, Settings())
         optima, _ = weigh_modes(found, target.size <= MOST_DENSE, seed, progress)
         target, homes = found.target, share_chains(optima, self.chains)
         sampler = _Sampler(target, copies, self.thin, progress)
@@ -77,17 +79,18 @@ class Gibbs(Engine):
         params, stats, _ = self._sample(sampler, lambda number, _: starts[number], seed)
         return Draws(target, params, stats, tuple(optima), found.landmarks, homes)
 
-    def _run_open(self, target: Any, rows: Rows, seed: int, progress: Progress) -> Draws:
+    def _run_open(self, target: Any, copies: Feed, rows: Rows, seed: int, progress: Progress) -> Draws:
         """Chains start with different numbers of clusters, so that a failure to mix between them shows."""
-        copies, neutral = _written_out(rows), _params_at(target, np.zeros(target.size))
-        sampler, points = _Sampler(target, copies, self.thin, progress), target.embed(copies.fields)
+        sampler, neutral = _Sampler(target, copies, self.thin, progress), _params_at(target, np.zeros(target.size))
+        seeds = replace(copies.sample, weight=np.ones(len(copies.sample)))
+        points = target.embed(seeds.fields)
         many = min(max(2, 3 * target.n_components // 4), target.n_components, len(rows))
         sizes = (1, many, min(3, many), (many + 1) // 2) if self.start_clusters is None else (self.start_clusters,)
         require_count("start_clusters", max(sizes), most=min(target.n_components, len(rows)))
 
         def start(number: int, rng: np.random.Generator) -> Params:
-            labels = Seeder(points, copies.weight, copies.label, sizes[number % len(sizes)])(0, rng)
-            pinned = replace(copies, label=labels, weight=(labels >= 0) * 1.0)
+            labels = Seeder(points, seeds.weight, seeds.label, sizes[number % len(sizes)])(0, rng)
+            pinned = Feed(replace(seeds, label=labels, weight=(labels >= 0) * 1.0))
             record = _Sampler(target, pinned, 10, Progress(False)).run(neutral, 0, 1, rng)
             return {name: values[0] for name, values in record.params.items()}
 
@@ -104,7 +107,7 @@ class Gibbs(Engine):
             return sampler.run(start(number, rng), self.warmup, self.draws, rng)
 
         sampler.progress.stage("Sampling", self.chains * (self.warmup + self.draws))
-        record = jax.tree.map(lambda *chains: np.array(chains), *sampler.progress.map(chain, range(self.chains)))
+        record = jax.tree.map(lambda *chains: np.array(chains), *sampler.progress.together(chain, range(self.chains)))
         stats = {"total_log_likelihood": record.log_likelihood, "n_occupied": (record.counts > 0).sum(-1)}
         return record.params, stats, record.counts
 
@@ -129,43 +132,47 @@ def _written_out(rows: Rows) -> Rows:
 
 
 class _Sampler:
-    def __init__(self, target: Target, rows: Rows, thin: int | None, progress: Progress) -> None:
-        self.target, self.rows, self.progress = target, rows, progress
-        self.layout = plan(target, rows)
-        self.blocks = self._arrange(rows)
-        work = len(rows) * target.size
+    def __init__(self, target: Target, feed: Feed, thin: int | None, progress: Progress) -> None:
+        self.target, self.rows, self.progress = target, feed.rows, progress
+        self.layout = feed.plan(target)
+        self.filled_layout = feed.plan(target, by_pattern=False)
+        if target.open_ended:  # its jumps pass z on as labels
+            self.layout, self.filled_layout = (own._replace(labelled=True) for own in (self.layout, self.filled_layout))
+        self.blocks = arrange(target, feed.rows, self.layout)
+        work = feed.placement.gather(len(feed.rows)).sum() * target.size
         self.thin = thin or int(np.clip(_WORK_FOR_A_DRAW / work, 1, 10))
-        self.stride = int(np.clip(_WORK_BETWEEN_CHECKS / (work * self.thin), 1, sweeps.run_length(target)))
-
-    def _arrange(self, rows: Rows) -> Blocks:
-        blocks = arrange(self.target, rows)
-        if self.target.open_ended and blocks.label is None:  # its jumps pass z on as labels
-            return blocks._replace(label=jax.device_put(np.full(blocks.weight.shape, UNLABELLED, np.int32)))
-        return blocks
+        stride = int(np.clip(_WORK_BETWEEN_CHECKS / (work * self.thin), 1, sweeps.run_length(target)))
+        # The conjugate updates need whole rows, so gaps are drawn anew before each kept draw.
+        self.stride = stride if self.layout.pattern is None else 1
 
     def run(self, params: Params, n_warmup: int, n_draws: int, rng: np.random.Generator) -> Record:
         pieces, done = [], 0
         while done < n_warmup + n_draws:
             left = n_warmup - done if done < n_warmup else n_warmup + n_draws - done
-            record = self._advance(params, min(left, self.stride), rng)
+            key = random_key(rng)
+            advance = partial(self._advance, params, min(left, self.stride), key)
+            record = self.progress.step(key, advance, Record(params, 0, 0))
             params = {name: values[-1] for name, values in record.params.items()}
             pieces += [record] if done >= n_warmup else []
             done += len(record.counts)
             self.progress.advance(len(record.counts))
         return jax.tree.map(lambda *parts: np.concatenate(parts), *pieces)
 
-    def _advance(self, params: Params, n_kept: int, rng: np.random.Generator) -> Record:
+    def _advance(self, params: Params, n_kept: int, key: Array) -> Record:
         blocks, log_likelihood = self.blocks, None
         if self.layout.pattern is not None:
-            # The conjugate updates need whole rows, so the gaps are drawn anew before each kept draw.
-            filled, log_likelihood = self._fill(params, rng)
-            blocks, n_kept = self._arrange(replace(self.rows, fields=self.rows.fields | {"y": filled})), 1
-        record = sweeps.advance(self.target, blocks, params, random_key(rng), n_kept, self.thin)
+            filled, log_likelihood = self._fill(params, key)
+            blocks = arrange(
+                self.target, replace(self.rows, fields=self.rows.fields | {"y": filled}), self.filled_layout
+            )
+        record = sweeps.advance(self.target, blocks, params, key, n_kept, self.thin)
         record = jax.tree.map(lambda column: column[:n_kept].copy(), record)
         return record if log_likelihood is None else record._replace(log_likelihood=log_likelihood[None])
 
-    def _fill(self, params: Params, rng: np.random.Generator) -> tuple[Array, Array]:
-        source, real, y = self.layout.source, self.layout.real, self.rows.fields["y"].copy()
-        filled, log_likelihood = sweeps.fill_gaps(self.target, self.blocks, y[source], params, random_key(rng))
-        y[source[real]] = filled[real]
-        return y, log_likelihood
+    def _fill(self, params: Params, key: Array) -> tuple[Array, Array]:
+        layout, y = self.layout, self.rows.fields["y"].copy()
+        cells = layout.placement.put(layout.fill(y[layout.source]))
+        filled, log_likelihood = sweeps.fill_gaps.jitted(self.target, self.blocks, cells, params, key)
+        own = np.concatenate([shard.data for shard in filled.addressable_shards])
+        y[layout.source[layout.real]] = own[layout.slots][layout.real]
+        return y, np.asarray(log_likelihood)

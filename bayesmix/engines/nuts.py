@@ -8,7 +8,7 @@ import numpy as np
 from numpyro.diagnostics import split_gelman_rubin
 from scipy.special import ndtri
 
-from bayesmix.data.rows import Rows
+from bayesmix.devices import on_accelerator
 from bayesmix.engines import warmup
 from bayesmix.engines.base import MOST_DRAWS, Draws, Engine, constrain_draws, require_room_for_draws, share_chains
 from bayesmix.engines.chain import DEEPEST_TREE, Chain, Trace, compile_chain
@@ -18,7 +18,7 @@ from bayesmix.errors import require_between, require_count, warn
 from bayesmix.numerics import Array
 from bayesmix.runtime import Progress, meanwhile
 from bayesmix.target.base import Target
-from bayesmix.target.blocks import arrange
+from bayesmix.target.feed import Feed
 
 _MOST_PRACTICAL_SIZE = 2000
 _MOST_PRACTICAL_WORK = 5e7  # rows x parameters: about ten minutes on two cores
@@ -53,18 +53,19 @@ class NUTS(Engine):
         if self.target_accept is not None:
             require_between("target_accept", self.target_accept, 0, 1)
 
-    def run(self, target: Target, rows: Rows, seed: int, progress: Progress) -> Draws:
-        if target.size > _MOST_PRACTICAL_SIZE or target.size * len(rows) > _MOST_PRACTICAL_WORK:
+    def run(self, target: Target, feed: Feed, seed: int, progress: Progress) -> Draws:
+        if target.size > _MOST_PRACTICAL_SIZE or target.size * feed.n_rows > _MOST_PRACTICAL_WORK:
+            gibbs = ' engine="gibbs" gives the same posterior, and copes with many parameters.'
             warn(
-                f"With {target.size:,} parameters and {len(rows):,} distinct rows, NUTS may take a very long time. "
+                f"With {target.size:,} parameters and {feed.n_rows:,} distinct rows, NUTS may take a very long time. "
                 'Interrupt it and use engine="svi" for an approximate posterior, or engine="em" for a point estimate.'
-                + ' engine="gibbs" gives the same posterior, and copes with many parameters.'
-                * target.conjugate
+                + (gibbs if target.conjugate else "")
             )
         require_room_for_draws(target, self.chains * self.draws)
-        blocks, dense = arrange(target, rows), target.size <= MOST_DENSE
-        with meanwhile(lambda: compile_chain(target, blocks, dense)):
-            found = search(target, rows, blocks, seed, progress, Settings())
+        blocks, dense = feed.arrange(target), target.size <= MOST_DENSE
+        ahead = not (progress.sharded or on_accelerator())
+        with meanwhile(lambda: compile_chain(target, blocks, dense) if ahead else None):
+            found = search(target, feed, blocks, seed, progress, Settings())
             optima, frames = weigh_modes(found, dense, seed, progress)
             import_module("arviz_stats")  # the diagnostics will need it, and this core would idle
         homes = share_chains(optima, self.chains)
@@ -74,10 +75,10 @@ class NUTS(Engine):
             return self._sample(Chain(found.target, found.blocks, frames[homes[number]], rng, progress))
 
         progress.stage("Sampling", self.chains * ((self.warmup or warmup.SHORT) + self.draws))
-        runs = progress.map(sample, range(self.chains))
+        runs = progress.together(sample, range(self.chains))
         if _BORDERLINE[0] < _largest_rhat(np.array([run.positions for run in runs])) < _BORDERLINE[1]:
             progress.extend(self.chains * self.draws)
-            runs = progress.map(_Run.doubled, runs)
+            runs = progress.together(_Run.doubled, runs)
         params, log_prior = constrain_draws(found.target, np.array([run.positions for run in runs]))
         stats = {name: np.array([run.stats[name] for run in runs]) for name in runs[0].stats}
         stats["total_log_likelihood"] = stats["lp"] - log_prior

@@ -13,16 +13,18 @@ import numpy as np
 
 from bayesmix.data.rows import Rows
 from bayesmix.engines.base import Optimum
-from bayesmix.engines.climb import Climber
+from bayesmix.engines.climb import Climber, climb_stream
 from bayesmix.engines.seeding import Seeder
 from bayesmix.engines.solutions import Judge, Solution
 from bayesmix.errors import ModelError
 from bayesmix.runtime import Progress
 from bayesmix.target.base import Target
-from bayesmix.target.blocks import Blocks, arrange, pad_blocks, plan
+from bayesmix.target.blocks import Blocks, arrange, plan
+from bayesmix.target.feed import Feed
 
-_SAMPLE_ROWS = 12_288
+SAMPLE_ROWS = 12_288
 _MOST_OPTIMA = 8
+_FLOAT32_NOISE = 1e-5  # in one row's log-likelihood
 
 
 class Settings(NamedTuple):
@@ -34,7 +36,7 @@ class Settings(NamedTuple):
 
 class Found(NamedTuple):
     target: Target  # in the exact form, if the fast one loses digits on this data
-    blocks: Blocks  # of all rows
+    blocks: Blocks  # of all rows, or of a stream's digest, tilted at the best optimum
     sample: Blocks  # of the rows that were searched, weighted up to all
     optima: list[Optimum]  # sound before collapsed, then best first
     landmarks: Rows
@@ -52,13 +54,12 @@ class _Effort(NamedTuple):
         return cls(64, 64) if work < 1.5e5 else cls(24, 4) if work < 2e7 else cls(16, 3)
 
 
-def search(target: Target, rows: Rows, blocks: Blocks, seed: int, progress: Progress, settings: Settings) -> Found:
-    """`blocks` holds all of `rows`."""
-    found, precise = _search(target, rows, blocks, seed, progress, settings)
+def search(target: Target, feed: Feed, blocks: Blocks, seed: int, progress: Progress, settings: Settings) -> Found:
+    """`blocks` come from `feed.arrange`."""
+    found, precise = _search(target, feed, blocks, seed, progress, settings)
     exact = target.exact()
     if not precise and str(jax.tree.structure(exact)) != str(jax.tree.structure(target)):
-        blocks = arrange(exact, rows, plan(exact, rows, blocks.weight.shape[1]))
-        found, _ = _search(exact, rows, blocks, seed, progress, settings)
+        found, _ = _search(exact, feed, feed.arrange(exact, blocks.weight.shape[1]), seed, progress, settings)
     if found is None:
         raise ModelError(
             "The model's density or its gradient is not finite at any start. Check that every row lies within "
@@ -68,19 +69,20 @@ def search(target: Target, rows: Rows, blocks: Blocks, seed: int, progress: Prog
 
 
 def _search(
-    target: Target, rows: Rows, whole: Blocks, seed: int, progress: Progress, settings: Settings
+    target: Target, feed: Feed, whole: Blocks, seed: int, progress: Progress, settings: Settings
 ) -> tuple[Found | None, bool]:
     progress.stage("Searching for starts")
     rng = np.random.default_rng([seed, 0])
-    sample = rows.subsample(max(_SAMPLE_ROWS, 200 * target.n_components), rng)
+    sample = feed.sample.subsample(max(SAMPLE_ROWS, 200 * target.n_components), rng)
     layout = plan(target, sample)
-    reusable = sample is rows and layout.source.shape == (int(whole.count), whole.weight.shape[1])
+    searching_all = feed.plain and sample is feed.rows
+    reusable = searching_all and layout.source.shape == (int(whole.count), whole.weight.shape[1])
     blocks = whole if reusable else arrange(target, sample, layout)
-    capacity, total = len(blocks.weight), float(rows.weight.sum())
+    total = float(feed.sample.weight.sum())
     # Starts pin rows by their labels, so one compiled climb serves pinned and free rows alike.
-    labelled = blocks._replace(label=jax.device_put(pad_blocks(layout.spread(sample.label, -1), capacity)))
+    labelled = blocks._replace(label=jax.device_put(layout.fill(layout.spread(sample.label, -1))))
     climb = Climber(target, labelled, total, settings.prior_weight, progress)
-    judge = Judge(target, sample, layout, labelled, settings.prior_weight > 0, len(rows) / len(sample))
+    judge = Judge(target, sample, layout, labelled, settings.prior_weight > 0, feed.n_rows / len(sample))
     seeder = Seeder(target.embed(sample.fields), sample.weight, sample.label, target.n_components)
     effort = _Effort.suited_to(target, len(sample))
     n_starts = settings.starts or (effort.starts if target.n_components > 1 else 1)
@@ -91,7 +93,7 @@ def _search(
         labels = seeder(number, rng)
         pins = (layout.spread(labels, -1), layout.spread(np.where(labels >= 0, sample.weight / judge.scale, 0), 0))
         u = np.zeros(target.size) if target.conjugate or not number else rng.normal(size=target.size) / 4
-        u = climb.from_labels(u, *jax.device_put([pad_blocks(pin, capacity) for pin in pins]))
+        u = climb.from_labels(u, *jax.device_put([layout.fill(pin) for pin in pins]))
         n_iter = 400 if effort.keep == effort.starts else 25
         solution = judge.examine(climb(u, min(n_iter, settings.max_iter), rough_tol))
         progress.advance()
@@ -106,23 +108,28 @@ def _search(
 
     progress.extend(n_starts)
     first = begin(0)  # alone, so that the others find everything compiled
-    solutions = judge.distinct(_finite([first, *progress.map(begin, range(1, n_starts))]))
+    solutions = judge.distinct(_finite([first, *progress.together(begin, range(1, n_starts))]))
     if not solutions:
         return None, False
     if effort.keep < effort.starts:
         solutions = _leaders(solutions, effort.keep)
         progress.extend(len(solutions))
-        solutions = judge.distinct(_finite(progress.map(lambda s: go_on(s, climb, 300, rough_tol), solutions)))
+        solutions = judge.distinct(_finite(progress.together(lambda s: go_on(s, climb, 300, rough_tol), solutions)))
 
-    if sample is not rows:
-        climb = climb._replace(blocks=whole)
     solutions = _ranked(solutions)
     contenders = _contenders(solutions, judge, 24 if effort.keep == effort.starts else effort.keep)
     shortlist = [
         (s, close) for n, (s, close) in enumerate(zip(solutions, contenders, strict=True)) if close or n < _MOST_OPTIMA
     ]
-    progress.extend(len(shortlist))
-    polished = progress.map(lambda s: go_on(s[0], climb, settings.max_iter if s[1] else 2, settings.tol), shortlist)
+    if not searching_all:
+        progress.stage("Climbing on all rows")
+        climb = climb._replace(blocks=whole, recorded=not feed.stream)
+    tol = max(settings.tol, _FLOAT32_NOISE * feed.placement.single / feed.n_rows**0.5)
+    if feed.stream:
+        polished, whole = _polish_stream(shortlist, climb, feed, judge, settings.max_iter, tol)
+    else:
+        progress.extend(len(shortlist))
+        polished = progress.together(lambda s: go_on(s[0], climb, settings.max_iter if s[1] else 2, tol), shortlist)
     solutions = _ranked(judge.distinct(_finite(polished)))[:_MOST_OPTIMA]
     if not solutions:
         return None, False
@@ -130,6 +137,19 @@ def _search(
     optima = [replace(s.optimum, moved=judge.moved(best, s), gap_se=judge.gap_se(best, s)) for s in solutions]
     found = Found(target, whole, blocks, optima, judge.landmarks(best, rng))
     return found, not (best.imprecise or best.optimum.collapsed)
+
+
+def _polish_stream(
+    shortlist: list[tuple[Solution, bool]], climb: Climber, feed: Feed, judge: Judge, max_iter: int, tol: float
+) -> tuple[list[Solution | None], Blocks]:
+    """Passes are dear, so an optimum that can't be the best only keeps the gap that it had on the sample."""
+    contenders = [solution.optimum for solution, close in shortlist if close]
+    climbed = [climb_stream(climb, feed, optimum.u, max_iter, tol) for optimum in contenders]
+    optima = [replace(after, starts=before.starts) for before, (after, _) in zip(contenders, climbed, strict=True)]
+    shift = optima[0].log_likelihood - contenders[0].log_likelihood
+    for rest in (solution.optimum for solution, close in shortlist if not close):
+        optima.append(replace(rest, objective=rest.objective + shift, log_likelihood=rest.log_likelihood + shift))
+    return list(map(judge.examine, optima)), max(climbed, key=lambda pair: pair[0].objective)[1]
 
 
 def _finite(solutions: list[Solution | None]) -> list[Solution]:

@@ -1,20 +1,21 @@
 """A normal approximation to the posterior, fitted by stochastic variational inference."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
-from bayesmix.data.rows import Rows
 from bayesmix.engines import variational
 from bayesmix.engines.base import MOST_DRAWS, Draws, Engine, constrain_draws, random_key, require_room_for_draws
 from bayesmix.engines.laplace import MOST_DENSE, weigh_modes
 from bayesmix.engines.search import Found, Settings, search
 from bayesmix.errors import ModelError, listing, require_count
 from bayesmix.importance import smooth
-from bayesmix.numerics import Array, Tree
+from bayesmix.numerics import Array, Params, Tree
 from bayesmix.runtime import Progress, require_memory
 from bayesmix.target.base import Target
-from bayesmix.target.blocks import BLOCK_SIZES, arrange, plan
+from bayesmix.target.blocks import BLOCK_SIZES
+from bayesmix.target.feed import Feed
 from bayesmix.target.kernel import density_and_gradient
 
 _MOST_LOW_RANK = 5000
@@ -40,6 +41,7 @@ class SVI(Engine):
     max_steps: int = 20_000
 
     kind = "approximation"
+    streams = True
 
     def __post_init__(self) -> None:
         if self.guide is not None:
@@ -57,7 +59,7 @@ class SVI(Engine):
         require_count("draws", self.draws, 4, MOST_DRAWS)
         require_count("max_steps", self.max_steps)
 
-    def run(self, target: Target, rows: Rows, seed: int, progress: Progress) -> Draws:
+    def run(self, target: Target, feed: Feed, seed: int, progress: Progress) -> Draws:
         size, rng = target.size, np.random.default_rng([seed, 4])
         guide = self.guide or (
             "full-rank" if size <= MOST_DENSE else "low-rank" if size <= _MOST_LOW_RANK else "mean-field"
@@ -65,25 +67,27 @@ class SVI(Engine):
         if guide == "full-rank":
             require_memory(12 * size**2, f"A full-rank guide for {size:,} parameters", 'Use SVI(guide="low-rank").')
         require_room_for_draws(target, self.draws)
-        batch_size = self.batch_size or (BLOCK_SIZES[-1] if len(rows) * size > _MOST_FULL_BATCH_WORK else len(rows))
-        batched = batch_size < len(rows)
-        if batched:
-            rows = rows.take(rng.permutation(len(rows)))  # a batch is a block, so each must be a random sample
-        layout = plan(target, rows, min(batch_size, BLOCK_SIZES[-1]) if batched else None)
-        found = search(target, rows, arrange(target, rows, layout), seed, progress, Settings())
+        n_rows = len(feed.rows) if feed.stream else feed.n_rows
+        batch_size = self.batch_size or (BLOCK_SIZES[-1] if n_rows * size > _MOST_FULL_BATCH_WORK else n_rows)
+        batched = batch_size < n_rows
+        if batched:  # a batch is a block, so each must be a random sample
+            feed = replace(feed, rows=feed.rows.take(np.random.default_rng([seed, 10]).permutation(len(feed.rows))))
+        blocks = feed.arrange(target, min(batch_size, BLOCK_SIZES[-1]) if batched else None)
+        found = search(target, feed, blocks, seed, progress, Settings())
         optima, (frame, *_) = weigh_modes(found, guide == "full-rank", seed, progress)
 
         _, *anchor = density_and_gradient(found.target, frame.centre, found.blocks, 0.0)
         batch = max(1, round(batch_size / found.blocks.weight.shape[1])) if batched else None
-        particles = 8 if min(batch_size, len(rows)) * size < 2e5 else 2
+        particles = 8 if min(batch_size, n_rows) * size < 2e5 else 2
         problem = variational.Problem(
             found.target, found.blocks, frame, variational.Anchor(*anchor), guide, batch, particles
         )
         state, elbo, converged = self._optimise(problem, rng, progress)
         u, log_guide = variational.sample_guide(problem, state, random_key(rng), np.zeros(self.draws))
         params, log_prior = constrain_draws(found.target, u[None])
-        stats = {"log_prior_ratio": log_prior - log_guide, "total_log_likelihood": _log_likelihoods(found, u, progress)}
-        log_ratio = stats["log_prior_ratio"] + stats["total_log_likelihood"]
+        totals = _log_likelihoods(found, feed, params, progress)
+        stats = {"log_prior_ratio": log_prior - log_guide, "total_log_likelihood": totals}
+        log_ratio = stats["log_prior_ratio"] + totals
         pareto_k = smooth(log_ratio[~np.isnan(log_ratio)][None])[1][0]
         return Draws(
             found.target, params, stats, tuple(optima), found.landmarks, (0,), converged, elbo, float(pareto_k)
@@ -100,7 +104,9 @@ class SVI(Engine):
         state, cuts = variational.initial_state(problem), 0
         rounds: list[Array] = []
         while cuts <= _N_CUTS and len(rounds) * variational.ROUND < self.max_steps:
-            state, elbo = variational.take_steps(problem, state, step_size / 3**cuts, random_key(rng))
+            key = random_key(rng)
+            steps = partial(variational.take_steps, problem, state, step_size / 3**cuts, key)
+            state, elbo = progress.step(key, steps, (state, 0))
             rounds.append(elbo)
             level = len(rounds) > 1 and _has_levelled(*rounds[-2:])
             cuts += level
@@ -115,15 +121,11 @@ def _has_levelled(before: Array, after: Array) -> bool:
     return bool(after.mean() - before.mean() < 0.01 + np.sqrt(after.var() / len(after)) / 2)
 
 
-def _log_likelihoods(found: Found, u: Array, progress: Progress) -> Array:
+def _log_likelihoods(found: Found, feed: Feed, params: Params, progress: Progress) -> Array:
     """[1, draws] on all rows. On a large table only the first draws are scored, and the rest are NaN."""
-    n_checked = int(max(_FEWEST_CHECKED, _CHECK_WORK / (found.blocks.weight.size * found.target.size)))
-    progress.stage("Checking the guide", min(n_checked, len(u)))
-
-    def score(u: Array) -> float:
-        progress.advance()
-        return density_and_gradient(found.target, u, found.blocks, 1.0)[1]
-
-    values = np.full((1, len(u)), np.nan)
-    values[0, :n_checked] = progress.map(score, u[:n_checked])
-    return values
+    progress.stage("Checking the guide")
+    n_checked = int(max(_FEWEST_CHECKED, _CHECK_WORK / (feed.n_rows * found.target.size)))
+    totals = np.full(next(iter(params.values())).shape[:2], np.nan)
+    checked = {name: values[0, :n_checked] for name, values in params.items()}
+    totals[0, :n_checked] = feed.log_likelihoods(found.target, checked, found.blocks, progress)
+    return totals

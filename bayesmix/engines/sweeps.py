@@ -13,7 +13,7 @@ from bayesmix.numerics import Array, Params, Tree
 from bayesmix.runtime import Compiled
 from bayesmix.target.base import Target
 from bayesmix.target.blocks import Blocks
-from bayesmix.target.kernel import block_at, block_table, pin
+from bayesmix.target.kernel import block_at, block_table, on_each_device, table_and_pull_back
 from bayesmix.target.rules import Sampler
 from bayesmix.target.splitmix import fast_key
 
@@ -46,19 +46,21 @@ def members(target: Target, z: Array, weight: Array) -> Array:
 def allocate(target: Target, key: Array, params: Params, blocks: Blocks) -> tuple[Array, Array, Tree, Array]:
     """One pass: z [blocks, B], the counts [K] and sufficient statistics under it, and the log-likelihood."""
     kernel, to_statistics = jax.vjp(lambda c: target.restrict(c, None), target.coefficients(params))
+    z, (counts, gradient, log_likelihood) = on_each_device(_allocate_own, blocks, target, key, kernel)
+    return z, counts, to_statistics(gradient)[0], log_likelihood
 
+
+def _allocate_own(blocks: Blocks, device: Array, target: Target, key: Array, kernel: Tree) -> tuple[Array, Tree]:
     def add_block(position: Array, state: tuple[Array, Tree]) -> tuple[Array, Tree]:
         block = block_at(blocks, position)
-        table, pull_back = jax.vjp(lambda kernel: target.log_joint(kernel, block.features), kernel)
-        z, log_likelihood = draw_z(jax.random.fold_in(key, position), pin(table, block.label))
+        table, pull_back = table_and_pull_back(target, kernel, block)
+        z, log_likelihood = draw_z(jax.random.fold_in(key, device * len(blocks.weight) + position), table)
         chosen = members(target, z, block.weight)
-        terms = chosen.sum(1), pull_back(chosen)[0], block.weight @ log_likelihood
+        terms = chosen.sum(1), pull_back(chosen), block.weight @ log_likelihood
         return state[0].at[position].set(z), jax.tree.map(jnp.add, state[1], terms)
 
     zeros = jnp.zeros(target.n_components), jax.tree.map(jnp.zeros_like, kernel), jnp.zeros(())
-    start = jnp.zeros(blocks.weight.shape, jnp.int32), zeros
-    z, (counts, gradient, log_likelihood) = lax.fori_loop(0, blocks.count, add_block, start)
-    return z, counts, to_statistics(gradient)[0], log_likelihood
+    return lax.fori_loop(0, blocks.count, add_block, (jnp.zeros(blocks.weight.shape, jnp.int32), zeros))
 
 
 @Compiled
@@ -98,13 +100,16 @@ def fill_gaps(target: Target, blocks: Blocks, y: Array, params: Params, key: Arr
     z is drawn with the gaps integrated out. Drawn from filled rows alone, it could never leave its component.
     """
 
-    def fill(inputs: tuple[Blocks, Array, Array]) -> tuple[Array, Array]:
-        block, cells, block_key = inputs
-        z_key, cell_key = jax.random.split(block_key)
-        z, log_likelihood = draw_z(z_key, block_table(target, params, block))
-        filled = target.complete(cell_key, params, {"y": cells})[z, np.arange(len(z))]
-        return jnp.where(jnp.asarray(block.pattern), cells, filled), block.weight @ log_likelihood
+    def fill_own(own: Blocks, device: Array, target: Target, params: Params, key: Array) -> tuple[Array, Array]:
+        def fill(position: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+            block = block_at(own._replace(features=own.features[0]), position)
+            z_key, cell_key = jax.random.split(jax.random.fold_in(as_key(key), device * len(own.weight) + position))
+            z, log_likelihood = draw_z(z_key, block_table(target, params, block))
+            cells = state[0][position]
+            filled = target.complete(cell_key, params, {"y": cells})[z, np.arange(len(z))]
+            cells = jnp.where(jnp.asarray(block.pattern), cells, filled)
+            return state[0].at[position].set(cells), state[1] + block.weight @ log_likelihood
 
-    used = jax.tree.map(lambda leaf: leaf[: len(y)], blocks._replace(count=None))
-    filled, log_likelihoods = lax.map(fill, (used, y, jax.random.split(as_key(key), len(y))))
-    return filled, log_likelihoods.sum()
+        return lax.fori_loop(0, own.count, fill, (own.features[1], jnp.zeros(())))
+
+    return on_each_device(fill_own, blocks._replace(features=(blocks.features, y)), target, params, key)

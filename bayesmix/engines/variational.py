@@ -14,7 +14,7 @@ from bayesmix.numerics import Array, Node, Params, Tree
 from bayesmix.runtime import Compiled
 from bayesmix.target.base import Target
 from bayesmix.target.blocks import Blocks
-from bayesmix.target.kernel import block_at, log_density
+from bayesmix.target.kernel import log_density, minibatch
 from bayesmix.target.splitmix import fast_key
 
 GUIDES = {
@@ -34,7 +34,7 @@ class Anchor(NamedTuple):
 
 
 class Problem(Node):
-    """`batch` is how many blocks a step reads; None reads all."""
+    """`batch` is how many blocks a step reads on each device; None reads all."""
 
     traced = ("target", "blocks", "frame", "anchor")
 
@@ -56,8 +56,7 @@ class Problem(Node):
         u = self.frame.position(x)
         if self.batch is None:
             return jax.vmap(lambda u: log_density(self.target, u, self.blocks)[0])(u)
-        chosen = block_at(self.blocks, jax.random.randint(key, (self.batch,), 0, self.blocks.count))
-        batch = chosen._replace(weight=chosen.weight * self.blocks.count / self.batch, count=self.batch)
+        batch = minibatch(key, self.blocks, self.batch)
         # A control variate: the batch's error at the centre, to first order, is known and is taken off.
         value, gradient = jax.value_and_grad(lambda u: log_density(self.target, u, batch, 0.0)[1])(self.frame.centre)
         error = value - self.anchor.value + (u - self.frame.centre) @ (gradient - self.anchor.gradient)

@@ -73,7 +73,7 @@ def weights(fit: Fit) -> Array:
     variable = fit._binding.variables.get("pi")
     if variable is not None and variable.dims == ("component",):
         return flat(fit.posterior["pi"]).mean(0)
-    return np.average(fit.predict_proba(), 0, fit._rows.weight)
+    return np.average(probabilities(fit, fit._rows), 0, fit._rows.weight)
 
 
 def probabilities(fit: Fit, rows: Rows) -> Array:

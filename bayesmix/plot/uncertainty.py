@@ -10,6 +10,7 @@ from bayesmix.errors import require_count
 from bayesmix.plot import draws, style
 from bayesmix.plot.observed import representative, require_fit
 from bayesmix.plot.text import label, name_ticks
+from bayesmix.result import memberships
 from bayesmix.result.fit import Fit
 
 _MOST_ROWS_IN_MATRIX = 500
@@ -20,7 +21,7 @@ def assignments(fit: Fit, data: Any = None, *, most: int = 20, prob: float = 0.8
     """The `most` least certain rows: the probability of each one's component, with its credible interval."""
     require_fit(fit)
     require_count("most", most)
-    table = fit.assignments(data, prob).nsmallest(most, "probability")
+    table = fit._on_held_rows.assignments(data, prob).nsmallest(most, "probability")
     ax = style.axes(ax, 6.4, 1.2 + 0.18 * max(len(table), 8))
     for k, name in enumerate(fit._binding.classes):
         places = np.flatnonzero(table["component"] == name)
@@ -43,10 +44,9 @@ def coclustering(fit: Fit, rows: Any = None, *, ax: Axes | None = None) -> Axes:
     rows: positions, a slice or a mask. By default all rows, or 500 at random from a larger table.
     """
     require_fit(fit)
-    if rows is None:
-        rows = np.unique(representative(fit._rows, _MOST_ROWS_IN_MATRIX))
-    matrix = np.asarray(fit.coclustering(rows))
-    shares = draws.probabilities(fit, fit._read(rows=rows))
+    sampled = np.unique(representative(fit._rows, _MOST_ROWS_IN_MATRIX))
+    chosen = fit._rows.take(sampled) if rows is None else fit._read(rows=rows)
+    matrix, shares = memberships.together(fit._unconditional, chosen), draws.probabilities(fit, chosen)
     order = np.lexsort((-shares.max(1), shares.argmax(1)))
     colours = style.colour(shares.argmax(1)[order])
 
@@ -57,7 +57,7 @@ def coclustering(fit: Fit, rows: Any = None, *, ax: Axes | None = None) -> Axes:
         margin.imshow(strip, aspect="auto", interpolation="nearest")
         margin.set_axis_off()
     ax.spines[:].set_visible(True)
-    among = f" of {len(fit._rows):,}" if len(order) < len(fit._rows) else ""
+    among = f" of {fit._n_rows:,}" if len(order) < fit._n_rows else ""
     ax.set(xticks=[], yticks=[], xlabel=f"{len(order):,}{among} rows, by component")
     ax.figure.colorbar(image, cax=ax.inset_axes((1.05, 0, 0.04, 0.36)), label="P(same component)")
     style.legend(ax, style.component_keys(fit._binding.classes))

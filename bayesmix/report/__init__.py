@@ -41,10 +41,14 @@ def render(fit: Fit, title: str, assignments: pd.DataFrame, table: Any, selectio
     return markup.page(f"{title}: mixture report", style, body)
 
 
+def _row(fit: Fit) -> str:
+    return "sampled row" if fit._census else "row"
+
+
 def _verdict(fit: Fit, assignments: pd.DataFrame) -> str:
     confident = int((assignments["probability"] >= _CONFIDENT).sum())
     outcome = (
-        f"The rows fall into {assignments['component'].nunique()} component(s), and {confident:,} of "
+        f"The {_row(fit)}s fall into {assignments['component'].nunique()} component(s), and {confident:,} of "
         f"{len(assignments):,} belong to theirs with probability {_CONFIDENT} or more."
     )
     return element(
@@ -58,7 +62,10 @@ def _verdict(fit: Fit, assignments: pd.DataFrame) -> str:
 
 def _components(fit: Fit, assignments: pd.DataFrame) -> Iterator[str]:
     yield markup.bullets(display.heading(fit)[1:])
-    yield markup.table(tables.sizes(assignments), "Each row is counted in its most probable component.")
+    yield markup.table(
+        tables.sizes(assignments),
+        f"Each {_row(fit)} is counted in its most probable component.",
+    )
     yield figure("profiles", fit, "What sets the components apart.")
     yield figure("clusters", fit, "The rows, coloured by component. Doubtful rows are ringed.")
     estimates, n_hidden = display.component_table(fit)
@@ -69,9 +76,12 @@ def _components(fit: Fit, assignments: pd.DataFrame) -> Iterator[str]:
 def _uncertain_rows(fit: Fit, assignments: pd.DataFrame, table: Any) -> Iterator[str]:
     rows = tables.least_certain(fit, assignments, table, n_rows=15, n_columns=6)
     if rows.empty:
-        yield text("p", f"Every row belongs to its component with probability {tables.SURE} or more.")
+        yield text(
+            "p",
+            f"Every {_row(fit)} belongs to its component with probability {tables.SURE} or more.",
+        )
         return
-    yield markup.table(rows, "The rows least sure of their component. assignments.csv has every row.")
+    yield markup.table(rows, f"The {_row(fit)}s least sure of their component. assignments.csv has every row.")
     if fit.engine.kind != "point":
         meaning = "A wide interval would narrow with more data. A narrow one near 0.5 means that components overlap."
         yield text("p", meaning)

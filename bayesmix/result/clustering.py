@@ -22,11 +22,12 @@ class Clustering(FitCore):
 
     def predict_proba(self, data: Any = None) -> Array:
         """P(z_n = k | y), averaged over the posterior: [rows, components]."""
-        return self._reduce(self._read(data), lambda shares, _: (shares.mean(0).T,))[0]
+        return self._reduce_data(data, lambda shares, _: (shares.mean(0).T,))[1]
 
     def predict(self, data: Any = None) -> Array:
         """Each row's most probable component."""
-        return np.array(self._binding.classes)[self.predict_proba(data).argmax(1)]
+        _, component = self._reduce_data(data, lambda shares, _: (shares.mean(0).argmax(0),))
+        return np.array(self._binding.classes)[component]
 
     def responsibilities(self, data: Any = None, rows: Any = None) -> "xr.DataArray":
         """P(z_n = k | y_n, theta) in every draw, with dims chain, draw, row, component."""
@@ -47,19 +48,15 @@ class Clustering(FitCore):
         The entropy is `overlap`, which more data won't remove, plus `parameter_uncertainty`, which it will.
         """
         require_between("prob", prob, 0, 1)
-        rows = self._read(data)
-        component, *rest = self._reduce(rows, lambda shares, _: assignments.assess(shares, prob), "Assigning rows")
+        index, component, *rest = self._reduce_data(
+            data, lambda shares, _: assignments.assess(shares, prob), "Assigning rows"
+        )
         columns = np.array(self._binding.classes)[component], *rest
-        return pd.DataFrame(dict(zip(assignments.COLUMNS, columns, strict=True)), rows.index)
+        return pd.DataFrame(dict(zip(assignments.COLUMNS, columns, strict=True)), index)
 
     def coclustering(self, rows: Any = None) -> pd.DataFrame:
         """P(z_i = z_j | y) = mean_s sum_k r_sik r_sjk for each pair of training rows. Labels play no part."""
         chosen = self._read(None, rows)
-        require_memory(
-            2 * len(chosen) ** 2,
-            f"The co-clustering matrix of {len(chosen):,} rows",
-            "Pass rows= to pick some, or use partition() or assignments(), which need no such matrix.",
-        )
         return pd.DataFrame(memberships.together(self, chosen), chosen.index, chosen.index, copy=False)
 
     def partition(self, rows: Any = None, prob: float = 0.95) -> Partition:

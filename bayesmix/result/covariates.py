@@ -147,6 +147,7 @@ class Covariates(FitCore):
             return _grid(binding, along, dict(at or {}))
         if along is not None or at:
             raise ModelError("Pass either data, or along= to name a covariate, with at= for the values of the others.")
+        data = self._loaded(data)
         return binding.table if data is None else binding.schema.align(data)
 
     def _shares(self, table: pd.DataFrame, response: str, training: bool) -> Callable[[Array], Array]:
@@ -159,7 +160,7 @@ class Covariates(FitCore):
         rows, subjects = binding.read(table), binding.schema.subjects(table)
         owner = np.arange(len(table)) if subjects is None else subjects.codes
         if training:
-            rows = replace(rows, label=self._rows.label)
+            rows = replace(rows, label=self._read().label)
 
         def shares(positions: Array) -> Array:
             (by_row,) = self._reduce(rows.take(owner[positions]), lambda shares, _: (shares.transpose(2, 1, 0),))

@@ -59,7 +59,7 @@ def heading(fit: "Fit") -> list[str]:
         "point": f"log-likelihood {fit._draws.stats['total_log_likelihood'][0, 0]:,.3f}",
     }[fit.engine.kind]
     return [
-        f"{fit.model!r} on {len(fit._rows):,} rows by {type(fit.engine).__name__}: {how}",
+        f"{fit.model!r} on {fit._n_rows:,} rows by {type(fit.engine).__name__}: {how}",
         *fit._binding.description,
     ]
 

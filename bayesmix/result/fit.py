@@ -53,8 +53,12 @@ class Fit(Clustering, Covariates, Imputation, Scores):
             "sample_stats": labelled.dataset(stats, dict.fromkeys(stats, ()), {}, shape),
         }
         weight = self._rows.weight
-        if weight.sum() * len(self._permutation) > _MOST_POINTWISE or (weight % 1).any():
-            why = "ArviZ can't weight rows by fractions" if (weight % 1).any() else "it would take more than 1 GB"
+        obstacles = {
+            "the fit holds only a sample of the rows": len(weight) < self._n_rows,
+            "ArviZ can't weight rows by fractions": (weight % 1).any(),
+            "it would take more than 1 GB": weight.sum() * len(self._permutation) > _MOST_POINTWISE,
+        }
+        if why := next((why for why, holds in obstacles.items() if holds), None):
             warn(f"idata has no log_likelihood group, because {why}. Use fit.loo() or fit.waic().")
             return arviz_bridge.to_idata(groups)
         rows = self._rows.take(np.repeat(np.arange(len(weight)), weight.astype(int)))

@@ -52,7 +52,7 @@ class Imputation(FitCore):
         rows, rng = self._read(data), np.random.default_rng(seed)
         if sparse.issparse(rows.fields["y"]):
             raise DataError("A sparse matrix has no gaps: its empty cells are zeros. Pass a table with NaN for gaps.")
-        filler = _Filler(self._binding, rows, data)
+        filler = _Filler(self._binding, rows, self._loaded(data))
         with computing(), Progress(self._show_progress and len(rows) > 2000) as progress:
             if draws is not None:
                 require_memory(2 * draws * filler.y.size, f"{draws:,} copies of the table", "Ask for fewer draws.")

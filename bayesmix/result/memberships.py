@@ -48,6 +48,11 @@ def _chunks(
 
 def together(fit: FitCore, rows: Rows) -> Array:
     """The co-clustering matrix [N, N], summed over batches of draws."""
+    require_memory(
+        2 * len(rows) ** 2,
+        f"The co-clustering matrix of {len(rows):,} rows",
+        "Pass rows= to pick some, or use partition() or assignments(), which need no such matrix.",
+    )
     n_draws, total = len(fit._permutation), np.zeros((len(rows), len(rows)))
     n_batches = -(-len(rows) * fit._permutation.size // max(_CHUNK_NUMBERS, total.size // 2))
     with computing(), progress_for(fit, rows) as progress:

@@ -5,6 +5,7 @@ Only the rows' weights change. The bound model stays, and with it the priors and
 
 import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,7 @@ from bayesmix.errors import ModelError, TooLargeError, require_count
 from bayesmix.numerics import Array
 from bayesmix.result.core import FitCore
 from bayesmix.runtime import Progress, computing
+from bayesmix.target.feed import Feed
 
 MOST_REFITS = 100
 
@@ -38,14 +40,24 @@ def held_out_density(fit: FitCore, left_out: Array, progress: Progress) -> Array
     target = fit._binding.target
     require_rows(rest, 1 if target.open_ended else target.n_components)
     with computing():
-        draws = fit.engine.run(target, rest, fit.seed, progress)
+        draws = fit.engine.run(target, Feed(rest), fit.seed, progress)
         as_sampled = np.tile(np.arange(target.n_components), (math.prod(draws.shape), 1))
         scorer = Scorer(draws.target, draws.flat, as_sampled)
         return scorer.map(fit._rows.take(np.flatnonzero(left_out)), lambda _, v: (log_mean_density(v),), progress)[0]
 
 
-def mend_loo(fit: FitCore, loo: Elpd, progress: JobProgress) -> Elpd:
-    """`loo` with its doubtful rows left out in earnest, one refit for each distinct row."""
+def _require_all_rows(fit: FitCore) -> None:
+    if fit._census:
+        raise ModelError(
+            f"Refitting needs all {fit._n_rows:,} rows in one memory, and this fit holds a sample. "
+            "Use loo() or bic as they are, or score_samples() of rows that you have held out."
+        )
+
+
+def mend_loo(fit: Any, progress: JobProgress) -> Elpd:
+    """LOO of all rows, with the doubtful ones left out in earnest: one refit for each distinct row."""
+    _require_all_rows(fit)
+    loo = fit._loo_of_all
     doubtful, left_out = loo.doubtful, np.minimum(fit._rows.weight, 1)
     if not len(doubtful):
         return loo
@@ -78,10 +90,11 @@ def deal_folds(weight: Array, n_folds: int, seed: int) -> Array:
 
 def kfold(fit: FitCore, folds: Array, progress: JobProgress, name: str) -> Elpd:
     """K-fold cross-validation over `folds` from `deal_folds`."""
+    _require_all_rows(fit)
     weight = fit._rows.weight
     (in_sample,) = fit._reduce(fit._rows, lambda _, values: (log_mean_density(values),))
     elpd_i = np.where(weight > 0, 0, in_sample)
     for number, share in enumerate(folds):
         progress.job = f"{name}, fold {number + 1} of {len(folds)}"
         elpd_i[share > 0] += share[share > 0] * held_out_density(fit, share * weight, progress)
-    return Elpd("kfold", elpd_i, in_sample - elpd_i, weight)
+    return Elpd("kfold", fit._rows.index, elpd_i, in_sample - elpd_i, weight)

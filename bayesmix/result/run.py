@@ -1,39 +1,102 @@
 """Running an engine on bound data, and making a Fit of what comes back."""
 
-from typing import Any
+import hashlib
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import replace
+from importlib.metadata import version
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
-from bayesmix.analysis.diagnostics import diagnose
+from bayesmix.analysis.diagnostics import Finding, diagnose
 from bayesmix.analysis.posterior import relabel
 from bayesmix.analysis.unknown import diagnose_open
+from bayesmix.checkpoint import open_journal
 from bayesmix.data.rows import Rows
+from bayesmix.devices import Placement
 from bayesmix.engines.base import Draws, Engine
+from bayesmix.result.core import Census
 from bayesmix.result.fit import Fit
 from bayesmix.result.unknown import condition
 from bayesmix.runtime import Progress, computing
 from bayesmix.target.base import Binding
+from bayesmix.target.blocks import arrange
+from bayesmix.target.feed import Feed
+from bayesmix.target.kernel import density_and_gradient
+
+_N_PROBED_DRAWS = 8
+_MOST_ROUNDING = 0.5  # in the log-likelihood of all rows: as much as one posterior sd of a parameter
 
 
-def run(model: Any, binding: Binding, rows: Rows, engine: Engine, seed: int, progress: Progress) -> Fit:
-    with computing():
-        draws = engine.run(binding.target, rows.distinct, seed, progress)
-    return conclude(model, binding, rows, engine, seed, draws, progress)
+class Bound(NamedTuple):
+    """A model that has met its data. `rows` are those that the fit will hold."""
+
+    binding: Binding
+    rows: Rows
+    feed: Feed
+    census: Census | None = None
 
 
-def conclude(
-    model: Any, binding: Binding, rows: Rows, engine: Engine, seed: int, draws: Draws, progress: Progress
+def run(
+    model: Any, bound: Bound, engine: Engine, seed: int, progress: Progress, checkpoint: os.PathLike[str] | str | None
 ) -> Fit:
+    feed = bound.feed
+    with computing(), ExitStack() as stack:
+        journal = None
+        if checkpoint is not None:
+            identity = repr([engine, seed, *_fingerprints(bound)])
+            journal = stack.enter_context(open_journal(checkpoint, identity, feed.placement))
+        with progress.running(feed.placement.mesh is not None, journal):
+            draws = engine.run(bound.binding.target, feed, seed, progress)
+    return conclude(model, bound, engine, seed, draws, progress)
+
+
+def _fingerprints(bound: Bound) -> Iterator[Any]:
+    """What the draws depend on, besides the engine and the seed. A density sees into priors and programs."""
+    target, (rows, placement) = bound.binding.target, (bound.feed.sample, bound.feed.placement)
+    rng = np.random.default_rng(0)
+    probe = density_and_gradient(
+        target, rng.normal(size=target.size) / 9, arrange(target, rows.subsample(96, rng)), 1.0
+    )
+    arrays = rows.hashes(), rows.weight, *probe, *jax.tree.leaves(target), getattr(target, "prior_on_k", ())
+    yield from (hashlib.sha256(np.asarray(array).tobytes()).hexdigest() for array in arrays)
+    yield bound.feed.n_rows, placement.single, placement.n_local, placement.n_processes, jax.default_backend()
+    yield from map(version, ("bayesmix", "jax", "numpyro"))
+
+
+def conclude(model: Any, bound: Bound, engine: Engine, seed: int, draws: Draws, progress: Progress) -> Fit:
     """Diagnostics come after relabelling, or swapped labels would read as poor mixing."""
-    if draws.target.open_ended:
-        as_sampled = np.tile(np.arange(draws.target.n_components), (int(np.prod(draws.shape)), 1))
-        with computing():
-            diagnostics = diagnose_open(draws)
-        return condition(
-            Fit(model, engine, seed, diagnostics, binding, rows, draws, as_sampled, progress.show), progress
-        )
+    binding, rows, feed, census = bound
     with computing():
-        relabelled = relabel(draws, binding.variables, progress)
-    progress.stage("Checking")
-    diagnostics = diagnose(draws, relabelled, binding, engine.kind)
-    return Fit(model, engine, seed, diagnostics, binding, rows, draws, relabelled.permutation, progress.show)
+        if draws.target.open_ended:
+            permutation = np.tile(np.arange(draws.target.n_components), (int(np.prod(draws.shape)), 1))
+            diagnostics = diagnose_open(draws)
+        else:
+            relabelled = relabel(draws, binding.variables, progress)
+            progress.stage("Checking")
+            permutation, diagnostics = relabelled.permutation, diagnose(draws, relabelled, binding, engine.kind)
+        diagnostics = replace(diagnostics, findings=(*diagnostics.findings, *_rounding(draws, feed)))
+    fit = Fit(model, engine, seed, diagnostics, binding, rows, draws, permutation, progress.show, census)
+    return condition(fit, progress) if draws.target.open_ended else fit
+
+
+def _rounding(draws: Draws, feed: Feed) -> Iterator[Finding]:
+    """Float32 against float64 on the landmarks. Rounding errors add up as the square root of their number."""
+    if not feed.placement.single:
+        return
+    rows = replace(draws.landmarks, weight=np.ones(len(draws.landmarks)))
+    params = {name: values[:_N_PROBED_DRAWS] for name, values in draws.flat.items()}
+    single, double = (
+        Feed(rows, Placement(single=single)).log_likelihoods(draws.target, params, None, Progress(False))
+        for single in (True, False)
+    )
+    error = np.sqrt(np.mean((single - double) ** 2) * feed.sample.weight.sum() / len(rows))
+    if not error < _MOST_ROUNDING:
+        yield Finding(
+            "precision",
+            f"Float32 puts an error of about {error:.2g} into the log-likelihood, which is enough to move the "
+            'answers. Fit again with precision="float64".',
+        )

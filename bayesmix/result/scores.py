@@ -10,10 +10,11 @@ from bayesmix.analysis import criteria
 from bayesmix.analysis.assignments import entropy
 from bayesmix.analysis.criteria import Elpd
 from bayesmix.analysis.stacking import stacked_loo_terms
+from bayesmix.data.rows import Rows
 from bayesmix.errors import ModelError, listing, warn
 from bayesmix.importance import GOOD_K
 from bayesmix.numerics import Array
-from bayesmix.result import refits, stacked
+from bayesmix.result import refits, stacked, subsampling
 from bayesmix.result.core import FitCore
 
 _CHUNK_NUMBERS = 4_000_000
@@ -26,58 +27,69 @@ class _NotForThisEngine(ModelError, AttributeError):
 class Scores(FitCore):
     def score_samples(self, data: Any = None) -> Array:
         """Each row's log posterior predictive density, in the data's units."""
-        return self._reduce(self._read(data), lambda _, values: (criteria.log_mean_density(values),))[0]
+        return self._reduce_data(data, lambda _, values: (criteria.log_mean_density(values),))[1]
 
-    def loo(self, *, refit: bool = False) -> Elpd:
+    def loo(self, *, refit: bool = False, subsample: int | None = None) -> Elpd:
         """Leave-one-out cross-validation by Pareto-smoothed importance sampling.
 
         refit: fit again without each row whose Pareto k is too high, and use that exact value for it.
+        subsample: how many random rows to estimate it from; the result states the error of that. By default
+            all rows up to 100,000, and 10,000 of a larger table. `refit` always takes all.
         """
-        result = self._refitted_loo if refit else self._loo
+        result = self._refitted_loo if refit else self._loo(subsample)
         if len(result.doubtful):
             warn(f"LOO is unreliable {self._name_doubtful(result)}. {self._loo_remedy}")
         return result
 
     def _name_doubtful(self, loo: Elpd) -> str:
-        rows = listing(self._rows.index[loo.doubtful])
+        rows = listing(loo.index[loo.doubtful])
         return f"for {len(loo.doubtful):,} row(s) with Pareto k above {GOOD_K}, at index {rows}"
 
     @property
     def _loo_remedy(self) -> str:
+        if self._census:
+            return "Those rows are outliers. Look at them, or judge the models on rows that you have held out."
         if self._draws.pareto_k > GOOD_K:
             return 'The approximation is too rough to correct. Use bm.compare(fits, "kfold"), or engine="nuts".'
         return 'Pass refit=True to leave those rows out exactly, or use bm.compare(fits, "kfold").'
 
-    @cached_property
-    def _loo(self) -> Elpd:
+    def _loo(self, subsample: int | None) -> Elpd:
         self._require_draws("LOO", "Use bic, aic or icl")
-        rows, stats = self._rows, self._draws.stats
+        rows = subsampling.choose(self, subsample)
+        return self._loo_of_all if rows is None else subsampling.expand(self, rows, self._loo_of(rows, 0.0))
+
+    @cached_property
+    def _loo_of_all(self) -> Elpd:
+        self._require_draws("LOO", "Use bic, aic or icl")
+        return self._loo_of(self._rows, self._log_correction())
+
+    def _loo_of(self, rows: Rows, log_correction: Array) -> Elpd:
+        stats = self._draws.stats
         terms: Callable[..., tuple[Array, ...]]
         if "source_chain" in stats:
             terms = partial(stacked_loo_terms, chain=stats["source_chain"][0], draw=stats["source_draw"][0])
         else:
-            terms = partial(criteria.loo_terms, log_correction=self._log_correction())
+            terms = partial(criteria.loo_terms, log_correction=log_correction)
         results, whole = np.empty((3, len(rows))), np.flatnonzero(rows.weight >= 1)
         if len(whole):
             results[:, whole] = self._reduce(rows.take(whole), lambda _, values: terms(values), "LOO")
         # A row that counts less than once can lose only the weight that it has.
-        for positions, values in self._log_likelihoods(np.flatnonzero(rows.weight < 1)):
+        for positions, values in self._log_likelihoods(rows, np.flatnonzero(rows.weight < 1)):
             results[:, positions] = terms(values, power=rows.weight[positions])
         results.flags.writeable = False
-        return Elpd("loo", results[0], results[1], rows.weight, results[2])
+        return Elpd("loo", rows.index, results[0], results[1], rows.weight, results[2])
 
     @cached_property
     def _refitted_loo(self) -> Elpd:
-        loo = self._loo
         with refits.JobProgress(self._show_progress) as progress:
-            return refits.mend_loo(self, loo, progress)
+            return refits.mend_loo(self, progress)
 
-    def _log_likelihoods(self, positions: Array) -> Iterator[tuple[Array, Array]]:
+    def _log_likelihoods(self, rows: Rows, positions: Array) -> Iterator[tuple[Array, Array]]:
         """Successive chunks of `positions`, with the log-likelihoods [S, B] of the rows there."""
         size = max(1, _CHUNK_NUMBERS // len(self._permutation))
         for start in range(0, len(positions), size):
             chunk = positions[start : start + size]
-            yield chunk, self._reduce(self._rows.take(chunk), lambda _, values: (values.T,))[0].T
+            yield chunk, self._reduce(rows.take(chunk), lambda _, values: (values.T,))[0].T
 
     def _log_correction(self) -> Array:
         """log p(theta, y) - log q(theta) for draws from an approximation q."""
@@ -85,17 +97,20 @@ class Scores(FitCore):
             return 0.0
         totals = self._draws.stats["total_log_likelihood"].ravel()
         if np.isnan(totals).any():
-            chunks = self._log_likelihoods(np.flatnonzero(self._rows.weight))
+            chunks = self._log_likelihoods(self._rows, np.flatnonzero(self._rows.weight))
             totals = sum(values @ self._rows.weight[positions] for positions, values in chunks)
         return totals + self._draws.stats["log_prior_ratio"].ravel()
 
-    def waic(self) -> Elpd:
-        """The widely applicable information criterion, on the scale of elpd."""
+    def waic(self, *, subsample: int | None = None) -> Elpd:
+        """The widely applicable information criterion, on the scale of elpd. `subsample` is as in `loo`."""
         self._require_draws("WAIC", "Use bic, aic or icl")
         if "source_chain" in self._draws.stats:
             raise ModelError("WAIC needs draws from the posterior, and stacked chains are not that. Use loo().")
-        elpd, p = self._reduce(self._rows, lambda _, values: criteria.waic_terms(values), "WAIC")
-        return Elpd("waic", elpd, p, self._rows.weight)
+        sample = subsampling.choose(self, subsample)
+        rows = sample or self._rows
+        elpd, p = self._reduce(rows, lambda _, values: criteria.waic_terms(values), "WAIC")
+        result = Elpd("waic", rows.index, elpd, p, rows.weight)
+        return result if sample is None else subsampling.expand(self, sample, result)
 
     def stack_chains(self) -> Self:
         """A new fit, with draws resampled by the weights on the chains that predict best under LOO.
@@ -134,4 +149,4 @@ class Scores(FitCore):
         terms = terms - entropies if criterion == "icl" else terms
         penalty = criteria.total(terms, weight) + value / 2
         n_free = np.full(len(weight), self._draws.target.n_free / weight.sum())
-        return Elpd(criterion, terms - penalty / weight.sum(), n_free, weight)
+        return Elpd(criterion, self._rows.index, terms - penalty / weight.sum(), n_free, weight)

@@ -24,15 +24,11 @@ class OpenFit(Fit):
     def _unconditional(self) -> Fit:
         return self._all_draws
 
-    @property
-    def _loo(self) -> Elpd:
-        return self._all_draws._loo
-
     def loo(self, *args: Any, **options: Any) -> Elpd:
         return self._all_draws.loo(*args, **options)
 
-    def waic(self) -> Elpd:
-        return self._all_draws.waic()
+    def waic(self, **options: Any) -> Elpd:
+        return self._all_draws.waic(**options)
 
     def score_samples(self, data: Any = None) -> Array:
         return self._all_draws.score_samples(data)

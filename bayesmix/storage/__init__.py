@@ -17,6 +17,7 @@ from bayesmix.errors import BayesmixError, BayesmixWarning, DataError, ModelErro
 from bayesmix.mixture.spec import Mixture
 from bayesmix.numerics import Array
 from bayesmix.result import labelled
+from bayesmix.result.core import Census
 from bayesmix.result.fit import Fit
 from bayesmix.result.unknown import OpenFit
 from bayesmix.runtime import computing
@@ -43,6 +44,7 @@ def save(fit: Fit, path: str | os.PathLike[str]) -> None:
             "engine": write_spec(fit.engine),
             "seed": int(fit.seed),
             "data": write_training(whole, arrays),
+            "sampled_from": fit._census and fit._census.n_rows,
             "priors": resolved_priors(whole._draws) if isinstance(fit.model, Mixture) else None,
             **_write_posterior(whole, arrays),
             "conditional": _write_conditional(fit, arrays) if isinstance(fit, OpenFit) else None,
@@ -87,6 +89,7 @@ def _rebuild(document: Json, arrays: Arrays, given: Any) -> Fit:
         "seed": document["seed"],
         "diagnostics": outcome.read_diagnostics(document["diagnostics"], arrays),
         "_rows": rows,
+        "_census": Census(document["sampled_from"]) if document.get("sampled_from") else None,
     }
     whole = Fit(**common, **_read_posterior(document, binding, rows, arrays))
     if (conditional := document["conditional"]) is None:

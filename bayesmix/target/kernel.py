@@ -6,12 +6,15 @@ Its gradient is the table's, weighted by the responsibilities r[k, n]. Where the
 eta @ T(y), that gradient is r @ T': the expected sufficient statistics that EM needs.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.sharding import PartitionSpec
 
+from bayesmix.devices import ROWS
 from bayesmix.numerics import Array, Params, Tree
 from bayesmix.runtime import Compiled
 from bayesmix.target.base import Target
@@ -30,7 +33,7 @@ def pin(table: Array, label: Array | None) -> Array:
 
 
 def block_at(blocks: Blocks, position: Array) -> Blocks:
-    return jax.tree.map(lambda leaf: leaf[position], blocks._replace(count=None))
+    return jax.tree.map(lambda leaf: leaf[position], blocks._replace(count=None, tilt=None))
 
 
 def block_table(target: Target, params: Params, block: Blocks) -> Array:
@@ -39,18 +42,72 @@ def block_table(target: Target, params: Params, block: Blocks) -> Array:
     return pin(target.log_joint(kernel, block.features), block.label)
 
 
+def on_each_device(work: Callable[..., tuple[Tree, Tree]], blocks: Blocks, *shared: Tree) -> tuple[Tree, Tree]:
+    """`work(own blocks, device number, *shared)` returns what stays on its device, and what is summed over all."""
+    mesh = blocks.placement.mesh
+    if mesh is None:
+        return work(blocks, 0, *shared)
+
+    def on_one(own: Blocks, shared: tuple[Tree, ...]) -> tuple[Tree, Tree]:
+        own = own._replace(count=own.count[0], placement=own.placement.replace(mesh=None))
+        kept, terms = work(own, lax.axis_index(ROWS), *shared)
+        return kept, lax.psum(terms, ROWS)
+
+    specs = PartitionSpec(ROWS), PartitionSpec()
+    return jax.shard_map(on_one, mesh=mesh, in_specs=specs, out_specs=specs, check_vma=False)(blocks, shared)
+
+
+def minibatch(key: Array, blocks: Blocks, n_blocks: int) -> Blocks:
+    """Random blocks from each device's own, weighted up to all."""
+
+    def draw(own: Blocks, device: Array, key: Array) -> tuple[Blocks, None]:
+        positions = jax.random.randint(jax.random.fold_in(key, device), (n_blocks,), 0, own.count)
+        chosen = block_at(own, positions)
+        count = jnp.full(jnp.shape(blocks.count) and 1, n_blocks)
+        return chosen._replace(weight=chosen.weight * own.count / n_blocks, count=count), None
+
+    return on_each_device(draw, blocks, key)[0]._replace(placement=blocks.placement)
+
+
+def table_and_pull_back(target: Target, kernel: Tree, block: Blocks) -> tuple[Array, Callable[[Array], Tree]]:
+    """One block's table in the block's precision, and the map from weights on it to the kernel's gradient."""
+
+    def table_of(kernel: Tree) -> Array:
+        if not block.placement.single:
+            return target.log_joint(kernel, block.features)
+        with jax.default_matmul_precision("highest"):  # a GPU would otherwise keep just 10 bits
+            return target.log_joint(jax.tree.map(lambda leaf: leaf.astype(jnp.float32), kernel), block.features)
+
+    table, pull_back = jax.vjp(table_of, kernel)
+    return pin(table, block.label), lambda weights: pull_back(weights.astype(table.dtype))[0]
+
+
 def _block_pass(target: Target, kernel: Tree, block: Blocks) -> tuple[Array, Tree]:
-    table, pull_back = jax.vjp(lambda kernel: target.log_joint(kernel, block.features), kernel)
-    table = pin(table, block.label)
+    """Whatever the block's precision, both results are float64, and so are the sums over blocks."""
+    table, pull_back = table_and_pull_back(target, kernel, block)
     peak = table.max(0)
     shares = jnp.exp(table - peak)
     total = shares.sum(0)
-    (gradient,) = pull_back(shares * (block.weight / total))
+    gradient = pull_back(shares * (block.weight.astype(table.dtype) / total))
     return block.weight @ (peak + jnp.log(total)), gradient
+
+
+def _first_order(gradient: Tree, here: Tree, there: Tree) -> Array:
+    """gradient . (there - here). A coefficient with no gradient may be infinite."""
+    terms = jax.tree.map(lambda slope, a, b: jnp.where(slope == 0, 0.0, slope * (b - a)).sum(), gradient, here, there)
+    return sum(jax.tree.leaves(terms))
 
 
 def sweep(target: Target, coefficients: Tree, blocks: Blocks) -> tuple[Array, Tree]:
     """The log-likelihood, and its gradient with respect to the coefficients."""
+    _, (value, gradient) = on_each_device(_sweep_own, blocks, target, coefficients)
+    if (tilt := blocks.tilt) is None:
+        return value, gradient
+    value += tilt.value + _first_order(tilt.gradient, tilt.coefficients, coefficients)
+    return value, jax.tree.map(jnp.add, gradient, tilt.gradient)
+
+
+def _sweep_own(blocks: Blocks, _device: Array, target: Target, coefficients: Tree) -> tuple[None, tuple[Array, Tree]]:
     shared = blocks.pattern is None
 
     def kernels_of(coefficients: Tree) -> Tree:
@@ -71,7 +128,10 @@ def sweep(target: Target, coefficients: Tree, blocks: Blocks) -> tuple[Array, Tr
         value, gradient = add_block(0, totals)
     else:
         value, gradient = lax.fori_loop(0, blocks.count, add_block, totals)
-    return value, pull_back(gradient)[0]
+    if blocks.placement.single:
+        # Rounding the kernel errs alike in every row, so that error would grow with N. The gradient undoes it.
+        value += _first_order(gradient, jax.tree.map(lambda leaf: lax.reduce_precision(leaf, 8, 23), kernels), kernels)
+    return None, (value, pull_back(gradient)[0])
 
 
 @jax.custom_vjp

@@ -1,0 +1,80 @@
+"""A journal of a run's dear steps.
+
+A run is a function of its seed. To resume, it starts again from the top, and each step that the journal
+holds is read and not computed, so no engine needs to know how to save itself.
+"""
+
+import hashlib
+import io
+import os
+import sqlite3
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from bayesmix.devices import Placement
+from bayesmix.errors import ModelError
+from bayesmix.numerics import Tree
+
+_APPLICATION_ID = int.from_bytes(b"bmix")
+
+
+class Journal:
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self._database, self._lock = database, threading.Lock()
+
+    def step(self, name: Tree, work: Callable[[], Tree], like: Tree) -> Tree:
+        """`work()`, or what it gave before. The arrays in `name` identify it, and `like` has its structure."""
+        key = hashlib.sha256(b"".join(np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(name))).digest()
+        with self._lock:
+            found = self._database.execute("SELECT result FROM steps WHERE name = ?", (key,)).fetchone()
+        if found:
+            return jax.tree.unflatten(jax.tree.structure(like), np.load(io.BytesIO(found[0])).values())
+        result, packed = work(), io.BytesIO()
+        np.savez(packed, *jax.tree.leaves(result))
+        with self._lock, self._database:
+            self._database.execute("INSERT OR IGNORE INTO steps VALUES (?, ?)", (key, packed.getvalue()))
+        return result
+
+
+@contextmanager
+def open_journal(path: str | os.PathLike[str], run: str, placement: Placement) -> Iterator[Journal]:
+    """`run` describes everything that the results depend on.
+
+    The first process keeps the file. The others work from a copy, since all must skip the same steps.
+    """
+    file, first = Path(path).expanduser(), placement.process == 0
+    with closing(placement.agree(lambda: _open(file, run) if first else _connect(":memory:"))) as database:
+        if placement.n_processes > 1:
+            copy = placement.gather_bytes(database.serialize() if first else b"")[0]
+            if not first:
+                database.deserialize(copy)
+        yield Journal(database)
+
+
+def _connect(file: Path | str) -> sqlite3.Connection:
+    return sqlite3.connect(file, check_same_thread=False)
+
+
+def _open(file: Path, run: str) -> sqlite3.Connection:
+    digest = hashlib.sha256(run.encode()).hexdigest()
+    try:
+        database = _connect(file)
+        if not database.execute("SELECT 1 FROM sqlite_master").fetchone():
+            database.executescript(
+                f"BEGIN; PRAGMA application_id = {_APPLICATION_ID}; CREATE TABLE run AS SELECT '{digest}' AS digest;"
+                "CREATE TABLE steps (name BLOB PRIMARY KEY, result BLOB); COMMIT;"
+            )
+        ours = database.execute("PRAGMA application_id").fetchone() == (_APPLICATION_ID,)
+        same_run = ours and database.execute("SELECT digest FROM run").fetchone() == (digest,)
+    except sqlite3.Error as error:
+        raise ModelError(f"{file} can't be a checkpoint ({error}). Name a new file in a folder that exists.") from error
+    if not same_run:
+        database.close()
+        what = "the checkpoint of other data, options or library versions" if ours else "not a checkpoint"
+        raise ModelError(f"{file} is {what}. It was left as it is; delete it, or name another file.")
+    return database

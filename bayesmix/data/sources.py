@@ -1,0 +1,150 @@
+"""Tables that are read a batch at a time: Parquet files and folders, and memory-mapped arrays."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesmix.data.table import as_table, default_names
+from bayesmix.errors import DataError, listing
+from bayesmix.runtime import require_memory
+
+_CELLS_IN_BATCH = 500_000
+_ROW_STEP = 1536  # a batch is a whole number of blocks
+
+
+class Source(ABC):
+    """Batches are DataFrames, indexed by position in the whole unless the source names its rows."""
+
+    n_rows: int
+    names: list[str]
+    named = True  # new data is matched to a fit's columns by name
+
+    @abstractmethod
+    def batches(self) -> Iterator[pd.DataFrame]: ...
+
+    @property
+    def batch_rows(self) -> int:
+        return max(1, _CELLS_IN_BATCH // len(self.names) // _ROW_STEP) * _ROW_STEP
+
+    def require_room(self, n_rows: int, remedy: str) -> None:
+        require_memory(n_rows * len(self.names), f"Holding {n_rows:,} rows", remedy)
+
+    def load(self, remedy: str) -> pd.DataFrame:
+        self.require_room(self.n_rows, remedy)
+        return join(list(self.batches()))
+
+
+def as_source(data: Any) -> Source | None:
+    """None for data that is in memory."""
+    if isinstance(data, str | os.PathLike):
+        return Parquet(Path(data).expanduser())
+    if isinstance(data, np.memmap) and data.ndim in (1, 2) and data.size and not data.dtype.names:
+        return Mapped(data)
+    return data if isinstance(data, Source) else None
+
+
+def is_parquet(path: Path) -> bool:
+    return path.suffix.lower() in (".parquet", ".pq")
+
+
+def join(tables: list[pd.DataFrame]) -> pd.DataFrame:
+    """`pd.concat` forgets that a column is categorical when its pieces have different categories."""
+    return pd.concat(tables).astype(dict.fromkeys(tables[0].select_dtypes("category"), "category"))
+
+
+class Mapped(Source):
+    named = False
+
+    def __init__(self, array: np.memmap) -> None:
+        self.array = array.reshape(len(array), -1)
+        self.n_rows, self.names = len(array), default_names(self.array.shape[1])
+
+    def batches(self) -> Iterator[pd.DataFrame]:
+        for start in range(0, self.n_rows, self.batch_rows):
+            cells = np.array(self.array[start : start + self.batch_rows])
+            yield pd.DataFrame(cells, pd.RangeIndex(start, start + len(cells)), self.names, copy=False)
+
+
+class Held(Source):
+    """A table in memory, such as one process's share."""
+
+    def __init__(self, data: Any) -> None:
+        self.table = as_table(data)
+        if not isinstance(self.table, pd.DataFrame):
+            raise DataError("A sparse matrix can't be shared among processes. Use one process with several devices.")
+        self.n_rows, self.names = len(self.table), list(self.table.columns)
+
+    def batches(self) -> Iterator[pd.DataFrame]:
+        return (self.table.iloc[start : start + self.batch_rows] for start in range(0, self.n_rows, self.batch_rows))
+
+
+class Parquet(Source):
+    """A file, or every file under a folder in order of name. Folders named `key=value` add a column."""
+
+    def __init__(self, path: Path) -> None:
+        import pyarrow as pa
+        import pyarrow.dataset
+
+        if not path.exists():
+            raise DataError(f"There is no file or folder {str(path)!r}. Pass a table, or the path of Parquet data.")
+        self.path = path.absolute()
+        try:
+            dataset = pyarrow.dataset.dataset(self.path, format="parquet", partitioning="hive")
+            self.files = sorted(dataset.get_fragments(), key=lambda file: file.path)
+            self.n_rows = sum(file.metadata.num_rows for file in self.files)
+        except (pa.ArrowException, OSError) as error:
+            raise DataError(
+                f"{path} can't be read as Parquet ({error}). Read other formats with pandas, and pass the table."
+            ) from error
+        if not self.n_rows:
+            raise DataError(f"{path} holds no rows of Parquet. Check the filter or the program that wrote it.")
+        self.names = [str(name) for name in dataset.schema.empty_table().to_pandas().columns]
+
+    def batches(self) -> Iterator[pd.DataFrame]:
+        """Equal in size, however the files are cut, so that one compiled pass serves them all."""
+        held: list[pd.DataFrame] = []
+        n_held = start = 0
+        for piece in self._pieces():
+            if isinstance(piece.index, pd.RangeIndex) and piece.index.name is None:
+                piece.index = pd.RangeIndex(start + n_held, start + n_held + len(piece))
+            held.append(piece)
+            n_held += len(piece)
+            while n_held and n_held >= min(self.batch_rows, self.n_rows - start):
+                table = join(held) if len(held) > 1 else held[0]
+                batch, rest = table.iloc[: self.batch_rows], table.iloc[self.batch_rows :]
+                yield batch
+                held, n_held, start = [rest] if len(rest) else [], len(rest), start + len(batch)
+        if start != self.n_rows:
+            raise DataError(f"{self.path} changed while it was in use. Fit it again once it is written.")
+
+    def _pieces(self) -> Iterator[pd.DataFrame]:
+        import pyarrow as pa
+        import pyarrow.dataset
+        import pyarrow.parquet
+
+        for file in self.files:
+            keys = pyarrow.dataset.get_partition_keys(file.partition_expression)
+            try:
+                # A dataset's own scanner reads far ahead, and holds whole row groups.
+                with pyarrow.parquet.ParquetFile(file.path, buffer_size=2**20, pre_buffer=False) as reader:
+                    index = _named_range(reader.schema_arrow.pandas_metadata or {})
+                    for batch in reader.iter_batches(self.batch_rows):
+                        piece = batch.to_pandas().rename(columns=str).assign(**keys)
+                        if len(index) >= len(piece):
+                            piece.index, index = index[: len(piece)], index[len(piece) :]
+                        if absent := [name for name in self.names if name not in piece]:
+                            raise DataError(f"{file.path} lacks column {listing(absent)}. Add it, or move the file.")
+                        yield piece[self.names]
+            except (pa.ArrowException, OSError) as error:
+                raise DataError(f"{file.path} can't be read to its end ({error}). Write it again.") from error
+
+
+def _named_range(metadata: dict[str, Any]) -> pd.RangeIndex:
+    """pandas stores consecutive row names as their ends alone, which Arrow restores only for a whole file."""
+    named = [one for one in metadata.get("index_columns", []) if isinstance(one, dict) and one["name"]]
+    return pd.RangeIndex(**{key: named[0][key] for key in ("start", "stop", "step", "name")} if named else {"stop": 0})

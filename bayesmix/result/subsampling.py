@@ -1,0 +1,45 @@
+"""LOO and WAIC of many rows from a random few, by the difference estimator.
+
+    elpd = mean_s log p(y | theta_s) + sum_n (elpd_n - mean_s log p(y_n | theta_s))
+
+The engine has recorded the first term on all rows. The second is about -p / 2 however many rows there are,
+so a sample estimates it closely (Magnusson, Andersen, Jonasson and Vehtari 2020).
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from bayesmix.analysis.criteria import Elpd, total
+from bayesmix.data.rows import Rows
+from bayesmix.errors import require_count
+from bayesmix.numerics import Array
+from bayesmix.result.core import FitCore
+
+_MOST_SCORED_WHOLE = 100_000
+_DEFAULT_SIZE = 10_000
+
+
+def choose(fit: FitCore, size: int | None) -> Rows | None:
+    """The rows to score, or None for all. Fits to the same data get the same rows."""
+    if size is None:
+        size = fit._n_rows if fit._n_rows <= _MOST_SCORED_WHOLE else _DEFAULT_SIZE
+    else:
+        require_count("subsample", size, 100)
+    if size >= fit._n_rows == len(fit._rows):
+        return None
+    counted = np.flatnonzero(fit._rows.weight)
+    return fit._rows.take(np.sort(np.random.default_rng(0).choice(counted, min(size, len(counted)), replace=False)))
+
+
+def expand(fit: FitCore, rows: Rows, of_sample: Elpd) -> Elpd:
+    """The estimate for all rows, from that for the sample `rows`."""
+    weight = rows.weight * fit._rows.weight.sum() / rows.weight.sum()
+    mean_log_likelihood: Array = fit._reduce(rows, lambda _, values: (values.mean(0),))[0]
+    totals = fit._draws.stats["total_log_likelihood"].ravel()
+    known = totals[~np.isnan(totals)]  # SVI scores only some of its draws on all rows
+    gap = of_sample.elpd_i - mean_log_likelihood
+    variance = (1 - len(rows) / fit._n_rows) * ((weight * (gap - np.average(gap, weights=weight))) ** 2).sum()
+    variance += (1 - len(known) / len(totals)) * known.var() / len(known)
+    offset = known.mean() - total(mean_log_likelihood, weight)
+    return replace(of_sample, weight=weight, offset=float(offset), subsampling_se=float(np.sqrt(variance)))

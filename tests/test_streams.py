@@ -1,0 +1,185 @@
+"""Data read in batches gives the answers of data in memory."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib import pyplot as plt
+
+import bayesmix as bm
+from bayesmix import intake
+from bayesmix.data import sources
+from bayesmix.data.digest import WEIGHT, digest
+from bayesmix.data.stream import annotated
+from bayesmix.devices import Placement
+from benchmarks.workloads import gaussian
+from tests.helpers import quiet_fit
+from tests.test_cli import run
+
+N_ROWS, MODEL = 30_000, bm.Mixture(3)
+CELLS, Z = gaussian(N_ROWS, 2, 3)
+TABLE = pd.DataFrame(CELLS * [1, 100] + [0, 5000], columns=["a", "b"])
+
+
+@pytest.fixture(scope="module", autouse=True)
+def small_batches():
+    """So that 30,000 rows count as large, and come in several batches."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(intake, "DIGEST_CELLS", 0)
+        patch.setattr(sources, "_CELLS_IN_BATCH", 13_000)
+        yield
+
+
+@pytest.fixture(scope="module")
+def path(tmp_path_factory):
+    path = tmp_path_factory.mktemp("streams") / "rows.parquet"
+    TABLE.to_parquet(path, row_group_size=7000)
+    return path
+
+
+@pytest.fixture(scope="module")
+def held():
+    return bm.fit(MODEL, TABLE, bm.EM(tol=1e-12), progress=False)
+
+
+@pytest.fixture(scope="module")
+def streamed(path):
+    return bm.fit(MODEL, str(path), bm.EM(tol=1e-12), progress=False)
+
+
+def assert_same_point(first, second):
+    assert first.bic == pytest.approx(second.bic, abs=1e-3)
+    np.testing.assert_allclose(first.summary()["mean"], second.summary()["mean"], rtol=1e-3, atol=1e-4)
+
+
+def test_em_from_a_file_is_em_in_memory(streamed, held):
+    assert len(streamed._rows) < N_ROWS / 2
+    assert "on 30,000 rows" in repr(streamed)
+    assert_same_point(streamed, held)
+
+
+def test_a_folder_sorted_by_cluster_gives_the_same_fit(streamed, tmp_path):
+    for k in range(3):
+        TABLE[k == Z].to_parquet(tmp_path / f"{k}.parquet")
+    assert_same_point(bm.fit(MODEL, tmp_path, bm.EM(tol=1e-12), progress=False), streamed)
+
+
+def test_a_mapped_array_is_read_in_batches(held, tmp_path):
+    np.save(tmp_path / "rows.npy", TABLE.to_numpy())
+    mapped = np.load(tmp_path / "rows.npy", mmap_mode="r")
+    fit = bm.fit(MODEL, mapped, bm.EM(tol=1e-12), progress=False)
+    assert len(fit._rows) < N_ROWS / 2
+    assert_same_point(fit, held)
+    np.testing.assert_array_equal(held.predict(mapped), held.predict())
+
+
+def test_the_digest_has_the_scales_and_levels_of_all_rows():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"x": rng.lognormal(sigma=2, size=N_ROWS), "kind": rng.choice(["p", "q"], N_ROWS)})
+    table.loc[123, "kind"], table.loc[456, "x"] = "rare", np.nan
+    small = digest(annotated(sources.Held(table), {}), 2000, Placement())
+    assert len(small) < 2010
+    assert set(small["kind"]) == {"p", "q", "rare"}
+    assert small["x"].isna().any()
+    assert (small["x"].min(), small["x"].max()) == (table["x"].min(), table["x"].max())
+    assert small[WEIGHT].sum() == pytest.approx(N_ROWS)
+    seen = small.dropna()
+    assert np.average(seen["x"], weights=seen[WEIGHT]) == pytest.approx(table["x"].mean(), rel=1e-5)
+    assert np.cov(seen["x"], aweights=seen[WEIGHT], ddof=0) == pytest.approx(table["x"].var(ddof=0), rel=1e-5)
+
+
+def test_gaps_categories_weights_and_labels_stream_too(tmp_path):
+    rng = np.random.default_rng(1)
+    table = TABLE.mask(rng.random(TABLE.shape) < 0.05).assign(
+        kind=np.array(list("pqrs"))[Z + rng.integers(2, size=N_ROWS)]
+    )
+    table.loc[29_000, "kind"] = "rare"
+    table.to_parquet(tmp_path / "mixed.parquet")
+    given = {
+        "sample_weight": rng.integers(3, size=N_ROWS) + (table["kind"] == "rare"),
+        "labels": np.where(np.arange(N_ROWS) % 50, -1, Z),
+    }
+    first, second = (quiet_fit(MODEL, data, bm.EM(tol=1e-12), **given) for data in (tmp_path / "mixed.parquet", table))
+    assert_same_point(first, second)
+    np.testing.assert_allclose(first.predict_proba(), second.predict_proba(), atol=1e-3)
+    pd.testing.assert_frame_equal(first.impute(), second.impute(), rtol=1e-3, atol=1e-3)
+
+
+def test_results_are_for_all_rows_in_their_order(streamed, held, path):
+    expected = streamed.assignments(TABLE)
+    pd.testing.assert_frame_equal(streamed.assignments(), expected)
+    pd.testing.assert_frame_equal(pickle.loads(pickle.dumps(streamed)).assignments(), expected)
+    np.testing.assert_array_equal(held.score_samples(path), held.score_samples())
+    picked = streamed.responsibilities(rows=[29_999, 5, 7000])
+    np.testing.assert_allclose(picked[0, 0], streamed.predict_proba(TABLE.iloc[[29_999, 5, 7000]]))
+    for plot in (bm.plot.assignments, bm.plot.coclustering, bm.plot.clusters):
+        assert plot(streamed).has_data()
+    plt.close("all")
+
+
+def test_a_saved_fit_asks_for_the_rows_that_it_lacks(streamed, path, tmp_path):
+    streamed.save(tmp_path / "fit.nc")
+    loaded = bm.load(tmp_path / "fit.nc")
+    assert (repr(loaded), loaded.bic) == (repr(streamed), streamed.bic)
+    np.testing.assert_array_equal(loaded.predict(path), streamed.predict())
+    with pytest.raises(bm.DataError, match="only a sample of its 30,000 rows"):
+        loaded.predict()
+    with pytest.raises(bm.ModelError, match="Refitting needs all"):
+        bm.compare({"it": streamed}, "kfold")
+
+
+def test_svi_from_a_file_has_the_posterior_and_loo_of_svi_in_memory(path):
+    engine = bm.SVI(draws=400)
+    first, second = (quiet_fit(MODEL, data, engine) for data in (path, TABLE))
+    ours, theirs = first.summary(), second.summary()
+    assert (abs(ours["mean"] - theirs["mean"]) / theirs["sd"]).max() < 4.5 * np.sqrt(2 / 400)
+    assert abs(np.log(ours["sd"] / theirs["sd"])).max() < 4.5 * np.sqrt(1 / 400)
+    whole = second.waic()
+    assert whole.subsampling_se == 0
+    sampled = second.waic(subsample=1000)
+    assert 0 < sampled.subsampling_se < 2
+    assert sampled.elpd == pytest.approx(whole.elpd, abs=4 * sampled.subsampling_se)
+    assert sampled.se == pytest.approx(whole.se, rel=0.15)
+    # Two sets of draws differ in their mean log-likelihood by sqrt(2 x 17 / 2 / 400) = 0.2.
+    loo = first.loo(subsample=1000)
+    assert loo.elpd == pytest.approx(whole.elpd, abs=4 * np.hypot(loo.subsampling_se, 0.2))
+    assert "subsampling se" in repr(loo)
+    assert bm.compare({"it": first}, subsample=1000)["subsampling_se"].item() == loo.subsampling_se
+
+
+def test_select_reads_a_file(path):
+    assert bm.select([bm.Mixture(2), MODEL], path, "em", progress=False).best.model == MODEL
+
+
+def test_row_names_survive_batches(tmp_path):
+    for index in (pd.RangeIndex(500, 500 + N_ROWS, name="id"), pd.Index(np.arange(N_ROWS) ** 2)):
+        TABLE.set_axis(index).to_parquet(tmp_path / "named.parquet")
+        pd.testing.assert_index_equal(sources.Parquet(tmp_path / "named.parquet").load("").index, index)
+
+
+def test_the_command_line_streams_in_and_out(path, tmp_path):
+    status, out, err = run("fit", path, "-k", 3, "--engine", "em", "--family", "a=gaussian", "--out", tmp_path)
+    assert (status, "on 30,000 rows" in out) == (0, True), err
+    assert "sampled rows" in (tmp_path / "report.html").read_text("utf-8")
+    assert run("predict", tmp_path, path, "--out", tmp_path / "new.parquet")[0] == 0
+    expected = bm.load(tmp_path / "fit.nc").assignments(TABLE).set_axis(pd.RangeIndex(1, N_ROWS + 1, name="row"))
+    pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "new.parquet"), expected)
+    pd.testing.assert_frame_equal(
+        pd.read_csv(tmp_path / "assignments.csv", index_col="row"), expected, check_dtype=False
+    )
+    assert run("summary", tmp_path)[0] == 0
+
+
+def test_bad_files_are_named(tmp_path):
+    with pytest.raises(bm.DataError, match="no file or folder"):
+        bm.fit(MODEL, tmp_path / "absent.parquet", "em")
+    with pytest.raises(bm.DataError, match="holds no rows"):
+        bm.fit(MODEL, tmp_path, "em")
+    TABLE.to_parquet(tmp_path / "1.parquet")
+    TABLE[["a"]].to_parquet(tmp_path / "2.parquet")
+    with pytest.raises(bm.DataError, match=r"2\.parquet lacks column 'b'"):
+        bm.fit(MODEL, tmp_path, "em", progress=False)
+    TABLE.assign(b=TABLE["b"].mask(TABLE.index == 77, np.inf)).to_parquet(tmp_path / "2.parquet")
+    with pytest.raises(bm.DataError, match=r"'b'.*30077"):
+        bm.fit(MODEL, tmp_path, "em", progress=False)
