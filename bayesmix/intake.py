@@ -42,10 +42,10 @@ def bind(
             raise ModelError("groups= and your own programs need one process. Use a mesh of its local devices.")
         source = placement.agree(lambda: as_source(data) or Held(data))
         streamed = engine.streams and bool(placement.gather(is_large(source) and not isinstance(source, Held)).any())
-        return _bind_digest(model, source, given, streamed, placement, progress)
+        return _bind_digest(model, source, given, engine, streamed, placement, progress)
     if (source := as_source(data)) is not None:
         if by_rows and engine.streams and is_large(source):
-            return _bind_digest(model, source, given, True, placement, progress)
+            return _bind_digest(model, source, given, engine, True, placement, progress)
         remedy = 'Only engine="em" and engine="svi" read in batches, for a bm.Mixture without groups=.'
         data = source.load(remedy) if source.named else data
     binding, rows = bind_in_memory(model, data, given)
@@ -72,7 +72,13 @@ def is_large(source: Source) -> bool:
 
 
 def _bind_digest(
-    model: Any, source: Source, given: Annotations, streamed: bool, placement: Placement, progress: Progress
+    model: Any,
+    source: Source,
+    given: Annotations,
+    engine: Engine,
+    streamed: bool,
+    placement: Placement,
+    progress: Progress,
 ) -> Bound:
     extra = placement.agree(lambda: _extra_columns(source, given))
 
@@ -93,7 +99,8 @@ def _bind_digest(
         own = placement.agree(lambda: stream.take(np.arange(source.n_rows), 'Use engine="svi", or more processes.'))
         feed = Feed(own.distinct, placement, sample.distinct, n_rows)
     how = "read in batches" if placement.n_processes == 1 else f"shared among {placement.n_processes} processes"
-    remark = f"The rows were {how}. Starts, plots and LOO use a sample of {len(sample):,}."
+    widths = "posterior widths, " if streamed and engine.kind != "point" else ""
+    remark = f"The rows were {how}. Starts, {widths}plots and LOO use a sample of {len(sample):,}."
     return Bound(replace(binding, remarks=[*binding.remarks, remark]), sample, feed, Census(n_rows, stream))
 
 

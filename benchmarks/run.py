@@ -9,6 +9,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -141,6 +142,36 @@ def kernel():
         print(workload, {name: f"{figures[name] * 1e3:.2f} ms" for name in ("pass", "products", "read")}, flush=True)
 
 
+@contextmanager
+def parquet_of(n_rows):
+    with tempfile.TemporaryDirectory() as folder:
+        measure("scale.write_parquet", path := f"{folder}/rows.parquet", n_rows)
+        yield path
+
+
+def streams():
+    for n_rows in (2_000_000, 20_000_000):
+        with parquet_of(n_rows) as path:
+            for engine in ("em", "svi"):
+                print(f"{engine}, {n_rows:,} rows of Parquet:", measure("scale.from_parquet", path, engine), flush=True)
+
+
+def minibatches():
+    with parquet_of(1_000_000) as path:
+        print("SVI against Gibbs on 1,000,000 rows:", measure("scale.minibatches", path), flush=True)
+
+
+def devices():
+    for n_rows in (1000, 10_000, 100_000, 1_000_000):
+        plain = measure("scale.one_pass", n_rows)
+        compare_times(
+            f"One pass, {n_rows:,} rows, two devices and one", measure("scale.one_pass", n_rows, 2), plain, ""
+        )
+    compare_times("One pass, float32 and float64", measure("scale.one_pass", n_rows, precision="float32"), plain, "")
+    for n_rows in (10_000, 1_000_000):
+        print(f"float32 against float64, {n_rows:,} rows:", measure("scale.single_precision", n_rows), flush=True)
+
+
 SECTIONS = {
     "small": lambda: nuts_against_numpyro(SMALL, "5x", "30x"),
     "large": lambda: nuts_against_numpyro(LARGE, "30x", "80x"),
@@ -156,6 +187,9 @@ SECTIONS = {
     "scaling": scaling,
     "waiting": waiting,
     "kernel": kernel,
+    "streams": streams,
+    "minibatches": minibatches,
+    "devices": devices,
 }
 QUICK = ["small", "sklearn", "kernel"]
 

@@ -9,17 +9,26 @@ import pandas as pd
 REFERENCE = Path(__file__).resolve().parents[2] / "shared" / "reference"
 
 
-def gaussian(n_rows, n_columns, n_components, seed=0):
-    """Overlapping correlated normals, with each column standardised."""
-    rng = np.random.default_rng(seed)
+def gaussian_truth(rng, n_columns, n_components):
+    """The centres, the shares and the covariances' Cholesky factors."""
     centres = rng.normal(scale=2.0, size=(n_components, n_columns))
     shares = rng.dirichlet([8.0] * n_components)
     loadings = rng.normal(size=(n_components, n_columns, n_columns + 2))
-    roots = np.linalg.cholesky(loadings @ loadings.mT / (n_columns + 2) + np.eye(n_columns) / 10)
-    z = rng.choice(n_components, n_rows, p=shares)
-    rows = rng.normal(size=(n_rows, n_columns))
-    for k in range(n_components):
-        rows[z == k] = rows[z == k] @ roots[k].T + centres[k]
+    return centres, shares, np.linalg.cholesky(loadings @ loadings.mT / (n_columns + 2) + np.eye(n_columns) / 10)
+
+
+def draw_gaussian(rng, n_rows, centres, shares, roots):
+    z = rng.choice(len(shares), n_rows, p=shares)
+    rows = rng.normal(size=(n_rows, centres.shape[1]))
+    for k, (centre, root) in enumerate(zip(centres, roots, strict=True)):
+        rows[z == k] = rows[z == k] @ root.T + centre
+    return rows, z
+
+
+def gaussian(n_rows, n_columns, n_components, seed=0):
+    """Overlapping correlated normals, with each column standardised."""
+    rng = np.random.default_rng(seed)
+    rows, z = draw_gaussian(rng, n_rows, *gaussian_truth(rng, n_columns, n_components))
     return (rows - rows.mean(0)) / rows.std(0), z
 
 

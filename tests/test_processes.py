@@ -43,7 +43,7 @@ def finish(folder, *jobs):
 
 @pytest.fixture(scope="module")
 def results(tmp_path_factory):
-    return finish(tmp_path_factory.mktemp("processes"), "refuse", "em", "nuts")
+    return finish(tmp_path_factory.mktemp("processes"), "refuse", "em")
 
 
 def test_likelihood_and_em_are_those_of_one_process(results):
@@ -58,8 +58,10 @@ def test_likelihood_and_em_are_those_of_one_process(results):
         pd.testing.assert_frame_equal(own, alone.assignments()[share], atol=1e-5)
 
 
-def test_the_nuts_posterior_is_that_of_one_process(results):
-    first, second = (bm.load(results / f"nuts-{number}.nc") for number in range(2))
+@pytest.mark.slow
+def test_the_nuts_posterior_is_that_of_one_process(tmp_path):
+    finish(tmp_path, "nuts")
+    first, second = (bm.load(tmp_path / f"nuts-{number}.nc") for number in range(2))
     assert first.posterior.identical(second.posterior)
     assert_same_posterior(first, quiet_fit(MODEL, TABLE, ENGINES["nuts"]))
 

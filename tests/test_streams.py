@@ -129,9 +129,12 @@ def test_a_saved_fit_asks_for_the_rows_that_it_lacks(streamed, path, tmp_path):
         bm.compare({"it": streamed}, "kfold")
 
 
-def test_svi_from_a_file_has_the_posterior_and_loo_of_svi_in_memory(path):
-    engine = bm.SVI(draws=400)
-    first, second = (quiet_fit(MODEL, data, engine) for data in (path, TABLE))
+def test_svi_from_a_file_has_the_posterior_and_loo_of_svi_in_memory(tmp_path):
+    # Widths come from the digest. One this small can't measure the ridge between TABLE's overlapping clusters.
+    table = TABLE + np.outer(Z, [1.5, 0]) + np.outer(Z == 1, [0, 250])
+    table.to_parquet(path := tmp_path / "apart.parquet")
+    first, second = (quiet_fit(MODEL, data, bm.SVI(draws=400)) for data in (path, table))
+    assert "posterior widths" in repr(first)
     ours, theirs = first.summary(), second.summary()
     assert (abs(ours["mean"] - theirs["mean"]) / theirs["sd"]).max() < 4.5 * np.sqrt(2 / 400)
     assert abs(np.log(ours["sd"] / theirs["sd"])).max() < 4.5 * np.sqrt(1 / 400)

@@ -47,7 +47,12 @@ if __name__ == "__main__":
     port, number, folder, *jobs = sys.argv[1:]
     address = f"127.0.0.1:{port}"
     jax.distributed.initialize(
-        address, 2, int(number), cluster_detection_method="deactivate", coordinator_bind_address=address
+        address,
+        2,
+        int(number),
+        cluster_detection_method="deactivate",
+        coordinator_bind_address=address,
+        heartbeat_timeout_seconds=20,
     )
     conftest.pytest_configure(None)
     for job in jobs:

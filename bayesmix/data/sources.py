@@ -13,7 +13,7 @@ from bayesmix.data.table import as_table, default_names
 from bayesmix.errors import DataError, listing
 from bayesmix.runtime import require_memory
 
-_CELLS_IN_BATCH = 500_000
+_CELLS_IN_BATCH = 200_000  # larger ones are a little faster, but leave hundreds of MB with the allocator
 _ROW_STEP = 1536  # a batch is a whole number of blocks
 
 

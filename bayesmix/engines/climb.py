@@ -141,12 +141,16 @@ def climb_stream(climb: Climber, feed: Feed, u: Array, max_iter: int, tol: float
     slack = tol * climb.total_weight
     while best.iterations < max_iter and stride >= 2:
         hoped = climb._replace(blocks=blocks)(best.u, stride, tol / 10)
-        if abs(hoped.objective - best.objective) <= slack:
+        promised = abs(hoped.objective - best.objective)
+        if promised <= slack:
             return replace(best, converged=True), blocks
-        found, tilted = anchored(hoped.u, best.iterations + 1) if np.isfinite(hoped.objective) else (hoped, blocks)
-        # Under a prior, EM's fixed point is only near the peak of the objective, which may then fall a little.
-        if np.isfinite(found.objective) and found.objective >= min(best.objective, hoped.objective) - 1:
+        found, tilted = anchored(hoped.u, best.iterations + 1) if np.isfinite(promised) else (hoped, blocks)
+        # Under a prior, EM's fixed point is only near the peak of the objective, so a promise may be a small fall.
+        kept = found.objective > hoped.objective - promised / 2
+        if np.isfinite(found.objective) and (kept or found.objective > best.objective):
             best, blocks = found, tilted
-        else:  # the tilt holds only nearby; a stride of 2 is one exact step of EM
-            best, stride = replace(best, iterations=best.iterations + 1), stride // 5
+        else:
+            best = replace(best, iterations=best.iterations + 1)
+        if not kept:  # the digest is too flat along some ridge; a stride of 2 is one exact step of EM
+            stride = min(stride, hoped.iterations) // 2
     return best, blocks
