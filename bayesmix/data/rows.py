@@ -34,9 +34,6 @@ class Rows:
         fields = {name: field[positions] for name, field in self.fields.items()}
         return type(self)(fields, self.weight[positions], self.label[positions], self.index[positions])
 
-    def unlabelled(self) -> Self:
-        return replace(self, label=np.full_like(self.label, UNLABELLED))
-
     def hashes(self) -> Array:
         """A 64-bit fingerprint of each row's cells and label."""
         dense = [_flat(field) for field in self.fields.values()]
