@@ -38,7 +38,8 @@ def with_cell(value):
         (GOOD.assign(name=[f"P{n}" for n in range(30)]), "'name'.*ID"),
         (GOOD.set_axis(["a", "a"], axis="columns"), "More than one column is called 'a'"),
         (np.zeros((3, 4, 5)), r"shape \(3, 4, 5\)"),
-        ("penguins.csv", "must be a DataFrame"),
+        ("penguins.csv", "no file or folder"),
+            (object(), "must be a DataFrame"),
     ],
 )
 def test_bad_tables(data, message):

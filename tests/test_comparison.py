@@ -37,7 +37,7 @@ def two_normals(y, x=None):
 
 def check_same(*pairs):
     with computing():
-        require_same_data({number: model._bind(*data) for number, (model, *data) in enumerate(pairs)})
+        require_same_data({number: (*model._bind(*data), None) for number, (model, *data) in enumerate(pairs)})
 
 
 @pytest.mark.parametrize("criterion", ["loo", "waic"])

@@ -89,6 +89,7 @@ def test_the_digest_has_the_scales_and_levels_of_all_rows():
     assert np.cov(seen["x"], aweights=seen[WEIGHT], ddof=0) == pytest.approx(table["x"].var(ddof=0), rel=1e-5)
 
 
+@pytest.mark.slow
 def test_gaps_categories_weights_and_labels_stream_too(tmp_path):
     rng = np.random.default_rng(1)
     table = TABLE.mask(rng.random(TABLE.shape) < 0.05).assign(
@@ -129,6 +130,7 @@ def test_a_saved_fit_asks_for_the_rows_that_it_lacks(streamed, path, tmp_path):
         bm.compare({"it": streamed}, "kfold")
 
 
+@pytest.mark.slow
 def test_svi_from_a_file_has_the_posterior_and_loo_of_svi_in_memory(tmp_path):
     # Widths come from the digest. One this small can't measure the ridge between TABLE's overlapping clusters.
     table = TABLE + np.outer(Z, [1.5, 0]) + np.outer(Z == 1, [0, 250])
@@ -151,6 +153,7 @@ def test_svi_from_a_file_has_the_posterior_and_loo_of_svi_in_memory(tmp_path):
     assert bm.compare({"it": first}, subsample=1000)["subsampling_se"].item() == loo.subsampling_se
 
 
+@pytest.mark.slow
 def test_select_reads_a_file(path):
     assert bm.select([bm.Mixture(2), MODEL], path, "em", progress=False).best.model == MODEL
 
