@@ -150,14 +150,21 @@ def meanwhile(work: Callable[[], object]) -> Iterator[None]:
 
 
 @functools.cache
-def _compiler_options() -> dict[str, Any]:
+def _compiler_options(light: bool) -> dict[str, Any]:
     """The widest vectors make the pass over the rows about a sixth faster. XLA's flags come and go, so ask."""
-    options: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
+    wanted: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512, "xla_cpu_parallel_codegen_split_count": n_cores()}
+    if light and not on_accelerator():
+        wanted |= {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
+    return {name: value for name, value in wanted.items() if _is_known(name, value)}
+
+
+@functools.cache
+def _is_known(flag: str, value: Any) -> bool:
     try:
-        jax.jit(lambda: 0, compiler_options=options).lower().compile()
+        jax.jit(lambda: 0, compiler_options={flag: value}).lower().compile()
     except jax.errors.JaxRuntimeError:
-        return {}
-    return options
+        return False
+    return True
 
 
 class Compiled:
@@ -167,6 +174,7 @@ class Compiled:
     """
 
     _tracing = threading.RLock()
+    _light = False
 
     def __init__(self, function: Callable[..., Any]) -> None:
         @functools.wraps(function)
@@ -179,15 +187,21 @@ class Compiled:
 
     @functools.cached_property
     def jitted(self) -> Callable[..., Any]:
-        return jax.jit(self._function, compiler_options=_compiler_options())
+        return jax.jit(self._function, compiler_options=_compiler_options(self._light))
 
     def _vectorise(self, structure: Any, axes: tuple[int | None, ...], size: int) -> Callable[..., Any]:
         """A function of the arguments' leaves, of which those with axis 0 are stacked."""
         mapped = jax.vmap(lambda *leaves: self._function(*jax.tree.unflatten(structure, leaves)), axes, axis_size=size)
-        return jax.jit(mapped, compiler_options=_compiler_options())
+        return jax.jit(mapped, compiler_options=_compiler_options(self._light))
 
     def __call__(self, *args: Any) -> Any:
         return lockstep.call(self, args) if lockstep.in_team() else jax.device_get(self.jitted(*args))
+
+
+class LightlyCompiled(Compiled):
+    """For code that runs for less time than it takes to compile: about twice as quick to make, and slower to run."""
+
+    _light = True
 
 
 def memory_bytes() -> int:

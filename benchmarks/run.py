@@ -31,7 +31,8 @@ def measure(entry, *args, **options):
         command = [sys.executable, "-m", "benchmarks.measure", json.dumps([entry, args, options])]
         done = subprocess.run(command, capture_output=True, text=True, env=environment)
     if done.returncode:
-        raise SkippedError(f"{entry}: {done.stderr.strip().splitlines()[-1]}")
+        reason = done.stderr.strip().splitlines()[-1:] or [f"it ended with status {done.returncode}"]
+        raise SkippedError(f"{entry}: {reason[0]}")
     return json.loads(done.stdout.splitlines()[-1])
 
 

@@ -39,7 +39,7 @@ def with_cell(value):
         (GOOD.set_axis(["a", "a"], axis="columns"), "More than one column is called 'a'"),
         (np.zeros((3, 4, 5)), r"shape \(3, 4, 5\)"),
         ("penguins.csv", "no file or folder"),
-            (object(), "must be a DataFrame"),
+        (object(), "must be a DataFrame"),
     ],
 )
 def test_bad_tables(data, message):

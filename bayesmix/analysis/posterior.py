@@ -9,7 +9,7 @@ from bayesmix.analysis.relabel import falling_order, match_draws, permute
 from bayesmix.analysis.scoring import Scorer
 from bayesmix.engines.base import Draws
 from bayesmix.numerics import Array, Params
-from bayesmix.runtime import Compiled, Progress
+from bayesmix.runtime import LightlyCompiled, Progress
 from bayesmix.target.base import Target, Variable
 
 
@@ -22,7 +22,7 @@ class Relabelled(NamedTuple):
     narrowest: Array  # [S, K]: each component's least width, over the rounding error of that column
 
 
-@Compiled
+@LightlyCompiled
 def _describe(target: Target, params: Params) -> tuple[Params, Array]:
     return jax.vmap(lambda draw: (target.report(draw), target.spread(draw).min(1, initial=np.inf)))(params)
 

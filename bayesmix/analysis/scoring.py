@@ -17,7 +17,7 @@ from jax import lax
 
 from bayesmix.data.rows import Rows
 from bayesmix.numerics import Array, Params, Tree
-from bayesmix.runtime import Compiled, Progress
+from bayesmix.runtime import Compiled, LightlyCompiled, Progress
 from bayesmix.target.base import Target
 from bayesmix.target.blocks import block_features, plan
 from bayesmix.target.kernel import pin
@@ -28,7 +28,7 @@ _MOST_NUMBERS_IN_BLOCK = 3_000_000
 Reducer = Callable[[Array, Array], tuple[Array, ...]]
 
 
-@Compiled
+@LightlyCompiled
 def _kernels(target: Target, params: Params, pattern: Array | None) -> Tree:
     return jax.vmap(lambda draw: target.restrict(target.coefficients(draw), pattern))(params)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from bayesmix.data.rows import Rows
 from bayesmix.numerics import Array, Params
-from bayesmix.runtime import Compiled, Progress, require_memory
+from bayesmix.runtime import LightlyCompiled, Progress, require_memory
 from bayesmix.target.base import Target
 from bayesmix.target.feed import Feed
 
@@ -65,7 +65,7 @@ class Engine(ABC):
     def run(self, target: Target, feed: Feed, seed: int, progress: Progress) -> Draws: ...
 
 
-@Compiled
+@LightlyCompiled
 def constrain_draws(target: Target, u: Array) -> tuple[Params, Array]:
     """Parameters and log prior densities for u [chain, draw, P]."""
     # One draw at a time: under vmap, XLA would fold the priors' constants out to the size of all draws.

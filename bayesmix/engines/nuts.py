@@ -64,10 +64,12 @@ class NUTS(Engine):
         require_room_for_draws(target, self.chains * self.draws)
         blocks, dense = feed.arrange(target), target.size <= MOST_DENSE
         ahead = not (progress.sharded or on_accelerator())
-        with meanwhile(lambda: compile_chain(target, blocks, dense) if ahead else None):
+        with (
+            meanwhile(lambda: compile_chain(target, blocks, dense) if ahead else None),
+            meanwhile(lambda: import_module("arviz_stats")),  # for the diagnostics
+        ):
             found = search(target, feed, blocks, seed, progress, Settings())
             optima, frames = weigh_modes(found, dense, seed, progress)
-            import_module("arviz_stats")  # the diagnostics will need it, and this core would idle
         homes = share_chains(optima, self.chains)
 
         def sample(number: int) -> _Run:

@@ -12,12 +12,13 @@ import jax
 import numpy as np
 
 from bayesmix.data.rows import Rows
+from bayesmix.devices import on_accelerator
 from bayesmix.engines.base import Optimum
 from bayesmix.engines.climb import Climber, climb_stream
 from bayesmix.engines.seeding import Seeder
 from bayesmix.engines.solutions import Judge, Solution
 from bayesmix.errors import ModelError
-from bayesmix.runtime import Progress
+from bayesmix.runtime import Progress, meanwhile
 from bayesmix.target.base import Target
 from bayesmix.target.blocks import Blocks, arrange, plan
 from bayesmix.target.feed import Feed
@@ -107,7 +108,9 @@ def _search(
         return judge.examine(replace(after, starts=before.starts, iterations=before.iterations + after.iterations - 1))
 
     progress.extend(n_starts)
-    first = begin(0)  # alone, so that the others find everything compiled
+    ahead = target.conjugate and feed.plain and not (searching_all or on_accelerator())
+    with meanwhile(lambda: climb._replace(blocks=whole)(np.zeros(target.size), 1, 0.0) if ahead else None):
+        first = begin(0)  # alone, so that the others find everything compiled, for the sample and for all rows
     solutions = judge.distinct(_finite([first, *progress.together(begin, range(1, n_starts))]))
     if not solutions:
         return None, False

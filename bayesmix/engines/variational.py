@@ -11,7 +11,7 @@ from numpyro.infer import SVI, autoguide, init_to_feasible
 
 from bayesmix.engines.laplace import Frame
 from bayesmix.numerics import Array, Node, Params, Tree
-from bayesmix.runtime import Compiled
+from bayesmix.runtime import Compiled, LightlyCompiled
 from bayesmix.target.base import Target
 from bayesmix.target.blocks import Blocks
 from bayesmix.target.kernel import log_density, minibatch
@@ -97,7 +97,7 @@ def posterior(guide: Any, params: Params) -> dist.Distribution:
     return distribution.to_event(len(distribution.batch_shape))
 
 
-@Compiled
+@LightlyCompiled
 def initial_state(problem: Problem) -> Tree:
     return jax.tree.leaves(problem.svi(0.0)[1].optim_state)
 
@@ -116,7 +116,7 @@ def take_steps(problem: Problem, leaves: Tree, step_size: Array, key: Array) -> 
     return jax.tree.leaves(state.optim_state), -losses
 
 
-@Compiled
+@LightlyCompiled
 def sample_guide(problem: Problem, leaves: Tree, key: Array, slots: Array) -> tuple[Array, Array]:
     """One draw of u for each of `slots`, and its log density under the guide up to a constant."""
     svi, state = _resume(problem, leaves, 0.0, key)

@@ -17,7 +17,7 @@ from bayesmix.plot import draws, style
 from bayesmix.plot.observed import Observed, all_columns, blank_rows, choose
 from bayesmix.plot.text import label, name_ticks
 from bayesmix.result.fit import Fit
-from bayesmix.runtime import Compiled, computing
+from bayesmix.runtime import LightlyCompiled, computing
 from bayesmix.target.base import Target
 
 _STANDARD = "mean, in sds from the mean of all rows"
@@ -101,7 +101,7 @@ def _variable_entries(fit: Fit, name: str) -> list[Entry]:
     return [Entry(at, name, own) for at, own in zip(draws.entry_names(fit, name), values, strict=True)]
 
 
-@Compiled
+@LightlyCompiled
 def _expected_rows(target: Target, params: Params, blank: Params) -> Array:
     return jax.vmap(lambda draw: target.complete(None, draw, blank)[:, 0])(params)
 

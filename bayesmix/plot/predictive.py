@@ -14,7 +14,7 @@ from bayesmix.numerics import Array, Params, interval_ends
 from bayesmix.plot import bins, draws, style
 from bayesmix.plot.observed import Observed, all_columns, choose, representative
 from bayesmix.result.fit import Fit
-from bayesmix.runtime import Compiled, computing
+from bayesmix.runtime import LightlyCompiled, computing
 from bayesmix.target.base import Target
 
 _MOST_PANELS = 6
@@ -55,7 +55,7 @@ def ppc(fit: Fit, columns: Any = None, *, prob: float = 0.89, seed: int = 0, ax:
     return ax
 
 
-@Compiled
+@LightlyCompiled
 def _draw_rows(target: Target, key: Array, params: Params, fields: Params) -> Params:
     return target.draw_rows(as_key(key), params, fields)[1]
 

@@ -9,7 +9,7 @@ import numpyro.distributions as dist
 
 from bayesmix.engines.base import Draws
 from bayesmix.numerics import Params
-from bayesmix.runtime import Compiled
+from bayesmix.runtime import LightlyCompiled
 from bayesmix.storage.values import Json, from_json, to_json
 from bayesmix.target.base import Target
 
@@ -50,7 +50,7 @@ def read_prior(saved: Json) -> dist.Distribution:
     return kind(**{name: read(item) for name, item in saved["arguments"].items()})
 
 
-@Compiled
+@LightlyCompiled
 def _priors_at(target: Target, params: Params) -> dict[str, Any]:
     priors = {}
 

@@ -11,7 +11,7 @@ import numpyro.distributions as dist
 from bayesmix.data.rows import Rows
 from bayesmix.errors import ModelError, listing
 from bayesmix.numerics import Array, Params
-from bayesmix.runtime import Compiled
+from bayesmix.runtime import LightlyCompiled
 from bayesmix.target.program import ProgramTarget, in_plate, site_log_prob
 
 N_PROBE_ROWS = 37
@@ -57,12 +57,12 @@ def check_sites(trace: dict[str, Any], assignment: str) -> Any:
     return plate
 
 
-@Compiled
+@LightlyCompiled
 def _params_at(target: ProgramTarget, u: Array) -> tuple[Params, Array]:
     return target.constrain(u)
 
 
-@Compiled
+@LightlyCompiled
 def _probe(target: ProgramTarget, params: Params, fields: Params, z: Array) -> tuple[Array, Array, Params]:
     """The table, and at this z each row's term and the term of every site outside the plate."""
     trace = target.run(fields, target.given(params, z))
@@ -74,7 +74,7 @@ def _probe(target: ProgramTarget, params: Params, fields: Params, z: Array) -> t
     return target.log_joint(params, fields), target.row_terms(trace), outside
 
 
-@Compiled
+@LightlyCompiled
 def _derive(target: ProgramTarget, latents: Params) -> Params:
     params = target.visit(lambda name, *_: latents[name])
     return {name: params[name] for name in target.derived}
