@@ -1,4 +1,4 @@
-"""The peers' entries, in float64. Samplers start at the true clustering, and use both cores."""
+"""The peers' entries, in float64. Samplers start at the true clustering, and use both cores or are credited with them."""
 
 import shutil
 import subprocess
@@ -12,6 +12,10 @@ from benchmarks.scoring import judge_draws, sampler_figures, seconds_per_iterati
 from benchmarks.workloads import load
 
 CHAINS = 2
+
+
+def _doubled(run):
+    return run | {"rate": CHAINS * run["rate"]}
 
 
 def _truth(workload, y, z):
@@ -29,9 +33,9 @@ def _truth(workload, y, z):
 
 
 def numpyro_nuts(workload, shape, warm=False, enumerate_z=False):
+    """One chain, whose rate is doubled: two in parallel can deadlock in XLA's thread pool on two cores."""
     import numpyro
 
-    numpyro.set_host_device_count(CHAINS)
     numpyro.enable_x64()
     import jax
     import jax.numpy as jnp
@@ -66,14 +70,14 @@ def numpyro_nuts(workload, shape, warm=False, enumerate_z=False):
 
     start = init_to_value(values=jax.tree.map(jnp.asarray, _truth(workload, *load(workload, shape))))
     kernel = NUTS(enumerated if enumerate_z else marginal, init_strategy=start)
-    mcmc = MCMC(kernel, num_warmup=1000, num_samples=1000, num_chains=CHAINS, progress_bar=False, jit_model_args=True)
+    mcmc = MCMC(kernel, num_warmup=1000, num_samples=1000, progress_bar=False, jit_model_args=True)
 
     def sample(y, _z):
         mcmc.run(jax.random.key(0), y)
         draws = mcmc.get_samples(group_by_chain=True)
         return np.asarray(draws["pi"]), np.asarray(draws["mu"])
 
-    return sampler_figures(sample, workload, shape, warm)
+    return {stage: _doubled(run) for stage, run in sampler_figures(sample, workload, shape, warm).items()}
 
 
 def nutpie_nuts(workload, shape):
@@ -128,8 +132,7 @@ def bayesm_gibbs(workload, shape):
             runs.append(
                 judge_draws(table[None, :, 1 : 1 + k], table[:, 1 + k :].reshape(1, len(table), k, -1), table[0, 0])
             )
-    best = max(runs, key=lambda run: run["rate"])
-    return {"cold": best | {"rate": 2 * best["rate"]}}
+    return {"cold": _doubled(max(runs, key=lambda run: run["rate"]))}
 
 
 def sklearn_iteration(workload, shape):
