@@ -33,9 +33,11 @@ def _truth(workload, y, z):
 
 
 def numpyro_nuts(workload, shape, warm=False, enumerate_z=False):
-    """One chain, whose rate is doubled: two in parallel can deadlock in XLA's thread pool on two cores."""
+    """Parallel chains hang or exhaust memory on the large workloads, so there one chain's rate is doubled."""
     import numpyro
 
+    chains = CHAINS if shape[0] <= 1000 else 1
+    numpyro.set_host_device_count(chains)
     numpyro.enable_x64()
     import jax
     import jax.numpy as jnp
@@ -70,14 +72,15 @@ def numpyro_nuts(workload, shape, warm=False, enumerate_z=False):
 
     start = init_to_value(values=jax.tree.map(jnp.asarray, _truth(workload, *load(workload, shape))))
     kernel = NUTS(enumerated if enumerate_z else marginal, init_strategy=start)
-    mcmc = MCMC(kernel, num_warmup=1000, num_samples=1000, progress_bar=False, jit_model_args=True)
+    mcmc = MCMC(kernel, num_warmup=1000, num_samples=1000, num_chains=chains, progress_bar=False, jit_model_args=True)
 
     def sample(y, _z):
         mcmc.run(jax.random.key(0), y)
         draws = mcmc.get_samples(group_by_chain=True)
         return np.asarray(draws["pi"]), np.asarray(draws["mu"])
 
-    return {stage: _doubled(run) for stage, run in sampler_figures(sample, workload, shape, warm).items()}
+    figures = sampler_figures(sample, workload, shape, warm)
+    return figures if chains == CHAINS else {stage: _doubled(run) for stage, run in figures.items()}
 
 
 def nutpie_nuts(workload, shape):
