@@ -1,4 +1,4 @@
-"""The peers' entries, in float64. Samplers start at the true clustering, and use both cores or are credited with them."""
+"""The peers' entries, in float64. Samplers start at the true clustering, and use or are credited with both cores."""
 
 import shutil
 import subprocess
