@@ -37,6 +37,7 @@ def with_cell(value):
         (GOOD.assign(when=pd.date_range("2020-01-01", periods=30)), "'when' holds dates"),
         (GOOD.assign(name=[f"P{n}" for n in range(30)]), "'name'.*ID"),
         (GOOD.set_axis(["a", "a"], axis="columns"), "More than one column is called 'a'"),
+        (GOOD.assign(c=[f"n{n}" for n in range(30)], d="2020-01-31"), "'c' has 30 different.*'d' holds dates"),
         (np.zeros((3, 4, 5)), r"shape \(3, 4, 5\)"),
         ("penguins.csv", "no file or folder"),
         (object(), "must be a DataFrame"),
@@ -58,6 +59,7 @@ def test_a_two_in_binary_data():
     ("data", "warning", "message"),
     [
         (GOOD.assign(number=range(30)), bm.DataWarning, "'number' looks like an ID"),
+        (GOOD.assign(c=GOOD.sum(axis=1), d=GOOD["a"] ** 2).round(2), bm.DataWarning, "'b' and 'c' are collinear but"),
         (GOOD[["a"]] > 0, bm.FitWarning, "can't identify"),
         (np.random.default_rng(0).random((50, 1200)) < 0.5, bm.FitWarning, 'engine="svi"'),
     ],

@@ -180,3 +180,12 @@ def test_levels_have_draws_but_no_intervals(survey_fit, survey):
 def test_a_level_unseen_in_training_is_named(survey_fit, survey):
     with pytest.raises(bm.DataError, match=r"'town' holds 'Hull' in row 0.*not seen in training"):
         survey_fit.predict(survey.head(3).assign(town="Hull"))
+
+
+def test_a_negative_fill_in_a_positive_column_is_reported():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(1, 5, 60)
+    fit = bm.fit(bm.Mixture(1), {"x": x, "y": x + rng.uniform(-0.5, 0.5, 60)}, "em", progress=False)
+    assert fit.impute({"x": [2.0], "y": [np.nan]})["y"].item() > 0
+    with pytest.warns(bm.FitWarning, match="'y' got negative values"):
+        fit.impute({"x": [-9.0], "y": [np.nan]})

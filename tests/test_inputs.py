@@ -80,6 +80,13 @@ def test_counts_and_codes_get_a_hint():
     description = "\n".join(bind({"visits": [0, 3, 1, 14, 2], "grade": [1, 2, 3, 2, 5]})[0].description)
     assert "'visits' looks like counts" in description
     assert "'grade' looks like codes" in description
+    assert "NegativeBinomial()" in description
+
+
+def test_a_long_positive_tail_gets_a_hint():
+    normal = np.random.default_rng(0).normal(size=(200, 2))
+    description = "\n".join(bind({"mass": np.exp(2 * normal[:, 0]), "height": 9 + normal[:, 1]})[0].description)
+    assert "'mass' is positive and very skewed" in description and "'height' is" not in description
 
 
 @pytest.fixture(scope="module")

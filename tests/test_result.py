@@ -152,3 +152,12 @@ assert jax.numpy.ones(1).dtype == numpy.float32
 assert all(jax.config.values[name] == value for name, value in before.items())
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_wide_printout_counts_what_it_leaves_out():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"many": rng.integers(45, size=400), "few": rng.integers(3, size=400)})
+    fit = bm.fit(bm.Mixture(1, bm.Categorical()), table, "em", progress=False)
+    assert f"summary() has {len(fit.summary()) - 30} more" in repr(fit)
+    with pytest.raises(bm.DataError, match="holds a row"):
+        fit.predict(table.iloc[0])

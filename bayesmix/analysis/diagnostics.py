@@ -120,7 +120,10 @@ def _components(draws: Draws, relabelled: Relabelled, classes: list[Any]) -> Ite
             "Read them as one, or use fewer components; bm.select compares the choices.",
         )
     collapsed = components.collapsed(relabelled.narrowest) & ~empty
-    remedy = "Use fewer components or a tied covariance, or give tied values a family for discrete data."
+    remedy = (
+        "Drop any column that follows from the others, use fewer components or a tied covariance, or give tied "
+        "values a family for discrete data."
+    )
     if collapsed.any():
         yield Finding(
             "collapsed",

@@ -37,4 +37,4 @@ def _number_of_clusters(n_clusters: Array) -> Iterator[Finding]:
         yield Finding("modes", f"{message} Ask for more draws and a longer warm-up.")
     elif (error := halves.std(0, ddof=1).max() / np.sqrt(len(halves))) > _MOST_ERROR:
         message = f"The number of clusters mixed slowly: its probabilities may be off by {2 * error:.2f}."
-        yield Finding("mixing", f"{message} Ask for more draws, or for more sweeps between them with Gibbs(thin=...).")
+        yield Finding("mixing", f"{message} Ask for more draws: four times as many halve that.")

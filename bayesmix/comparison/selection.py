@@ -129,11 +129,15 @@ def _recommend(table: pd.DataFrame, fits: Mapping[Any, Fit], criterion: str) -> 
     top = table.index.tolist()[0]
     close = table[-table["elpd_diff"] <= (2 * table["dse"]).fillna(0).clip(lower=_NEGLIGIBLE_ELPD)]
     chosen = top if criterion in PENALISED else close.index.tolist()[close["n_parameters"].argmin()]
-    reason = f"Recommended: {fits[chosen].model!r}, "
+
+    def called(key: Any) -> str:
+        return key if isinstance(key, str) else repr(fits[key].model)
+
+    reason = f"Recommended: {called(chosen)}, "
     if chosen == top:
         reason += f"the best by {criterion.upper()}."
     else:
-        reason += f"the simplest within max(4, 2 dse) of the best by {criterion.upper()}, {fits[top].model!r}."
+        reason += f"the simplest within max(4, 2 dse) of the best by {criterion.upper()}, {called(top)}."
     sizes = table["n_parameters"]
     if sizes.min() < sizes[chosen] == sizes.max() and not fits[chosen]._unconditional._draws.target.open_ended:
         reason += " It is the largest model tried, so a larger one may do better."

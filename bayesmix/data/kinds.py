@@ -9,7 +9,7 @@ from pandas.api import types
 from bayesmix.data.column import as_numbers, distinct, is_yes_no, locate
 from bayesmix.data.domains import BINARY, COUNT, LEVEL, REAL, Domain
 from bayesmix.errors import DataError, DataWarning, warn
-from bayesmix.numerics import Array
+from bayesmix.numerics import Array, standardise
 
 _ID_NAME = re.compile(r"(^|[\W_])(id|index|rowid|rownames)$|^unnamed: \d+$", re.IGNORECASE)
 _MONTH = "(Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]*"
@@ -19,11 +19,20 @@ _DATE = re.compile(rf"({'|'.join(_DAYS)}|\d\d?[- ]{_MONTH}[- ]\d{{2,4}}|{_MONTH}
 _DRESSED_NUMBER = re.compile(r"[-+\u2212(]?[$€£¥₩]?\s?[-+\u2212]?[.,]?\d[\d,.'\u2019\s]*([eE][-+]?\d+)?[%$€£¥₩)-]?")
 _NUMBER_WITH_UNIT = re.compile(r"[-+]?\d[\d,.]*\s?([^\d\s,.+-]\S{0,5})")
 _MOST_CODES = 10
+_MOST_REFUSALS = 5
+_SKEWED = 2  # the skewness of an exponential distribution
 
 
 def guess_domains(frame: pd.DataFrame) -> dict[str, Domain]:
     """Numbers are REAL; 0/1, booleans and yes/no are BINARY; other text and categories are LEVEL."""
-    domains = {name: _guess(frame[name]) for name in frame.columns}
+    domains, refusals = {}, []
+    for name in frame.columns:
+        try:
+            domains[name] = _guess(frame[name])
+        except DataError as error:
+            refusals.append(str(error))
+    if refusals:  # together, so that one round of mending is enough
+        raise DataError(" ".join(refusals[:_MOST_REFUSALS]))
     binary = [name for name, domain in domains.items() if domain is BINARY]
     if all(types.is_numeric_dtype(frame[name]) and frame[name].nunique() < 2 for name in binary):
         # A constant 0 or 1 is an answer only in the company of other answers.
@@ -87,11 +96,15 @@ def _measured_in_one_unit(words: pd.Index) -> Array:
     return found & (many and len(set(units) - {None}) == 1)
 
 
-def warn_if_id(name: str, values: Array) -> None:
+def _is_id(name: str, values: Array) -> bool:
     head = values[:10_000]
     if len(head) < 10 or (head != np.floor(head)).any() or len(np.unique(head)) < len(head):
-        return
-    if np.ptp(values) == len(values) - 1 or _ID_NAME.search(name):
+        return False
+    return bool(np.ptp(values) == len(values) - 1 or _ID_NAME.search(name))
+
+
+def warn_if_id(name: str, values: Array) -> None:
+    if _is_id(name, values):
         warn(
             f"Column {name!r} looks like an ID: a different whole number in every row. It is being "
             "clustered on. Drop it, or make it the index.",
@@ -100,10 +113,15 @@ def warn_if_id(name: str, values: Array) -> None:
 
 
 def hint(name: str, values: Array) -> str | None:
-    """A remark on a column that was taken for a measurement and may be something else."""
+    """A remark on a column that was taken for a Gaussian measurement and may be something else."""
     seen = values[:10_000][~np.isnan(values[:10_000])]
-    if not len(seen) or not COUNT.contains(seen).all() or seen.min() > 2:
+    if not len(seen) or _is_id(name, values):
         return None
-    if seen.max() <= 10 and seen.min() > 0:
-        return f"Column {name!r} looks like codes. If it is, give it Categorical() through Columns."
-    return f"Column {name!r} looks like counts or codes. If so, give it Poisson() or Categorical() through Columns."
+    if COUNT.contains(seen).all() and seen.min() <= 2:
+        if seen.max() <= 10 and seen.min() > 0:
+            return f"Column {name!r} looks like codes. If it is, give it Categorical() through Columns."
+        family = "Poisson()" if seen.var() < 2 * seen.mean() else "NegativeBinomial()"
+        return f"Column {name!r} looks like counts or codes. If so, give it {family} or Categorical() through Columns."
+    if seen.min() > 0 and seen.max() > 20 * seen.min() and (standardise(seen) ** 3).mean() > _SKEWED:
+        return f"Column {name!r} is positive and very skewed. Take its logarithm, or give it LogNormal()."
+    return None

@@ -62,6 +62,8 @@ class Schema:
 
     def align(self, data: Any) -> Table:
         """New data under the training table's column names."""
+        if isinstance(data, pd.Series) and len(self.used) > 1 and set(self.used) <= set(map(str, data.index)):
+            raise DataError("A Series is read as a column, and this one holds a row. Pass table.iloc[[position]].")
         table = as_table(data)
         if has_names(data):
             return table

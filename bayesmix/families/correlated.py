@@ -10,13 +10,12 @@ import numpyro.distributions as dist
 from jax import lax
 from jax.scipy.linalg import solve_triangular
 
-from bayesmix.data.column import Column
+from bayesmix.data.collinearity import check_collinearity
 from bayesmix.data.scales import Scales
-from bayesmix.errors import DataError, listing
 from bayesmix.families.base import Cells, Family, Parameter
 from bayesmix.families.independent import VARIANCE_FLOOR, has_conjugate_priors, mean_parameter, update_scale
 from bayesmix.families.scale_priors import EXTRA_DF, WishartFactor, shared_scale
-from bayesmix.numerics import LOG_TWO_PI, Array, Params, Tree, standardise
+from bayesmix.numerics import LOG_TWO_PI, Array, Params, Tree
 from bayesmix.target import conditionals
 from bayesmix.target.bijections import PrecisionFactor, diagonal_of
 from bayesmix.target.rules import Rule
@@ -43,9 +42,9 @@ class CorrelatedGaussian(Family):
     dims: ClassVar = {"cov": ("feature", "feature_2")}
 
     def bind(self, cells: Cells) -> Family:
-        _refuse_collinear(cells.y, cells.columns)
-        direct = self.direct or len(cells.columns) > _MOST_COLUMNS_FOR_PRODUCT
-        return self.replace(scales=Scales.of(cells.y, cells.weight), direct=direct)
+        scales = Scales.of(cells.y, cells.weight)
+        check_collinearity(cells.y, [column.name for column in cells.columns], scales)
+        return self.replace(scales=scales, direct=self.direct or len(cells.columns) > _MOST_COLUMNS_FOR_PRODUCT)
 
     def parameters(self) -> dict[str, Parameter]:
         scales, size = self.scales, self.n_columns
@@ -197,17 +196,3 @@ class CorrelatedGaussian(Family):
 
     def exact(self) -> Self:
         return self.replace(direct=True)
-
-
-def _refuse_collinear(y: Array, columns: tuple[Column, ...]) -> None:
-    sample = y[:: max(1, len(y) // 20_000)]
-    sample = standardise(sample[~np.isnan(sample).any(1)])
-    if len(sample) < 2 * len(columns) + 2 or not sample.any(0).all():
-        return
-    _, singular_values, directions = np.linalg.svd(np.linalg.qr(sample, mode="r"))
-    if singular_values[-1] < 1e-12 * singular_values[0]:
-        names = [column.name for column, part in zip(columns, directions[-1], strict=True) if abs(part) > 1e-6]
-        raise DataError(
-            f"Columns {listing(names)} are exactly collinear: each follows from the others, so no covariance "
-            'fits them. Drop one, or use Gaussian(covariance="diag").'
-        )

@@ -10,10 +10,12 @@ from bayesmix.data.rows import Rows
 from bayesmix.numerics import Array
 from bayesmix.plot import style
 from bayesmix.plot.observed import Observed, per_cell
-from bayesmix.plot.text import label, name_ticks
+from bayesmix.plot.text import label, name_ticks, short
 
 _MOST_BINS = 50
 _MOST_NAMED_LEVELS = 30
+_LETTERS_ACROSS = 36
+_LONGEST_UPRIGHT = 16
 
 
 def edges(column: Observed, rows: Rows) -> Array:
@@ -45,13 +47,21 @@ def heights(cells: Array, bounds: Array, weight: Array | None = None) -> Array:
     )
 
 
+def crowded(column: Observed) -> bool:
+    """Whether the names of its levels must stand upright, which takes room below the panel."""
+    lengths = [len(str(level)) + 1 for level in column.levels or ()]
+    return 0 < len(lengths) <= _MOST_NAMED_LEVELS and max(lengths) * len(lengths) > _LETTERS_ACROSS
+
+
 def draw(ax: Axes, column: Observed, bounds: Array, values: Array) -> Any:
     """The data's histogram, with labelled axes. Returns it, for a legend."""
     label(ax, column.name, "density" if column.domain.continuous else "probability")
     if column.levels is None:
         ax.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=not column.domain.continuous))
         return ax.stairs(values, bounds, fill=True, color=style.PALE, linewidth=0)
-    if len(column.levels) <= _MOST_NAMED_LEVELS:
-        crowded = sum(len(str(level)) + 2 for level in column.levels) > 36
-        name_ticks(ax.xaxis, column.levels, **({"rotation": 25, "ha": "right"} if crowded else {}))
+    if crowded(column):
+        names = [short(level, _LONGEST_UPRIGHT) for level in column.levels]
+        name_ticks(ax.xaxis, names, rotation=90, fontsize=min(8, 150 / len(names)))
+    elif len(column.levels) <= _MOST_NAMED_LEVELS:
+        name_ticks(ax.xaxis, column.levels)
     return ax.bar(range(len(values)), values, color=style.PALE)

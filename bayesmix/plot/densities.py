@@ -25,10 +25,11 @@ def density(fit: Fit, columns: Any = None, *, prob: float = 0.89, ax: Axes | Non
     columns: names or positions, one panel each; by default the first six. The rest are integrated out.
     """
     require_between("prob", prob, 0, 1)
-    chosen = choose([column for column in all_columns(fit) if column.modelled], columns, _MOST_PANELS)
+    modelled = [column for column in all_columns(fit) if column.modelled]
+    chosen = choose(modelled, columns, _MOST_PANELS)
     grids = [_line(column, column.cells(fit._rows.fields)) for column in chosen]
     marginals = [marginal(fit, [column], grid[:, None]) for column, grid in zip(chosen, grids, strict=True)]
-    ax, panels = style.panels(ax, len(chosen))
+    ax, panels = style.panels(ax, len(chosen), any(map(bins.crowded, chosen)))
     for panel, column, grid, fitted in zip(panels, chosen, grids, marginals, strict=True):
         bounds = bins.edges(column, fit._rows)
         heights = bins.heights(column.cells(fit._rows.fields), bounds, fit._rows.weight)
@@ -36,6 +37,8 @@ def density(fit: Fit, columns: Any = None, *, prob: float = 0.89, ax: Axes | Non
         keys |= (_draw_curves if column.levels is None else _draw_levels)(panel, grid, *fitted, prob)
         # A density may be unbounded, as a Gamma's is at 0, and its peak would flatten all the rest.
         panel.set_ylim(0, min(panel.get_ylim()[1], 2.5 * heights.max()))
+    if columns is None:
+        style.note_columns(ax, len(chosen), len(modelled))
     style.legend(ax, keys | style.component_keys(fit._binding.classes))
     return ax
 

@@ -32,13 +32,14 @@ def ppc(fit: Fit, columns: Any = None, *, prob: float = 0.89, seed: int = 0, ax:
     """
     require_between("prob", prob, 0, 1)
     require_count("seed", seed, 0)
-    chosen = choose([column for column in all_columns(fit) if column.modelled], columns, _MOST_PANELS)
+    modelled = [column for column in all_columns(fit) if column.modelled]
+    chosen = choose(modelled, columns, _MOST_PANELS)
     fit = fit._unconditional
     width = sum(math.prod(field.shape[1:]) for field in fit._rows.fields.values())
     affordable = _MOST_NUMBERS // (width * len(fit._binding.classes))
     rows = fit._rows.take(representative(fit._rows, max(_FEWEST_ROWS, min(_MOST_ROWS, affordable))))
     replicates = _replicate(fit, rows, chosen, seed)
-    ax, panels = style.panels(ax, len(chosen))
+    ax, panels = style.panels(ax, len(chosen), any(map(bins.crowded, chosen)))
     for panel, column, replicated in zip(panels, chosen, replicates, strict=True):
         cells = column.cells(rows.fields)
         bounds = bins.edges(column, fit._rows)
@@ -51,6 +52,8 @@ def ppc(fit: Fit, columns: Any = None, *, prob: float = 0.89, seed: int = 0, ax:
                 centres, *np.quantile(heights, interval_ends(prob), axis=0), color=style.INK, linewidth=1
             ),
         }
+    if columns is None:
+        style.note_columns(ax, len(chosen), len(modelled))
     style.legend(ax, keys)
     return ax
 

@@ -51,6 +51,8 @@ def clusters(
         panel.tick_params(labelbottom=j == side, labelleft=i == 0, bottom=j == side, left=i == 0)
         panel.set(xlim=_limits(cells[i]), ylim=_limits(cells[j]))
 
+    if columns is None:
+        style.note_columns(ax, len(chosen), len(all_columns(fit)))
     style.legend(ax, style.component_keys(fit._binding.classes) | (ring_key(shares) if soft else {}), outside=side < 2)
     return ax
 

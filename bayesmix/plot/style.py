@@ -67,15 +67,22 @@ def inset(host: Axes, bounds: tuple[float, float, float, float]) -> Axes:
     return inner
 
 
-def panels(ax: Axes | None, count: int) -> tuple[Axes, list[Axes]]:
+def panels(ax: Axes | None, count: int, tall_labels: bool = False) -> tuple[Axes, list[Axes]]:
     """The host, and `count` panels in reading order with room for their own labels. A lone panel is the host."""
     if count == 1:
         ax = axes(ax)
         return ax, [ax]
     n_columns = 2 if count in (2, 4) else 3
     shape = math.ceil(count / n_columns), n_columns
-    ax = axes(ax, 1.6 + 3.1 * n_columns, 0.3 + 2.5 * shape[0])
-    return ax, [panel(ax, *divmod(place, n_columns), shape, (0.38, 0.36)) for place in range(count)]
+    ax = axes(ax, 1.6 + 3.1 * n_columns, 0.3 + (3.4 if tall_labels else 2.5) * shape[0])
+    gaps = 0.8 if tall_labels else 0.38, 0.36
+    return ax, [panel(ax, *divmod(place, n_columns), shape, gaps) for place in range(count)]
+
+
+def note_columns(ax: Axes, n_shown: int, n_columns: int) -> None:
+    """Say so if the default choice left some out."""
+    if n_shown < n_columns:
+        ax.set_title(f"{n_shown} of {n_columns:,} columns", fontsize="medium")
 
 
 def component_keys(classes: Sequence[Any]) -> dict[str, Artist]:

@@ -13,10 +13,10 @@ from matplotlib.text import Text
 _LONGEST = 40
 
 
-def short(name: Any) -> str:
+def short(name: Any, longest: int = _LONGEST) -> str:
     """A survey question used as a column's name would leave no room for the plot."""
-    text = str(name)
-    return text if len(text) <= _LONGEST else f"{text[: _LONGEST - 13]}…{text[-12:]}"
+    text, tail = str(name), 3 * longest // 10
+    return text if len(text) <= longest else f"{text[: longest - tail - 1]}…{text[-tail:]}"
 
 
 def keep_literal(texts: Iterable[Text]) -> None:

@@ -30,7 +30,7 @@ def assignments(fit: Fit, data: Any = None, *, most: int = 20, prob: float = 0.8
         ax.plot(own["probability"].to_numpy(), places, style.marker(k), color=style.colour(k), markersize=5)
     ax.axvline(0.5, color=style.PALE, zorder=0)
     ax.set(xlim=(-0.02, 1.02), ylim=(len(table) - 0.4, -0.6))
-    name_ticks(ax.yaxis, list(table.index), fontsize="small")
+    name_ticks(ax.yaxis, list(table.index.to_flat_index().astype(str)), fontsize="small")
     interval = "" if fit.engine.kind == "point" else f", with {prob:.0%} interval"
     label(ax, y=table.index.name or "row")
     ax.set_xlabel(f"probability of the row's component{interval}")

@@ -34,7 +34,8 @@ def estimate(draws: Array) -> str:
 def component_table(fit: "Fit") -> tuple[pd.DataFrame, int]:
     """One column for each component, and how many of the entries it leaves out."""
     shown = fit.posterior.drop_vars([name for name in fit.posterior.data_vars if str(name).split(".")[-1] == "cov"])
-    n_entries = sum(math.prod(variable.shape[2:]) for variable in shown.data_vars.values())
+    # Entries that are zero by construction, such as a level that a column lacks, say nothing.
+    n_entries = sum(int(variable.to_numpy().any((0, 1)).sum()) for variable in shown.data_vars.values())
     component_dims = [dim for dim in shown.dims if str(dim).split(".")[-1] == "component"]
     shown = shown.isel({dim: slice(_MOST_LINES) for dim in shown.dims if dim not in ("chain", "draw")})
     by_component = [name for name in shown.data_vars if set(shown[name].dims) & set(component_dims)]
@@ -44,9 +45,7 @@ def component_table(fit: "Fit") -> tuple[pd.DataFrame, int]:
         own = shown[by_component].drop_dims(absent, errors="ignore")
         pieces[f"component {name}"] = entries(own.sel({dim: name for dim in component_dims if dim in own.dims}))
     pieces["all components"] = entries(shown.drop_vars(by_component))
-    # Entries that are zero by construction, such as a level that a column lacks, say nothing.
     cells = {title: {n: estimate(d.to_numpy()) for n, d in draws.items() if d.any()} for title, draws in pieces.items()}
-    n_entries -= sum(int((~draws.any()).sum()) for draws in pieces.values())
     table = pd.DataFrame({title: own for title, own in cells.items() if own}).head(_MOST_LINES)
     return table.fillna(""), n_entries - int(table.notna().sum().sum())
 

@@ -11,7 +11,7 @@ from bayesmix.analysis.imputation import Imputer
 from bayesmix.data.domains import ANGLE, LEVEL, Domain, angle_origin, wrap_angle
 from bayesmix.data.rows import Rows
 from bayesmix.data.table import with_own_labels
-from bayesmix.errors import DataError, ModelError, require_between, require_count
+from bayesmix.errors import DataError, FitWarning, ModelError, listing, require_between, require_count, warn
 from bayesmix.mixture.binding import MixtureBinding
 from bayesmix.numerics import Array, interval_ends
 from bayesmix.result.core import FitCore
@@ -57,9 +57,12 @@ class Imputation(FitCore):
             if draws is not None:
                 require_memory(2 * draws * filler.y.size, f"{draws:,} copies of the table", "Ask for fewer draws.")
                 imputer = Imputer.thinned(self._unconditional._scorer, draws)
-                return [filler.table(copy) for copy in filler.copies(imputer, draws, rng, progress)]
+                copies = filler.copies(imputer, draws, rng, progress)
+                filler.warn_if_negative(copies, self._rows.fields["y"])
+                return [filler.table(copy) for copy in copies]
             imputer = Imputer.thinned(self._unconditional._scorer)
             best = filler.best(imputer, self._rows.fields["y"], progress)
+            filler.warn_if_negative(best[None], self._rows.fields["y"])
             if prob is None:
                 return filler.table(best)
             ends = filler.interval(imputer, best, prob, rng, progress)
@@ -115,6 +118,16 @@ class _Filler:
                 copies = np.where(self.is_angle, wrap_angle(copies, best[positions] - np.pi), copies)
             ends[:, positions] = np.quantile(copies, interval_ends(prob), axis=0, method="inverted_cdf")
         return ends
+
+    def warn_if_negative(self, copies: Array, training: Array) -> None:
+        """A Gaussian knows no lower bound, and most columns that were never negative have one."""
+        unlike = (self.gaps & (copies < 0).any(0)).any(0) & ~(training < 0).any(0) & ~self.is_angle
+        if unlike.any():
+            warn(
+                f"Some gaps in column {listing(np.array(self.schema.names)[unlike])} got negative values, and the "
+                "training data has none. If they can't occur, use LogNormal(), Gamma() or a family for counts.",
+                FitWarning,
+            )
 
     def table(self, filled: Array, levels: bool = True) -> pd.DataFrame:
         """With `levels` False, gaps in columns of named levels stay open."""
