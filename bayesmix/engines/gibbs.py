@@ -41,7 +41,8 @@ class Gibbs(Engine):
 
     draws: kept from each chain.
     warmup: draws thrown away first.
-    thin: sweeps for each draw. By default 1 to 10, more where sweeps are cheap.
+    thin: sweeps for each draw. By default 1 to 10, more where sweeps are cheap. Under `Mixture("auto")` it
+        counts rounds of three sweeps and a split-merge proposal.
     start_clusters: for `Mixture("auto")`, how many clusters every chain starts with. By default they differ.
     """
 
@@ -139,7 +140,7 @@ class _Sampler:
         if target.open_ended:  # its jumps pass z on as labels
             self.layout, self.filled_layout = (own._replace(labelled=True) for own in (self.layout, self.filled_layout))
         self.blocks = arrange(target, feed.rows, self.layout)
-        work = feed.placement.gather(len(feed.rows)).sum() * target.size
+        work = feed.placement.gather(len(feed.rows)).sum() * target.size * sweeps.sweeps_in_round(target)
         self.thin = thin or int(np.clip(_WORK_FOR_A_DRAW / work, 1, 10))
         stride = int(np.clip(_WORK_BETWEEN_CHECKS / (work * self.thin), 1, sweeps.run_length(target)))
         # The conjugate updates need whole rows, so gaps are drawn anew before each kept draw.

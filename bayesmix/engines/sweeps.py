@@ -18,6 +18,7 @@ from bayesmix.target.rules import Sampler
 from bayesmix.target.splitmix import fast_key
 
 _MOST_NUMBERS_IN_RUN = 500_000
+_SWEEPS_AROUND_JUMP = 3  # one that proposes it, one that takes up its z, and a free one
 
 
 class Record(NamedTuple):
@@ -28,6 +29,11 @@ class Record(NamedTuple):
 
 def run_length(target: Target) -> int:
     return int(np.clip(_MOST_NUMBERS_IN_RUN // target.size, 1, 100))
+
+
+def sweeps_in_round(target: Target) -> int:
+    """With K unknown the number of clusters moves mostly by jumps, so every round has one."""
+    return _SWEEPS_AROUND_JUMP if target.open_ended else 1
 
 
 def draw_z(key: Array, table: Array) -> tuple[Array, Array]:
@@ -65,9 +71,9 @@ def _allocate_own(blocks: Blocks, device: Array, target: Target, key: Array, ker
 
 @Compiled
 def advance(target: Target, blocks: Blocks, params: Params, key: Array, n_kept: Array, thin: Array) -> Record:
-    """`n_kept` records, one after every `thin` sweeps, in arrays of `run_length` entries."""
+    """`n_kept` records, one after every `thin` rounds, in arrays of `run_length` entries."""
 
-    period = thin + 2 * target.open_ended
+    period = thin * sweeps_in_round(target)
 
     def update(key: Array, params: Params, z: Array, statistics: Tree) -> tuple[Params, Array | None]:
         return target.update(params, statistics, Sampler(key)), blocks.label
@@ -81,7 +87,7 @@ def advance(target: Target, blocks: Blocks, params: Params, key: Array, n_kept: 
         z, counts, statistics, log_likelihood = allocate(target, z_key, params, blocks._replace(label=label))
         if target.open_ended:
             # A jump changes z, so it hands z to the next sweep as labels. Rows pinned to a start stay put.
-            jumping = (number % period == 0) & (jnp.max(jnp.asarray(blocks.label)) < 0)
+            jumping = (number % _SWEEPS_AROUND_JUMP == 0) & (jnp.max(jnp.asarray(blocks.label)) < 0)
             params, label = lax.cond(jumping, jump, update, move_key, params, z, statistics)
         else:
             params, label = update(move_key, params, z, statistics)
