@@ -86,7 +86,9 @@ def numpyro_nuts(workload, shape, warm=False, enumerate_z=False):
 def nutpie_nuts(workload, shape):
     import nutpie
     import pymc as pm
+    from threadpoolctl import threadpool_limits
 
+    threadpool_limits(1, "blas")  # as pm.sample does; otherwise the two chains fight for the cores
     _, n_columns, k = shape
 
     def sample(y, z):
