@@ -22,9 +22,9 @@ from bayesmix.families import *  # noqa: F403
 from bayesmix.families.regression import Regression
 from bayesmix.gated import Gated
 from bayesmix.mixture.spec import Mixture
+from bayesmix.models.numpyro.user import from_numpyro
 from bayesmix.result.fit import Fit
 from bayesmix.simulation import simulate
-from bayesmix.target.user import from_numpyro
 from bayesmix.weights import Dirichlet, StickBreaking
 
 __version__ = "0.1.0"

@@ -3,8 +3,8 @@
 import os
 from typing import Any
 
+from bayesmix import backends
 from bayesmix.analysis.diagnostics import identification
-from bayesmix.devices import Placement
 from bayesmix.engines.base import Engine
 from bayesmix.engines.em import EM
 from bayesmix.engines.gibbs import Gibbs
@@ -13,10 +13,11 @@ from bayesmix.engines.svi import SVI
 from bayesmix.errors import ModelError, listing, require_count, warn
 from bayesmix.intake import Annotations, bind
 from bayesmix.mixture.spec import Mixture
+from bayesmix.models.numpyro.user import Program
 from bayesmix.result.fit import Fit
 from bayesmix.result.run import run
-from bayesmix.runtime import Progress, computing
-from bayesmix.target.user import Program
+from bayesmix.runtime import Progress
+from bayesmix.runtime.devices import Placement
 
 ENGINES: dict[str, type[Engine]] = {"nuts": NUTS, "svi": SVI, "em": EM, "gibbs": Gibbs}
 
@@ -55,6 +56,7 @@ def fit(
     mesh: Any = None,
     precision: str = "float64",
     checkpoint: str | os.PathLike[str] | None = None,
+    backend: str = "auto",
 ) -> Fit:
     """Fit a mixture. A fit that can't be trusted warns, and says why in `diagnostics`.
 
@@ -69,18 +71,20 @@ def fit(
     mesh: a JAX mesh whose devices share the rows. With several processes, each passes only its own rows.
     precision: "float32" makes the pass over the rows in single precision. Sums and parameters stay float64.
     checkpoint: a file that keeps the work done. The same call, made again, goes on from it to the same draws.
+    backend: "native" runs on the C++ core, with nothing to compile, and "xla" on XLA. "auto" takes the core
+        wherever it serves. `fit.backend` says which ran.
     """
     require_model(model)
     require_count("seed", seed, 0)
     engine = as_engine(engine, model)
     placement = Placement.of(mesh, precision)
-    with computing(), Progress(progress) as bar:
+    with backends.using(backends.preferred(backend)), Progress(progress) as bar:
         bound = bind(model, data, Annotations(sample_weight, labels, groups), engine, placement, bar)
     early = list(identification(bound.binding))
     for finding in early:
         warn(finding.message)
     with Progress(progress) as bar:
-        result = run(model, bound, engine, seed, bar, checkpoint)
+        result = run(model, bound, engine, seed, bar, checkpoint, backend)
     doubts = [
         finding.message for finding in result.diagnostics.findings if not finding.harmless and finding not in early
     ]

@@ -11,17 +11,17 @@ from bayesmix.data.digest import LABEL, WEIGHT, digest
 from bayesmix.data.rows import Rows, per_row, read_labels, read_weights
 from bayesmix.data.sources import Held, Source, as_source
 from bayesmix.data.stream import Stream, annotated
-from bayesmix.devices import Placement
 from bayesmix.engines.base import Engine
+from bayesmix.engines.feed import Feed
 from bayesmix.engines.search import SAMPLE_ROWS
 from bayesmix.errors import ModelError
 from bayesmix.mixture.spec import Mixture
+from bayesmix.models.numpyro.user import Program
 from bayesmix.result.core import Census
 from bayesmix.result.run import Bound
 from bayesmix.runtime import Progress
+from bayesmix.runtime.devices import Placement
 from bayesmix.target.base import Binding
-from bayesmix.target.feed import Feed
-from bayesmix.target.user import Program
 
 DIGEST_CELLS = 2_000_000  # a source that is no larger is simply loaded
 _MOST_DIGEST_ROWS = 250_000

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
+from bayesmix.backends import traced
 from bayesmix.data.domains import BINARY, COUNT, LEVEL, POSITIVE, REAL, UNIT
 from bayesmix.data.formula import parse
 from bayesmix.data.groups import PRESENT
@@ -23,7 +24,7 @@ from bayesmix.intake import Annotations, bind_in_memory
 from bayesmix.mixture.spec import Mixture
 from bayesmix.mixture.target import MixtureTarget
 from bayesmix.numerics import Array, Params
-from bayesmix.runtime import LightlyCompiled, computing
+from bayesmix.runtime import computing
 from bayesmix.target.base import Binding, Target
 
 _STAND_IN_ROWS = 2000
@@ -35,13 +36,13 @@ class Simulation(NamedTuple):
     params: Params  # named as in `fit.posterior`
 
 
-@LightlyCompiled
+@traced
 def _from_prior(target: Target, key: Array) -> Params:
     keys = (jax.random.fold_in(as_key(key), number) for number in itertools.count())
     return target.visit(lambda _name, prior, _: prior.sample(next(keys)))
 
 
-@LightlyCompiled
+@traced
 def _draw(target: Target, key: Array, params: Params, fields: Params) -> tuple[Array, Params, Params]:
     return *target.draw_rows(as_key(key), params, fields), target.report(params)
 

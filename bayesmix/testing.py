@@ -8,16 +8,17 @@ import numpy as np
 import pandas as pd
 from scipy import optimize, special, stats
 
+from bayesmix import backends
 from bayesmix.api import fit
+from bayesmix.backends import traced
 from bayesmix.engines.em import EM
+from bayesmix.engines.feed import Feed
 from bayesmix.families.base import Component
 from bayesmix.mixture.spec import Mixture
 from bayesmix.numerics import Array, Params
 from bayesmix.result.fit import Fit
-from bayesmix.runtime import Compiled, computing
+from bayesmix.runtime import computing
 from bayesmix.simulation import simulate
-from bayesmix.target.blocks import arrange
-from bayesmix.target.kernel import density_and_gradient
 
 __all__ = ["check_family"]
 
@@ -75,7 +76,7 @@ def _require_close(found: Array, expected: Array, fault: str) -> None:
     np.testing.assert_allclose(found, expected, rtol=1e-7, atol=1e-6, equal_nan=False, err_msg=f"{fault}.")
 
 
-@Compiled
+@traced
 def _by_distribution(target: Any, draws: Params, y: Array) -> Array:
     (part,) = target.parts
     cells = y if part.family.domain.continuous else y.astype(int)
@@ -110,8 +111,8 @@ def _check_gaps(fitted: Fit, data: pd.DataFrame, formula: Callable[[Array], Arra
     _require_close(found[0], 0.0, "A row of nothing but gaps must have a density of 1")
     known = ~np.isnan(expected)
     _require_close(found[1:][known], expected[known], "With gaps, the density differs from log_density")
-    with computing():
-        *_, gradient = density_and_gradient(target, fitted._draws.optima[0].u, arrange(target, rows), 1.0)
+    with backends.using(backends.preferred(fitted.backend)):
+        *_, gradient = Feed(rows).density(target).value_and_gradient(fitted._draws.optima[0].u, 1.0)
     _require(np.isfinite(gradient).all(), "Gaps make the gradient NaN. Replace them before computing the density.")
     (filled,) = fitted.impute(gappy, draws=1)
     _require(not filled.isna().any().any(), "`draw` leaves gaps unfilled.")
@@ -122,10 +123,10 @@ def _check_update(fitted: Fit) -> None:
     target, optimum = fitted._draws.target, fitted._draws.optima[0]
 
     def loss(u: Array) -> tuple[float, Array]:
-        objective, _, gradient = density_and_gradient(target, u, blocks, 0.0)
+        objective, _, gradient = density.value_and_gradient(u, 0.0)
         return -objective, -gradient
 
-    with computing():
-        blocks = arrange(target, fitted._rows.distinct)
+    with backends.using(backends.preferred(fitted.backend)):
+        density = Feed(fitted._rows.distinct).density(target)
         gain = loss(optimum.u)[0] - optimize.minimize(loss, optimum.u, jac=True, method="L-BFGS-B").fun
     _require(gain < 1e-3, f"`update` stops short: numerical optimisation raises the log-likelihood by {gain:.3g}.")

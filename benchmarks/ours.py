@@ -107,9 +107,9 @@ def kernel(workload, shape):
     """One pass for the likelihood and its gradient, beside its two matrix products and one read of its data."""
     import jax
 
+    from bayesmix.backends.xla.kernel import density_and_gradient
     from bayesmix.runtime import computing
     from bayesmix.target.blocks import arrange
-    from bayesmix.target.kernel import density_and_gradient
 
     with computing():
         binding, rows = _model(workload, shape)._bind(load(workload, shape)[0])

@@ -56,10 +56,10 @@ def one_pass(n_rows, n_devices=1, precision="float64"):
     """The time of the likelihood and its gradient."""
     import jax
 
-    from bayesmix.devices import Placement
+    from bayesmix.backends.xla.kernel import density_and_gradient
+    from bayesmix.engines.feed import Feed
     from bayesmix.runtime import computing
-    from bayesmix.target.feed import Feed
-    from bayesmix.target.kernel import density_and_gradient
+    from bayesmix.runtime.devices import Placement
 
     jax.config.update("jax_num_cpu_devices", n_devices)
     placement = Placement.of(jax.make_mesh((n_devices,), ("rows",)) if n_devices > 1 else None, precision)

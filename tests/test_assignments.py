@@ -192,7 +192,7 @@ def test_prior_on_clusters_when_k_is_unknown():
 
 @pytest.mark.parametrize("method", ["coclustering", "partition", "responsibilities"])
 def test_an_answer_too_large_is_refused_with_the_way_round(overlapping, method, monkeypatch):
-    monkeypatch.setattr(runtime, "memory_bytes", lambda: 100_000)
+    monkeypatch.setattr(runtime.memory, "memory_bytes", lambda: 100_000)
     with pytest.raises(bm.TooLargeError, match=r"90 rows.* GB.*Pass rows="):
         getattr(overlapping, method)()
 

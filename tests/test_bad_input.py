@@ -6,14 +6,14 @@ import pandas as pd
 import pytest
 
 import bayesmix as bm
-from bayesmix.runtime import Compiled
+from bayesmix.engines.feed import Feed
 
 GOOD = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 2)), columns=["a", "b"], index=range(100, 130))
 
 
 @pytest.fixture(autouse=True)
 def nothing_compiles(monkeypatch):
-    monkeypatch.setattr(Compiled, "__call__", lambda *_: pytest.fail("the input reached compiled code"))
+    monkeypatch.setattr(Feed, "density", lambda *_: pytest.fail("the input reached an engine"))
 
 
 def with_cell(value):

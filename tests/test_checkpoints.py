@@ -9,7 +9,7 @@ from contextlib import closing
 import pytest
 
 import bayesmix as bm
-from bayesmix.checkpoint import Journal
+from bayesmix.runtime.checkpoint import Journal
 from tests.conftest import ROOT
 from tests.helpers import quiet_fit
 

@@ -16,10 +16,10 @@ from scipy import stats
 from scipy.special import logsumexp
 
 import bayesmix as bm
+from bayesmix.backends.xla.kernel import density_and_gradient, log_density, sweep
 from bayesmix.families.scale_priors import WishartFactor
 from bayesmix.target.bijections import PrecisionFactor, Simplex
 from bayesmix.target.blocks import arrange, round_up
-from bayesmix.target.kernel import density_and_gradient, log_density, sweep
 from models import bernoulli, multivariate_gaussian, stick_breaking, univariate_gaussian
 
 RNG = np.random.default_rng(0)

@@ -4,11 +4,12 @@ import os
 import subprocess
 import sys
 
+import jax
 import numpy as np
 import pytest
 
 import bayesmix as bm
-from bayesmix import runtime
+from bayesmix.backends.xla import backend
 from bayesmix.target import blocks
 from tests.conftest import ROOT
 from tests.helpers import assert_same_posterior, blobs, kinds, quiet_fit
@@ -36,8 +37,6 @@ def on_devices(check):
 
 
 def mesh():
-    import jax
-
     return jax.make_mesh((3,), ("any name",))
 
 
@@ -79,9 +78,9 @@ def test_every_engine_runs_on_a_mesh(check):
 @pytest.mark.parametrize("engine", ["nuts", pytest.param("gibbs", marks=pytest.mark.slow)])
 def test_vectorised_chains_give_the_posterior_of_threaded_ones(posterior, engine, monkeypatch):
     sizes = []
-    vectorise = runtime.jax.vmap
-    monkeypatch.setattr(runtime.jax, "vmap", lambda *a, **k: sizes.append(k.get("axis_size")) or vectorise(*a, **k))
-    for module in (runtime, blocks):
+    vectorise = jax.vmap
+    monkeypatch.setattr(jax, "vmap", lambda *a, **k: sizes.append(k.get("axis_size")) or vectorise(*a, **k))
+    for module in (backend, blocks):
         monkeypatch.setattr(module, "on_accelerator", lambda: True)
     fit = quiet_fit(MODEL, ROWS, engine)
     assert {4, 63} <= set(sizes), "the chains, and the starts after the first"

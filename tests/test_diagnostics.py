@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import bayesmix as bm
+from bayesmix.engines.feed import Feed
 from bayesmix.result.run import Bound, conclude
 from bayesmix.runtime import Progress
-from bayesmix.target.feed import Feed
 from tests.helpers import blobs, kinds, quiet_fit
 
 CORNERS = [[-3, -3], [-3, 3], [3, -3], [3, 3]]

@@ -10,7 +10,7 @@ from bayesmix.mixture import limits
 
 @pytest.fixture(autouse=True)
 def small_machine(monkeypatch):
-    monkeypatch.setattr("bayesmix.runtime.memory_bytes", lambda: 1e9)
+    monkeypatch.setattr("bayesmix.runtime.memory.memory_bytes", lambda: 1e9)
 
 
 def refused(match, *arguments):

@@ -12,7 +12,7 @@ from bayesmix import intake
 from bayesmix.data import sources
 from bayesmix.data.digest import WEIGHT, digest
 from bayesmix.data.stream import annotated
-from bayesmix.devices import Placement
+from bayesmix.runtime.devices import Placement
 from benchmarks.workloads import gaussian
 from tests.helpers import quiet_fit
 from tests.test_cli import run

@@ -13,17 +13,18 @@ import numpy as np
 from jax import lax
 
 from bayesmix.analysis.scoring import Scorer
+from bayesmix.backends import traced
 from bayesmix.data.rows import Rows
 from bayesmix.engines.base import as_key, random_key
 from bayesmix.numerics import Array, Params
-from bayesmix.runtime import Compiled, Progress
+from bayesmix.runtime import Progress
 from bayesmix.target.base import Target
 
 _MOST_DRAWS = 200  # of the parameters, which vary far less than the cells do
 _MOST_NUMBERS = 8_000_000
 
 
-@Compiled
+@traced
 def _expect(target: Target, params: Params, shares: Array, fields: Params) -> Array:
     def add(total: Array, draw: tuple[Params, Array]) -> tuple[Array, None]:
         means, share = target.complete(None, draw[0], fields), draw[1][..., None]
@@ -33,7 +34,7 @@ def _expect(target: Target, params: Params, shares: Array, fields: Params) -> Ar
     return lax.scan(add, jnp.zeros((3, *fields["y"].shape)), (params, shares))[0] / len(shares)
 
 
-@Compiled
+@traced
 def _draw(target: Target, params: Params, shares: Array, fields: Params, keys: Array) -> Array:
     def one(params: Params, share: Array, key: Array) -> Array:
         z_key, cell_key = jax.random.split(as_key(key))

@@ -6,10 +6,10 @@ from typing import Any
 import jax
 import numpy as np
 
+from bayesmix.backends import traced
 from bayesmix.engines.base import as_key, random_key
 from bayesmix.errors import ModelError
 from bayesmix.numerics import Array
-from bayesmix.runtime import LightlyCompiled
 from bayesmix.target.base import Target
 
 _PRIOR_DRAWS = 20_000
@@ -64,7 +64,7 @@ def prior_occupied(target: Target, n_rows: int, rng: np.random.Generator) -> Arr
     return np.count_nonzero(rng.multinomial(n_rows, pi / pi.sum(1, keepdims=True)), axis=1)
 
 
-@LightlyCompiled
+@traced
 def _draw_log_pi(target: Any, keys: Array) -> Array:
     def draw(key: Array) -> Array:
         subkeys = (jax.random.fold_in(as_key(key), number) for number in itertools.count())

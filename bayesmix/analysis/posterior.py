@@ -7,9 +7,10 @@ import numpy as np
 
 from bayesmix.analysis.relabel import falling_order, match_draws, permute
 from bayesmix.analysis.scoring import Scorer
+from bayesmix.backends import traced
 from bayesmix.engines.base import Draws
 from bayesmix.numerics import Array, Params
-from bayesmix.runtime import LightlyCompiled, Progress
+from bayesmix.runtime import Progress
 from bayesmix.target.base import Target, Variable
 
 
@@ -22,7 +23,7 @@ class Relabelled(NamedTuple):
     narrowest: Array  # [S, K]: each component's least width, over the rounding error of that column
 
 
-@LightlyCompiled
+@traced
 def _describe(target: Target, params: Params) -> tuple[Params, Array]:
     return jax.vmap(lambda draw: (target.report(draw), target.spread(draw).min(1, initial=np.inf)))(params)
 

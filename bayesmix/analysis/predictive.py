@@ -4,16 +4,16 @@ import jax
 import numpy as np
 
 from bayesmix.analysis.scoring import Scorer
+from bayesmix.backends import traced
 from bayesmix.data.rows import Rows
 from bayesmix.engines.base import as_key, random_key
 from bayesmix.numerics import Array, Params
-from bayesmix.runtime import Compiled
 from bayesmix.target.base import Target
 
 _MOST_DRAWS = 256
 
 
-@Compiled
+@traced
 def _draw_rows(target: Target, keys: Array, params: Params, fields: Params) -> tuple[Array, Params]:
     return jax.vmap(lambda key, *draw: target.draw_rows(as_key(key), *draw))(keys, params, fields)
 

@@ -7,6 +7,7 @@ import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
@@ -15,12 +16,14 @@ import numpy as np
 import pandas as pd
 from jax import lax
 
+from bayesmix.backends.xla.compiled import Compiled
+from bayesmix.backends.xla.kernel import pin
 from bayesmix.data.rows import Rows
 from bayesmix.numerics import Array, Params, Tree
-from bayesmix.runtime import Compiled, LightlyCompiled, Progress
+from bayesmix.runtime import Progress
+from bayesmix.runtime.tasks import map_tasks
 from bayesmix.target.base import Target
 from bayesmix.target.blocks import block_features, plan
-from bayesmix.target.kernel import pin
 
 _MOST_NUMBERS_IN_BLOCK = 3_000_000
 
@@ -28,7 +31,7 @@ _MOST_NUMBERS_IN_BLOCK = 3_000_000
 Reducer = Callable[[Array, Array], tuple[Array, ...]]
 
 
-@LightlyCompiled
+@partial(Compiled, light=True)
 def _kernels(target: Target, params: Params, pattern: Array | None) -> Tree:
     return jax.vmap(lambda draw: target.restrict(target.coefficients(draw), pattern))(params)
 
@@ -85,5 +88,5 @@ class Scorer:
         first = score(0)
         results: list[Any] = [np.empty((len(distinct), *part.shape[1:]), part.dtype) for part in first]
         store(0, first)
-        progress.map(store, range(1, len(layout.source)))
+        map_tasks(store, range(1, len(layout.source)))
         return tuple(results if distinct is rows else [result[codes] for result in results])

@@ -9,8 +9,8 @@ from bayesmix.cli.files import label_rows
 from bayesmix.data.digest import digest
 from bayesmix.data.sources import Parquet, Source
 from bayesmix.data.stream import annotated
-from bayesmix.devices import Placement
 from bayesmix.engines.search import SAMPLE_ROWS
+from bayesmix.runtime.devices import Placement
 
 
 class Batched(Source):

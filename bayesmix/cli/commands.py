@@ -18,11 +18,11 @@ from bayesmix.comparison import Selection, select
 from bayesmix.data.sources import is_parquet
 from bayesmix.errors import DataError, FitWarning, ModelError, listing
 from bayesmix.intake import is_large
+from bayesmix.models.numpyro.user import Program
 from bayesmix.report import render, tables
 from bayesmix.result.fit import Fit
 from bayesmix.result.unknown import OpenFit
 from bayesmix.runtime import Progress
-from bayesmix.target.user import Program
 
 _MEASUREMENTS = {"penguins": ["bill_length_mm", "bill_depth_mm", "flipper_length_mm", "body_mass_g"]}
 _NEGLIGIBLE = 0.005

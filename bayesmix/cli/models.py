@@ -18,7 +18,7 @@ from bayesmix.families.base import Component
 from bayesmix.families.columns import Columns
 from bayesmix.mixture.choice import guess_family
 from bayesmix.mixture.spec import Mixture
-from bayesmix.target.user import Program, from_numpyro
+from bayesmix.models.numpyro.user import Program, from_numpyro
 
 _CONTINUOUS = "Gaussian", "StudentT", "LogNormal", "Gamma", "Beta", "VonMises"
 _DISCRETE = "Bernoulli", "Categorical", "Poisson", "NegativeBinomial", "Binomial", "Multinomial"

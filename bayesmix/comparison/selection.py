@@ -8,18 +8,18 @@ from typing import Any
 
 import pandas as pd
 
+from bayesmix import backends
 from bayesmix.analysis.mixing import measure_mixing
 from bayesmix.api import as_engine, require_model
 from bayesmix.comparison.ranking import PENALISED, choose_criterion, doubt_about, rank, score
 from bayesmix.comparison.same_data import require_same_data
-from bayesmix.devices import Placement
 from bayesmix.engines.base import Engine
 from bayesmix.errors import ModelError, require_count, warn
 from bayesmix.intake import Annotations, bind
 from bayesmix.result.fit import Fit
 from bayesmix.result.refits import JobProgress
 from bayesmix.result.run import run
-from bayesmix.runtime import computing
+from bayesmix.runtime.devices import Placement
 
 _NEGLIGIBLE_ELPD = 4.0  # below this, the standard error of a difference is itself unreliable (Sivula et al. 2020)
 _DIGITS = {"weight": 2, "max_rhat": 3, "loglik_rhat": 3, "min_ess": 0}
@@ -64,6 +64,7 @@ def select(
     progress: bool = True,
     mesh: Any = None,
     precision: str = "float64",
+    backend: str = "auto",
 ) -> Selection:
     """Fit each model, and recommend the one with fewest parameters within max(4, 2 dse) of the best elpd.
 
@@ -80,12 +81,13 @@ def select(
     given, placement = Annotations(sample_weight, labels, groups), Placement.of(mesh, precision)
     fits, scores = {}, {}
     with JobProgress(progress) as bar:
-        with computing():  # all at once, so that bad input is refused before any long fit
+        # All at once, so that bad input is refused before any long fit.
+        with backends.using(backends.preferred(backend)):
             bound = {name: bind(model, data, given, engines[name], placement, bar) for name, model in named.items()}
         require_same_data({name: (own.binding, own.rows, own.census) for name, own in bound.items()})
         for number, (name, model) in enumerate(named.items()):
             bar.job = f"Model {number + 1} of {len(named)}"
-            fits[name] = run(model, bound[name], engines[name], seed, bar, None)
+            fits[name] = run(model, bound[name], engines[name], seed, bar, None, backend)
             bar.stage(criterion.upper())
             scores[name] = score(name, fits[name], criterion, bar)
     table = rank(scores, fits)

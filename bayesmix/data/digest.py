@@ -15,9 +15,9 @@ from scipy.optimize import minimize
 
 from bayesmix.data.column import MOST_LEVELS
 from bayesmix.data.sources import join
-from bayesmix.devices import Placement
 from bayesmix.errors import DataError, listing
 from bayesmix.numerics import Array, log_normalise
+from bayesmix.runtime.devices import Placement
 
 # Columns that travel with the user's.
 WEIGHT, LABEL, _PLACE = "bayesmix.weight", "bayesmix.label", "bayesmix.place"

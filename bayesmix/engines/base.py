@@ -7,11 +7,12 @@ from typing import ClassVar
 import jax
 import numpy as np
 
+from bayesmix.backends import traced
 from bayesmix.data.rows import Rows
+from bayesmix.engines.feed import Feed
 from bayesmix.numerics import Array, Params
-from bayesmix.runtime import LightlyCompiled, Progress, require_memory
+from bayesmix.runtime import Progress, require_memory
 from bayesmix.target.base import Target
-from bayesmix.target.feed import Feed
 
 MOST_DRAWS = 1_000_000
 REAL_MASS = 0.03  # a mode with this share of the posterior may not be ignored
@@ -61,11 +62,15 @@ class Engine(ABC):
     kind: ClassVar[str]  # "chains" of MCMC, draws from an "approximation", or one "point"
     streams: ClassVar[bool] = False  # it needs so few passes over the rows that they can come from disk
 
+    def needs_xla(self, target: Target) -> str:
+        """Why the native core can't run this engine, if it can't."""
+        return ""
+
     @abstractmethod
     def run(self, target: Target, feed: Feed, seed: int, progress: Progress) -> Draws: ...
 
 
-@LightlyCompiled
+@traced
 def constrain_draws(target: Target, u: Array) -> tuple[Params, Array]:
     """Parameters and log prior densities for u [chain, draw, P]."""
     # One draw at a time: under vmap, XLA would fold the priors' constants out to the size of all draws.

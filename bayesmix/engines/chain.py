@@ -9,13 +9,14 @@ import numpy as np
 from jax import lax
 from numpyro.infer import hmc_util
 
+from bayesmix.backends.xla.compiled import Compiled
+from bayesmix.backends.xla.kernel import density_and_gradient, log_density
 from bayesmix.engines.base import random_key
 from bayesmix.engines.laplace import Frame
 from bayesmix.numerics import Array, Tree
-from bayesmix.runtime import Compiled, Progress
+from bayesmix.runtime import Progress, checkpoint
 from bayesmix.target.base import Target
 from bayesmix.target.blocks import Blocks
-from bayesmix.target.kernel import density_and_gradient, log_density
 from bayesmix.target.splitmix import fast_key
 
 DEEPEST_TREE = 12
@@ -133,7 +134,7 @@ class Chain:
             controls = _Controls(n, target_accept is not None, target_accept or 0.0, depth)
             keys = random_key(self.rng, _RUN_LENGTH)
             advance = partial(self._advance, frame, controls, momenta, keys)
-            self.state, trace = self.progress.step(keys, advance, (self.state, Trace(*Trace._fields)))
+            self.state, trace = checkpoint.step(keys, advance, (self.state, Trace(*Trace._fields)))
             pieces.append(trace)
             self._steps_per_draw = float(pieces[-1].n_steps.mean())
             n_iterations -= n

@@ -9,13 +9,15 @@ import numpy as np
 from jax import lax
 from scipy.optimize import minimize
 
+from bayesmix.backends.xla.compiled import Compiled
+from bayesmix.backends.xla.kernel import density_and_gradient, sweep
 from bayesmix.engines.base import Optimum
+from bayesmix.engines.feed import Feed
 from bayesmix.numerics import Array
-from bayesmix.runtime import Compiled, Progress
+from bayesmix.runtime import Progress, checkpoint
+from bayesmix.runtime.tasks import raise_if_stopped
 from bayesmix.target.base import Target
 from bayesmix.target.blocks import Blocks
-from bayesmix.target.feed import Feed
-from bayesmix.target.kernel import density_and_gradient, sweep
 from bayesmix.target.rules import TRACE_OF_PRIOR, Rule
 
 _MOST_RESCALED = 200  # parameters; each costs a gradient
@@ -73,8 +75,8 @@ class Climber(NamedTuple):
             steps = partial(
                 _em_steps, self.target, self.blocks, state, self.prior_weight, until, tol * self.total_weight
             )
-            state = self.progress.step((state, until), steps, state) if self.recorded else steps()
-            self.progress.advance(0)
+            state = checkpoint.step((state, until), steps, state) if self.recorded else steps()
+            raise_if_stopped()
         converged = bool(state.calm >= 2)
         return Optimum(state.u, float(state.objective), float(state.log_likelihood), converged, int(state.iterations))
 
@@ -91,9 +93,9 @@ class Climber(NamedTuple):
         return reached
 
     def _evaluate(self, u: Array) -> tuple[Array, Array, Array]:
-        self.progress.advance(0)
+        raise_if_stopped()
         evaluate = partial(density_and_gradient, self.target, u, self.blocks, self.prior_weight)
-        return self.progress.step(u, evaluate, (0, 0, u)) if self.recorded else evaluate()
+        return checkpoint.step(u, evaluate, (0, 0, u)) if self.recorded else evaluate()
 
     def _widths(self, u: Array) -> Array:
         """Units for each coordinate in which the first step of L-BFGS, of length 1, is Newton's."""

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesmix.engines.base import Draws, Engine, constrain_draws
+from bayesmix.engines.feed import Feed
 from bayesmix.engines.search import Settings, search
 from bayesmix.errors import require_between, require_count
 from bayesmix.runtime import Progress
 from bayesmix.target.base import Target
-from bayesmix.target.feed import Feed
 
 
 @dataclass(frozen=True)

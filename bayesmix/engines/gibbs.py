@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from bayesmix import backends
 from bayesmix.data.rows import Rows
 from bayesmix.engines import sweeps
 from bayesmix.engines.base import (
@@ -19,16 +20,16 @@ from bayesmix.engines.base import (
     require_room_for_draws,
     share_chains,
 )
+from bayesmix.engines.feed import Feed
 from bayesmix.engines.laplace import MOST_DENSE, weigh_modes
 from bayesmix.engines.search import Settings, search
 from bayesmix.engines.seeding import Seeder
 from bayesmix.engines.sweeps import Record
 from bayesmix.errors import DataError, ModelError, listing, require_count
 from bayesmix.numerics import Array, Params
-from bayesmix.runtime import Progress, require_memory
+from bayesmix.runtime import Progress, checkpoint, require_memory
 from bayesmix.target.base import Target
 from bayesmix.target.blocks import arrange
-from bayesmix.target.feed import Feed
 
 _WORK_FOR_A_DRAW = 2e6  # rows x parameters x sweeps: cheap models take several sweeps for each kept draw
 _WORK_BETWEEN_CHECKS = 2e9
@@ -108,7 +109,9 @@ class Gibbs(Engine):
             return sampler.run(start(number, rng), self.warmup, self.draws, rng)
 
         sampler.progress.stage("Sampling", self.chains * (self.warmup + self.draws))
-        record = jax.tree.map(lambda *chains: np.array(chains), *sampler.progress.together(chain, range(self.chains)))
+        record = jax.tree.map(
+            lambda *chains: np.array(chains), *backends.current().map_chains(chain, range(self.chains))
+        )
         stats = {"total_log_likelihood": record.log_likelihood, "n_occupied": (record.counts > 0).sum(-1)}
         return record.params, stats, record.counts
 
@@ -152,7 +155,7 @@ class _Sampler:
             left = n_warmup - done if done < n_warmup else n_warmup + n_draws - done
             key = random_key(rng)
             advance = partial(self._advance, params, min(left, self.stride), key)
-            record = self.progress.step(key, advance, Record(params, 0, 0))
+            record = checkpoint.step(key, advance, Record(params, 0, 0))
             params = {name: values[-1] for name, values in record.params.items()}
             pieces += [record] if done >= n_warmup else []
             done += len(record.counts)

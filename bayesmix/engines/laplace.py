@@ -7,11 +7,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import softmax
 
+from bayesmix.backends.xla.kernel import density_and_gradient
 from bayesmix.engines.base import Optimum
 from bayesmix.engines.search import Found
 from bayesmix.numerics import Array
 from bayesmix.runtime import Progress
-from bayesmix.target.kernel import density_and_gradient
+from bayesmix.runtime.tasks import map_tasks
 
 MOST_DENSE = 600  # parameters; beyond this a dense matrix costs more than the pass over the data
 _HOPELESS_GAP = 25.0
@@ -64,7 +65,7 @@ def weigh_modes(found: Found, dense: bool, seed: int, progress: Progress) -> tup
 
     progress.extend(len(serious) * (2 * found.target.size if dense else 80))
     gradient(serious[0].u)  # compiles once, before the threads
-    frames, log_masses = zip(*progress.map(measure, serious), strict=True)
+    frames, log_masses = zip(*map_tasks(measure, serious), strict=True)
     masses = softmax(log_masses)
     order = np.argsort(-masses, kind="stable")
     optima = [replace(serious[place], mass=float(masses[place])) for place in order]

@@ -8,17 +8,19 @@ import numpy as np
 from numpyro.diagnostics import split_gelman_rubin
 from scipy.special import ndtri
 
-from bayesmix.devices import on_accelerator
+from bayesmix import backends
 from bayesmix.engines import warmup
 from bayesmix.engines.base import MOST_DRAWS, Draws, Engine, constrain_draws, require_room_for_draws, share_chains
 from bayesmix.engines.chain import DEEPEST_TREE, Chain, Trace, compile_chain
+from bayesmix.engines.feed import Feed
 from bayesmix.engines.laplace import MOST_DENSE, weigh_modes
 from bayesmix.engines.search import Settings, search
 from bayesmix.errors import require_between, require_count, warn
 from bayesmix.numerics import Array
-from bayesmix.runtime import Progress, meanwhile
+from bayesmix.runtime import Progress
+from bayesmix.runtime.devices import on_accelerator
+from bayesmix.runtime.tasks import in_background
 from bayesmix.target.base import Target
-from bayesmix.target.feed import Feed
 
 _MOST_PRACTICAL_SIZE = 2000
 _MOST_PRACTICAL_WORK = 5e7  # rows x parameters: about ten minutes on two cores
@@ -63,10 +65,10 @@ class NUTS(Engine):
             )
         require_room_for_draws(target, self.chains * self.draws)
         blocks, dense = feed.arrange(target), target.size <= MOST_DENSE
-        ahead = not (progress.sharded or on_accelerator())
+        ahead = not (feed.placement.mesh is not None or on_accelerator())
         with (
-            meanwhile(lambda: compile_chain(target, blocks, dense) if ahead else None),
-            meanwhile(lambda: import_module("arviz_stats")),  # for the diagnostics
+            in_background(lambda: compile_chain(target, blocks, dense) if ahead else None),
+            in_background(lambda: import_module("arviz_stats")),  # for the diagnostics
         ):
             found = search(target, feed, blocks, seed, progress, Settings())
             optima, frames = weigh_modes(found, dense, seed, progress)
@@ -77,10 +79,10 @@ class NUTS(Engine):
             return self._sample(Chain(found.target, found.blocks, frames[homes[number]], rng, progress))
 
         progress.stage("Sampling", self.chains * ((self.warmup or warmup.SHORT) + self.draws))
-        runs = progress.together(sample, range(self.chains))
+        runs = backends.current().map_chains(sample, range(self.chains))
         if _BORDERLINE[0] < _largest_rhat(np.array([run.positions for run in runs])) < _BORDERLINE[1]:
             progress.extend(self.chains * self.draws)
-            runs = progress.together(_Run.doubled, runs)
+            runs = backends.current().map_chains(_Run.doubled, runs)
         params, log_prior = constrain_draws(found.target, np.array([run.positions for run in runs]))
         stats = {name: np.array([run.stats[name] for run in runs]) for name in runs[0].stats}
         stats["total_log_likelihood"] = stats["lp"] - log_prior

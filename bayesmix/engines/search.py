@@ -11,17 +11,19 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from bayesmix import backends
 from bayesmix.data.rows import Rows
-from bayesmix.devices import on_accelerator
 from bayesmix.engines.base import Optimum
 from bayesmix.engines.climb import Climber, climb_stream
+from bayesmix.engines.feed import Feed
 from bayesmix.engines.seeding import Seeder
 from bayesmix.engines.solutions import Judge, Solution
 from bayesmix.errors import ModelError
-from bayesmix.runtime import Progress, meanwhile
+from bayesmix.runtime import Progress
+from bayesmix.runtime.devices import on_accelerator
+from bayesmix.runtime.tasks import in_background
 from bayesmix.target.base import Target
 from bayesmix.target.blocks import Blocks, arrange, plan
-from bayesmix.target.feed import Feed
 
 SAMPLE_ROWS = 12_288
 _MOST_OPTIMA = 8
@@ -109,15 +111,17 @@ def _search(
 
     progress.extend(n_starts)
     ahead = target.conjugate and feed.plain and not (searching_all or on_accelerator())
-    with meanwhile(lambda: climb._replace(blocks=whole)(np.zeros(target.size), 1, 0.0) if ahead else None):
+    with in_background(lambda: climb._replace(blocks=whole)(np.zeros(target.size), 1, 0.0) if ahead else None):
         first = begin(0)  # alone, so that the others find everything compiled, for the sample and for all rows
-    solutions = judge.distinct(_finite([first, *progress.together(begin, range(1, n_starts))]))
+    solutions = judge.distinct(_finite([first, *backends.current().map_chains(begin, range(1, n_starts))]))
     if not solutions:
         return None, False
     if effort.keep < effort.starts:
         solutions = _leaders(solutions, effort.keep)
         progress.extend(len(solutions))
-        solutions = judge.distinct(_finite(progress.together(lambda s: go_on(s, climb, 300, rough_tol), solutions)))
+        solutions = judge.distinct(
+            _finite(backends.current().map_chains(lambda s: go_on(s, climb, 300, rough_tol), solutions))
+        )
 
     solutions = _ranked(solutions)
     contenders = _contenders(solutions, judge, 24 if effort.keep == effort.starts else effort.keep)
@@ -132,7 +136,9 @@ def _search(
         polished, whole = _polish_stream(shortlist, climb, feed, judge, settings.max_iter, tol)
     else:
         progress.extend(len(shortlist))
-        polished = progress.together(lambda s: go_on(s[0], climb, settings.max_iter if s[1] else 2, tol), shortlist)
+        polished = backends.current().map_chains(
+            lambda s: go_on(s[0], climb, settings.max_iter if s[1] else 2, tol), shortlist
+        )
     solutions = _ranked(judge.distinct(_finite(polished)))[:_MOST_OPTIMA]
     if not solutions:
         return None, False

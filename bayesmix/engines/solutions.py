@@ -8,13 +8,13 @@ import numpy as np
 from jax import lax
 from scipy.optimize import linear_sum_assignment
 
+from bayesmix.backends import traced
+from bayesmix.backends.xla.kernel import block_table
 from bayesmix.data.rows import Rows
 from bayesmix.engines.base import Optimum
 from bayesmix.numerics import Array, log_normalise
-from bayesmix.runtime import LightlyCompiled
 from bayesmix.target.base import Target
 from bayesmix.target.blocks import Blocks, Layout
-from bayesmix.target.kernel import block_table
 
 _N_LANDMARKS = 384
 _MOST_ROUNDING_ERROR = 1e-8
@@ -31,7 +31,7 @@ class Solution(NamedTuple):
         return self.optimum.objective
 
 
-@LightlyCompiled
+@traced
 def _look(target: Target, u: Array, blocks: Blocks) -> tuple[Array, Array, Array]:
     params, _ = target.constrain(u)
     tables = lax.map(lambda block: block_table(target, params, block), blocks._replace(count=None))

@@ -5,18 +5,18 @@ from functools import partial
 
 import numpy as np
 
+from bayesmix.backends.xla.kernel import density_and_gradient
 from bayesmix.engines import variational
 from bayesmix.engines.base import MOST_DRAWS, Draws, Engine, constrain_draws, random_key, require_room_for_draws
+from bayesmix.engines.feed import Feed
 from bayesmix.engines.laplace import MOST_DENSE, weigh_modes
 from bayesmix.engines.search import Found, Settings, search
 from bayesmix.errors import ModelError, listing, require_count
 from bayesmix.importance import smooth
 from bayesmix.numerics import Array, Params, Tree
-from bayesmix.runtime import Progress, require_memory
+from bayesmix.runtime import Progress, checkpoint, require_memory
 from bayesmix.target.base import Target
 from bayesmix.target.blocks import BLOCK_SIZES
-from bayesmix.target.feed import Feed
-from bayesmix.target.kernel import density_and_gradient
 
 _MOST_LOW_RANK = 5000
 _MOST_FULL_BATCH_WORK = 2e6  # rows x parameters
@@ -106,7 +106,7 @@ class SVI(Engine):
         while cuts <= _N_CUTS and len(rounds) * variational.ROUND < self.max_steps:
             key = random_key(rng)
             steps = partial(variational.take_steps, problem, state, step_size / 3**cuts, key)
-            state, elbo = progress.step(key, steps, (state, 0))
+            state, elbo = checkpoint.step(key, steps, (state, 0))
             rounds.append(elbo)
             level = len(rounds) > 1 and _has_levelled(*rounds[-2:])
             cuts += level

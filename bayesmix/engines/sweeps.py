@@ -7,13 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from bayesmix.backends.xla.compiled import Compiled
+from bayesmix.backends.xla.kernel import block_at, block_table, on_each_device, table_and_pull_back
 from bayesmix.engines.base import as_key
 from bayesmix.engines.split_merge import split_or_merge
 from bayesmix.numerics import Array, Params, Tree
-from bayesmix.runtime import Compiled
 from bayesmix.target.base import Target
 from bayesmix.target.blocks import Blocks
-from bayesmix.target.kernel import block_at, block_table, on_each_device, table_and_pull_back
 from bayesmix.target.rules import Sampler
 from bayesmix.target.splitmix import fast_key
 

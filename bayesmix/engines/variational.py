@@ -1,5 +1,6 @@
 """The compiled steps of SVI: NumPyro's guides and optimiser, on the whitened posterior."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -9,12 +10,12 @@ import numpyro.distributions as dist
 from jax import lax
 from numpyro.infer import SVI, autoguide, init_to_feasible
 
+from bayesmix.backends.xla.compiled import Compiled
+from bayesmix.backends.xla.kernel import log_density, minibatch
 from bayesmix.engines.laplace import Frame
 from bayesmix.numerics import Array, Node, Params, Tree
-from bayesmix.runtime import Compiled, LightlyCompiled
 from bayesmix.target.base import Target
 from bayesmix.target.blocks import Blocks
-from bayesmix.target.kernel import log_density, minibatch
 from bayesmix.target.splitmix import fast_key
 
 GUIDES = {
@@ -97,7 +98,7 @@ def posterior(guide: Any, params: Params) -> dist.Distribution:
     return distribution.to_event(len(distribution.batch_shape))
 
 
-@LightlyCompiled
+@partial(Compiled, light=True)
 def initial_state(problem: Problem) -> Tree:
     return jax.tree.leaves(problem.svi(0.0)[1].optim_state)
 
@@ -116,7 +117,7 @@ def take_steps(problem: Problem, leaves: Tree, step_size: Array, key: Array) -> 
     return jax.tree.leaves(state.optim_state), -losses
 
 
-@LightlyCompiled
+@partial(Compiled, light=True)
 def sample_guide(problem: Problem, leaves: Tree, key: Array, slots: Array) -> tuple[Array, Array]:
     """One draw of u for each of `slots`, and its log density under the guide up to a constant."""
     svi, state = _resume(problem, leaves, 0.0, key)

@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from bayesmix.analysis.relabel import permute
+from bayesmix.backends import traced
 from bayesmix.data.scales import Scales
 from bayesmix.errors import require_between, require_count
 from bayesmix.mixture.binding import MixtureBinding
@@ -17,7 +18,6 @@ from bayesmix.plot import draws, style
 from bayesmix.plot.observed import Observed, all_columns, blank_rows, choose
 from bayesmix.plot.text import label, name_ticks
 from bayesmix.result.fit import Fit
-from bayesmix.runtime import LightlyCompiled, computing
 from bayesmix.target.base import Target
 
 _STANDARD = "mean, in sds from the mean of all rows"
@@ -101,14 +101,14 @@ def _variable_entries(fit: Fit, name: str) -> list[Entry]:
     return [Entry(at, name, own) for at, own in zip(draws.entry_names(fit, name), values, strict=True)]
 
 
-@LightlyCompiled
+@traced
 def _expected_rows(target: Target, params: Params, blank: Params) -> Array:
     return jax.vmap(lambda draw: target.complete(None, draw, blank)[:, 0])(params)
 
 
 def _column_entries(fit: Fit, binding: MixtureBinding, columns: list[Observed]) -> list[Entry]:
     scorer = draws.thinned(fit)
-    with computing():
+    with fit._computing():
         means = _expected_rows(scorer.target, scorer.params, blank_rows(fit, 1))
     means = permute(means, scorer.permutation, 0, tuple(range(len(binding.classes))))
     kept, posterior = draws.spaced(len(fit._permutation), draws.MOST_DRAWS), fit.posterior

@@ -15,7 +15,7 @@ from bayesmix.numerics import Array
 from bayesmix.plot import draws
 from bayesmix.plot.observed import Observed, all_columns, blank_rows
 from bayesmix.result.fit import Fit
-from bayesmix.runtime import Progress, computing
+from bayesmix.runtime import Progress
 
 
 class Marginal(NamedTuple):
@@ -43,7 +43,7 @@ def _score(fit: Fit, columns: list[Observed], points: Array) -> Marginal:
         joint = np.nan_to_num(reweighting * shares * np.exp(log_density)[:, None])
         return joint.mean(0).T, joint.sum(1).T
 
-    with computing(), Progress(False) as progress:
+    with fit._computing(), Progress(False) as progress:
         found = scorer.map(rows, reduce, progress)
     result = Marginal(*(np.zeros((len(points), part.shape[1])) for part in found))
     result.components[possible], result.total[possible] = found
@@ -55,7 +55,7 @@ def _gate_to_pi(fit: Fit) -> Array:
     if not isinstance(fit._binding, MixtureBinding) or GATE not in fit._rows.fields:
         return 1.0
     blank = Rows.of(blank_rows(fit, 1), pd.RangeIndex(1))
-    with computing(), Progress(False) as progress:
+    with fit._computing(), Progress(False) as progress:
         (gate,) = draws.thinned(fit).map(blank, lambda shares, _: (shares.transpose(2, 0, 1),), progress)
     pi = draws.by_component(fit, "pi")[draws.spaced(len(fit._permutation), draws.MOST_DRAWS)]
     return (pi / np.maximum(gate[0], 1e-300))[..., None]

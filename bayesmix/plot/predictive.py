@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from scipy import sparse
 
+from bayesmix.backends import traced
 from bayesmix.data.rows import Rows
 from bayesmix.engines.base import as_key, random_key
 from bayesmix.errors import require_between, require_count
@@ -14,7 +15,6 @@ from bayesmix.numerics import Array, Params, interval_ends
 from bayesmix.plot import bins, draws, style
 from bayesmix.plot.observed import Observed, all_columns, choose, representative
 from bayesmix.result.fit import Fit
-from bayesmix.runtime import LightlyCompiled, computing
 from bayesmix.target.base import Target
 
 _MOST_PANELS = 6
@@ -58,7 +58,7 @@ def ppc(fit: Fit, columns: Any = None, *, prob: float = 0.89, seed: int = 0, ax:
     return ax
 
 
-@LightlyCompiled
+@traced
 def _draw_rows(target: Target, key: Array, params: Params, fields: Params) -> Params:
     return target.draw_rows(as_key(key), params, fields)[1]
 
@@ -68,7 +68,7 @@ def _replicate(fit: Fit, rows: Rows, columns: list[Observed], seed: int) -> Arra
     scorer = draws.thinned(fit, _N_REPLICATES)
     fields = {name: field.toarray() if sparse.issparse(field) else field for name, field in rows.fields.items()}
     replicates = []
-    with computing():
+    with fit._computing():
         for number, key in enumerate(random_key(np.random.default_rng(seed), _N_REPLICATES)):
             params = {name: values[number % len(values)] for name, values in scorer.params.items()}
             drawn = _draw_rows(scorer.target, key, params, fields)

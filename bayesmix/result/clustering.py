@@ -11,7 +11,7 @@ from bayesmix.errors import DataError, require_between
 from bayesmix.numerics import Array
 from bayesmix.result import labelled, memberships
 from bayesmix.result.core import FitCore
-from bayesmix.runtime import computing, require_memory
+from bayesmix.runtime import require_memory
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -69,7 +69,7 @@ class Clustering(FitCore):
         n_copies = occupancy.copies(chosen.weight)
         if not n_copies.any():
             raise DataError("Every one of these rows has weight 0. Pick some with a positive weight.")
-        with computing(), memberships.progress_for(self, chosen) as progress:
+        with self._computing(), memberships.progress_for(self, chosen) as progress:
             z = memberships.draw_z(self, chosen, np.maximum(n_copies, 1), progress)
             return summarise(z, n_copies, self._permutation.shape[1], prob, progress)
 
@@ -87,7 +87,7 @@ class Clustering(FitCore):
             probability = occupancy.frequencies(stats.get("n_components", np.array(most)), most)
         elif prior:
             n_rows, rng = occupancy.copies(self._rows.weight).sum(), np.random.default_rng([self.seed, 6])
-            with computing():
+            with self._computing():
                 probability = occupancy.frequencies(occupancy.prior_occupied(target, n_rows, rng), most)
         else:
             counts = stats["n_occupied"] if "n_occupied" in stats else memberships.count_occupied(self)

@@ -1,5 +1,6 @@
 """What a fit holds, and the plumbing that its methods share."""
 
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -7,6 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
+from bayesmix import backends
 from bayesmix.analysis.diagnostics import Diagnostics
 from bayesmix.analysis.scoring import Reducer, Scorer
 from bayesmix.data.rows import Rows
@@ -16,7 +18,7 @@ from bayesmix.engines.base import Draws, Engine
 from bayesmix.errors import DataError, ModelError
 from bayesmix.mixture.binding import MixtureBinding
 from bayesmix.numerics import Array
-from bayesmix.runtime import Progress, computing, require_memory
+from bayesmix.runtime import Progress, require_memory
 from bayesmix.target.base import Binding
 
 _QUIET_WORK = 1e8  # draws x rows x components that finish before a bar could be read
@@ -42,6 +44,12 @@ class FitCore:
     _permutation: Array  # [S, K]: component k of draw s is component _permutation[s, k] of the raw draw
     _show_progress: bool = True
     _census: Census | None = None
+    backend: str = "xla"
+    _requested_backend: str = "auto"
+
+    def _computing(self) -> AbstractContextManager[None]:
+        """Summaries go to the native core, whatever fitted the model, unless the user chose XLA."""
+        return backends.using(backends.preferred(self._requested_backend))
 
     @cached_property
     def _scorer(self) -> Scorer:
@@ -89,7 +97,7 @@ class FitCore:
         return found if rows is None else found.take(_positions(rows, len(found)))
 
     def _reduce(self, rows: Rows, reduce: Reducer, stage: str = "Scoring rows") -> tuple[Array, ...]:
-        with computing(), self._progress(len(rows)) as progress:
+        with self._computing(), self._progress(len(rows)) as progress:
             return self._scorer.map(rows, reduce, progress, stage)
 
     def _reduce_data(self, data: Any, reduce: Reducer, stage: str = "Scoring rows") -> tuple[Any, ...]:
@@ -99,7 +107,7 @@ class FitCore:
             return rows.index, *self._reduce(rows, reduce, stage)
         n_rows, start = stream.source.n_rows, 0
         indexes: list[pd.Index] = []
-        with computing(), self._progress(n_rows) as progress:
+        with self._computing(), self._progress(n_rows) as progress:
             progress.stage(stage, n_rows)
             for batch in stream.batches():
                 parts = self._scorer.map(stream.encode(batch), reduce, Progress(False))

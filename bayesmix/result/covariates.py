@@ -16,7 +16,6 @@ from bayesmix.mixture.regression import RegressionPart
 from bayesmix.numerics import Array, Params, interval_ends
 from bayesmix.result import responses
 from bayesmix.result.core import FitCore
-from bayesmix.runtime import computing
 
 _GRID_POINTS = 100
 _CHUNK_NUMBERS = 2_000_000
@@ -117,7 +116,7 @@ class Covariates(FitCore):
         return self._binding
 
     def _reported(self) -> Params:
-        with computing():
+        with self._computing():
             return posterior.report(self._draws, self._binding.variables, self._permutation)
 
     def _gate(self) -> Array:

@@ -15,7 +15,7 @@ from bayesmix.result.clustering import Clustering
 from bayesmix.result.covariates import Covariates
 from bayesmix.result.imputation import Imputation
 from bayesmix.result.scores import Scores
-from bayesmix.runtime import computing, require_memory
+from bayesmix.runtime import require_memory
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -37,7 +37,7 @@ class Fit(Clustering, Covariates, Imputation, Scores):
 
     def _labelled(self, permutation: Array | None) -> "xr.Dataset":
         """With no permutation, the draws under the labels that the sampler used."""
-        with computing():
+        with self._computing():
             reported = posterior.report(self._draws, self._binding.variables, permutation)
         return labelled.posterior_dataset(reported, self._binding, self._draws.shape)
 
@@ -92,7 +92,7 @@ class Fit(Clustering, Covariates, Imputation, Scores):
         require_memory(n * width * (self._permutation.shape[1] + 3), f"Drawing {n:,} rows", "Draw fewer at a time.")
         rng = np.random.default_rng(seed)
         like = self._rows.take(rng.choice(len(self._rows), n, p=self._rows.weight / self._rows.weight.sum()))
-        with computing():
+        with self._computing():
             z, fields = predictive.draw_rows(self._scorer, like, rng)
         table = self._binding.write(fields)  # with groups, a subject has several rows in it
         return table.set_axis(pd.Index(np.array(self._binding.classes)[z[table.index]], name="component"))

@@ -15,7 +15,7 @@ from bayesmix.errors import DataError, FitWarning, ModelError, listing, require_
 from bayesmix.mixture.binding import MixtureBinding
 from bayesmix.numerics import Array, interval_ends
 from bayesmix.result.core import FitCore
-from bayesmix.runtime import Progress, computing, require_memory
+from bayesmix.runtime import Progress, require_memory
 
 _COPIES_FOR_INTERVAL = 1000
 
@@ -53,7 +53,7 @@ class Imputation(FitCore):
         if sparse.issparse(rows.fields["y"]):
             raise DataError("A sparse matrix has no gaps: its empty cells are zeros. Pass a table with NaN for gaps.")
         filler = _Filler(self._binding, rows, self._loaded(data))
-        with computing(), Progress(self._show_progress and len(rows) > 2000) as progress:
+        with self._computing(), Progress(self._show_progress and len(rows) > 2000) as progress:
             if draws is not None:
                 require_memory(2 * draws * filler.y.size, f"{draws:,} copies of the table", "Ask for fewer draws.")
                 imputer = Imputer.thinned(self._unconditional._scorer, draws)

@@ -9,7 +9,7 @@ from bayesmix.analysis.scoring import Scorer
 from bayesmix.data.rows import Rows
 from bayesmix.numerics import Array
 from bayesmix.result.core import FitCore
-from bayesmix.runtime import Progress, computing, require_memory
+from bayesmix.runtime import Progress, require_memory
 
 _CHUNK_NUMBERS = 8_000_000
 _QUIET_ROWS = 2000
@@ -55,7 +55,7 @@ def together(fit: FitCore, rows: Rows) -> Array:
     )
     n_draws, total = len(fit._permutation), np.zeros((len(rows), len(rows)))
     n_batches = -(-len(rows) * fit._permutation.size // max(_CHUNK_NUMBERS, total.size // 2))
-    with computing(), progress_for(fit, rows) as progress:
+    with fit._computing(), progress_for(fit, rows) as progress:
         progress.stage("Pairing rows", n_batches)
         for draws in np.array_split(np.arange(n_draws), min(n_batches, n_draws)):
             shares = _shares(_scorer_of(fit, draws), rows).reshape(len(rows), -1)
@@ -92,7 +92,7 @@ def count_occupied(fit: FitCore) -> Array:
     occupied = np.zeros((n_draws * repeats, n_components), bool)
     # In random order, a large table usually fills every component within the first chunk.
     positions = rng.permutation(np.flatnonzero(n_copies))
-    with computing(), progress_for(fit, rows) as progress:
+    with fit._computing(), progress_for(fit, rows) as progress:
         for chunk, shares in _chunks(fit._scorer, rows, positions, repeats, progress):
             occupied |= occupancy.draw_occupied(shares, n_copies[positions[chunk]], rng)
             if occupied.all():

@@ -10,15 +10,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesmix import backends
 from bayesmix.analysis.criteria import Elpd, log_mean_density
 from bayesmix.analysis.occupancy import copies
 from bayesmix.analysis.scoring import Scorer
 from bayesmix.data.rows import require_rows
+from bayesmix.engines.feed import Feed
 from bayesmix.errors import ModelError, TooLargeError, require_count
 from bayesmix.numerics import Array
 from bayesmix.result.core import FitCore
-from bayesmix.runtime import Progress, computing
-from bayesmix.target.feed import Feed
+from bayesmix.runtime import Progress
 
 MOST_REFITS = 100
 
@@ -39,7 +40,7 @@ def held_out_density(fit: FitCore, left_out: Array, progress: Progress) -> Array
     rest = replace(fit._rows, weight=np.maximum(fit._rows.weight - left_out, 0)).distinct
     target = fit._binding.target
     require_rows(rest, 1 if target.open_ended else target.n_components)
-    with computing():
+    with backends.using(backends.preferred(fit.backend)):
         draws = fit.engine.run(target, Feed(rest), fit.seed, progress)
         as_sampled = np.tile(np.arange(target.n_components), (math.prod(draws.shape), 1))
         scorer = Scorer(draws.target, draws.flat, as_sampled)

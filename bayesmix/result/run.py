@@ -11,21 +11,22 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from bayesmix import backends
 from bayesmix.analysis.diagnostics import Finding, diagnose
 from bayesmix.analysis.posterior import relabel
 from bayesmix.analysis.unknown import diagnose_open
-from bayesmix.checkpoint import open_journal
+from bayesmix.backends.choice import for_fit
 from bayesmix.data.rows import Rows
-from bayesmix.devices import Placement
 from bayesmix.engines.base import Draws, Engine
+from bayesmix.engines.feed import Feed
 from bayesmix.result.core import Census
 from bayesmix.result.fit import Fit
 from bayesmix.result.unknown import condition
-from bayesmix.runtime import Progress, computing
+from bayesmix.runtime import Progress
+from bayesmix.runtime.checkpoint import recording
+from bayesmix.runtime.devices import Placement
+from bayesmix.runtime.tasks import limit_threads
 from bayesmix.target.base import Binding
-from bayesmix.target.blocks import arrange
-from bayesmix.target.feed import Feed
-from bayesmix.target.kernel import density_and_gradient
 
 _N_PROBED_DRAWS = 8
 _MOST_ROUNDING = 0.5  # in the log-likelihood of all rows: as much as one posterior sd of a parameter
@@ -41,36 +42,51 @@ class Bound(NamedTuple):
 
 
 def run(
-    model: Any, bound: Bound, engine: Engine, seed: int, progress: Progress, checkpoint: os.PathLike[str] | str | None
+    model: Any,
+    bound: Bound,
+    engine: Engine,
+    seed: int,
+    progress: Progress,
+    checkpoint: os.PathLike[str] | str | None,
+    requested: str = "auto",
 ) -> Fit:
-    feed = bound.feed
-    with computing(), ExitStack() as stack:
-        journal = None
+    """`requested` is the `backend` argument of `bm.fit`."""
+    feed, target = bound.feed, bound.binding.target
+    backend = for_fit(requested, target, feed.sample, feed.placement, engine.needs_xla(target))
+    # Calls that span devices must all be made in one order.
+    with backends.using(backend), limit_threads(None if feed.placement.mesh is None else 1), ExitStack() as stack:
         if checkpoint is not None:
-            identity = repr([engine, seed, *_fingerprints(bound)])
-            journal = stack.enter_context(open_journal(checkpoint, identity, feed.placement))
-        with progress.running(feed.placement.mesh is not None, journal):
-            draws = engine.run(bound.binding.target, feed, seed, progress)
-    return conclude(model, bound, engine, seed, draws, progress)
+            identity = repr([engine, seed, backend.name, *_fingerprints(bound)])
+            stack.enter_context(recording(checkpoint, identity, feed.placement))
+        draws = engine.run(target, feed, seed, progress)
+    return conclude(model, bound, engine, seed, draws, progress, backend.name, requested)
 
 
 def _fingerprints(bound: Bound) -> Iterator[Any]:
     """What the draws depend on, besides the engine and the seed. A density sees into priors and programs."""
     target, (rows, placement) = bound.binding.target, (bound.feed.sample, bound.feed.placement)
     rng = np.random.default_rng(0)
-    probe = density_and_gradient(
-        target, rng.normal(size=target.size) / 9, arrange(target, rows.subsample(96, rng)), 1.0
-    )
+    u = rng.normal(size=target.size) / 9
+    probe = Feed(rows.subsample(96, rng)).density(target).value_and_gradient(u, 1.0)
     arrays = rows.hashes(), rows.weight, *probe, *jax.tree.leaves(target), getattr(target, "prior_on_k", ())
     yield from (hashlib.sha256(np.asarray(array).tobytes()).hexdigest() for array in arrays)
     yield bound.feed.n_rows, placement.single, placement.n_local, placement.n_processes, jax.default_backend()
     yield from map(version, ("bayesmix", "jax", "numpyro"))
 
 
-def conclude(model: Any, bound: Bound, engine: Engine, seed: int, draws: Draws, progress: Progress) -> Fit:
+def conclude(
+    model: Any,
+    bound: Bound,
+    engine: Engine,
+    seed: int,
+    draws: Draws,
+    progress: Progress,
+    backend: str = "xla",
+    requested: str = "auto",
+) -> Fit:
     """Diagnostics come after relabelling, or swapped labels would read as poor mixing."""
     binding, rows, feed, census = bound
-    with computing():
+    with backends.using(backends.preferred(requested)):
         if draws.target.open_ended:
             permutation = np.tile(np.arange(draws.target.n_components), (int(np.prod(draws.shape)), 1))
             diagnostics = diagnose_open(draws)
@@ -79,7 +95,9 @@ def conclude(model: Any, bound: Bound, engine: Engine, seed: int, draws: Draws, 
             progress.stage("Checking")
             permutation, diagnostics = relabelled.permutation, diagnose(draws, relabelled, binding, engine.kind)
         diagnostics = replace(diagnostics, findings=(*diagnostics.findings, *_rounding(draws, feed)))
-    fit = Fit(model, engine, seed, diagnostics, binding, rows, draws, permutation, progress.show, census)
+    fit = Fit(
+        model, engine, seed, diagnostics, binding, rows, draws, permutation, progress.show, census, backend, requested
+    )
     return condition(fit, progress) if draws.target.open_ended else fit
 
 
@@ -89,10 +107,11 @@ def _rounding(draws: Draws, feed: Feed) -> Iterator[Finding]:
         return
     rows = replace(draws.landmarks, weight=np.ones(len(draws.landmarks)))
     params = {name: values[:_N_PROBED_DRAWS] for name, values in draws.flat.items()}
-    single, double = (
-        Feed(rows, Placement(single=single)).log_likelihoods(draws.target, params, None, Progress(False))
-        for single in (True, False)
-    )
+    with backends.using(backends.preferred("xla")):
+        single, double = (
+            Feed(rows, Placement(single=single)).log_likelihoods(draws.target, params, None, Progress(False))
+            for single in (True, False)
+        )
     error = np.sqrt(np.mean((single - double) ** 2) * feed.sample.weight.sum() / len(rows))
     if not error < _MOST_ROUNDING:
         yield Finding(

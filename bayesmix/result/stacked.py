@@ -12,7 +12,7 @@ from bayesmix.analysis.stacking import resample, stacking_weights
 from bayesmix.errors import ModelError
 from bayesmix.numerics import Array
 from bayesmix.result.core import FitCore
-from bayesmix.runtime import Progress, computing
+from bayesmix.runtime import Progress
 
 AnyFit = TypeVar("AnyFit", bound=FitCore)
 
@@ -39,7 +39,7 @@ def stack_chains(fit: AnyFit) -> AnyFit:
         stats=stats | {"source_chain": chain[None], "source_draw": draw[None]},
         homes=before.homes[:1],
     )
-    with computing(), Progress(False) as silent:
+    with fit._computing(), Progress(False) as silent:
         permutation = relabel(draws, fit._binding.variables, silent).permutation
     stacked = Finding(
         "stacked",

@@ -13,7 +13,7 @@ from bayesmix.analysis.posterior import relabel
 from bayesmix.errors import ModelError
 from bayesmix.numerics import Array
 from bayesmix.result.fit import Fit
-from bayesmix.runtime import Progress, computing
+from bayesmix.runtime import Progress
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -63,7 +63,7 @@ def condition(fit: Fit, progress: Progress) -> OpenFit:
         f"Components are conditional on the most probable number of clusters, {n_clusters} "
         f"(probability {frequencies.max() / frequencies.sum():.2f}); n_clusters() gives the rest."
     )
-    with computing():
+    with fit._computing():
         fixed = binding.with_components(draws.target, n_clusters, remark)
         stats = {name: values[kept] for name, values in draws.stats.items()}
         chosen = replace(draws, target=fixed.target, params=params, stats=stats, homes=(0,) * len(slots))

@@ -15,6 +15,7 @@ from bayesmix.analysis.criteria import log_mean_density
 from bayesmix.data.rows import Rows
 from bayesmix.errors import BayesmixError, BayesmixWarning, DataError, ModelError
 from bayesmix.mixture.spec import Mixture
+from bayesmix.models.numpyro.user import Program
 from bayesmix.numerics import Array
 from bayesmix.result import labelled
 from bayesmix.result.core import Census
@@ -27,7 +28,6 @@ from bayesmix.storage.priors import resolved_priors
 from bayesmix.storage.specs import read_spec, write_spec
 from bayesmix.storage.training import read_training, write_training
 from bayesmix.storage.values import Arrays, Json, from_json, to_json
-from bayesmix.target.user import Program
 
 __all__ = ["load", "save"]
 
@@ -38,11 +38,12 @@ _N_CHECKED_ROWS = 16
 def save(fit: Fit, path: str | os.PathLike[str]) -> None:
     """Write a fit, with the training columns that it used. A file at `path` is replaced whole or not at all."""
     arrays, whole = Arrays(), fit._unconditional
-    with computing():
+    with fit._computing():
         document = {
             "model": write_spec(fit.model),
             "engine": write_spec(fit.engine),
             "seed": int(fit.seed),
+            "backend": fit.backend,
             "data": write_training(whole, arrays),
             "sampled_from": fit._census and fit._census.n_rows,
             "priors": resolved_priors(whole._draws) if isinstance(fit.model, Mixture) else None,
@@ -87,6 +88,7 @@ def _rebuild(document: Json, arrays: Arrays, given: Any) -> Fit:
         "model": model,
         "engine": read_spec(document["engine"]),
         "seed": document["seed"],
+        "backend": document.get("backend", "xla"),
         "diagnostics": outcome.read_diagnostics(document["diagnostics"], arrays),
         "_rows": rows,
         "_census": Census(document["sampled_from"]) if document.get("sampled_from") else None,

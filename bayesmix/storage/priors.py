@@ -7,9 +7,9 @@ import jax
 import numpy as np
 import numpyro.distributions as dist
 
+from bayesmix.backends import traced
 from bayesmix.engines.base import Draws
 from bayesmix.numerics import Params
-from bayesmix.runtime import LightlyCompiled
 from bayesmix.storage.values import Json, from_json, to_json
 from bayesmix.target.base import Target
 
@@ -50,7 +50,7 @@ def read_prior(saved: Json) -> dist.Distribution:
     return kind(**{name: read(item) for name, item in saved["arguments"].items()})
 
 
-@LightlyCompiled
+@traced
 def _priors_at(target: Target, params: Params) -> dict[str, Any]:
     priors = {}
 

@@ -12,9 +12,9 @@ import bayesmix
 from bayesmix.data.formula import is_plain
 from bayesmix.errors import ModelError
 from bayesmix.families.columns import Columns
+from bayesmix.models.numpyro.user import Program
 from bayesmix.storage.priors import read_prior, write_prior
 from bayesmix.storage.values import Json, from_json, to_json
-from bayesmix.target.user import Program
 
 # A file can name these classes and NumPyro's distributions, and nothing else.
 PUBLIC = {name: kind for name in bayesmix.__all__ if is_dataclass(kind := getattr(bayesmix, name)) and name != "Fit"}

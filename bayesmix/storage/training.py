@@ -12,11 +12,11 @@ from bayesmix.errors import ModelError
 from bayesmix.families.columns import Columns
 from bayesmix.mixture.binding import MixtureBinding
 from bayesmix.mixture.spec import Mixture
+from bayesmix.models.numpyro.user import Program
 from bayesmix.result.fit import Fit
 from bayesmix.storage.specs import read_spec, write_spec
 from bayesmix.storage.tables import read_index, read_table, write_index, write_table
 from bayesmix.storage.values import Arrays, Json, from_json, to_json
-from bayesmix.target.user import Program
 
 
 def write_training(fit: Fit, arrays: Arrays) -> Json:

@@ -13,8 +13,8 @@ import numpy as np
 from scipy import sparse
 
 from bayesmix.data.rows import Rows
-from bayesmix.devices import Placement, on_accelerator
 from bayesmix.numerics import Array, Tree
+from bayesmix.runtime.devices import Placement, on_accelerator
 from bayesmix.target.base import Target
 
 # No step lies near a round number of rows, where tables tend to be.

@@ -23,7 +23,7 @@ _member = threading.local()
 
 class _Call(NamedTuple):
     member: int
-    function: Any  # a `runtime.Compiled`
+    function: Any  # a `Compiled`
     args: tuple[Any, ...]
     answer: Future[Tree]
 

@@ -14,9 +14,9 @@ import jax.numpy as jnp
 from jax import lax
 from jax.sharding import PartitionSpec
 
-from bayesmix.devices import ROWS
+from bayesmix.backends.xla.compiled import Compiled
 from bayesmix.numerics import Array, Params, Tree
-from bayesmix.runtime import Compiled
+from bayesmix.runtime.devices import ROWS
 from bayesmix.target.base import Target
 from bayesmix.target.blocks import Blocks
 

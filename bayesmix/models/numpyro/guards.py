@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
+from bayesmix.backends import traced
 from bayesmix.data.rows import Rows
 from bayesmix.errors import ModelError, listing
+from bayesmix.models.numpyro.program import ProgramTarget, in_plate, site_log_prob
 from bayesmix.numerics import Array, Params
-from bayesmix.runtime import LightlyCompiled
-from bayesmix.target.program import ProgramTarget, in_plate, site_log_prob
 
 N_PROBE_ROWS = 37
 _MOST_GUESSES = 1000
@@ -57,12 +57,12 @@ def check_sites(trace: dict[str, Any], assignment: str) -> Any:
     return plate
 
 
-@LightlyCompiled
+@traced
 def _params_at(target: ProgramTarget, u: Array) -> tuple[Params, Array]:
     return target.constrain(u)
 
 
-@LightlyCompiled
+@traced
 def _probe(target: ProgramTarget, params: Params, fields: Params, z: Array) -> tuple[Array, Array, Params]:
     """The table, and at this z each row's term and the term of every site outside the plate."""
     trace = target.run(fields, target.given(params, z))
@@ -74,7 +74,7 @@ def _probe(target: ProgramTarget, params: Params, fields: Params, z: Array) -> t
     return target.log_joint(params, fields), target.row_terms(trace), outside
 
 
-@LightlyCompiled
+@traced
 def _derive(target: ProgramTarget, latents: Params) -> Params:
     params = target.visit(lambda name, *_: latents[name])
     return {name: params[name] for name in target.derived}

@@ -13,10 +13,10 @@ from numpyro import handlers
 from bayesmix.data.arguments import read_arguments
 from bayesmix.data.rows import Rows, name_classes, read_labels, read_weights, require_rows
 from bayesmix.errors import DataError, ModelError, listing
+from bayesmix.models.numpyro.guards import N_PROBE_ROWS, Probe, any_value, check_sites, derived_sites
+from bayesmix.models.numpyro.program import ProgramTarget, in_plate
 from bayesmix.numerics import Array
 from bayesmix.target.base import Variable
-from bayesmix.target.guards import N_PROBE_ROWS, Probe, any_value, check_sites, derived_sites
-from bayesmix.target.program import ProgramTarget, in_plate
 
 
 @dataclass(frozen=True)

@@ -3,20 +3,23 @@
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 from typing import Any
 
 import jax
 import numpy as np
 from jax import lax
 
+from bayesmix.backends.xla.compiled import Compiled
+from bayesmix.backends.xla.kernel import density_and_gradient, sweep
 from bayesmix.data.rows import Rows
 from bayesmix.data.stream import Stream
-from bayesmix.devices import Placement
 from bayesmix.numerics import Array, Params, Tree
-from bayesmix.runtime import Compiled, Progress, n_cores
+from bayesmix.runtime import Progress, checkpoint
+from bayesmix.runtime.devices import Placement
+from bayesmix.runtime.tasks import map_tasks, n_cores
 from bayesmix.target.base import Target
 from bayesmix.target.blocks import Blocks, Layout, Tilt, arrange, plan
-from bayesmix.target.kernel import sweep
 
 _MOST_BATCHES_HELD = 8
 
@@ -57,20 +60,25 @@ class Feed:
         """Blocks of all rows, or of a stream's digest."""
         return arrange(target, self.rows, self.plan(target, size))
 
+    def density(self, target: Target) -> Any:
+        return SimpleNamespace(value_and_gradient=lambda u, w: density_and_gradient(target, u, self.arrange(target), w))
+
     def near(self, target: Target, u: Array, blocks: Blocks, progress: Progress) -> Blocks:
         """Blocks with the log-likelihood and gradient of all rows at u. A stream's digest is tilted to have them."""
         if self.stream is None:
             return blocks
         blocks = blocks._replace(tilt=None)
         coefficients, *own = _statistics(target, u, blocks)
-        whole = progress.step(u, lambda: self._add_up(target, lambda b: _statistics(target, u, b)[1:], progress), own)
+        whole = checkpoint.step(u, lambda: self._add_up(target, lambda b: _statistics(target, u, b)[1:], progress), own)
         return blocks._replace(tilt=Tilt(coefficients, *jax.tree.map(np.subtract, list(whole), own)))
 
     def log_likelihoods(self, target: Target, params: Params, blocks: Blocks | None, progress: Progress) -> Array:
         """Of all rows, for each of the draws in `params` [S, ...]. `blocks` are those of `arrange`, if at hand."""
         if self.stream is not None:
             name = jax.tree.map(lambda values: values[[0, -1]], params)
-            return progress.step(name, lambda: self._add_up(target, lambda b: _scores(target, params, b), progress), 0)
+            return checkpoint.step(
+                name, lambda: self._add_up(target, lambda b: _scores(target, params, b), progress), 0
+            )
         blocks = blocks or self.arrange(target)
 
         def score(draw: int) -> Array:
@@ -79,7 +87,7 @@ class Feed:
 
         n_draws = len(next(iter(params.values())))
         progress.extend(n_draws)
-        return np.concatenate([score(0), *progress.map(score, range(1, n_draws))])
+        return np.concatenate([score(0), *map_tasks(score, range(1, n_draws))])
 
     def _add_up(self, target: Target, work: Callable[[Blocks], Tree], progress: Progress) -> Tree:
         """One pass over the stream of every process. Batches are added in order, so the sum repeats exactly."""
@@ -97,7 +105,7 @@ class Feed:
             batches = stream.batches()
             totals: list[Tree] = []
             while held := list(itertools.islice(batches, min(n_cores(), _MOST_BATCHES_HELD) if totals else 1)):
-                totals = [jax.tree.map(lambda *terms: sum(terms), *totals, *progress.map(of_batch, held))]
+                totals = [jax.tree.map(lambda *terms: sum(terms), *totals, *map_tasks(of_batch, held))]
             return totals[0]
 
         progress.extend(stream.n_batches)

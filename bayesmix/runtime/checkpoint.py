@@ -1,9 +1,10 @@
-"""A journal of a run's dear steps.
+"""Saves finished steps to disk, so that a killed run can resume.
 
 A run is a function of its seed. To resume, it starts again from the top, and each step that the journal
 holds is read and not computed, so no engine needs to know how to save itself.
 """
 
+import contextvars
 import hashlib
 import io
 import os
@@ -16,9 +17,9 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from bayesmix.devices import Placement
 from bayesmix.errors import ModelError
 from bayesmix.numerics import Tree
+from bayesmix.runtime.devices import Placement
 
 _APPLICATION_ID = int.from_bytes(b"bmix")
 
@@ -41,9 +42,18 @@ class Journal:
         return result
 
 
+_journal: contextvars.ContextVar[Journal | None] = contextvars.ContextVar("journal", default=None)
+
+
+def step(name: Tree, work: Callable[[], Tree], like: Tree) -> Tree:
+    """`Journal.step` while a run is being recorded, and otherwise just `work()`."""
+    journal = _journal.get()
+    return work() if journal is None else journal.step(name, work, like)
+
+
 @contextmanager
-def open_journal(path: str | os.PathLike[str], run: str, placement: Placement) -> Iterator[Journal]:
-    """`run` describes everything that the results depend on.
+def recording(path: str | os.PathLike[str], run: str, placement: Placement) -> Iterator[None]:
+    """Keep every `step` in the file at `path`. `run` describes everything that the results depend on.
 
     The first process keeps the file. The others work from a copy, since all must skip the same steps.
     """
@@ -53,7 +63,11 @@ def open_journal(path: str | os.PathLike[str], run: str, placement: Placement) -
             copy = placement.gather_bytes(database.serialize() if first else b"")[0]
             if not first:
                 database.deserialize(copy)
-        yield Journal(database)
+        token = _journal.set(Journal(database))
+        try:
+            yield
+        finally:
+            _journal.reset(token)
 
 
 def _connect(file: Path | str) -> sqlite3.Connection:

@@ -1,0 +1,1 @@
+"""Models, each of which becomes a Target once it has met its data."""

@@ -1,0 +1,1 @@
+"""Users' own NumPyro programs, and the checks that they are mixtures."""
