@@ -1,4 +1,6 @@
+import functools
 import json
+import operator
 import pickle
 import shutil
 import subprocess
@@ -14,6 +16,7 @@ import pytest
 import xarray as xr
 
 import bayesmix as bm
+from bayesmix.cli import main
 from bayesmix.result.labelled import row_labels
 from bayesmix.storage import netcdf, priors, specs, tables
 from bayesmix.storage.values import Arrays
@@ -42,6 +45,16 @@ def altered(source, folder, change):
     change(document, arrays)
     netcdf.write_file(folder / "altered.nc", {}, document, arrays)
     return folder / "altered.nc"
+
+
+def put(place, value):
+    """A change that sets one entry of the document, which `place` names by its keys with dots between."""
+
+    def change(document, _):
+        *outer, last = (int(key) if key.isdigit() else key for key in place.split("."))
+        functools.reduce(operator.getitem, outer, document)[last] = value
+
+    return change
 
 
 @pytest.mark.parametrize("name", KINDS)
@@ -173,6 +186,88 @@ def test_own_code_must_be_passed_again_unchanged():
     with pytest.raises(bm.ModelError, match="does not give the densities"):
         bm.load(FOLDER / "own_program.nc", wider)
     assert bm.load(FOLDER / "own_family.nc", KINDS["own_family"].model).model is KINDS["own_family"].model
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "y ~ I(x + ('`' == print('ran') == '`'))",
+        "center(print('ran')) ~ x",
+        """y ~ center(x + ('"]) if print(1) else (["' == 0))""",
+        "y ~ I(x + np.log(print('ran')))",
+    ],
+)
+def test_loading_runs_nothing_that_a_formula_names(formula, tmp_path, capsys):
+    path = altered(FOLDER / "regression.nc", tmp_path, put("model.arguments.family.arguments.formula", formula))
+    with pytest.raises(bm.BayesmixError):
+        bm.load(path)
+    assert capsys.readouterr().out == ""
+
+
+def test_a_formula_that_is_not_plain_opens_with_its_model(tmp_path, capsys):
+    model = bm.Mixture(2, bm.Regression("y ~ I(x + ('`' == print('ran') == '`'))"))
+    fit = quiet_fit(model, TABLE, bm.EM(starts=2))
+    fit.save(tmp_path / "fit.nc")
+    capsys.readouterr()
+    with pytest.raises(bm.ModelError, match="runs no code"):
+        bm.load(tmp_path / "fit.nc")
+    assert main(["summary", str(tmp_path / "fit.nc")]) != 0
+    assert "ran\n" not in capsys.readouterr().out
+    for given in (model, model.family):
+        np.testing.assert_allclose(bm.load(tmp_path / "fit.nc", given).score_samples(), fit.score_samples())
+
+
+HUGE = 10**12
+_FORMULA = "model.arguments.family.arguments.formula"
+_PRIOR = "model.arguments.family.arguments.priors"
+
+
+@pytest.mark.parametrize(
+    ("name", "place", "value"),
+    [
+        ("regression", "model.class", "os.system"),
+        ("regression", "model.arguments.n_components", HUGE),
+        ("regression", "data.table.index.range", [0, HUGE, 1]),
+        ("regression", "data.table.columns.0.dtype", "U100000000"),
+        ("regression", _FORMULA, "y ~ I(x + 9 ** 9 ** 9 ** 9)"),
+        ("regression", _FORMULA, f"y ~ I(x + (I('a') * {HUGE} == 'b'))"),
+        ("regression", _FORMULA, f"y ~ poly(x, {HUGE})"),
+        ("regression", _FORMULA, f"y ~ hashed(x, levels={HUGE})"),
+        ("regression", _FORMULA, f"y ~ (x + region) ** {HUGE}"),
+        ("regression", _FORMULA, "y ~ " + "*".join(f"I(x + {n})" for n in range(40))),
+        ("regression", _FORMULA, "y ~ " + ":".join(f"bs(x, df={n})" for n in range(900, 905))),
+        ("regression", _FORMULA, "y ~ " + ":".join(f"hashed(x, {n})" for n in range(900, 903))),
+        ("regression", _FORMULA, "y ~ I(" + "-" * 100_000 + "x)"),
+        ("sparse_multinomial", "data.table.shape", [40, HUGE]),
+        ("covariances", "model.arguments.family.arguments.blocks.mapping.2.0", {"range": [0, HUGE, 1]}),
+        ("priors_svi", f"{_PRIOR}.mapping.0.1", {"distribution": "LKJ", "arguments": {"dimension": 10**6}}),
+        ("priors_svi", f"{_PRIOR}.mapping.0.1.distribution", "biject_to"),
+        ("unknown_k", "conditional.n_components", HUGE),
+        ("own_program", "data.index.range", [0, HUGE, 1]),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_unknown_names_and_absurd_sizes_are_refused(name, place, value, tmp_path):
+    with pytest.raises(bm.BayesmixError):
+        bm.load(altered(FOLDER / f"{name}.nc", tmp_path, put(place, value)), KINDS[name].own)
+
+
+def test_arrays_that_the_file_only_declares_are_not_read(tmp_path):
+    (tmp_path / "secret").write_bytes(bytes(8))
+    for options in ({"shape": (HUGE,), "chunks": (1000,)}, {"shape": (1,), "external": tmp_path / "secret"}):
+        with h5py.File(shutil.copy(FOLDER / "noise.nc", tmp_path / "hollow.nc"), "r+") as file:
+            file["bayesmix"].create_dataset("array_99", dtype=float, **options)
+        with pytest.raises(bm.DataError, match="damaged"):
+            bm.load(tmp_path / "hollow.nc")
+
+
+@pytest.mark.parametrize("locked", ["fit.nc", "."])
+def test_saving_to_a_read_only_place_is_refused(fit, tmp_path, locked):
+    (tmp_path / "fit.nc").write_bytes(b"precious")
+    (tmp_path / locked).chmod(0o555)
+    with pytest.raises(PermissionError, match=r"read-only.*fit\.nc"):
+        fit.save(tmp_path / "fit.nc")
+    assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"precious"]
 
 
 def test_a_formula_with_other_functions_is_not_evaluated(tmp_path):

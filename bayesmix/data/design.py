@@ -1,8 +1,9 @@
 """From covariates to a design matrix, with the encodings frozen at fit time."""
 
+import math
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -11,12 +12,14 @@ from pandas.api import types
 
 from bayesmix.data.column import Column
 from bayesmix.data.domains import BINARY, LEVEL, REAL
-from bayesmix.data.formula import columns_of, is_offset, parse
+from bayesmix.data.formula import MAX_TERMS, is_offset, parse
 from bayesmix.data.kinds import guess_domains
-from bayesmix.errors import DataError, ModelError, listing
+from bayesmix.errors import BayesmixError, DataError, ModelError, TooLargeError, listing
 from bayesmix.numerics import Array
+from bayesmix.runtime import require_memory
 
 _COLLINEAR = 1e-11  # of a term's length that the earlier terms leave unexplained
+_N_LONE_ROWS = 6  # random rows that are encoded alone, beside each column's extremes
 
 
 def learn_covariate(cells: pd.Series, categorical: bool) -> Column:
@@ -56,14 +59,80 @@ class Design:
 
     formula: str
     spec: Any
+    memory: dict[str, dict[Any, Any]]  # of each factor
 
     @classmethod
     def learn(cls, formula: str, covariates: pd.DataFrame) -> Self:
-        design = cls(formula, _evaluate(formula, parse(formula).terms, covariates).model_spec)
+        parsed = parse(formula)
+        design = cls(formula, parsed.terms, {name: {} for name in parsed.factors})
+        values = {name: design._factor(name, covariates, learning=True) for name in parsed.factors}
+        for name, whole in values.items():
+            design._require_by_row(name, covariates, whole)
+        widths = {name: _width(name, whole) for name, whole in values.items()}
+        width = sum(math.prod(widths.get(factor.expr, 1) for factor in term.factors) for term in parsed.terms)
+        remedy = "Merge rare levels, or use fewer interactions."
+        require_memory(4 * len(covariates) * width, f"The design matrix of {formula!r}", remedy, share=1)
+        if width > MAX_TERMS:
+            raise TooLargeError(
+                f"{formula!r} has about {width:,} coefficients, and the limit is {MAX_TERMS:,}. {remedy}"
+            )
+        design = replace(design, spec=design._encode(values, len(covariates), na_action="ignore").model_spec)
         for term, positions in design.spec.term_indices.items():
             if not positions:
                 raise DataError(f"Term {str(term)!r} of {formula!r} has one level, so it has no effect. Drop it.")
         return design
+
+    def _factor(self, name: str, covariates: pd.DataFrame, learning: bool = False) -> Any:
+        expression = parse(self.formula).factors[name]
+        try:
+            with np.errstate(all="ignore"):
+                return expression.evaluate(covariates.reset_index(drop=True), self.memory[name], learning)
+        except BayesmixError:
+            raise
+        except Exception as error:  # it is the user's code, and may raise anything
+            scope = " A formula sees the table's columns, `np` and formulaic's transforms."
+            raise DataError(
+                f"Term {name!r} of {self.formula!r} fails on column {listing(expression.columns)}: "
+                f"{str(error).rstrip('.')}. Correct the data or the term.{scope if type(error) is NameError else ''}"
+            ) from error
+
+    def _require_by_row(self, name: str, covariates: pd.DataFrame, whole: Any) -> None:
+        """Refuse a factor that gives a row another value when it comes alone, or among other rows."""
+        expression, n_rows = parse(self.formula).factors[name], len(covariates)
+        if expression.column is not None:
+            return
+        cells = _cells(whole)
+        if cells.shape[:1] != (n_rows,):
+            raise ModelError(f"Term {name!r} of {self.formula!r} does not give one value for each row. Drop it.")
+        shuffled = np.random.default_rng(0).permutation(n_rows)
+        numbers = covariates[expression.columns].select_dtypes("number").to_numpy(float)
+        lone = {0, n_rows - 1, *shuffled[:_N_LONE_ROWS], *numbers.argmin(0), *numbers.argmax(0)}
+        for rows in (*([row] for row in lone), shuffled[: min(n_rows // 2 + 1, 10_000)]):
+            try:
+                same = _same(_cells(self._factor(name, covariates.iloc[rows])), cells[rows])
+            except DataError:
+                same = False
+            if not same:
+                raise ModelError(
+                    f"Term {name!r} of {self.formula!r} gives a row a value that depends on the other rows, so it "
+                    "would mean something else in new data. Use center(), scale(), poly() or bs(), which remember "
+                    "the training data, or add the term to the table as a column."
+                )
+
+    def _encode(self, values: dict[str, Any], n_rows: int, **options: Any) -> Any:
+        """formulaic codes the levels and multiplies the factors out."""
+        from formulaic import errors, model_matrix
+
+        with warnings.catch_warnings(), np.errstate(all="ignore"):
+            # formulaic would otherwise code a level that it has not seen as the reference level.
+            warnings.simplefilter("error", errors.DataMismatchWarning)
+            try:
+                return model_matrix(self.spec, pd.DataFrame(index=range(n_rows)), context=values, **options)
+            except Exception as error:  # contrasts and levels are the user's code too
+                raise DataError(
+                    f"The formula {self.formula!r} fails on column {listing(parse(self.formula).columns)}: "
+                    f"{str(error).rstrip('.')}. Correct the data or the term."
+                ) from error
 
     @property
     def names(self) -> list[str]:
@@ -76,7 +145,9 @@ class Design:
 
     def sources(self, names: Sequence[str]) -> list[str]:
         """The table's columns behind some of the matrix's."""
-        return list(dict.fromkeys(c for name in names for f in self._term(name).factors for c in columns_of(f)))
+        factors = parse(self.formula).factors
+        used = [factors[f.expr] for name in names for f in self._term(name).factors if f.expr in factors]
+        return list(dict.fromkeys(column for factor in used for column in factor.columns))
 
     def select(self, wanted: Sequence[str]) -> Array:
         """Which coefficients [P] these name. A term such as `C(g)`, or just `g`, names all of its levels."""
@@ -91,7 +162,8 @@ class Design:
 
     def matrix(self, covariates: pd.DataFrame) -> Array:
         """[N, P + 1]: a column for each coefficient, and last the sum of the offsets."""
-        values = np.asarray(_evaluate(self.formula, self.spec, covariates), float)
+        factors = {name: self._factor(name, covariates) for name in self.memory}
+        values = np.asarray(self._encode(factors, len(covariates)), float)
         for name, bad in zip(self.spec.column_names, ~np.isfinite(values.T), strict=True):
             if bad.any():
                 raise DataError(
@@ -128,17 +200,27 @@ def _squeezed(text: str) -> str:
     return "".join(text.split()).replace("`", "")
 
 
-def _evaluate(formula: str, spec: Any, covariates: pd.DataFrame) -> Any:
-    from formulaic import errors, model_matrix
+def _cells(value: Any) -> Array:
+    """A factor's value as an array that leads with the rows. Splines come as a dict of columns."""
+    value = getattr(value, "__wrapped__", value)
+    if isinstance(value, dict):
+        return np.column_stack([cells for key, cells in value.items() if not str(key).startswith("__")])
+    return np.asarray(value)
 
-    options = {} if hasattr(spec, "column_names") else {"na_action": "ignore"}
-    with warnings.catch_warnings(), np.errstate(all="ignore"):
-        # formulaic would otherwise code a level that it has not seen as the reference level.
-        warnings.simplefilter("error", errors.DataMismatchWarning)
-        try:
-            return model_matrix(spec, covariates.reset_index(drop=True), context={"offset": np.asarray}, **options)
-        except (errors.FormulaicError, errors.DataMismatchWarning, ValueError, TypeError) as error:
-            raise DataError(
-                f"The formula {formula!r} fails on column {listing(parse(formula).columns)}: {error} Correct the "
-                "data or the term. A formula sees the table's columns, `np` and formulaic's transforms."
-            ) from error
+
+def _same(first: Array, second: Array) -> bool:
+    if first.shape != second.shape:
+        return False
+    if first.dtype.kind == second.dtype.kind == "f":
+        size = np.abs(second[np.isfinite(second)]).max(initial=1.0)
+        return np.allclose(first, second, rtol=1e-9, atol=1e-9 * size, equal_nan=True)
+    return bool(((first == second) | (pd.isna(first) & pd.isna(second))).all())
+
+
+def _width(name: str, value: Any) -> int:
+    """About how many columns a factor becomes."""
+    cells, kind = _cells(value), getattr(getattr(value, "__formulaic_metadata__", None), "kind", None)
+    if name.startswith("hashed("):  # a column for every hash, whether or not a row has it
+        return int(cells.max()) + 1
+    levels = getattr(kind, "value", None) == "categorical" or not types.is_numeric_dtype(getattr(value, "dtype", float))
+    return len(pd.unique(cells.ravel())) if levels else cells[0].size

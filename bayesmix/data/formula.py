@@ -1,64 +1,38 @@
-"""What a formula's text says, before there is any data."""
+"""What a formula's text says, before there is any data. Parsing evaluates nothing."""
 
-import ast
 import functools
+import math
 import re
 from typing import Any, NamedTuple
 
-import numpy as np
+from bayesmix.data.expression import Expression
+from bayesmix.errors import ModelError, TooLargeError
 
-from bayesmix.errors import ModelError
-
-_QUOTED = re.compile(r"`([^`]*)`")
+MAX_TERMS = 100_000  # before those that are alike are merged
 _NO_BAR = "there are no random effects or parts with '|'. For repeated measures, pass groups= to bm.fit."
 _REMEDIES = {"`.` operator": "name each covariate in place of '.'.", "Operator `|`": _NO_BAR}
-_PLAIN_SYNTAX = (
-    *(ast.Expression, ast.Name, ast.Load, ast.Constant, ast.List, ast.Tuple, ast.keyword),
-    *(ast.BinOp, ast.UnaryOp, ast.Compare, ast.operator, ast.unaryop, ast.cmpop),
-)
-_PLAIN_ATTRIBUTES = re.compile(r"contr\.[a-z]+|np\.(where|clip|round|pi|e)")
 
 
 class Formula(NamedTuple):
     response: str | None
-    terms: Any  # the right-hand side, as formulaic parses it
-    columns: tuple[str, ...]  # that the terms read
-    categorical: frozenset[str]  # columns written as C(name)
+    terms: Any  # the right-hand side for formulaic, which looks each factor up by name
+    factors: dict[str, Expression]  # by that name
     has_offset: bool
 
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """That the terms read."""
+        return tuple(dict.fromkeys(name for factor in self.factors.values() for name in factor.columns))
 
-@functools.lru_cache(maxsize=256)
-def _parse(text: str) -> Formula:
-    import formulaic  # slow to import, and most models have no formula
+    @property
+    def categorical(self) -> set[str]:
+        """The columns that are written as C(name)."""
+        return {factor.categorical for factor in self.factors.values() if factor.categorical is not None}
 
-    try:
-        parsed: Any = formulaic.Formula(text)
-    except (formulaic.errors.FormulaicError, SyntaxError) as error:
-        remedies = (remedy for sign, remedy in _REMEDIES.items() if sign in str(error))
-        reason = next(remedies, str(error).splitlines()[0])
-        raise ModelError(f"The formula {text!r} can't be read: {reason}") from error
-    left, terms = getattr(parsed, "lhs", ()), getattr(parsed, "rhs", parsed)
-    if not isinstance(terms, formulaic.SimpleFormula) or (left and not isinstance(left, formulaic.SimpleFormula)):
-        raise ModelError(f"The formula {text!r} can't be read: {_NO_BAR}")
-    responses = [factor for term in left for factor in term.factors]
-    if len(responses) > 1 or any(factor.eval_method.value != "lookup" for factor in responses):
-        raise ModelError(
-            f"The left of {text!r} must be one column's name. Add a transformed response to the table as a column, "
-            "and give several responses a Regression each through Columns."
-        )
-    if any(is_offset(factor.expr) for term in terms if len(term.factors) > 1 for factor in term.factors):
-        raise ModelError(f"The formula {text!r} has an offset in an interaction. Write it as a term of its own.")
-    if all(is_offset(str(term)) for term in terms):
-        raise ModelError(f"The formula {text!r} has no coefficient to fit. Keep its intercept, or add a term.")
-    factors = [factor for term in terms for factor in term.factors]
-    columns = tuple(dict.fromkeys(name for factor in factors for name in columns_of(factor)))
-    response = responses[0].expr if responses else None
-    if response in columns:
-        raise ModelError(f"Column {response!r} is on both sides of {text!r}. Take it off the right.")
-    categorical = frozenset(
-        name for name in columns if any(re.match(rf"C\(`?{re.escape(name)}`?[,)]", f.expr) for f in factors)
-    )
-    return Formula(response, terms, columns, categorical, any(is_offset(factor.expr) for factor in factors))
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is safe to evaluate, whoever wrote it."""
+        return all(factor.is_plain for factor in self.factors.values())
 
 
 def parse(text: Any) -> Formula:
@@ -71,36 +45,103 @@ def is_offset(term: str) -> bool:
     return term.startswith("offset(")
 
 
-def _syntax(expression: str) -> tuple[ast.AST, dict[str, str]]:
-    """The tree of a Python factor, and the name in backticks behind each stand-in."""
-    stand_ins = {name: f"_quoted_{number}" for number, name in enumerate(_QUOTED.findall(expression))}
-    tree = ast.parse(_QUOTED.sub(lambda match: stand_ins[match[1]], expression), mode="eval")
-    return tree, {stand_in: name for name, stand_in in stand_ins.items()}
+@functools.lru_cache(maxsize=256)
+def _parse(text: str) -> Formula:
+    import formulaic  # slow to import, and most models have no formula
+    from formulaic.parser.types import Factor, Term
+
+    parsed, expressions = _structure(text)
+    left, right = getattr(parsed, "lhs", ()), getattr(parsed, "rhs", parsed)
+    if not isinstance(right, formulaic.SimpleFormula) or (left and not isinstance(left, formulaic.SimpleFormula)):
+        raise ModelError(f"The formula {text!r} can't be read: {_NO_BAR}")
+    responses = [getattr(expressions.get(f.expr), "column", None) for term in left for f in term.factors]
+    if len(responses) > 1 or None in responses:
+        raise ModelError(
+            f"The left of {text!r} must be one column's name. Add a transformed response to the table as a column, "
+            "and give several responses a Regression each through Columns."
+        )
+    used = [expressions[f.expr] for term in right for f in term.factors if f.expr in expressions]
+
+    def named(factor: Any) -> Any:
+        return Factor(expressions[factor.expr].text, eval_method="lookup") if factor.expr in expressions else factor
+
+    terms = formulaic.SimpleFormula([Term(map(named, term.factors)) for term in right])
+    if any(is_offset(factor.expr) for term in terms if len(term.factors) > 1 for factor in term.factors):
+        raise ModelError(f"The formula {text!r} has an offset in an interaction. Write it as a term of its own.")
+    if all(is_offset(term.factors[0].expr) for term in terms):
+        raise ModelError(f"The formula {text!r} has no coefficient to fit. Keep its intercept, or add a term.")
+    factors = {one.text: one for one in used}
+    formula = Formula(responses[0] if responses else None, terms, factors, any(map(is_offset, factors)))
+    if formula.response in formula.columns:
+        raise ModelError(f"Column {formula.response!r} is on both sides of {text!r}. Take it off the right.")
+    return formula
 
 
-def columns_of(factor: Any) -> list[str]:
-    """The names in one factor that are neither functions nor modules."""
-    if factor.eval_method.value != "python":
-        return [factor.expr] if factor.eval_method.value == "lookup" else []
-    tree, quoted = _syntax(factor.expr)
-    called = {node.func for node in ast.walk(tree) if isinstance(node, ast.Call)}
-    names = [node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and node not in called]
-    return [quoted.get(name, name) for name in names if name not in ("np", "contr")]
+def _structure(text: str) -> tuple[Any, dict[str, Expression]]:
+    """formulaic's reading of the operators, with a stand-in for each factor, and the factor behind each."""
+    from formulaic import Formula, errors
+    from formulaic.parser import DefaultFormulaParser
+    from formulaic.parser.algos.tokenize import tokenize
+
+    expressions: dict[str, Expression] = {}
+    try:
+        outline = _outline(list(tokenize(text)), expressions)
+        if any(token.kind is token.Kind.PYTHON for token in tokenize(outline)):
+            raise SyntaxError("its quotes or brackets don't pair up.")
+        if _n_terms(DefaultFormulaParser().get_ast(outline)) > MAX_TERMS:
+            raise TooLargeError(f"The formula {text!r} expands to over {MAX_TERMS:,} terms. Use fewer interactions.")
+        return Formula(outline), expressions
+    except TooLargeError:
+        raise
+    except (errors.FormulaicError, SyntaxError, ValueError, TypeError, AttributeError, StopIteration) as error:
+        remedies = (remedy for sign, remedy in _REMEDIES.items() if sign in str(error))
+        reason = next(remedies, str(error).partition("\n")[0])
+        reason = re.sub(r"factor_\d+", lambda match: getattr(expressions.get(match[0]), "text", match[0]), reason)
+        raise ModelError(f"The formula {text!r} can't be read: {reason}") from error
+    except (RecursionError, MemoryError) as error:
+        raise TooLargeError(f"The formula {text[:60]!r}... is nested too deeply. Compute its terms first.") from error
 
 
-def is_plain(text: str) -> bool:
-    """Whether a formula holds only arithmetic, formulaic's transforms and NumPy's elementwise functions."""
-    from formulaic.transforms import TRANSFORMS
+def _outline(tokens: list[Any], expressions: dict[str, Expression]) -> str:
+    """The formula with a stand-in for each name and each piece of code. Fills in `expressions`."""
+    code = {token.token: Expression.parse(token.token) for token in tokens if token.kind is token.Kind.PYTHON}
+    taken = {"1", "Intercept", *(one.text for one in code.values() if one.column != one.text)}
+    taken |= {token.token for token in tokens if token.kind is token.Kind.VALUE}
+    stand_ins: dict[str, str] = {}
 
-    def plain(node: ast.AST) -> bool:
-        if isinstance(node, ast.Call):
-            named = isinstance(node.func, ast.Name) and node.func.id in (*TRANSFORMS, "offset", "abs")
-            return named or isinstance(node.func, ast.Attribute)
-        if isinstance(node, ast.Attribute):
-            path = ast.unparse(node)
-            elementwise = path == f"np.{node.attr}" and isinstance(vars(np).get(node.attr), np.ufunc)
-            return elementwise or bool(_PLAIN_ATTRIBUTES.fullmatch(path))
-        return isinstance(node, _PLAIN_SYNTAX)
+    def spell(token: Any) -> str:
+        if token.kind is token.Kind.PYTHON:
+            expression = code[token.token]
+        elif token.kind is token.Kind.NAME:
+            expression = Expression.of_column(token.token)
+        else:
+            return f"%{token.token}%" if token.kind is token.Kind.OPERATOR and token.token.isalpha() else token.token
+        if expression.column == expression.text and (expression.text in taken or is_offset(expression.text)):
+            # A column called 1 is not the intercept, nor is one called log(x) the logarithm of x.
+            expression = Expression(f"`{expression.text}`", expression.tree)
+        name = stand_ins.setdefault(expression.text, f"factor_{len(stand_ins)}")
+        expressions[name] = expression
+        return name
 
-    factors = [factor for term in parse(text).terms for factor in term.factors if factor.eval_method.value == "python"]
-    return all(plain(node) for factor in factors for node in ast.walk(_syntax(factor.expr)[0]))
+    return " ".join(map(spell, tokens))
+
+
+def _n_terms(root: Any) -> float:
+    """An upper bound on the terms that formulaic would list, which grow exponentially with `*` and `**`."""
+    nodes = [root]
+    for node in nodes:
+        nodes += getattr(node, "args", ())
+    counts: dict[int, float] = {}
+    for node in reversed(nodes):
+        sizes = [counts[id(part)] for part in getattr(node, "args", ())]
+        symbol = node.operator.symbol if sizes else ""
+        if symbol in ("**", "^"):
+            power = getattr(node.args[1], "token", "")
+            count = max(sizes[0], 2) ** min(int(power), 20) if power.isdecimal() else math.inf
+        else:
+            products = math.prod(sizes) if symbol in (":", "*") else 0
+            count = products if symbol == ":" else max(1, sum(sizes) + products)
+        if count > MAX_TERMS:
+            return count
+        counts[id(node)] = count
+    return counts[id(root)]

@@ -19,6 +19,7 @@ from bayesmix.mixture.choice import Choice
 from bayesmix.mixture.part import Part
 from bayesmix.mixture.target import MixtureTarget
 from bayesmix.numerics import Array
+from bayesmix.runtime import tracing
 from bayesmix.target.base import Variable
 
 
@@ -96,5 +97,6 @@ class MixtureBinding:
         variables = {"pi": Variable(("component",), 0, tuple(range(len(self.classes))))}
         if GATE in self.schema.designs:
             variables["gate"] = variables["pi"]._replace(dims=("component", "gate_term"))
-        jax.eval_shape(report, self.target, np.zeros(self.target.size))
+        with tracing:
+            jax.eval_shape(report, self.target, np.zeros(self.target.size))
         return variables

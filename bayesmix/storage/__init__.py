@@ -4,6 +4,7 @@ Every later release must open what this one writes: add to the document freely, 
 meaning a new format number, and keep reading the old one.
 """
 
+import math
 import os
 import warnings
 from pathlib import Path
@@ -70,13 +71,15 @@ def load(path: str | os.PathLike[str], model: Any = None) -> Fit:
         agrees = np.allclose(_check(fit), from_json(document["check"]), rtol=1e-6, atol=1e-6, equal_nan=True)
     except BayesmixError:
         raise
-    except (KeyError, IndexError, TypeError, ValueError, AttributeError) as error:
+    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, AssertionError, RuntimeError) as error:
         raise DataError(
             f"{path} holds something that this release can't read ({error!r}). If a newer bayesmix wrote it, "
             "install that one; otherwise it is damaged."
         ) from error
     if not agrees:
-        cause = "The file was altered." if model is None else "Pass the model that was fitted, unchanged."
+        cause = "The file was altered" if model is None else "Either it is not the model that was fitted"
+        cause += ", or this release has corrected a fault in that model's density. "
+        cause += "Fit again." if model is None else "Pass the model unchanged, or fit again."
         raise ModelError(f"{fit.model!r} does not give the densities that are recorded in {path}. {cause}")
     return fit
 
@@ -96,6 +99,8 @@ def _rebuild(document: Json, arrays: Arrays, given: Any) -> Fit:
     whole = Fit(**common, **_read_posterior(document, binding, rows, arrays))
     if (conditional := document["conditional"]) is None:
         return whole
+    if not 0 < conditional["n_components"] <= binding.target.n_components:
+        raise ValueError(f"{conditional['n_components']} clusters in {binding.target.n_components} components")
     fixed = binding.with_components(whole._draws.target, conditional["n_components"], conditional["remark"])
     return OpenFit(**common, **_read_posterior(conditional, fixed, rows, arrays), _all_draws=whole)
 
@@ -113,7 +118,11 @@ def _write_conditional(fit: OpenFit, arrays: Arrays) -> Json:
 
 def _read_posterior(saved: Json, binding: Any, rows: Rows, arrays: Arrays) -> dict[str, Any]:
     draws = outcome.read_draws(saved["draws"], binding.target, rows, arrays)
-    return {"_binding": binding, "_draws": draws, "_permutation": arrays.read(saved["permutation"])}
+    permutation, n_components = arrays.read(saved["permutation"]), binding.target.n_components
+    orders = np.broadcast_to(np.arange(n_components), (math.prod(draws.shape), n_components))
+    if not np.array_equal(np.sort(permutation), orders):
+        raise ValueError("a relabelling that does not match the draws")
+    return {"_binding": binding, "_draws": draws, "_permutation": permutation}
 
 
 def _check(fit: Fit) -> Array:

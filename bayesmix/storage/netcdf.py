@@ -1,29 +1,26 @@
 """The container: ArviZ's groups, and a group `bayesmix` with one JSON document and the arrays that it refers to."""
 
-import errno
 import json
-import os
 from pathlib import Path
 from typing import Any
 
-import h5netcdf
+import h5py
 import numpy as np
 import xarray as xr
 
 import bayesmix
-from bayesmix.errors import DataError
+from bayesmix.errors import BayesmixError, DataError
+from bayesmix.runtime import require_memory
 from bayesmix.storage.atomic import replacing
 from bayesmix.storage.values import Arrays, Json
 
 FORMAT = 1
 _GROUP = "bayesmix"
 _SMALL = 4096  # bytes; compressing less costs more than it saves
+_MAX_COMPRESSION = 1100  # zlib can do no better
 
 
 def write_file(path: Path, groups: dict[str, xr.Dataset], document: Json, arrays: Arrays) -> None:
-    if path.is_dir() or not path.parent.is_dir():
-        code = errno.EISDIR if path.is_dir() else errno.ENOENT
-        raise OSError(code, os.strerror(code), str(path))
     own = xr.Dataset({name: (_axes(values), values) for name, values in arrays.items()})
     own["document"] = "byte", np.frombuffer(json.dumps(document, allow_nan=False).encode(), np.uint8)
     groups = {name: _storable(group) for name, group in groups.items()} | {_GROUP: own}
@@ -60,14 +57,15 @@ def _encoding(group: xr.Dataset) -> dict[Any, dict[str, Any]]:
 def read_file(path: Path) -> tuple[Json, Arrays]:
     with path.open("rb") as file:
         try:
-            with h5netcdf.File(file, "r") as root:
+            with h5py.File(file, "r") as root:
                 _require_format(path, root.attrs)
+                _require_contained(path, root)
             with xr.open_dataset(file, group=_GROUP, engine="h5netcdf", mask_and_scale=False) as group:
                 arrays = Arrays({str(name): values.to_numpy() for name, values in group.data_vars.items()})
             return json.loads(arrays.pop("document").tobytes()), arrays
-        except DataError:
+        except BayesmixError:
             raise
-        except (OSError, KeyError, ValueError, RuntimeError) as error:
+        except (OSError, KeyError, ValueError, TypeError, RuntimeError) as error:
             raise DataError(
                 f"{path} is not a saved fit, or it is damaged or cut short. Copy it again, or fit again."
             ) from error
@@ -76,8 +74,27 @@ def read_file(path: Path) -> tuple[Json, Arrays]:
 def _require_format(path: Path, attributes: Any) -> None:
     if "bayesmix_format" not in attributes:
         raise DataError(f"{path} is a netCDF or HDF5 file, but not a saved fit. Fits are written by fit.save(path).")
-    if attributes["bayesmix_format"] > FORMAT:
+    if (number := np.asarray(attributes["bayesmix_format"]).item()) > FORMAT:
         raise DataError(
-            f"{path} is in format {attributes['bayesmix_format']}, from bayesmix {attributes.get('bayesmix_version')}, "
+            f"{path} is in format {number}, from bayesmix {attributes.get('bayesmix_version')}, "
             f"and this release reads formats up to {FORMAT}. Install a newer bayesmix."
         )
+
+
+def _require_contained(path: Path, root: Any) -> None:
+    """HDF5 lets a small file declare arrays of any size, and lets them stand for the contents of other files."""
+    n_bytes = 0
+
+    def member(group: Any, name: str) -> Any:
+        if not isinstance(group.get(name, getlink=True), h5py.HardLink):
+            raise KeyError(name)
+        return group[name]
+
+    group = member(root, _GROUP)
+    for array in (member(group, name) for name in group):
+        if not isinstance(array, h5py.Dataset) or array.external or array.is_virtual or array.dtype.kind not in "biuf":
+            raise TypeError(array.name)
+        n_bytes += array.size if array.is_scale else array.nbytes  # an axis may belong to an array of bytes
+    if n_bytes > _MAX_COMPRESSION * path.stat().st_size:
+        raise DataError(f"{path} declares {n_bytes / 1e9:,.1f} GB of arrays, which it can't hold. It is damaged.")
+    require_memory(n_bytes / 8, f"Loading {path}", "Open it on a machine with more memory.", share=1)

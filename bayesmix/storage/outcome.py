@@ -11,6 +11,7 @@ from bayesmix.data.rows import Rows
 from bayesmix.engines.base import Draws, Optimum
 from bayesmix.errors import ModelError
 from bayesmix.numerics import Params
+from bayesmix.runtime import tracing
 from bayesmix.storage.tables import read_table, write_table
 from bayesmix.storage.values import Arrays, Json, from_json, to_json
 from bayesmix.target.base import Target
@@ -58,7 +59,8 @@ def read_draws(saved: Json, bound: Target, rows: Rows, arrays: Arrays) -> Draws:
 
 
 def _require_parameters_of(target: Target, params: Params) -> None:
-    expected = jax.eval_shape(lambda target, u: target.constrain(u)[0], target, np.zeros(target.size))
+    with tracing:
+        expected = jax.eval_shape(lambda target, u: target.constrain(u)[0], target, np.zeros(target.size))
     wanted = {name: value.shape for name, value in expected.items()}
     found = {name: values.shape[2:] for name, values in params.items()}
     if not wanted.items() <= found.items():

@@ -1,6 +1,7 @@
 """NumPyro distributions as a name and arguments."""
 
 import inspect
+import math
 from typing import Any
 
 import jax
@@ -14,6 +15,7 @@ from bayesmix.storage.values import Json, from_json, to_json
 from bayesmix.target.base import Target
 
 _IMPLIED = ("validate_args", "covariance_matrix", "precision_matrix", "scale_matrix", "rate_matrix")
+_MAX_CELLS = 10**7
 
 
 def write_prior(prior: dist.Distribution) -> Json | None:
@@ -44,10 +46,16 @@ def read_prior(saved: Json) -> dist.Distribution:
             return read_prior(item)
         return np.array(from_json(item), float) if isinstance(item, list) else from_json(item)
 
-    kind = vars(dist)[saved["distribution"]]
+    kind = vars(dist).get(saved["distribution"])
     if not (isinstance(kind, type) and issubclass(kind, dist.Distribution)):
-        raise TypeError(f"{saved['distribution']!r} is not a distribution")
-    return kind(**{name: read(item) for name, item in saved["arguments"].items()})
+        raise TypeError(f"{saved['distribution']!r}, which is not a distribution of this NumPyro")
+    arguments = {name: read(item) for name, item in saved["arguments"].items()}
+    for name, value in arguments.items():
+        if name.endswith("shape") or name in ("dimension", "n", "num_steps"):
+            n_cells = math.prod(map(abs, np.ravel(value).tolist())) ** (1 if name.endswith("shape") else 2)
+            if n_cells > _MAX_CELLS:
+                raise ValueError(f"a {kind.__name__} whose {name} is {value}")
+    return kind(**arguments)
 
 
 @traced

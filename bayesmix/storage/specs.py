@@ -9,8 +9,8 @@ import numpy as np
 from numpyro.distributions import Distribution
 
 import bayesmix
-from bayesmix.data.formula import is_plain
-from bayesmix.errors import ModelError
+from bayesmix.data.formula import parse
+from bayesmix.errors import DataError, ModelError
 from bayesmix.families.columns import Columns
 from bayesmix.models.numpyro.user import Program
 from bayesmix.storage.priors import read_prior, write_prior
@@ -46,9 +46,16 @@ def read_spec(saved: Json, own: Any = None) -> Any:
     if not isinstance(saved, dict):
         return from_json(saved)
     if "class" in saved:
+        if saved["class"] not in (*PUBLIC, "from_numpyro"):
+            raise DataError(
+                f"This fit names {saved['class']!r}, which is no class of this release. If a newer bayesmix wrote "
+                "the file, install that one; otherwise it is damaged."
+            )
         make: Any = bayesmix.from_numpyro if saved["class"] == "from_numpyro" else PUBLIC[saved["class"]]
         arguments = {name: read_spec(item, own) for name, item in saved["arguments"].items()}
-        if "formula" in arguments and not is_plain(arguments["formula"]):
+        if "formula" in arguments and not parse(arguments["formula"]).is_plain:
+            if type(own) is make and own.formula == arguments["formula"]:
+                return own
             raise ModelError(
                 f"This fit's formula {arguments['formula']!r} is more than arithmetic and plain functions, and "
                 "loading runs no code from a file. If the model is yours, pass it again, as in bm.load(path, model)."

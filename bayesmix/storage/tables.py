@@ -30,6 +30,8 @@ def read_table(saved: Json, arrays: Arrays) -> Any:
     if "matrix" in saved:
         return pd.DataFrame(arrays.read(saved["matrix"]), index, names)
     columns = {name: _read_cells(cells, arrays) for name, cells in zip(names, saved["columns"], strict=True)}
+    if any(len(cells) != len(index) for cells in columns.values()):
+        raise ValueError("columns and an index of different lengths")
     return pd.DataFrame(columns, pd.RangeIndex(len(index))).set_axis(index)
 
 
@@ -71,6 +73,8 @@ def _write_cells(cells: pd.Series, arrays: Arrays) -> Json:
 
 
 def _read_cells(saved: Json, arrays: Arrays) -> pd.Series:
+    if _cell_bytes(saved["dtype"]) > 16:
+        raise ValueError(f"a column of dtype {saved['dtype']!r}")
     if "values" in saved:
         return pd.Series(arrays.read(saved["values"]).astype(saved["dtype"]))
     codes = arrays.read(saved["codes"])
@@ -84,3 +88,10 @@ def _read_cells(saved: Json, arrays: Arrays) -> pd.Series:
         return cells.astype(saved["dtype"])
     except (TypeError, ValueError, NotImplementedError):  # a dtype that pandas can't make from its name
         return cells
+
+
+def _cell_bytes(dtype: str) -> int:
+    try:
+        return np.dtype(dtype).itemsize
+    except (TypeError, ValueError, SyntaxError):  # one of pandas' own
+        return 0

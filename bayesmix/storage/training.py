@@ -14,6 +14,7 @@ from bayesmix.mixture.binding import MixtureBinding
 from bayesmix.mixture.spec import Mixture
 from bayesmix.models.numpyro.user import Program
 from bayesmix.result.fit import Fit
+from bayesmix.runtime import require_memory
 from bayesmix.storage.specs import read_spec, write_spec
 from bayesmix.storage.tables import read_index, read_table, write_index, write_table
 from bayesmix.storage.values import Arrays, Json, from_json, to_json
@@ -68,6 +69,10 @@ def _bind_table(model: Mixture, saved: Json, arrays: Arrays, weights: Any, label
     if model.family is None:
         model = replace(model, family=read_spec(saved["chosen_family"]))
     table = read_table(saved["table"], arrays)
+    if sparse.issparse(table) and table.shape[1] != len(saved["inputs"]):
+        raise ValueError(f"a matrix of {table.shape[1]:,} columns with {len(saved['inputs']):,} names")
+    if not sparse.issparse(table):
+        require_memory(len(table) * len(saved["inputs"]), "The saved table", "Open it with more memory.", share=1)
     # Blanks hold the places of unused columns, since a model may pick columns by position.
     whole = table if sparse.issparse(table) else table.reindex(columns=saved["inputs"])
     binding, rows = model._bind(whole, weights, labels, saved["groups"])
@@ -89,4 +94,7 @@ def _write_arguments(fit: Fit, arrays: Arrays) -> Json:
 def _bind_arguments(model: Program, saved: Json, arrays: Arrays, weights: Any, labels: Any) -> tuple[Any, Rows]:
     data = {name: np.array(arrays.read(reference)) for name, reference in saved["arrays"].items()}
     binding, rows = model._bind(data | {n: from_json(value) for n, value in saved["scalars"].items()}, weights, labels)
-    return binding, replace(rows, index=read_index(saved["index"], arrays))
+    index = read_index(saved["index"], arrays)
+    if len(index) != len(rows):
+        raise ValueError("arrays and an index of different lengths")
+    return binding, replace(rows, index=index)

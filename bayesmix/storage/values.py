@@ -13,6 +13,8 @@ from bayesmix.numerics import Array
 
 Json: TypeAlias = Any
 
+_MAX_RANGE = 5_000_000
+
 # A Timestamp is also a date, so the order matters.
 _AS_TEXT: dict[str, tuple[type, Callable[[str], Any]]] = {
     "float": (float, float),
@@ -69,4 +71,6 @@ def from_json(item: Json) -> Any:
     parts = from_json(content)
     if tag in ("tuple", "mapping"):
         return tuple(parts) if tag == "tuple" else dict(parts)
+    if tag == "range" and len(range(*parts)) > _MAX_RANGE:
+        raise ValueError(f"a range of {len(range(*parts)):,} columns")
     return {"range": range, "interval": pd.Interval, "period": pd.Period}[tag](*parts)
