@@ -106,6 +106,7 @@ def _table(model: Any, n: int, given: Params, like: Any, groups: str | None) -> 
         absent = {family.response: [family.family] for family in regressions if family.response not in table}
         return table.assign(**{name: _stand_in(own, len(table), given, rng) for name, own in absent.items()})
     widths = [value.shape[1] for name, value in given.items() if value.ndim > 1 and name != "gate"]
+    widths += [np.shape(value)[0] for _, one in blocks if one for value in one.fixed.values() if np.ndim(value)]
     named = [family.response for family in regressions] + [
         name for key, _ in blocks if key is not None for name in key_columns(key)
     ]

@@ -14,6 +14,7 @@ from bayesmix.data.column import Column
 from bayesmix.data.domains import REAL, Domain
 from bayesmix.data.scales import Scales
 from bayesmix.errors import ModelError, listing
+from bayesmix.families.fixed import known, off_the_bounds, parameters_behind, read_fixed
 from bayesmix.numerics import Array, Node, Params, Tree, standardise
 from bayesmix.target.rules import Rule
 
@@ -48,13 +49,24 @@ class Cells(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Component(Node, ABC):
-    """What every family has before it meets data: options, and priors that replace the defaults."""
+    """What every family has before it meets data: options, priors that replace the defaults, and known values.
+
+    priors: NumPyro distributions in the data's units.
+    fixed: values that are known and not estimated, named as in `fit.posterior`, such as `{"mu": 6.0}`.
+    """
 
     priors: Mapping[str, Distribution] = field(default_factory=dict, kw_only=True, hash=False)
+    fixed: Mapping[str, Any] = field(default_factory=dict, kw_only=True, hash=False)
 
     traced: ClassVar[tuple[str, ...]] = ("priors", "scales")
     domain: ClassVar[Domain] = REAL
     prior_names: ClassVar[tuple[str, ...]] = ()  # lets a wrong key fail before there is data
+    fixed_names: ClassVar[tuple[str, ...]] = ()  # the same for `fixed`
+
+    def __init_subclass__(cls) -> None:
+        # Known values are arrays, whatever a subclass lists as traced.
+        cls.traced = tuple(dict.fromkeys([*cls.traced, "fixed", "held"]))
+        super().__init_subclass__()
 
     def __post_init__(self) -> None:
         priors = dict(self.priors or {})
@@ -64,6 +76,13 @@ class Component(Node, ABC):
             if not isinstance(prior, Distribution):
                 raise ModelError(f"The prior for {name!r} must be a NumPyro distribution, not {prior!r}.")
         vars(self)["priors"] = jax.tree.map(lambda leaf: np.asarray(leaf, float), priors)
+        vars(self)["fixed"] = read_fixed(self.fixed)
+        if self.fixed_names and (unknown := [name for name in self.fixed if name not in self.fixed_names]):
+            raise ModelError(
+                f"{type(self).__name__} has no parameter {listing(unknown)} to fix. It has {listing(self.fixed_names)}."
+            )
+        if both := [name for name, value in self.fixed.items() if name in priors and not isinstance(value, dict)]:
+            raise ModelError(f"{listing(both)} is both fixed and given a prior. Drop one of the two.")
 
     def refuse_unknown_priors(self, known: Any) -> None:
         unknown = [name for name in self.priors or {} if name not in known]
@@ -73,7 +92,10 @@ class Component(Node, ABC):
             )
 
     def __repr__(self) -> str:
-        options = [f"{f.name}={getattr(self, f.name)!r}" for f in fields(self) if f.repr and f.name != "priors"]
+        shown = [f.name for f in fields(self) if f.repr and f.name not in ("priors", "fixed")]
+        options = [f"{name}={getattr(self, name)!r}" for name in shown]
+        if self.fixed:
+            options.append(f"fixed={self.fixed!r}")
         if self.priors:
             options.append("priors={" + ", ".join(f"{n!r}: {type(p).__name__}" for n, p in self.priors.items()) + "}")
         return f"{type(self).__name__}({', '.join(options)})"
@@ -94,6 +116,8 @@ class Family(Component):
     """
 
     scales: Scales
+    held: ClassVar[Params] = {}  # set by `fix`: the parameters whose values are known
+    reaches_bounds: ClassVar[bool] = False  # a probability or a rate may be fixed at exactly 0 or 1
     joint: ClassVar[bool] = False  # columns depend on each other, so gaps go through `restrict`
     takes_sparse: ClassVar[bool] = False
     dims: ClassVar[Mapping[str, tuple[str, ...]]] = {}  # of reported values that aren't one for each column
@@ -124,6 +148,11 @@ class Family(Component):
     def from_report(self, reported: Params) -> Params:
         """The inverse of `report`, for simulating at given values."""
         return reported
+
+    def fix(self, reported: Params) -> Self:
+        """The family with `held` set, from a value for everything that it reports: NaN where that is free."""
+        held = known(parameters_behind(self, reported))
+        return self.replace(held=jax.tree.map(off_the_bounds, held) if self.reaches_bounds else held)
 
     def coords(self, columns: tuple[Column, ...]) -> dict[str, list[Any]]:
         return {"feature": [column.name for column in columns]}

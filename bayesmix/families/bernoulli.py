@@ -17,7 +17,8 @@ class Bernoulli(ExponentialFamily):
     """y_d ~ Bernoulli(mu_d), with mu_d ~ Beta(1, 1)."""
 
     domain = BINARY
-    prior_names = ("mu",)
+    reaches_bounds = True
+    prior_names = fixed_names = ("mu",)
     takes_sparse = True
 
     @property

@@ -17,7 +17,7 @@ class Beta(ExponentialFamily):
     """y_d ~ Beta(mu_d concentration_d, (1 - mu_d) concentration_d), with the mean mu_d ~ Beta(1, 1)."""
 
     domain = UNIT
-    prior_names = ("mu", "concentration")
+    prior_names = fixed_names = ("mu", "concentration")
 
     def parameters(self) -> dict[str, Parameter]:
         mean, sd = self.scales.mean, self.scales.sd

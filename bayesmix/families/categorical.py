@@ -23,7 +23,8 @@ class Categorical(Family):
     """
 
     domain = LEVEL
-    prior_names = ("probs",)
+    reaches_bounds = True
+    prior_names = fixed_names = ("probs",)
     dims: ClassVar = {"probs": ("feature", "level")}
 
     slots: tuple[tuple[int, ...], ...]  # where each column's levels lie on the reported axis

@@ -12,7 +12,9 @@ from jax.scipy.linalg import solve_triangular
 
 from bayesmix.data.collinearity import check_collinearity
 from bayesmix.data.scales import Scales
+from bayesmix.errors import ModelError
 from bayesmix.families.base import Cells, Family, Parameter
+from bayesmix.families.fixed import known, positive
 from bayesmix.families.independent import VARIANCE_FLOOR, has_conjugate_priors, mean_parameter, update_scale
 from bayesmix.families.scale_priors import EXTRA_DF, WishartFactor, shared_scale
 from bayesmix.numerics import LOG_TWO_PI, Array, Params, Tree
@@ -46,9 +48,14 @@ class CorrelatedGaussian(Family):
         check_collinearity(cells.y, [column.name for column in cells.columns], scales)
         return self.replace(scales=scales, direct=self.direct or len(cells.columns) > _MOST_COLUMNS_FOR_PRODUCT)
 
+    @property
+    def _by_sigma(self) -> bool:
+        """Whether the parameters are each column's sd and the correlations, in place of the precision."""
+        return "sigma" in self.priors or "corr" in self.priors or "sigma" in self.held
+
     def parameters(self) -> dict[str, Parameter]:
         scales, size = self.scales, self.n_columns
-        if "sigma" in self.priors or "corr" in self.priors:
+        if self._by_sigma:
             sigma = Parameter(dist.HalfNormal(scales.span), shared=self.tied, unit=scales.sd)
             corr = {"corr": Parameter(dist.LKJCholesky(size, 1.0), (size, size), self.tied)} if size > 1 else {}
             return {"mu": mean_parameter(self), "sigma": sigma, **corr}
@@ -85,6 +92,24 @@ class CorrelatedGaussian(Family):
         sigma = jnp.sqrt(diagonal_of(cov))
         forms = {"sigma": sigma, "corr": jnp.linalg.cholesky(cov) / sigma[:, None]}
         return {**reported, **forms, "precision_factor": jnp.linalg.cholesky(jnp.linalg.inv(cov))}
+
+    def fix(self, reported: Params) -> Self:
+        held = known(reported)
+        if "cov" not in held:
+            if "sigma" in held:
+                positive("sigma", held["sigma"])
+            return self.replace(held=held)
+        cov = held.pop("cov")
+        held.pop("sigma", None)
+        sigma = np.sqrt(positive("cov", np.diag(cov)))
+        corr = cov / sigma / sigma[:, None]
+        if not np.allclose(corr, corr.T) or np.linalg.eigvalsh(corr).min() < 1e-12:
+            raise ModelError(f'The fixed "cov" must be a symmetric, positive definite matrix of shape {cov.shape}.')
+        if self._by_sigma:
+            held |= {"sigma": sigma} | ({"corr": np.linalg.cholesky(corr)} if len(cov) > 1 else {})
+        else:
+            held |= {"precision_factor": np.linalg.cholesky(np.linalg.inv(corr)) / sigma[:, None], "scale": sigma**2}
+        return self.replace(held=held)
 
     def features(self, y: Array, gaps: bool) -> Array:
         standard = np.ones((1 + self.n_columns, len(y)))
@@ -155,7 +180,7 @@ class CorrelatedGaussian(Family):
 
     @property
     def conjugate(self) -> bool:
-        return has_conjugate_priors(self)
+        return has_conjugate_priors(self) and not self._by_sigma
 
     def update(self, params: Params, statistics: Whitener, rule: Rule) -> Params:
         """Works in standardised units, on moments of y - mu."""

@@ -1,40 +1,60 @@
-"""Components with nothing to learn, whose density is flat wherever it is not zero."""
+"""The `fixed=` option of a family: known values, under the names that the posterior uses."""
 
-from abc import abstractmethod
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from bayesmix.backends import traced
 from bayesmix.errors import ModelError
-from bayesmix.families.base import Family, Parameter
-from bayesmix.numerics import Array, Params, Tree
-from bayesmix.target.rules import Rule
+from bayesmix.numerics import Array, Params
 
 
-class Fixed(Family):
-    def __post_init__(self) -> None:
-        if self.priors:
-            raise ModelError(f"{type(self).__name__} has no parameters, so it takes no priors.")
-        super().__post_init__()
+def read_fixed(fixed: Any) -> dict[str, Any]:
+    """Check the option, and turn its values into floats, tuples and dicts, which compare and save plainly."""
+    if not isinstance(fixed, Mapping | None):
+        raise ModelError(f'fixed must be a dict from parameters to values, such as {{"mu": 6.0}}, not {fixed!r}.')
+    return {name: _read_value(name, value) for name, value in (fixed or {}).items()}
 
-    @abstractmethod
-    def log_cell_density(self) -> Array:
-        """One number, or one for each column, in NumPy."""
 
-    def parameters(self) -> dict[str, Parameter]:
-        return {}
+def _read_value(name: str, value: Any) -> Any:
+    if isinstance(value, pd.Series) and isinstance(value.index, pd.RangeIndex):
+        value = value.to_numpy()
+    if isinstance(value, Mapping | pd.Series) and len(value):
+        by_label = {str(label): _read_value(name, entry) for label, entry in value.items()}
+        if all(isinstance(entry, float) for entry in by_label.values()):
+            return by_label
+    try:
+        numbers = np.asarray(value)
+    except ValueError:  # lists of unequal lengths
+        numbers = np.asarray(None)
+    if numbers.dtype.kind not in "iuf" or not numbers.size or not np.isfinite(numbers).all():
+        raise ModelError(f"The fixed value of {name!r} must be a finite number or an array of them, not {value!r}.")
+    return _as_tuples(numbers.astype(float).tolist())
 
-    def features(self, y: Array, gaps: bool) -> Array:
-        return (~np.isnan(y) * self.log_cell_density()).sum(1)
 
-    def log_density(self, kernel: Tree, features: Array) -> Array:
-        return features
+def _as_tuples(value: Any) -> Any:
+    return tuple(map(_as_tuples, value)) if isinstance(value, list) else value
 
-    @property
-    def conjugate(self) -> bool:
-        return True
 
-    def update(self, params: Params, statistics: Tree, rule: Rule) -> Params:
-        return {}
+def known(reported: Params) -> Params:
+    """The values that are given, where NaN marks an entry that is free."""
+    return {name: value for name, value in reported.items() if np.isfinite(value).all()}
 
-    def spread(self, params: Params) -> None:
-        return None
+
+def positive(name: str, value: Array) -> Array:
+    if not np.all(value > 0):
+        raise ModelError(f"The fixed value of {name!r} must be above 0, not {np.min(value):g}.")
+    return value
+
+
+def off_the_bounds(probability: Array) -> Array:
+    """Move an exact 0 or 1 just inside, so that 0 log 0 in a density is 0 and not NaN."""
+    return np.select([probability == 0, probability == 1], [1e-100, 1 - 1e-15], probability)
+
+
+@traced
+def parameters_behind(family: Any, reported: Params) -> Params:
+    values = family.from_report(reported)
+    return {name: values[name] for name, one in family.parameters().items() if name in values and not one.hyper}

@@ -19,7 +19,7 @@ class Gamma(ExponentialFamily):
     """
 
     domain = POSITIVE
-    prior_names = ("mu", "concentration")
+    prior_names = fixed_names = ("mu", "concentration")
 
     def parameters(self) -> dict[str, Parameter]:
         scales = self.scales

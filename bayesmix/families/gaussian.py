@@ -18,11 +18,13 @@ class Gaussian(Component):
         "spherical" (one variance for all columns of a component).
     priors: NumPyro distributions in the data's units, for "mu", for "sigma" (each column's sd, with an
         LKJ prior "corr" on the correlations), or for "scale" (the width that components have in common).
+    fixed: known values of "mu", and of "sigma" or "cov". With "sigma" alone, correlations are still estimated.
     """
 
     covariance: str = "full"
 
     prior_names = ("mu", "sigma", "corr", "scale")
+    fixed_names = ("mu", "sigma", "cov")
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -7,7 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
+from bayesmix.errors import ModelError
 from bayesmix.families.base import Family, Parameter
+from bayesmix.families.fixed import known, positive
 from bayesmix.families.scale_priors import EXTRA_DF, FlooredGamma, scale_floor, shared_scale
 from bayesmix.numerics import LOG_TWO_PI, Array, Params, Tree
 from bayesmix.target import conditionals
@@ -34,6 +36,13 @@ def mean_parameter(family: Family) -> Parameter:
 def has_conjugate_priors(family: Family) -> bool:
     conjugate = {"mu": dist.Normal, "scale": dist.Gamma}
     return all(type(prior) is conjugate.get(name) for name, prior in family.priors.items())
+
+
+def held_width(family: Family, sigma: Array) -> Params:
+    """The parameters behind a known sd. Nothing then depends on the shared scale, so that is held too."""
+    if "sigma" in family.priors:
+        return {"sigma": sigma}
+    return {"precision": sigma**-2, "scale": sigma**2}
 
 
 def update_scale(family: Family, current: Array, df: Array, precision: Array, tied: bool, rule: Rule) -> Array:
@@ -83,6 +92,22 @@ class IndependentGaussian(Family):
     def from_report(self, reported: Params) -> Params:
         sigma = jnp.sqrt(jnp.diag(reported["cov"])) if "cov" in reported else reported["sigma"]
         return {**reported, "sigma": sigma, "precision": jnp.where(sigma > 0, sigma**-2, jnp.nan)}
+
+    def fix(self, reported: Params) -> Self:
+        given = known(reported)
+        held = {"mu": given["mu"]} if "mu" in given else {}
+        if "cov" in given:
+            if np.any(given["cov"] != np.diag(np.diag(given["cov"]))):
+                raise ModelError('These columns are uncorrelated, so a fixed "cov" must be diagonal. Fix "sigma".')
+            given["sigma"] = np.sqrt(positive("cov", np.diag(given["cov"])))
+        if "sigma" in given:
+            sigma = positive("sigma", given["sigma"])
+            if self.spherical and np.ptp(sigma):
+                raise ModelError(
+                    'A spherical component has one "sigma" for all columns. Fix one number, or use "diag".'
+                )
+            held |= held_width(self, sigma[:1] if self.spherical else sigma)
+        return self.replace(held=held)
 
     def features(self, y: Array, gaps: bool) -> Tree:
         standard = ((y - self.scales.mean) / self.scales.sd).T

@@ -54,7 +54,8 @@ class Multinomial(Family):
     """
 
     domain = COUNT
-    prior_names = ("mu",)
+    reaches_bounds = True
+    prior_names = fixed_names = ("mu",)
     takes_sparse = True
     traced = ("priors", "scales", "totals")
 

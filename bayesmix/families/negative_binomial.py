@@ -20,7 +20,7 @@ class NegativeBinomial(Family):
     """
 
     domain = COUNT
-    prior_names = ("mu", "concentration")
+    prior_names = fixed_names = ("mu", "concentration")
 
     def parameters(self) -> dict[str, Parameter]:
         concentration = bounded(self, "concentration", dist.LogNormal(2.0, 2.0), 2.0, 0.0, 1e6)

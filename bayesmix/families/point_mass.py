@@ -8,12 +8,12 @@ import numpyro.distributions as dist
 
 from bayesmix.data.domains import COUNT, Domain
 from bayesmix.errors import require_between
-from bayesmix.families.fixed import Fixed
+from bayesmix.families.flat import Flat
 from bayesmix.numerics import Array, Params
 
 
 @dataclass(frozen=True, repr=False)
-class PointMass(Fixed):
+class PointMass(Flat):
     """Every cell equals `value`. `Mixture(2, [PointMass(), Poisson()])` is the zero-inflated Poisson."""
 
     value: float = 0

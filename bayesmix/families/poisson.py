@@ -28,7 +28,8 @@ class Poisson(ExponentialFamily):
     """y_d ~ Poisson(mu_d), with mu_d ~ Gamma(1, 1 / max_d)."""
 
     domain = COUNT
-    prior_names = ("mu",)
+    reaches_bounds = True
+    prior_names = fixed_names = ("mu",)
     takes_sparse = True
 
     def parameters(self) -> dict[str, Parameter]:

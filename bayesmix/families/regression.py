@@ -40,6 +40,8 @@ class Regression(Component):
     shared: the terms whose coefficients are the same in all components, such as ["Intercept", "C(g)"].
     priors: in the data's units, for "coef" (one distribution, or a batch with one for each term) and for the
         family's "sigma", "scale", "df" or "concentration".
+    fixed: known values of the family's "sigma", "df" or "concentration", and of "coef": one for each term, or a
+        dict for some of them, as in `{"coef": {"x": 1.0}}`.
     """
 
     formula: str
@@ -56,6 +58,13 @@ class Regression(Component):
         known = "coef", *_NOISE[type(self.family)]
         if unknown := [name for name in {**self.family.priors, **self.priors} if name not in known]:
             raise ModelError(f"{self!r} has no parameter {listing(unknown)}. It takes priors for {listing(known)}.")
+        fixable = [name for name in known if name != "scale"]
+        if unknown := [name for name in self.all_fixed if name not in fixable]:
+            raise ModelError(f"{self!r} has no parameter {listing(unknown)} to fix. It has {listing(fixable)}.")
+        if twice := [name for name in self.fixed if name in self.family.fixed]:
+            raise ModelError(
+                f"{listing(twice)} is fixed both in the Regression and in its family. Drop one of the two."
+            )
         if parse(self.formula).response is None:
             raise ModelError(f'The formula {self.formula!r} has no response. Name it on the left, as in "y ~ x".')
         shared = (self.shared,) if isinstance(self.shared, str) else self.shared
@@ -75,6 +84,11 @@ class Regression(Component):
     @property
     def response(self) -> str:
         return str(parse(self.formula).response)
+
+    @property
+    def all_fixed(self) -> dict[str, Any]:
+        """Known values, whether they were given here or to the response's family."""
+        return {**self.family.fixed, **self.fixed}
 
     @property
     def domain(self) -> Domain:  # type: ignore[override]

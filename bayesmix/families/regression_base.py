@@ -5,6 +5,7 @@ With R'R = X'X / N, the columns of Q = X R^-1 are orthonormal, and
     eta = offset + X coef = offset + Q effects        effects = R coef
 
 Shared terms come last. R is triangular, so shared coefficients then depend on shared effects alone.
+Terms with a fixed coefficient come after those, for the same reason.
 """
 
 from abc import abstractmethod
@@ -20,6 +21,7 @@ from bayesmix.data.design import Design
 from bayesmix.data.scales import Scales
 from bayesmix.errors import ModelError, listing
 from bayesmix.families.base import Cells, Family, Parameter
+from bayesmix.families.fixed import known
 from bayesmix.numerics import Array, Params, Tree, standardise
 from bayesmix.target.bijections import base_constraint
 
@@ -60,6 +62,7 @@ class Linear(Family):
     terms: tuple[str, ...]
     own: tuple[int, ...]  # the terms that each component has for itself
     common: tuple[int, ...]
+    given_terms: tuple[int, ...] = ()  # those whose coefficients are fixed
     coef_prior: dist.Distribution | None
     root: Array  # effects = root @ coef
     basis: Array  # coef = basis @ effects
@@ -112,31 +115,62 @@ class Linear(Family):
             unit=unit,
         )
 
-    def parameters(self) -> dict[str, Parameter]:
-        n_own = len(self.own)
+    def _groups(self) -> dict[str, tuple[slice, tuple[int, ...]]]:
+        """Where each parameter lies among the effects, and the terms that it decides."""
+        groups, start = {}, 0
+        for name, terms in ("effects", self.own), ("shared_effects", self.common), ("fixed_effects", self.given_terms):
+            if terms:
+                groups[name] = slice(start, start + len(terms)), terms
+            start += len(terms)
+        return groups
 
-        def effects(part: slice, places: tuple[int, ...], shared: bool) -> Parameter:
+    def parameters(self) -> dict[str, Parameter]:
+        groups = self._groups()
+
+        def effects(name: str) -> Parameter:
+            part, places = groups[name]
+
             def prior(earlier: Params) -> dist.Distribution:
                 if self.coef_prior is None:
                     return dist.Normal(self.level * self.flat[part], self.width)
-                shift = self.basis[:, n_own:] @ earlier["shared_effects"] if self.common and not shared else 0.0
-                return EffectsPrior(self.coef_prior, self.basis[:, part], shift, places)
+                later = [self.basis[:, at] @ earlier[key] for key, (at, _) in groups.items() if at.start > part.start]
+                return EffectsPrior(self.coef_prior, self.basis[:, part], sum(later, 0.0), places)
 
-            return Parameter(prior, (len(places),), shared, centre=self.pooled[part], unit=self.unit)
+            return Parameter(prior, (len(places),), name != "effects", centre=self.pooled[part], unit=self.unit)
 
-        linear = {
-            "shared_effects": effects(slice(n_own, None), self.common, True),
-            "effects": effects(slice(n_own), self.own, False),
-        }
-        return {name: one for name, one in linear.items() if one.shape != (0,)} | self.noise_parameters()
+        return {name: effects(name) for name in reversed(groups)} | self.noise_parameters()
 
     def effects(self, params: Params) -> Array:
-        """[..., P]: a component's own, then the shared ones."""
-        if not (self.own and self.common):
-            return params["effects" if self.own else "shared_effects"]
-        own = params["effects"]
+        """[..., P]: a component's own, then the shared ones, then the fixed ones."""
+        first, *rest = (params[name] for name in self._groups())
+        if not rest:
+            return first
         return jnp.concatenate(
-            [own, jnp.broadcast_to(params["shared_effects"], (*own.shape[:-1], len(self.common)))], -1
+            [first, *(jnp.broadcast_to(one, (*first.shape[:-1], one.shape[-1])) for one in rest)], -1
+        )
+
+    def fix(self, reported: Params) -> Self:
+        """Rotates the effects so that the last of them depend on the fixed coefficients alone."""
+        held = known({name: value for name, value in reported.items() if name != "coef"})
+        given = ~np.isnan(reported["coef"])
+        if not given.any():
+            return self.replace(held=held)
+        if given.all() and self.coef_prior is not None:
+            raise ModelError("'coef' is both fixed and given a prior. Drop one of the two.")
+        own, common = (tuple(term for term in terms if not given[term]) for terms in (self.own, self.common))
+        given_terms = tuple(np.flatnonzero(given).tolist())
+        order = [*own, *common, *given_terms]
+        rotation, root = np.linalg.qr(self.root[:, order])
+        last = slice(-len(given_terms), None)
+        return self.replace(
+            own=own,
+            common=common,
+            given_terms=given_terms,
+            root=root[:, np.argsort(order)],
+            basis=solve_triangular(root, np.eye(len(root)))[np.argsort(order)],
+            flat=self.flat @ rotation,
+            pooled=self.pooled @ rotation,
+            held=held | {"fixed_effects": root[last, last] @ reported["coef"][given]},
         )
 
     def eta(self, params: Params, x: Array) -> Array:
@@ -159,7 +193,7 @@ class Linear(Family):
 
     def from_report(self, reported: Params) -> Params:
         effects = self.root @ reported["coef"]
-        return {**reported, "effects": effects[: len(self.own)], "shared_effects": effects[len(self.own) :]}
+        return reported | {name: effects[part] for name, (part, _) in self._groups().items()}
 
     def coords(self, columns: tuple[Column, ...]) -> dict[str, list[Any]]:
         return {**super().coords(columns), "term": list(self.terms)}

@@ -16,7 +16,8 @@ from bayesmix.data.scales import Scales
 from bayesmix.errors import DataError
 from bayesmix.families.base import Cells, Parameter
 from bayesmix.families.bounded import bounded
-from bayesmix.families.independent import IndependentGaussian
+from bayesmix.families.fixed import positive
+from bayesmix.families.independent import IndependentGaussian, held_width
 from bayesmix.families.regression_base import Linear
 from bayesmix.numerics import LOG_TWO_PI, Array, Params, Tree
 
@@ -67,6 +68,13 @@ class GaussianLinear(Linear):
     def from_report(self, reported: Params) -> Params:
         sigma = jnp.where(reported["sigma"] > 0, reported["sigma"], jnp.nan)[None]
         return super().from_report(reported) | {"sigma": sigma, "precision": sigma**-2}
+
+    def fix(self, reported: Params) -> Self:
+        family = super().fix(reported)
+        held = dict(family.held)
+        if "sigma" in held:
+            held |= held_width(self, positive("sigma", held.pop("sigma"))[None])
+        return family.replace(held=held)
 
     def log_kernel(self, noise: Params, eta: Array, y: Array) -> Array:
         sigma = self.sigma(noise)

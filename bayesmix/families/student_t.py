@@ -21,17 +21,20 @@ class StudentT(Component):
     """y ~ multivariate t(df, mu, cov). `cov` is the scale matrix; the covariance is cov df / (df - 2).
 
     df: a fixed number of degrees of freedom. By default the components share df ~ Gamma(2, 0.1), above 1.
-    priors: for "df", and those that `Gaussian` takes.
+    priors, fixed: for "df", and those that `Gaussian` takes.
     """
 
     df: float | None = None
 
     prior_names = ("mu", "sigma", "corr", "scale", "df")
+    fixed_names = ("mu", "sigma", "cov", "df")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.df is not None:
             require_between("df", self.df, 0, np.inf)
+            if "df" in self.fixed:
+                raise ModelError("df is given both as an option and in fixed. Drop one of the two.")
             if "df" in self.priors:
                 raise ModelError("df is both fixed and given a prior. Drop one of the two.")
 

@@ -8,12 +8,12 @@ import numpyro.distributions as dist
 
 from bayesmix.data.domains import REAL, Domain
 from bayesmix.errors import ModelError, require_between
-from bayesmix.families.fixed import Fixed
+from bayesmix.families.flat import Flat
 from bayesmix.numerics import Array, Params
 
 
 @dataclass(frozen=True, repr=False)
-class Uniform(Fixed):
+class Uniform(Flat):
     """y_d ~ Uniform(low, high), as in `Mixture(3, [Gaussian(), Gaussian(), Uniform()])`.
 
     Without bounds it spans the training data's box, and keeps that density beyond the box, so that

@@ -22,7 +22,7 @@ class VonMises(ExponentialFamily):
     """
 
     domain = ANGLE
-    prior_names = ("mu", "concentration")
+    prior_names = fixed_names = ("mu", "concentration")
     traced = ("priors", "scales", "origin", "seam")
 
     origin: Array  # [D]: where the user's angles start, 0 or -pi
@@ -41,7 +41,7 @@ class VonMises(ExponentialFamily):
         return dist.VonMises(params["mu"], params["concentration"], validate_args=False)
 
     def report(self, params: Params) -> Params:
-        return {**params, "mu": wrap_angle(params["mu"], self.seam)}
+        return {**params, "mu": params["mu"] if "mu" in self.held else wrap_angle(params["mu"], self.seam)}
 
     def statistics(self, y: Array) -> list[Array]:
         return [np.cos(y), np.sin(y)]

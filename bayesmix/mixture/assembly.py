@@ -21,6 +21,7 @@ from bayesmix.gated import Gated
 from bayesmix.mixture.binding import MixtureBinding
 from bayesmix.mixture.checks import check_subjects, check_support, check_variation
 from bayesmix.mixture.choice import Choice, choose, guess_family
+from bayesmix.mixture.fixing import fix_parameters
 from bayesmix.mixture.limits import require_few_columns, require_room
 from bayesmix.mixture.part import Part
 from bayesmix.mixture.regression import RegressionPart, design_field
@@ -141,7 +142,10 @@ def _bind_part(choice: Choice, positions: list[int], schema: Schema, rows: Rows,
     else:
         part = part.replace(family=unbound.bind(cells))
     part.check_priors()
-    return part
+    fixed = unbound.all_fixed if isinstance(unbound, Regression) else unbound.fixed
+    # A user's family binds as a copy of itself, and so still carries the option as it was written.
+    part = part.replace(family=part.family.replace(fixed={}))
+    return fix_parameters(part, fixed, cells.columns, repr(unbound)) if fixed else part
 
 
 def _remarks(schema: Schema, y: Array, choices: list[Choice], guessed: bool) -> list[str]:

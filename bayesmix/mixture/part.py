@@ -13,13 +13,15 @@ from bayesmix.families.base import Family, Parameter
 from bayesmix.numerics import Array, Node, Params, Tree
 from bayesmix.target.base import Chooser
 from bayesmix.target.bijections import Rescaled, base_constraint, bijection_to
-from bayesmix.target.rules import COMPONENT_AXIS, Rule
+from bayesmix.target.rules import COMPONENT_AXIS, Holding, Rule
 
 
 class Part(Node):
     """`partial` says that some rows lie outside the family's support, for other components to explain."""
 
     traced = ("family",)
+    known_width = False  # fixed values decide the components' width, so that none can collapse
+    all_held = False  # every parameter is fixed
 
     def __init__(
         self, family: Family, prefix: str, columns: Sequence[int], components: tuple[int, ...], partial: bool
@@ -42,12 +44,19 @@ class Part(Node):
     def shape(self, parameter: Parameter) -> tuple[int, ...]:
         return (self.family.n_columns,) if parameter.shape is None else parameter.shape
 
+    def prior(self, name: str, parameter: Parameter, earlier: Params) -> Distribution:
+        prior = self.family.priors.get(name, parameter.prior)
+        return prior if isinstance(prior, Distribution) else prior(earlier)
+
     def visit(self, choose: Chooser) -> Params:
+        """A held parameter is never offered to `choose`, so no engine and no count of parameters sees it."""
         values: Params = {}
         for name, parameter in self.family.parameters().items():
-            prior = self.family.priors.get(name, parameter.prior)
-            prior = prior if isinstance(prior, Distribution) else prior(values)
             shape = self.shape(parameter) if parameter.shared else (len(self.components), *self.shape(parameter))
+            if name in self.family.held:
+                values[name] = jnp.broadcast_to(self.family.held[name], shape)
+                continue
+            prior = self.prior(name, parameter, values)
             prior = prior.expand(shape[: len(shape) - prior.event_dim])
             values[name] = choose(self.prefix + name, prior, _bijection(parameter, prior))
         return self.named(values)
@@ -66,9 +75,32 @@ class Part(Node):
     def over_components(self, method: Callable[[Tree], Tree], stacked: Tree) -> Tree:
         return jax.vmap(method, axis_size=len(self.components))(stacked)
 
+    @property
+    def conjugate(self) -> bool:
+        return self.family.conjugate or self.all_held
+
     def update(self, params: Params, statistics: Tree, rule: Rule) -> Params:
-        values = self.each(lambda own, totals: self.family.update(own, totals, rule), params, statistics)
+        values = self.each(lambda own, totals: self.update_one(own, totals, rule), params, statistics)
         return self._unstack_shared(values)
+
+    def update_one(self, own: Params, statistics: Tree, rule: Any) -> Params:
+        """One component's new parameters."""
+        held = {name: own[name] for name in self.family.held}
+        if self.all_held:
+            return held
+        return self.family.update(own, statistics, Holding(rule, held) if held else rule) | held
+
+    def report(self, params: Params) -> Params:
+        """What the user sees. Fixed values are shown as they were given, free of rounding errors."""
+        reported = self.each(self.family.report, params)
+        return self.named(
+            reported | {name: _overlay(given, reported[name]) for name, given in self.family.fixed.items()}
+        )
+
+    def spread(self, params: Params) -> Array | None:
+        """[components, columns]: widths over the error of rounding to the step at which the data was recorded."""
+        sd = None if self.known_width else self.each(self.family.spread, params)
+        return None if sd is None else sd * np.sqrt(12) / self.family.scales.resolution
 
     def features(self, y: Array, gaps: bool, fields: Params) -> Tree:
         """`y` holds the part's own cells of the rows in `fields`."""
@@ -91,8 +123,14 @@ class Part(Node):
 
     def adopt(self, reported: Params) -> Params:
         """The parameters that would be reported as these, with the prior's own left at a placeholder."""
-        values = self.over_components(self.family.from_report, reported)
-        unused = jnp.ones(len(self.components))
+        size = len(self.components)
+        fixed = {name: np.broadcast_to(value, (size, *value.shape)) for name, value in self.family.fixed.items()}
+        for name in fixed.keys() & reported.keys():
+            if not np.allclose(_overlay(fixed[name], reported[name]), reported[name]):
+                raise ModelError(f"params gives {name!r} another value than its fixed one. Leave it out.")
+        values = self.over_components(self.family.from_report, fixed | reported)
+        values |= {name: jnp.broadcast_to(value, (size, *np.shape(value))) for name, value in self.family.held.items()}
+        unused = jnp.ones(size)
         return self._unstack_shared({n: unused if p.hyper else values[n] for n, p in self.family.parameters().items()})
 
     def _unstack_shared(self, values: Params) -> Params:
@@ -121,7 +159,7 @@ class Part(Node):
                     f"{shape}. All components of a family share a prior; pass a list of families for one each."
                 )
             if isinstance(default, Distribution):
-                (low, high), (least, most) = _bounds(prior), _bounds(default)
+                (low, high), (least, most) = bounds(prior), bounds(default)
                 if prior.is_discrete or np.any(low < least) or np.any(high > most):
                     raise ModelError(
                         f"{type(prior).__name__} can't be the prior for {name!r}, which is continuous and lies "
@@ -129,7 +167,11 @@ class Part(Node):
                     )
 
 
-def _bounds(prior: Distribution) -> tuple[Any, Any]:
+def _overlay(given: Array, values: Array) -> Array:
+    return jnp.where(jnp.isnan(given), values, given)
+
+
+def bounds(prior: Distribution) -> tuple[Any, Any]:
     support = base_constraint(prior.support)
     return getattr(support, "lower_bound", -np.inf), getattr(support, "upper_bound", np.inf)
 

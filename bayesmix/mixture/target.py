@@ -94,7 +94,7 @@ class MixtureTarget(Target):
 
     @property
     def conjugate(self) -> bool:
-        return not isinstance(self.weights, Gated) and all(part.family.conjugate for part in self.parts)
+        return not isinstance(self.weights, Gated) and all(part.conjugate for part in self.parts)
 
     @property
     def sparse(self) -> bool:
@@ -112,7 +112,7 @@ class MixtureTarget(Target):
         if isinstance(self.weights, Gated):
             reported |= self.weights.report(params)
         for part in self.parts:
-            reported |= part.named(part.each(part.family.report, params))
+            reported |= part.report(params)
         return reported
 
     def draw_rows(self, key: Array, params: Params, fields: dict[str, Array]) -> tuple[Array, Params]:
@@ -146,9 +146,8 @@ class MixtureTarget(Target):
     def spread(self, params: Params) -> Array:
         widths = [super().spread(params)]
         for part in self.parts:
-            sd = part.each(part.family.spread, params)
-            if sd is not None:
-                widths.append(part.widen(sd * np.sqrt(12) / part.family.scales.resolution, self.n_components, jnp.inf))
+            if (own := part.spread(params)) is not None:
+                widths.append(part.widen(own, self.n_components, jnp.inf))
         return jnp.concatenate(widths, 1)
 
     def rounding_error(self, params: Params) -> Array:

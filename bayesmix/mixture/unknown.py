@@ -87,7 +87,7 @@ class OpenTarget(MixtureTarget):
 
             def one(own: Params, totals: Tree, given: Params, keep: Array, part: Any = part, n: int = number) -> Any:
                 rule = Proposal(jax.random.fold_in(key, n), given, last, keep)
-                return part.family.update(own, totals, rule), rule.log_density
+                return part.update_one(own, totals, rule), rule.log_density
 
             values, log_density = part.each(one, params, totals, part.each(lambda own: own, given), keep)
             proposed |= {name: value for name, value in part.named(values).items() if name in self.per_component()}

@@ -4,6 +4,7 @@ A family writes its conjugate update once. The rule makes it the M-step of EM, a
 """
 
 import itertools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -98,3 +99,16 @@ class Proposal(Sampler):
 
     def pick_above(self, floor: Array, conditional: Gamma, current: Array) -> Array:
         return current
+
+
+class Holding:
+    """Wraps a rule so that it leaves some parameters at their known values, on which later picks then condition."""
+
+    def __init__(self, rule: Rule, held: Params) -> None:
+        self._rule, self._held = rule, held
+
+    def pick(self, name: str, conditional: Conditional, shared: bool = False) -> Array:
+        return self._held[name] if name in self._held else self._rule.pick(name, conditional, shared)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._rule, name)

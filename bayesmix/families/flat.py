@@ -1,0 +1,40 @@
+"""Components with nothing to learn, whose density is flat wherever it is not zero."""
+
+from abc import abstractmethod
+
+import numpy as np
+
+from bayesmix.errors import ModelError
+from bayesmix.families.base import Family, Parameter
+from bayesmix.numerics import Array, Params, Tree
+from bayesmix.target.rules import Rule
+
+
+class Flat(Family):
+    def __post_init__(self) -> None:
+        if self.priors or self.fixed:
+            raise ModelError(f"{type(self).__name__} has no parameters, so it takes no priors and no fixed values.")
+        super().__post_init__()
+
+    @abstractmethod
+    def log_cell_density(self) -> Array:
+        """One number, or one for each column, in NumPy."""
+
+    def parameters(self) -> dict[str, Parameter]:
+        return {}
+
+    def features(self, y: Array, gaps: bool) -> Array:
+        return (~np.isnan(y) * self.log_cell_density()).sum(1)
+
+    def log_density(self, kernel: Tree, features: Array) -> Array:
+        return features
+
+    @property
+    def conjugate(self) -> bool:
+        return True
+
+    def update(self, params: Params, statistics: Tree, rule: Rule) -> Params:
+        return {}
+
+    def spread(self, params: Params) -> None:
+        return None
