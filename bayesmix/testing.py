@@ -1,6 +1,7 @@
 """The conformance suite that every built-in family passes, for checking your own."""
 
-from collections.abc import Callable, Mapping
+import warnings
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -11,20 +12,26 @@ from scipy import optimize, special, stats
 from bayesmix import backends
 from bayesmix.api import fit
 from bayesmix.backends import traced
+from bayesmix.data.domains import ANGLE, BINARY, LEVEL
+from bayesmix.data.rows import Rows
 from bayesmix.engines.em import EM
 from bayesmix.engines.feed import Feed
+from bayesmix.errors import BayesmixWarning
 from bayesmix.families.base import Component
+from bayesmix.families.multinomial import Multinomial
 from bayesmix.mixture.spec import Mixture
 from bayesmix.numerics import Array, Params
 from bayesmix.result.fit import Fit
 from bayesmix.runtime import computing
 from bayesmix.simulation import simulate
 
-__all__ = ["check_family"]
+__all__ = ["check_family", "check_mixture"]
 
 _N_ROWS = 1000
 _N_GAPPY_ROWS = 20
 _FALSE_ALARM = 1e-6
+_N_CELLS = 3000  # of the grid over which a density is integrated
+_MAX_MASS_ERROR = 2e-3
 
 
 def check_family(
@@ -40,7 +47,8 @@ def check_family(
 
     The checks: the density equals the formula, both as fitted and as the NumPyro distribution; gaps are
     integrated out, leave gradients finite and are filled with possible values; the likelihood-ratio test
-    accepts the true parameters; and a closed-form update ends where numerical optimisation does.
+    accepts the true parameters; one column's density integrates to one; and a
+    closed-form update ends where numerical optimisation does.
     """
     model = Mixture(len(params["pi"]), family)
     data, _, truth = simulate(model, _N_ROWS, params, like=like, seed=seed)
@@ -54,8 +62,61 @@ def check_family(
     _require_close(reached, special.logsumexp(expected, 0).sum(), "The fitted log-likelihood differs from log_density")
     _check_recovery(fitted, reached, special.logsumexp(_table(log_density, y, truth), 0).sum())
     _check_gaps(fitted, data, lambda y: special.logsumexp(_table(log_density, y, estimate), 0))
+    if not isinstance(family, Multinomial):  # which sums to one for each total
+        _check_total_mass(fitted)
     if fitted._draws.target.conjugate:
         _check_update(fitted)
+
+
+def check_mixture(families: Sequence[Component], data: Any, *, seed: int = 0) -> None:
+    """Fit one component of each family by EM, and raise an AssertionError unless the mixture integrates to one.
+
+    data: a column that the families share. Of a wider table, the first column's marginal density is checked.
+    """
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", BayesmixWarning)  # a poor fit is a density all the same
+        fitted = fit(Mixture(len(families), list(families)), data, EM(starts=2), seed=seed, progress=False)
+    _check_total_mass(fitted)
+
+
+def _check_total_mass(fitted: Fit) -> None:
+    """Sums the first column's probabilities over its atoms, and integrates its density between them."""
+    binding: Any = fitted._binding
+    families = [part.family for part in binding.target.parts if 0 in part.columns]
+    cells = fitted._rows.fields["y"]
+    seen = cells[~np.isnan(cells[:, 0]), 0]
+
+    def density(values: Array, among: list[Any]) -> Array:
+        y = np.full((len(values), cells.shape[1]), np.nan)
+        y[:, 0] = values
+        possible = np.any([family.supports(np.repeat(y[:, :1], family.n_columns, 1))[:, 0] for family in among], 0)
+        rows = Rows.of({"y": y[possible]}, pd.RangeIndex(possible.sum()))
+        found = np.zeros(len(values))
+        found[possible] = np.exp(fitted._normalised._reduce(rows, lambda _, log_density: (log_density[0],))[0])
+        return found
+
+    continuous = [family for family in families if np.ravel(family.continuous)[0]]
+    discrete = [family for family in families if not np.ravel(family.continuous)[0]]
+    mass = 0.0
+    if discrete:
+        few = discrete[0].domain in (BINARY, LEVEL) and len(families) == 1
+        whole = np.arange(min(0, np.floor(seen.min())), seen.max() + 1 if few else 10 * seen.max() + 100)
+        mass += density(np.union1d(whole, seen), discrete).sum()
+    if continuous:
+        edges = _edges(seen, all(family.domain is ANGLE for family in continuous))
+        mass += density(edges[:-1] + 0.5001 * np.diff(edges), continuous) @ np.diff(edges)
+    _require(abs(mass - 1) < _MAX_MASS_ERROR, f"The density integrates to {mass:.4f}, and not to 1.")
+
+
+def _edges(seen: Array, circular: bool) -> Array:
+    """A grid that is fine among the data and near the usual bounds 0 and 1, and reaches far into both tails."""
+    if circular:
+        return np.linspace(-np.pi, np.pi, _N_CELLS)
+    low, high = seen.min(), seen.max()
+    steps = np.geomspace(1e-9, 1e6, _N_CELLS // 4)
+    around = [low - (high - low) * steps, high + (high - low) * steps, [0, 1], steps, -steps, 1 - steps]
+    among = [np.linspace(low, high, _N_CELLS), np.quantile(seen, np.linspace(0, 1, _N_CELLS // 4))]
+    return np.unique(np.concatenate([*around, *among]).round(12))
 
 
 def _table(log_density: Callable[..., Array], y: Array, values: Params) -> Array:

@@ -8,7 +8,8 @@ import pytest
 from scipy import stats
 
 import bayesmix as bm
-from bayesmix.testing import check_family
+from bayesmix.data.domains import POSITIVE
+from bayesmix.testing import check_family, check_mixture
 
 MEANS = [[0.0, 10.0, 1.0], [5.0, 16.0, -4.0]]
 COV = np.array([[[1, 0.6, 0.3], [0.6, 2, -0.5], [0.3, -0.5, 1]], [[1, -0.4, 0], [-0.4, 1, 0.2], [0, 0.2, 0.5]]])
@@ -49,9 +50,8 @@ def categorical(y, probs):
     return np.log(probs[np.arange(y.shape[1]), np.nan_to_num(y).astype(int)])
 
 
-def case(family, params, log_density, like=None, *, fast=False):
-    marks = [] if fast else [pytest.mark.slow]
-    return pytest.param(family, {"pi": [0.6, 0.4], **params}, log_density, like, marks=marks, id=repr(family))
+def case(family, params, log_density, like=None):
+    return pytest.param(family, {"pi": [0.6, 0.4], **params}, log_density, like, id=repr(family))
 
 
 CASES = [
@@ -64,7 +64,7 @@ CASES = [
     case(bm.Bernoulli(), {"mu": SHARES}, lambda y, mu: stats.bernoulli.logpmf(y, mu)),
     case(bm.Binomial(7), {"mu": SHARES}, lambda y, mu: stats.binom.logpmf(y, 7, mu)),
     case(bm.Categorical(), {"probs": LEVELS}, categorical),
-    case(bm.Poisson(), {"mu": [[0.5, 20], [6, 9]]}, lambda y, mu: stats.poisson.logpmf(y, mu), fast=True),
+    case(bm.Poisson(), {"mu": [[0.5, 20], [6, 9]]}, lambda y, mu: stats.poisson.logpmf(y, mu)),
     case(
         bm.Multinomial(),
         {"mu": [[0.6, 0.3, 0.05, 0.05], [0.1, 0.1, 0.3, 0.5]]},
@@ -131,15 +131,50 @@ class HastyPoisson(bm.Poisson):
         return {"mu": 1.01 * super().update(params, statistics, rule)["mu"]}
 
 
-@pytest.mark.slow
 def test_a_sampler_that_disagrees_with_the_density_is_caught():
     params = {"pi": [0.6, 0.4], "mu": [0, 15], "width": [1, 1]}
     with pytest.raises(AssertionError, match="not recovered"):
         check_family(Logistic(1.5), params, lambda y, mu, width: stats.logistic.logpdf(y, mu, width))
 
 
-@pytest.mark.slow
 def test_a_wrong_update_is_caught():
     params = {"pi": [0.6, 0.4], "mu": [[0.5, 20], [6, 9]]}
     with pytest.raises(AssertionError, match="stops"):
         check_family(HastyPoisson(), params, lambda y, mu: stats.poisson.logpmf(y, mu))
+
+
+RNG = np.random.default_rng(0)
+COUNTS = np.r_[RNG.poisson(3, 150), RNG.integers(0, 12, 50)]
+AMOUNTS = np.r_[RNG.gamma(4, 1, 150), RNG.uniform(0, 30, 50)]
+ANGLES = np.r_[RNG.vonmises(1, 8, 150), RNG.uniform(-2, 2, 50)]
+UNLIKE = [
+    ([bm.VonMises(), bm.Uniform()], ANGLES),
+    ([bm.VonMises(), bm.Uniform(-4, 4)], ANGLES),
+    ([bm.VonMises(), bm.Gaussian()], ANGLES),
+    ([bm.Gaussian(), bm.Uniform()], AMOUNTS),
+    ([bm.Gamma(), bm.Uniform()], AMOUNTS),
+    ([bm.LogNormal(), bm.Gaussian()], AMOUNTS - 1),
+    ([bm.Beta(), bm.Uniform()], 0.1 + AMOUNTS / 40),
+    ([bm.Poisson(), bm.Uniform()], COUNTS),
+    ([bm.Poisson(), bm.Uniform(0, 20.5)], COUNTS),
+    ([bm.Binomial(15), bm.Uniform()], COUNTS),
+    ([bm.PointMass(), bm.Poisson()], COUNTS * (RNG.random(200) > 0.3)),
+    ([bm.PointMass(), bm.Gaussian()], ANGLES * (RNG.random(200) > 0.3)),
+    ([bm.Poisson(), bm.Gaussian()], np.r_[COUNTS, AMOUNTS]),
+]
+
+
+@pytest.mark.parametrize(("families", "data"), UNLIKE, ids=[repr(families) for families, _ in UNLIKE])
+def test_unlike_families_integrate_to_one(families, data):
+    check_mixture(families, data)
+
+
+class Leaky(Logistic):
+    """A density on the whole line, which claims only the positive half."""
+
+    domain = POSITIVE
+
+
+def test_a_density_that_does_not_integrate_to_one_is_caught():
+    with pytest.raises(AssertionError, match=r"integrates to 0\.9"):
+        check_mixture([Leaky(), bm.Uniform()], np.random.default_rng(0).exponential(size=200))

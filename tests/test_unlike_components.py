@@ -6,7 +6,8 @@ import pytest
 from scipy import optimize, stats
 
 import bayesmix as bm
-from tests.helpers import blobs
+from bayesmix.runtime import computing
+from tests.helpers import blobs, quiet_fit
 
 
 def value(fit, name):
@@ -65,3 +66,53 @@ def test_a_row_that_no_component_can_produce_is_named():
     cells = pd.Series([0, 1.5, 2.5, -1.0], name="spend")
     with pytest.raises(bm.DataError, match=r"'spend' holds -1\.0 in row 3"):
         bm.fit(bm.Mixture(2, [bm.PointMass(), bm.Gamma()]), cells)
+
+
+def circle_integral(fit):
+    return 2 * np.pi * np.exp(fit.score_samples(np.linspace(-np.pi, np.pi, 360, endpoint=False))).mean()
+
+
+@pytest.mark.parametrize("noise", [bm.Uniform(), bm.Uniform(0, 2 * np.pi)], ids=repr)
+def test_guessers_on_a_circle_have_the_circles_density(noise):
+    angles = np.random.default_rng(0).vonmises(0, 4, 200)
+    fit, turned = (
+        quiet_fit(bm.Mixture(2, [bm.VonMises(), noise]), y, bm.EM(starts=2)) for y in (angles, angles + 2 * np.pi)
+    )
+    assert value(fit, "pi")[1] < 0.05
+    assert circle_integral(fit) == pytest.approx(1, abs=1e-6)
+    np.testing.assert_allclose(fit.score_samples(angles + 2 * np.pi), fit.score_samples(), atol=1e-9)
+    assert turned.bic == pytest.approx(fit.bic, abs=1e-3)
+
+
+def test_a_continuous_component_has_no_mass_at_a_point_mass_whatever_the_unit():
+    y = np.r_[np.zeros(30), blobs([0.5], 70)]
+    for unit in 1, 1e-3:
+        fit = bm.fit(bm.Mixture(2, [bm.PointMass(), bm.Gaussian()]), unit * y, bm.EM(starts=2), progress=False)
+        assert value(fit, "pi")[0] == pytest.approx(0.3)
+        assert value(fit, "gaussian.sigma") == pytest.approx(unit * y[30:].std(), rel=1e-5)
+
+
+def test_only_a_subject_that_is_always_zero_belongs_to_the_point_mass():
+    y = np.r_[np.zeros(13), blobs([0.5], 27)]
+    table = pd.DataFrame({"y": y, "id": np.arange(40) // 4})
+    fit = quiet_fit(bm.Mixture(2, [bm.PointMass(), bm.Gaussian()]), table, bm.EM(starts=2), groups="id")
+    np.testing.assert_allclose(fit.predict_proba()[:, 0], np.arange(10) < 3)
+
+
+@pytest.mark.parametrize(
+    ("families", "message"),
+    [([bm.Poisson(), bm.Gamma()], "weighed against a probability"), ([bm.Multinomial(), bm.Poisson()], "total of")],
+)
+def test_families_that_share_no_space_are_refused(families, message):
+    with pytest.raises(bm.BayesmixError, match=message):
+        bm.fit(bm.Mixture(2, families), np.random.default_rng(0).poisson(9, (30, 2)) + 1)
+
+
+def test_densities_of_format_1_are_kept_for_its_files():
+    y = np.r_[np.zeros(5), np.linspace(-1, 2, 20), 8.0]
+    with computing():
+        binding, rows = bm.Mixture(3, [bm.PointMass(), bm.VonMises(), bm.Uniform()])._bind(y, format_1=True)
+    _, (_, angles, noise) = binding.target.normalised().features(rows.fields, False)
+    assert angles[1].tolist() == (y > 6.29).tolist()
+    np.testing.assert_allclose(noise[0], -np.log(9))
+    assert not noise[1].any()

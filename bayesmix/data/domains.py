@@ -7,6 +7,8 @@ import numpy as np
 
 from bayesmix.numerics import Array
 
+TURN = 2 * np.pi
+
 
 @dataclass(frozen=True)
 class Domain:
@@ -21,7 +23,7 @@ class Domain:
 REAL = Domain("numbers", np.isfinite, 0.0, continuous=True)
 POSITIVE = Domain("numbers above 0", lambda y: y > 0, 1.0, continuous=True)
 UNIT = Domain("numbers strictly between 0 and 1", lambda y: (y > 0) & (y < 1), 0.5, continuous=True)
-ANGLE = Domain("angles in radians, from -2 pi to 2 pi", lambda y: np.abs(y) <= 6.29, 0.0, continuous=True)
+ANGLE = Domain("angles in radians", lambda y: np.isfinite(y), 0.0, continuous=True)
 COUNT = Domain("whole numbers from 0 up", lambda y: (y >= 0) & (y == np.floor(y)), 0.0, continuous=False)
 BINARY = Domain("0 and 1", lambda y: (y == 0) | (y == 1), 0.0, continuous=False)
 LEVEL = Domain("categories", np.isfinite, 0.0, continuous=False)
@@ -34,4 +36,4 @@ def angle_origin(angles: Array) -> Array:
 
 def wrap_angle(angle: Array, start: Array) -> Array:
     """The same direction, in the turn that begins at `start`."""
-    return start + (angle - start) % (2 * np.pi)
+    return start + (angle - start) % TURN

@@ -137,6 +137,11 @@ class Family(Component):
     def n_columns(self) -> int:
         return len(self.scales.mean)
 
+    @property
+    def continuous(self) -> Array:
+        """Whether it gives a cell a density, and not a probability: one answer, or one for each column."""
+        return self.domain.continuous
+
     def prior(self, name: str) -> Any:
         """The prior in force: the user's, if one is given."""
         return self.priors[name] if name in self.priors else self.parameters()[name].prior
@@ -217,6 +222,10 @@ class Family(Component):
 
     def rounding_error(self, params: Params) -> Array:
         return jnp.zeros(())
+
+    def normalised(self) -> Self:
+        """The form that scores rows, where the one that assigns them reaches beyond the support."""
+        return self
 
     def exact(self) -> Self:
         return self

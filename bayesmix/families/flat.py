@@ -17,14 +17,14 @@ class Flat(Family):
         super().__post_init__()
 
     @abstractmethod
-    def log_cell_density(self) -> Array:
-        """One number, or one for each column, in NumPy."""
+    def log_cell_density(self, y: Array) -> Array:
+        """Of the cells y [B, D], or a value that broadcasts to them, in NumPy."""
 
     def parameters(self) -> dict[str, Parameter]:
         return {}
 
     def features(self, y: Array, gaps: bool) -> Array:
-        return (~np.isnan(y) * self.log_cell_density()).sum(1)
+        return (~np.isnan(y) * self.log_cell_density(y)).sum(1)
 
     def log_density(self, kernel: Tree, features: Array) -> Array:
         return features

@@ -32,5 +32,5 @@ class PointMass(Flat):
     def distribution(self, params: Params) -> dist.Distribution:
         return dist.Delta(jnp.full(self.n_columns, float(self.value)))
 
-    def log_cell_density(self) -> Array:
+    def log_cell_density(self, y: Array) -> Array:
         return 0.0

@@ -5,13 +5,11 @@ import numpy as np
 import numpyro.distributions as dist
 from jax.scipy.special import i0e
 
-from bayesmix.data.domains import ANGLE, angle_origin, wrap_angle
+from bayesmix.data.domains import ANGLE, TURN, angle_origin, wrap_angle
 from bayesmix.families.base import Cells, Family, Parameter
 from bayesmix.families.bounded import bounded
 from bayesmix.families.exponential import ExponentialFamily, Natural
 from bayesmix.numerics import LOG_TWO_PI, Array, Params
-
-TURN = 2 * np.pi
 
 
 class VonMises(ExponentialFamily):
@@ -27,6 +25,12 @@ class VonMises(ExponentialFamily):
 
     origin: Array  # [D]: where the user's angles start, 0 or -pi
     seam: Array  # [D]: where reported directions start
+
+    windows = ((-np.inf, np.inf),)  # for each column, or one for all: the values that it describes
+
+    def supports(self, y: Array) -> Array:
+        low, high = np.array(self.windows).T
+        return (y >= low) & (y <= high)
 
     def bind(self, cells: Cells) -> Family:
         origin = angle_origin(cells.y)

@@ -19,19 +19,26 @@ from bayesmix.families.base import Cells
 from bayesmix.families.regression import Regression
 from bayesmix.gated import Gated
 from bayesmix.mixture.binding import MixtureBinding
-from bayesmix.mixture.checks import check_subjects, check_support, check_variation
+from bayesmix.mixture.checks import check_atoms, check_subjects, check_support, check_variation
 from bayesmix.mixture.choice import Choice, choose, guess_family
 from bayesmix.mixture.fixing import fix_parameters
 from bayesmix.mixture.limits import require_few_columns, require_room
 from bayesmix.mixture.part import Part
 from bayesmix.mixture.regression import RegressionPart, design_field
+from bayesmix.mixture.spaces import as_in_format_1, share_spaces
 from bayesmix.mixture.target import MixtureTarget
 from bayesmix.numerics import Array
 from bayesmix.weights import Weights
 
 
 def bind(
-    families: list[Any], weights: Weights, table: Table, sample_weight: Any, labels: Any, groups: Any = None
+    families: list[Any],
+    weights: Weights,
+    table: Table,
+    sample_weight: Any,
+    labels: Any,
+    groups: Any = None,
+    format_1: bool = False,
 ) -> tuple[MixtureBinding, Rows]:
     """`families` has one entry for each component; None is chosen from the columns."""
     require_few_columns(table)
@@ -54,6 +61,9 @@ def bind(
         measured = rows
     else:
         measured = replace(measured, weight=rows.weight[subjects.codes], label=rows.label[subjects.codes])
+    choices = (
+        as_in_format_1(choices) if format_1 else share_spaces(choices, measured.distinct.fields["y"], schema.names)
+    )
     parts = _bind_parts(choices, schema, measured, n_components)
     if subjects is not None:
         check_subjects(measured, subjects, parts, schema.names)
@@ -66,11 +76,11 @@ def bind(
     ]
     exchangeable = tuple(tuple(k for k, own in enumerate(keys) if own == key) for key in dict.fromkeys(keys))
     target = MixtureTarget(n_components, weights, parts, exchangeable)
+    target = target.replace(format_1=True) if format_1 else target
+    check_atoms(rows, target.ruled_out(rows.fields), choices)
     remarks = _remarks(schema, measured.fields["y"], choices, guessed)
     if subjects is not None:
-        remarks.insert(
-            0, f"Each row is one of {len(rows):,} subjects in {groups!r}, with {len(measured):,} measurements in all."
-        )
+        remarks.insert(0, f"The {len(rows):,} subjects in {groups!r} have {len(measured):,} measurements in all.")
     return MixtureBinding(target, schema, choices, name_classes(known, n_components), remarks, table), rows
 
 
@@ -125,7 +135,7 @@ def _bind_parts(choices: list[Choice], schema: Schema, rows: Rows, n_components:
     position = {name: column for column, name in enumerate(schema.names)}
     positions = [[position[name] for name in choice.columns] for choice in choices]
     supports = [(choice.family, own, choice.components) for choice, own in zip(choices, positions, strict=True)]
-    check_support(rows, schema.names, supports)
+    check_support(rows, schema.names, supports, training=True)
     pairs = zip(choices, positions, strict=True)
     return tuple(_bind_part(choice, own, schema, rows.distinct, n_components) for choice, own in pairs)
 

@@ -7,21 +7,31 @@ import pandas as pd
 from scipy import sparse
 
 from bayesmix.data.column import locate
+from bayesmix.data.domains import ANGLE, TURN
 from bayesmix.data.groups import Subjects
 from bayesmix.data.rows import Rows
-from bayesmix.errors import DataError, listing
+from bayesmix.errors import DataError, DataWarning, listing, warn
 from bayesmix.families.base import Component
+from bayesmix.mixture.choice import Choice
 from bayesmix.mixture.part import Part
 from bayesmix.numerics import Array
 
 Support = tuple[Component, Sequence[int], tuple[int, ...]]  # a family, its columns and its components
 
+MAX_ANGLE = 2 * TURN + 0.01  # an angle in radians may have been moved by a turn, but hardly by more
+_MAX_VALUE = 1e150  # its square is still finite
 
-def check_support(rows: Rows, names: list[str], supports: Sequence[Support]) -> None:
+
+def check_support(rows: Rows, names: list[str], supports: Sequence[Support], training: bool = False) -> None:
     """Every row must be possible under some component, and under its own if it has a label."""
     y = rows.fields["y"]
     if sparse.issparse(y):
         return _check_sparse(y, supports)
+    if max(np.fmax.reduce(y, None), -np.fmin.reduce(y, None)) > _MAX_VALUE:
+        found = locate_cell(rows, names, np.abs(y) > _MAX_VALUE)
+        raise DataError(f"{found}, which is too large to compute with. Correct or blank it.")
+    if not training:
+        _warn_of_degrees(rows, names, supports)
     possible = np.ones((1 + max(max(components) for *_, components in supports), len(rows)), bool)
     outside = []
     for family, columns, components in supports:
@@ -39,6 +49,49 @@ def check_support(rows: Rows, names: list[str], supports: Sequence[Support]) -> 
                 "Correct the value, or choose another family."
             )
     return None
+
+
+def locate_cell(rows: Rows, names: list[str], bad: Array) -> str:
+    """The start of a message that names the first cell marked in `bad` [N, D]."""
+    column = int(bad.any(0).argmax())
+    return locate(pd.Series(rows.fields["y"][:, column], rows.index, name=names[column]), bad[:, column])
+
+
+def _warn_of_degrees(rows: Rows, names: list[str], supports: Sequence[Support]) -> None:
+    on_line = {
+        column
+        for family, own, _ in supports
+        if family.domain is not ANGLE and family.domain.continuous
+        for column in own
+    }
+    angles = [
+        column for family, own, _ in supports if family.domain is ANGLE for column in own if column not in on_line
+    ]
+    if angles and (far := (np.abs(rows.fields["y"]) > MAX_ANGLE) & np.isin(np.arange(len(names)), angles)).any():
+        found = locate_cell(rows, names, far)
+        warn(
+            f"{found}, and is read as angles in radians. If it is in degrees, convert it with np.radians.", DataWarning
+        )
+
+
+def check_atoms(rows: Rows, ruled_out: Array | None, choices: Sequence[Choice]) -> None:
+    """`ruled_out` [K, N] marks continuous components at the values of discrete ones, where they have no mass."""
+    if ruled_out is None:
+        return
+    y = rows.fields["y"]
+    informative = (rows.weight > 0) & ~np.isnan(y.reshape(len(y), -1)).all(1)
+    for choice in choices:
+        if choice.family.domain.continuous and ruled_out[choice.components[0], informative].all():
+            raise DataError(
+                f"Column {listing(choice.columns)} holds only values of the discrete family beside {choice.family!r}. "
+                "A density can't be weighed against a probability, so use discrete families in every component, "
+                "such as NegativeBinomial() or Uniform() for widely spread counts."
+            )
+    if (contrary := (rows.label >= 0) & ruled_out[rows.label, np.arange(len(rows))]).any():
+        raise DataError(
+            f"Row {listing(rows.index[contrary])} is labelled with a continuous component, and holds a value that "
+            "belongs to a discrete one. Correct the label, or blank it."
+        )
 
 
 def _check_sparse(y: Array, supports: Sequence[Support]) -> None:

@@ -41,6 +41,11 @@ class Part(Node):
         outside = ~(np.isnan(y) | self.family.supports(y)).all(1)
         return np.where(outside[:, None], np.nan, y), outside
 
+    @property
+    def continuous(self) -> Array:
+        """Which of its columns have a density, and not a probability."""
+        return np.broadcast_to(self.family.continuous, len(self.columns))
+
     def shape(self, parameter: Parameter) -> tuple[int, ...]:
         return (self.family.n_columns,) if parameter.shape is None else parameter.shape
 

@@ -87,13 +87,18 @@ class Mixture:
         )
 
     def _bind(
-        self, data: Any, sample_weight: Any = None, labels: Any = None, groups: str | None = None
+        self,
+        data: Any,
+        sample_weight: Any = None,
+        labels: Any = None,
+        groups: str | None = None,
+        format_1: bool = False,
     ) -> tuple[MixtureBinding, Rows]:
         auto = self.n_components == "auto"
         if auto and labels is not None:
             raise ModelError('labels name their components, so they need a fixed K and not Mixture("auto").')
         weights = self.weights or (Dirichlet(1.0) if auto else Dirichlet())
-        binding, rows = bind(self._families(), weights, as_table(data), sample_weight, labels, groups)
+        binding, rows = bind(self._families(), weights, as_table(data), sample_weight, labels, groups, format_1)
         if auto:
             return OpenBinding.of(binding, np.array(self.k_prior)), rows
         require_rows(rows.distinct, self.n_components)

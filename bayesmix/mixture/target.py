@@ -13,6 +13,7 @@ from bayesmix.data.groups import GATE, PRESENT, by_subject, measurements
 from bayesmix.gated import Gated
 from bayesmix.mixture.part import Part
 from bayesmix.mixture.regression import RegressionPart
+from bayesmix.mixture.spaces import has_atoms, outweighed
 from bayesmix.numerics import Array, Params, Tree
 from bayesmix.target.base import Chooser, Target
 from bayesmix.target.rules import Rule
@@ -21,6 +22,7 @@ from bayesmix.weights import Weights
 
 class MixtureTarget(Target):
     traced: ClassVar[tuple[str, ...]] = ("weights", "parts")
+    format_1 = False  # the densities are those of a fit saved in that format; see `spaces.as_in_format_1`
 
     def __init__(
         self, n_components: int, weights: Weights, parts: tuple[Part, ...], exchangeable: tuple[tuple[int, ...], ...]
@@ -43,15 +45,23 @@ class MixtureTarget(Target):
         return params
 
     def features(self, fields: dict[str, Array], gaps: bool) -> Tree:
-        flat = measurements(fields)
+        flat, ruled_out = measurements(fields), self.ruled_out(fields)
 
         def of(part: Part) -> Tree:
             y, outside = part.supported(flat["y"])
+            if ruled_out is not None and outside is not None:
+                outside = outside | np.resize(ruled_out[part.components[0]], len(y))
             counted = ~np.isnan(y).all(1).reshape(fields[PRESENT].T.shape) if PRESENT in fields else None
             return part.features(y, gaps or part.partial, flat), outside, counted
 
         gate = self.weights.features(fields[GATE]) if isinstance(self.weights, Gated) else None
         return gate, tuple(of(part) for part in self.parts)
+
+    def ruled_out(self, fields: dict[str, Array]) -> Array | None:
+        """[K, B]: where a component has no mass, since the row is an atom of a discrete one. None without atoms."""
+        if self.format_1 or not has_atoms(self.parts):
+            return None
+        return outweighed(self.parts, measurements(fields)["y"], len(fields["y"]), self.n_components)
 
     def patterns(self, fields: dict[str, Array]) -> Array | None:
         joint = sorted({column for part in self.parts if part.family.joint for column in part.columns})
@@ -155,6 +165,11 @@ class MixtureTarget(Target):
 
     def exact(self) -> Self:
         return self.replace(parts=tuple(part.replace(family=part.family.exact()) for part in self.parts))
+
+    def normalised(self) -> Self:
+        """The form whose density integrates to one over new rows, however far they lie from the training data."""
+        parts = tuple(part.replace(family=part.family.normalised()) for part in self.parts)
+        return self if self.format_1 else self.replace(parts=parts)
 
     def embed(self, fields: dict[str, Array]) -> Array:
         """A subject is the mean of its measurements."""

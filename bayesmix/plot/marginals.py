@@ -1,5 +1,6 @@
 """Densities on a grid, from the model's own likelihood. Columns that are left blank are integrated out."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from bayesmix.errors import ModelError, listing
 from bayesmix.families.multinomial import Multinomial
 from bayesmix.mixture.binding import MixtureBinding
 from bayesmix.mixture.regression import RegressionPart
+from bayesmix.mixture.target import MixtureTarget
 from bayesmix.numerics import Array
 from bayesmix.plot import draws
 from bayesmix.plot.observed import Observed, all_columns, blank_rows
@@ -32,6 +34,8 @@ def marginal(fit: Fit, columns: list[Observed], points: Array) -> Marginal:
 
 def _score(fit: Fit, columns: list[Observed], points: Array) -> Marginal:
     scorer, fields = draws.thinned(fit), blank_rows(fit, len(points))
+    if isinstance(scorer.target, MixtureTarget):
+        scorer = replace(scorer, target=scorer.target.normalised())
     possible = np.ones(len(points), bool)
     for column, values in zip(columns, points.T, strict=True):
         possible &= _supported(fit, column, values)

@@ -1,6 +1,7 @@
 """The methods of a fit that say how well it predicts."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, Self
 
@@ -13,6 +14,7 @@ from bayesmix.analysis.stacking import stacked_loo_terms
 from bayesmix.data.rows import Rows
 from bayesmix.errors import ModelError, listing, warn
 from bayesmix.importance import GOOD_K
+from bayesmix.mixture.target import MixtureTarget
 from bayesmix.numerics import Array
 from bayesmix.result import refits, stacked, subsampling
 from bayesmix.result.core import FitCore
@@ -27,7 +29,15 @@ class _NotForThisEngine(ModelError, AttributeError):
 class Scores(FitCore):
     def score_samples(self, data: Any = None) -> Array:
         """Each row's log posterior predictive density, in the data's units."""
-        return self._reduce_data(data, lambda _, values: (criteria.log_mean_density(values),))[1]
+        return self._normalised._reduce_data(data, lambda _, values: (criteria.log_mean_density(values),))[1]
+
+    @property
+    def _normalised(self) -> Self:
+        """The fit with a density that integrates to one, where a `Uniform()` reaches further to assign rows."""
+        target = self._draws.target
+        if not isinstance(target, MixtureTarget):
+            return self
+        return replace(self, _draws=replace(self._draws, target=target.normalised()))
 
     def loo(self, *, refit: bool = False, subsample: int | None = None) -> Elpd:
         """Leave-one-out cross-validation by Pareto-smoothed importance sampling.
