@@ -12,10 +12,12 @@ from bayesmix.data.rows import Rows, per_row, read_labels, read_weights
 from bayesmix.data.sources import Held, Source, as_source
 from bayesmix.data.stream import Stream, annotated
 from bayesmix.engines.base import Engine
+from bayesmix.engines.em import EM
 from bayesmix.engines.feed import Feed
 from bayesmix.engines.search import SAMPLE_ROWS
 from bayesmix.errors import ModelError
 from bayesmix.mixture.spec import Mixture
+from bayesmix.models.numpyro.binding import ProgramBinding
 from bayesmix.models.numpyro.user import Program
 from bayesmix.result.core import Census
 from bayesmix.result.run import Bound
@@ -49,6 +51,8 @@ def bind(
         remedy = 'Only engine="em" and engine="svi" read in batches, for a bm.Mixture without groups=.'
         data = source.load(remedy) if source.named else data
     binding, rows = bind_in_memory(model, data, given)
+    if isinstance(binding, ProgramBinding) and isinstance(engine, EM) and not engine.map:
+        binding.require_likelihood()
     return Bound(binding, rows, Feed(rows.distinct, placement))
 
 

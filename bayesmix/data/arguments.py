@@ -1,12 +1,12 @@
 """Data for a user's own program: a table or dict whose keys name the program's arguments."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bayesmix.data.column import as_numbers
+from bayesmix.data.column import as_numbers, distinct, locate
 from bayesmix.data.table import as_table, has_names
 from bayesmix.errors import DataError, listing
 from bayesmix.numerics import Array
@@ -19,6 +19,8 @@ def read_arguments(
     index = None
     if not isinstance(data, Mapping):
         table = as_table(data)
+        if not isinstance(table, pd.DataFrame):
+            raise DataError("Your own program takes dense arrays, not a sparse matrix. Pass matrix.toarray().")
         index = table.index
         data = dict(table.items()) if has_names(data) else {accepted[0]: np.asarray(data)}
     absent = [name for name in required if name not in data]
@@ -29,17 +31,40 @@ def read_arguments(
         )
     given = {name: data[name] for name in accepted if name in data}
     options = {name: np.asarray(value).item() for name, value in given.items() if np.ndim(value) == 0}
+    if odd := [name for name, value in options.items() if not isinstance(value, Hashable)]:
+        raise DataError(f"{listing(odd)} is neither a scalar nor a dense array. Pass its parts as separate arguments.")
     return ({name: _as_array(name, value) for name, value in given.items() if name not in options}, options, index)
+
+
+def like(name: str, array: Array, trained: Array) -> Array:
+    """New values in the dtype that the program was fitted with, on which the meaning of `~` and indexing rests."""
+    with np.errstate(invalid="ignore"):
+        cast = array.astype(trained.dtype)
+    if trained.dtype.kind == "f" or np.array_equal(cast, array):
+        return cast
+    if trained.dtype == bool:
+        row = np.nonzero(cast != array)[0][0]
+        raise DataError(f"{name!r} was True or False in training, and is neither in row {row}. Correct it.")
+    return array
 
 
 def _as_array(name: str, value: Any) -> Array:
     array = np.asarray(value)
     if not len(array):
         raise DataError(f"{name!r} has no rows. Check the filter or the file that it came from.")
-    if array.dtype.kind in "biu":
-        return array.astype(np.int64)
+    if array.dtype == object and pd.api.types.infer_dtype(array.ravel(), skipna=False) == "boolean":
+        array = array.astype(bool)
+    if array.dtype.kind in "biu":  # numbers are widened, since JAX would take the log of an int32 in float32
+        return array.astype(bool if array.dtype == bool else np.int64)
     labels = value.index if isinstance(value, pd.Series | pd.DataFrame) else pd.RangeIndex(len(array))
     cells = pd.Series(array.ravel(), labels.repeat(array[0:1].size), name=name)
+    if array.dtype.kind in "OSU":
+        text = pd.to_numeric(cells, errors="coerce").isna() & cells.isin(distinct(cells))
+        if text.any():
+            raise DataError(
+                f"{locate(cells, text.to_numpy())}, and a program takes numbers. Correct it, or code the levels "
+                "from 0, as pd.factorize does."
+            )
     numbers = as_numbers(cells)
     if np.isnan(numbers).any():
         raise DataError(

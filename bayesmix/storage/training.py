@@ -93,8 +93,10 @@ def _write_arguments(fit: Fit, arrays: Arrays) -> Json:
 
 def _bind_arguments(model: Program, saved: Json, arrays: Arrays, weights: Any, labels: Any) -> tuple[Any, Rows]:
     data = {name: np.array(arrays.read(reference)) for name, reference in saved["arrays"].items()}
-    binding, rows = model._bind(data | {n: from_json(value) for n, value in saved["scalars"].items()}, weights, labels)
+    data |= {name: from_json(value) for name, value in saved["scalars"].items()}
+    names = None if labels is None else np.array([*from_json(saved["components"]), None], object)[labels]
+    binding, rows = model._bind(data, weights, names)
     index = read_index(saved["index"], arrays)
     if len(index) != len(rows):
         raise ValueError("arrays and an index of different lengths")
-    return binding, replace(rows, index=index)
+    return binding, replace(rows, index=index, label=rows.label if labels is None else labels)

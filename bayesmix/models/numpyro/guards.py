@@ -1,194 +1,157 @@
-"""Checks that a user's program is a mixture, and that the table of `ProgramTarget` is true to it."""
+"""Checks that the table of `ProgramTarget`, made a block of rows at a time, is the density of the program itself."""
 
-import itertools
-from typing import Any
+from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
-import numpyro.distributions as dist
+from jax import lax
 
 from bayesmix.backends import traced
 from bayesmix.data.rows import Rows
 from bayesmix.errors import ModelError, listing
-from bayesmix.models.numpyro.program import ProgramTarget, in_plate, site_log_prob
+from bayesmix.models.numpyro import sites
+from bayesmix.models.numpyro.outline import Outline, Structure
+from bayesmix.models.numpyro.program import ProgramTarget
 from bayesmix.numerics import Array, Params
 
-N_PROBE_ROWS = 37
-_MOST_GUESSES = 1000
+_MIN_COMPARED_BLOCKS, _MAX_COMPARED_BLOCKS = 6, 30
+_MAX_TRIES = 10  # at parameters under which the rows are possible
 
 
-def check_sites(trace: dict[str, Any], assignment: str) -> Any:
-    """Refuse what can't be summed out one row at a time, and return the frame of the row plate."""
-    samples = {name: site for name, site in trace.items() if site["type"] == "sample"}
-    z = samples.get(assignment)
-    if z is None or z["is_observed"] or not z["fn"].has_enumerate_support:
-        raise ModelError(
-            f"The program needs an unobserved Categorical site {assignment!r}; its sites are {listing(samples, 12)}. "
-            "Pass the site's name as `assignment`."
-        )
-    if len(z["cond_indep_stack"]) != 1 or z["fn"].event_shape:
-        raise ModelError(f"Site {assignment!r} must lie in exactly one numpyro.plate, the one over rows.")
-    plate = z["cond_indep_stack"][0]
-    for name, site in trace.items():
-        if site["type"] == "plate" and site["args"][1] not in (None, site["args"][0]):
-            raise ModelError(f"Plate {name!r} is subsampled. Remove subsample_size, and pass SVI(batch_size=...).")
-        if site["type"] == "param":
-            raise ModelError(f"Site {name!r} is a numpyro.param. Give it a prior with numpyro.sample.")
-    for name, site in samples.items():
-        per_row = in_plate(site, plate.name)
-        if site["is_observed"]:
-            if not per_row and not isinstance(site["fn"], dist.Unit):
-                raise ModelError(f"Observed site {name!r} is outside plate {plate.name!r}. Move it inside.")
-        elif name != assignment and site["fn"].is_discrete:
-            raise ModelError(
-                f"Site {name!r} is a second discrete latent, and only {assignment!r} is summed out. Fold it into "
-                f"{assignment!r}, or pass its data if it is meant to be observed."
-            )
-        elif name != assignment and per_row:
-            raise ModelError(
-                f"Site {name!r} is a continuous latent for each row. Integrate it out, move it outside plate "
-                f"{plate.name!r}, or pass its data if it is meant to be observed."
-            )
-        elif site["scale"] is not None and not per_row:
-            raise ModelError(f"The prior of site {name!r} is scaled. Write the scaled term with numpyro.factor.")
-    if not any(site["is_observed"] for site in samples.values()):
-        raise ModelError("The program observes nothing. Pass the data to a site with `obs=`.")
-    return plate
+class Block(NamedTuple):
+    """One run on a block of rows."""
+
+    table: Array  # [K, B]
+    terms: Params  # [B] for each site in the plate, with z as given
+    outside: Params  # the term of each other site
+    values: Array  # [K]: of z
+    params: Params  # at u, where the prior sees only `prior_rows`
+    log_prior: Array
+
+
+class Whole(NamedTuple):
+    """One run for each component on the program's real arguments."""
+
+    params: Params
+    log_prior: Array
+    terms: Params  # [K, picked rows] for each site in the plate
+    as_given: Params  # whether a site observes its argument as it is
 
 
 @traced
-def _params_at(target: ProgramTarget, u: Array) -> tuple[Params, Array]:
-    return target.constrain(u)
-
-
-@traced
-def _probe(target: ProgramTarget, params: Params, fields: Params, z: Array) -> tuple[Array, Array, Params]:
-    """The table, and at this z each row's term and the term of every site outside the plate."""
+def _run_block(target: ProgramTarget, u: Array, params: Params, fields: Params, z: Array) -> Block:
     trace = target.run(fields, target.given(params, z))
     outside = {
-        name: site_log_prob(site).sum()
+        name: sites.log_prob(site).sum()
         for name, site in trace.items()
-        if site["type"] == "sample" and not in_plate(site, target.plate)
+        if site["type"] == "sample" and not sites.in_plate(site, target.plate)
     }
-    return target.log_joint(params, fields), target.row_terms(trace), outside
+    values = sites.value_of(trace[target.assignment], jnp.arange(target.n_components))
+    return Block(target.log_joint(params, fields), target.row_terms(trace), outside, values, *target.constrain(u))
 
 
 @traced
-def _derive(target: ProgramTarget, latents: Params) -> Params:
-    params = target.visit(lambda name, *_: latents[name])
-    return {name: params[name] for name in target.derived}
+def _run_whole(target: ProgramTarget, u: Array, picked: Array) -> Whole:
+    """One component at a time, so that it takes no more memory than the program does."""
+    (params, log_prior), fields = target.constrain(u), target.prior_rows
+    latents = {name: value for name, value in params.items() if name not in target.derived}
+
+    def of(component: Array) -> tuple[Params, Params]:
+        trace, as_given = target.run(fields, target.given(latents, component)), {}
+        for site, argument in target.observed:
+            value, field = jnp.asarray(trace[site]["value"]), fields[argument]
+            if value.size == field.size == np.prod(jnp.broadcast_shapes(value.shape, trace[site]["fn"].shape())):
+                as_given[site] = (value.ravel() == field.ravel()).all()
+        return {name: term[picked] for name, term in target.row_terms(trace).items()}, as_given
+
+    return Whole(params, log_prior, *lax.map(of, jnp.arange(target.n_components)))
 
 
-def _agree(first: Array, second: Array) -> bool:
+def agree(first: Array, second: Array) -> bool:
     return np.shape(first) == np.shape(second) and np.allclose(first, second, rtol=1e-9, atol=1e-9, equal_nan=True)
 
 
 class Probe:
-    """Runs the program on a few rows, at random parameters and a random z."""
+    """Runs the program on the few rows in `target.prior_rows`, at random parameters and a random z."""
 
-    def __init__(self, target: ProgramTarget, rows: Rows) -> None:
+    def __init__(self, target: ProgramTarget, structure: Structure) -> None:
         rng = np.random.default_rng(0)
-        self.target = target
-        self.fields = rows.take(np.resize(rng.permutation(len(rows)), N_PROBE_ROWS)).fields
-        self.z = rng.integers(target.n_components, size=N_PROBE_ROWS)
-        self.u = rng.normal(size=target.size) / 2
-        self.params, self.log_prior = _params_at(target, self.u)
+        self.target, self.fields = target, target.prior_rows
+        self.z = rng.integers(target.n_components, size=len(next(iter(self.fields.values()))))
+        shapes = structure.latents | {name: structure.early[name] for name in target.derived}
+        self.params = {name: np.zeros(shape) for name, shape in shapes.items()}
+        # Infinite densities agree whatever the program does, so look for parameters that leave few of them.
+        tries = []
+        for spread in 0.5 * 1.5 ** np.arange(_MAX_TRIES):
+            self.u = spread * rng.normal(size=target.size)
+            self.params = self().params
+            self.block = self()
+            tries.append((np.isfinite(self.block.table).any(0).mean(), self.u, self.params, self.block))
+            if tries[-1][0] == 1:
+                break
+        _, self.u, self.params, self.block = max(tries, key=lambda one: one[0])
 
-    def __call__(self, **changes: Any) -> tuple[Array, Array, Params]:
-        return _probe(*({name: getattr(self, name) for name in ("target", "params", "fields", "z")} | changes).values())
+    def __call__(self, params: Params | None = None, fields: Params | None = None, z: Array = None) -> Block:
+        return _run_block(self.target, self.u, params or self.params, fields or self.fields, self.z if z is None else z)
 
     def table_matches_program(self) -> bool:
-        table, terms, _ = self()
-        return table.shape[1:] == self.z.shape and _agree(table[self.z, np.arange(len(self.z))], terms)
+        table, terms = self.block.table, sum(self.block.terms.values())
+        return table.shape[1:] == self.z.shape and agree(table[self.z, np.arange(len(self.z))], terms)
 
     def check_rows_are_independent(self) -> None:
-        name = self.target.assignment
-        table, _, outside = self()
-        coupled = [site for site, term in self(z=np.zeros_like(self.z))[2].items() if not _agree(term, outside[site])]
+        name, block = self.target.assignment, self.block
+        at_zero = self(z=np.zeros_like(self.z)).outside
+        coupled = [site for site, term in at_zero.items() if not agree(term, block.outside[site])]
         if coupled or not self.table_matches_program():
             through = f" through site {listing(coupled)}" if coupled else ""
             raise ModelError(
-                f"Rows are coupled by {name!r}{through}: one row's density depends on other rows' {name!r}, so it "
-                "can't be summed out row by row. Let each row use its own value only."
+                f"Rows are coupled by {name!r}{through}: one row's density depends on other rows' {name!r}, or lies "
+                f"outside plate {self.target.plate!r}, so it can't be summed out row by row. Let each row use its "
+                "own value only, inside the plate."
             )
-        crowd = np.minimum(np.arange(N_PROBE_ROWS), 1)
-        if not _agree(self(fields={key: field[crowd] for key, field in self.fields.items()})[0][:, :2], table[:, :2]):
-            raise ModelError(
-                f"A row's density in plate {self.target.plate!r} depends on other rows, as it does with y.max() or "
-                "x - x.mean(). Compute such values outside the program, and pass them in with the data."
-            )
+        crowd = np.minimum(np.arange(len(self.z)), 1)
+        crowded = self(fields={key: field[crowd] for key, field in self.fields.items()})
+        if not agree(crowded.table[:, :2], block.table[:, :2]):
+            self._refuse([site for site, term in block.terms.items() if not agree(term[:2], crowded.terms[site][:2])])
 
-    def prior_reads_rows(self, few: Params) -> bool:
-        params, log_prior = _params_at(self.target.replace(prior_rows=few), self.u)
-        return not (_agree(log_prior, self.log_prior) and all(_agree(params[n], v) for n, v in self.params.items()))
+    def compare_with_whole(self, rows: Rows, outline: Outline) -> ProgramTarget:
+        """Refuse a program that gives blocks other densities than it gives all rows. Returns the target to fit."""
+        fed = {site: names for site, names in outline.observes.items() if len(names) == 1 and names <= set(rows.fields)}
+        observed = tuple((site, next(iter(fed[site]))) for site in sorted(fed))
+        picked = _pick_rows(rows, len(self.z))
+        whole = _run_whole(self.target.replace(prior_rows=rows.fields, observed=observed), self.u, picked)
+        for places in np.arange(len(picked)).reshape(-1, len(self.z)):
+            block = self(whole.params, {name: field[picked[places]] for name, field in rows.fields.items()})
+            terms = {site: table[:, places] for site, table in whole.terms.items()}
+            if not agree(block.table, sum(terms.values())):
+                at_z = self.z, np.arange(len(self.z))
+                self._refuse([site for site, table in terms.items() if not agree(table[at_z], block.terms[site])])
+        same = agree(whole.log_prior, self.block.log_prior)
+        same &= all(agree(value, self.params[name]) for name, value in whole.params.items())
+        same &= not any(names & set(rows.fields) for names in outline.outside.values())
+        observed = tuple(pair for pair in observed if np.all(whole.as_given.get(pair[0], False)))
+        return self.target.replace(prior_rows=self.fields if same else rows.fields, observed=observed)
 
-    def swappable(self, axes: dict[str, int], order: Array) -> bool:
-        """Whether reordering these axes reorders the table and leaves the prior as it is."""
-        swapped = self.params | {name: np.take(self.params[name], order, axis) for name, axis in axes.items()}
-        latents = {name: value for name, value in swapped.items() if name not in self.target.derived}
-        derived = _derive(self.target, latents)
-        if not all(_agree(derived[name], swapped[name]) for name in derived):
-            return False
-        (table, _, prior), (new_table, _, new_prior) = self(), self(params=swapped)
-        return _agree(new_table, table[order]) and _agree(sum(new_prior.values()), sum(prior.values()))
-
-    def exchangeable(self, axes: dict[str, int]) -> tuple[tuple[int, ...], ...]:
-        groups: list[list[int]] = []
-        for k in range(self.target.n_components):
-            for group in groups:
-                order = np.arange(self.target.n_components)
-                order[[k, group[0]]] = group[0], k
-                if self.swappable(axes, order):
-                    group.append(k)
-                    break
-            else:
-                groups.append([k])
-        return tuple(map(tuple, groups))
-
-    def find_component_axes(self, declared: dict[str, int | None]) -> dict[str, int]:
-        """Axes that `dims` leaves open count as components only if the program proves symmetric in them."""
-        known = {name: axis for name, axis in declared.items() if axis is not None}
-        n_components = self.target.n_components
-        for guess in self._guesses(declared):
-            if n_components > 1 and self.swappable(known | guess, np.roll(np.arange(n_components), 1)):
-                return known | guess
-        return known
-
-    def _guesses(self, declared: dict[str, int | None]) -> list[dict[str, int]]:
-        options = {
-            name: [*(axis for axis, size in enumerate(value.shape) if size == self.target.n_components), None]
-            for name, value in self.params.items()
-            if name not in declared
-        }
-        choices = itertools.islice(itertools.product(*options.values()), _MOST_GUESSES)
-        guesses = ({n: axis for n, axis in zip(options, choice, strict=True) if axis is not None} for choice in choices)
-        return sorted(guesses, key=len)
+    def _refuse(self, differing: list[str]) -> None:
+        where = f"site {listing(differing)} in " if differing else ""
+        counts = self.target.row_counts
+        count = f" {listing(counts)} must stand for the number of rows and for nothing else." if counts else ""
+        raise ModelError(
+            f"A row's density at {where}plate {self.target.plate!r} depends on other rows, on their number or on its "
+            "place among them, as it does with y.max(), len(y), jnp.arange(len(y)) or shapes [N, 1] and [N] together. "
+            f"Compute such values outside the program, and pass them in with the data.{count}"
+        )
 
 
-def derived_sites(target: ProgramTarget, fields: Params) -> tuple[str, ...]:
-    """The deterministic sites that come before z and whose shape doesn't follow the rows."""
-
-    def shapes(n_rows: int) -> dict[str, Any]:
-        found = {}
-
-        def run(target: ProgramTarget, fields: Params) -> None:
-            trace = target.run(fields, any_value)
-            if trace[target.assignment]["fn"].batch_shape[0] != n_rows:
-                raise ValueError("its plate keeps its size.")
-            for name in itertools.takewhile(lambda name: name != target.assignment, trace):
-                if trace[name]["type"] == "deterministic":
-                    found[name] = jnp.shape(trace[name]["value"])
-
-        jax.eval_shape(run, target, {name: np.resize(f, (n_rows, *f.shape[1:])) for name, f in fields.items()})
-        return found
-
-    first, second = shapes(N_PROBE_ROWS), shapes(N_PROBE_ROWS + 1)
-    return tuple(name for name in first if first[name] == second[name])
-
-
-def any_value(site: dict[str, Any]) -> Any:
-    """Something of the right shape and type for an unobserved site, where only shapes matter."""
-    if site["type"] != "sample" or site["is_observed"]:
-        return None
-    return jnp.zeros(site["fn"].shape(), int if site["fn"].is_discrete else float)
+def _pick_rows(rows: Rows, block_size: int) -> Array:
+    """Whole blocks of shuffled positions: all rows of a small table, or the ends, extremes and a sample."""
+    n_rows, rng = len(rows), np.random.default_rng(1)
+    most = _MAX_COMPARED_BLOCKS * block_size
+    picked = rng.choice(n_rows, min(n_rows, most), replace=False)
+    if n_rows > most:
+        cells = [(field.argmin(), field.argmax(), field[0].size) for field in rows.fields.values() if field.size]
+        special = [0, n_rows - 1, *(cell // width for *ends, width in cells for cell in ends)][:most]
+        picked[: len(special)] = special
+    # With very few rows, one block could leave each of them in its place by chance.
+    n_blocks = max(-(-len(picked) // block_size), _MIN_COMPARED_BLOCKS)
+    return rng.permutation(np.resize(picked, n_blocks * block_size))

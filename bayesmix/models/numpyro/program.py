@@ -1,6 +1,6 @@
 """A user's hierarchical NumPyro program as a Target.
 
-z is summed out by running the program once for each value k, under `vmap`, with k in place of z.
+z is summed out by running the program once for each of its values, under `vmap`.
 """
 
 from collections.abc import Callable
@@ -10,20 +10,14 @@ import jax
 import jax.numpy as jnp
 from numpyro import handlers
 
+from bayesmix.errors import ModelError
+from bayesmix.models.numpyro import sites
+from bayesmix.models.numpyro.sites import Site, in_plate
 from bayesmix.numerics import Array, Params, Tree
 from bayesmix.target.base import Chooser, Target
 from bayesmix.target.bijections import bijection_to
 
 _FACTORS = "<factors>"
-
-
-def site_log_prob(site: dict[str, Any]) -> Array:
-    log_prob = site["fn"].log_prob(site["value"])
-    return log_prob if site["scale"] is None else site["scale"] * log_prob
-
-
-def in_plate(site: dict[str, Any], plate: str) -> bool:
-    return any(frame.name == plate for frame in site.get("cond_indep_stack", ()))
 
 
 class ProgramTarget(Target):
@@ -39,11 +33,14 @@ class ProgramTarget(Target):
     row_counts: tuple[str, ...]  # arguments that give the number of rows
     constants: dict[str, Array]  # array arguments that are not one for each row
     prior_rows: dict[str, Array]  # all training rows if the prior reads them, and otherwise a few
-    derived: tuple[str, ...]  # deterministic sites that depend on parameters alone
-    observed: tuple[tuple[str, str], ...]  # each observed site, with the argument that feeds it
-    scalar_z: bool  # a scalar k is faster, but some programs need z to be a vector
+    derived: tuple[str, ...]  # deterministic sites that are not one for each row
+    scalar_z: bool  # a scalar z is faster, but some programs need it to be a vector
+    fingerprint: str  # of what `fn` computes, so that compiled code is not reused once its globals have changed
+    observed: tuple[tuple[str, str], ...] = ()  # each site that observes an argument as it is, and that argument
+    n_passes = 1  # that it takes to draw new rows, where one site's distribution reads another's argument
+    undrawable = ""  # why there can be no new rows
 
-    def run(self, fields: dict[str, Array], substitute: Callable[[dict[str, Any]], Any]) -> Any:
+    def run(self, fields: dict[str, Array], substitute: Callable[[Site], Any]) -> Any:
         """The program's trace on some rows, with `substitute` giving the values of sites."""
         n_rows = len(next(iter(fields.values())))
         arguments = {**dict(self.options), **dict.fromkeys(self.row_counts, n_rows), **self.constants, **fields}
@@ -51,12 +48,13 @@ class ProgramTarget(Target):
         with handlers.block():
             return handlers.trace(program).get_trace(**arguments)
 
-    def given(self, params: Params, z: Array) -> Callable[[dict[str, Any]], Any]:
-        """`z` is one component for all rows, or one for each row."""
+    def given(self, params: Params, component: Array) -> Callable[[Site], Any]:
+        """`component` is one for all rows, or one for each row."""
 
-        def substitute(site: dict[str, Any]) -> Any:
+        def substitute(site: Site) -> Any:
             if site["name"] != self.assignment:
                 return params.get(site["name"])
+            z = sites.value_of(site, component)
             if jnp.ndim(z):
                 return z.reshape(site["fn"].batch_shape)
             return z if self.scalar_z else jnp.full(site["fn"].batch_shape, z)
@@ -66,15 +64,15 @@ class ProgramTarget(Target):
     def visit(self, choose: Chooser) -> Params:
         params, first_component = {}, self.given({}, jnp.zeros((), int))
 
-        def substitute(site: dict[str, Any]) -> Any:
-            if site["type"] != "sample" or site["is_observed"] or site["name"] == self.assignment:
+        def substitute(site: Site) -> Any:
+            if not sites.is_latent(site) or site["name"] == self.assignment:
                 return first_component(site)
-            params[site["name"]] = choose(site["name"], site["fn"], bijection_to(site["fn"].support))
+            params[site["name"]] = choose(site["name"], sites.prior_of(site), bijection_to(site["fn"].support))
             return params[site["name"]]
 
         trace = self.run(self.prior_rows, substitute)
         factors = [s for s in trace.values() if s.get("is_observed") and not in_plate(s, self.plate)]
-        params[_FACTORS] = sum((site_log_prob(site).sum() for site in factors), jnp.zeros(()))
+        params[_FACTORS] = sum((sites.log_prob(site).sum() for site in factors), jnp.zeros(()))
         return params | {name: jnp.asarray(trace[name]["value"], float) for name in self.derived}
 
     def constrain(self, u: Array) -> tuple[Params, Array]:
@@ -84,33 +82,43 @@ class ProgramTarget(Target):
     def features(self, fields: dict[str, Array], gaps: bool) -> Tree:
         return fields
 
-    def row_terms(self, trace: dict[str, Any]) -> Array:
-        """log p(z_n, y_n) for each row [B]."""
+    def row_terms(self, trace: dict[str, Site]) -> Params:
+        """The terms [B] of log p(z_n, y_n), by site."""
 
-        def by_row(site: dict[str, Any]) -> Array:
-            log_prob = jnp.moveaxis(site_log_prob(site), self.plate_dim, 0)
+        def by_row(site: Site) -> Array:
+            log_prob = jnp.moveaxis(sites.log_prob(site), self.plate_dim, 0)
             return log_prob.reshape(len(log_prob), -1).sum(1)
 
-        return sum(by_row(s) for s in trace.values() if s["type"] == "sample" and in_plate(s, self.plate))
+        return {name: by_row(s) for name, s in trace.items() if s["type"] == "sample" and in_plate(s, self.plate)}
 
     def log_joint(self, kernel: Params, features: Tree) -> Array:
-        return jax.vmap(lambda k: self.row_terms(self.run(features, self.given(kernel, k))))(
-            jnp.arange(self.n_components)
-        )
+        def of(component: Array) -> Array:
+            return sum(self.row_terms(self.run(features, self.given(kernel, component))).values())
+
+        return jax.vmap(of)(jnp.arange(self.n_components))
 
     def report(self, params: Params) -> Params:
         return params
 
     def draw_rows(self, key: Array, params: Params, fields: dict[str, Array]) -> tuple[Array, Params]:
-        fed = dict(self.observed)
+        if self.undrawable:
+            raise ModelError(f"New rows can't be drawn: {self.undrawable}")
+        drawn_sites = [self.assignment, *dict(self.observed)]
 
-        def substitute(site: dict[str, Any]) -> Any:
-            if site["name"] in fed:
-                return site["fn"].sample(jax.random.fold_in(key, 1 + list(fed).index(site["name"])))
-            if site["name"] == self.assignment:
-                return site["fn"].sample(jax.random.fold_in(key, 0))
-            return params.get(site["name"])
+        def substitute(site: Site) -> Any:
+            if site["name"] not in drawn_sites:
+                return params.get(site["name"])
+            own_key, value = jax.random.fold_in(key, drawn_sites.index(site["name"])), site["value"]
+            if value is None:
+                return site["fn"].sample(own_key)
+            shape = jnp.broadcast_shapes(site["fn"].shape(), jnp.shape(value))  # the data may be the wider
+            return site["fn"].expand(shape[: len(shape) - site["fn"].event_dim]).sample(own_key)
 
-        trace = self.run(fields, substitute)
-        drawn = {argument: trace[site]["value"].reshape(fields[argument].shape) for site, argument in self.observed}
-        return trace[self.assignment]["value"].ravel(), fields | drawn
+        drawn = dict(fields)
+        for _ in range(self.n_passes):  # each has the same keys, so it settles one more link of a chain
+            trace = self.run(drawn, substitute)
+            for site, argument in self.observed:
+                value = trace[site]["value"].reshape(fields[argument].shape)
+                drawn[argument] = value.astype(bool) if fields[argument].dtype == bool else value
+        z = trace[self.assignment]
+        return (z["value"].reshape(-1, 1) == sites.value_of(z, jnp.arange(self.n_components))).argmax(1), drawn
