@@ -4,13 +4,12 @@ import os
 from typing import Any
 
 from bayesmix import backends
-from bayesmix.analysis.diagnostics import identification
 from bayesmix.engines.base import Engine
 from bayesmix.engines.em import EM
 from bayesmix.engines.gibbs import Gibbs
 from bayesmix.engines.nuts import NUTS
 from bayesmix.engines.svi import SVI
-from bayesmix.errors import ModelError, listing, require_count, warn
+from bayesmix.errors import FitWarning, InputWarning, ModelError, listing, require_count, warn
 from bayesmix.intake import Annotations, bind
 from bayesmix.mixture.spec import Mixture
 from bayesmix.models.numpyro.user import Program
@@ -80,9 +79,9 @@ def fit(
     placement = Placement.of(mesh, precision)
     with backends.using(backends.preferred(backend)), Progress(progress) as bar:
         bound = bind(model, data, Annotations(sample_weight, labels, groups), engine, placement, bar)
-    early = list(identification(bound.binding))
+    early = bound.doubts
     for finding in early:
-        warn(finding.message)
+        warn(finding.message, FitWarning if finding.kind in ("ignored", "unidentified") else InputWarning)
     with Progress(progress) as bar:
         result = run(model, bound, engine, seed, bar, checkpoint, backend)
     doubts = [

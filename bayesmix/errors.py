@@ -37,6 +37,10 @@ class FitWarning(BayesmixWarning):
     """A fit, or a figure computed from it, can't be trusted as it is."""
 
 
+class InputWarning(DataWarning, FitWarning):
+    """The data is doubtful in a way that spoils the fit. A filter for either kind of warning catches it."""
+
+
 def warn(message: str, category: type[BayesmixWarning] = FitWarning) -> None:
     """Warn, pointing at the caller's line and not at ours."""
     frame, level = sys._getframe(), 1

@@ -1,4 +1,4 @@
-"""Components that are not really there: empty ones, twins, and those that sit on one value."""
+"""Components that are not really there: empty ones, twins, those on one value, and those never observed."""
 
 import numpy as np
 from scipy.sparse.csgraph import connected_components
@@ -6,11 +6,21 @@ from scipy.sparse.csgraph import connected_components
 from bayesmix.numerics import Array
 
 _POSSIBLE_TWINS, _SURE_TWINS = 0.7, 0.9  # overlaps
+_FEW_ROWS = 3
+_SELDOM = 0.25  # of the rate at which the best-observed component has a column
 
 
 def empty(shares: Array, weight: Array) -> Array:
     """Which components [K] hold less than one row in most draws, from responsibilities [S, K, N]."""
     return np.median(shares @ weight.astype(shares.dtype), axis=0) < min(1, 0.1 * weight.sum() / shares.shape[1])
+
+
+def doubtful(shares: Array, weight: Array) -> bool:
+    """Whether a sample of the rows leaves room for any component to be empty, alone on one row, or a twin."""
+    held = shares[:: len(shares) // 50 + 1] * weight.astype(shares.dtype)
+    counts = np.median(held.sum(2), axis=0)
+    few = counts < np.maximum(_FEW_ROWS, 2 * np.median(held.max(2), axis=0))
+    return bool(few.any() or (np.triu(overlaps(shares, weight), 1) > _POSSIBLE_TWINS - 0.1).any())
 
 
 def overlaps(shares: Array, weight: Array) -> Array:
@@ -53,3 +63,25 @@ def on_one_row(shares: Array, weight: Array, narrowest: Array) -> Array:
     """Which continuous components [K] hold a single distinct row in most draws. A prior keeps them wide."""
     held = shares * weight.astype(shares.dtype)
     return ((held.max(2) > 0.8 * held.sum(2)).mean(0) > 0.5) & np.isfinite(narrowest[0])
+
+
+def seldom_observed(shares: Array, weight: Array, observed: Array) -> Array:
+    """[K, D]: where a component's rows have a column far less often than another's, or hardly at all."""
+    held = shares.mean(0, dtype=float) * weight
+    counts = held @ observed
+    rate = counts / np.maximum(held.sum(1, keepdims=True), 1e-300)
+    return (counts < _FEW_ROWS) | (rate < _SELDOM * rate.max(0))
+
+
+def never_observed(shares: Array, weight: Array, observed: Array) -> Array:
+    """[K, D]: where what a component seems to know of a column comes from rows that belong to others.
+
+    Such rows are in it by small probabilities, so their mean responsibility is well below that of its own rows.
+    """
+    mean = shares.mean(0, dtype=float) + 1e-100
+    held = mean * weight
+    counts = held @ observed + 1e-300
+    certainty, usual = held * mean @ observed / counts, (held * mean).sum(1) / held.sum(1)
+    borrowed = certainty < 0.7 * usual[:, None]
+    lone = (counts < _FEW_ROWS) & (counts < 0.02 * held.sum(1, keepdims=True))
+    return (counts < 0.5) | (seldom_observed(shares, weight, observed) & (borrowed | lone))

@@ -8,6 +8,13 @@ import pandas as pd
 from bayesmix.importance import GOOD_K, smooth
 from bayesmix.numerics import Array
 
+DRAWS_FOR_GOOD_K = 2200  # from which the limit is GOOD_K itself
+
+
+def good_k(n_draws: int) -> float:
+    """The highest Pareto k at which this many draws give a reliable estimate, as in ArviZ."""
+    return min(1 - 1 / float(np.log10(max(n_draws, 2))), GOOD_K)
+
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Elpd:
@@ -15,7 +22,8 @@ class Elpd:
 
     `elpd_i` is for one copy of a row, and `weight` says how many copies the totals count.
     `pareto_k` is 0 in a row that was refitted. Where the rows are a subsample, `offset` corrects their total by
-    what is known of all rows, and `subsampling_se` is the error that is left.
+    what is known of all rows, and `subsampling_se` is the error that is left. `good_k` is the highest Pareto k
+    that its number of draws can be trusted at.
     """
 
     method: str
@@ -26,6 +34,7 @@ class Elpd:
     pareto_k: Array | None = None
     offset: float = 0.0
     subsampling_se: float = 0.0
+    good_k: float = GOOD_K
 
     @property
     def elpd(self) -> float:
@@ -43,10 +52,13 @@ class Elpd:
     @property
     def doubtful(self) -> Array:
         """Positions of the rows whose Pareto k is too high for their estimate to be trusted."""
-        return np.flatnonzero(False if self.pareto_k is None else (self.pareto_k > GOOD_K) & (self.weight > 0))
+        if self.pareto_k is None:
+            return np.zeros(0, int)
+        # Under 10 draws the limit is negative, and a row that was refitted is exact all the same.
+        return np.flatnonzero(~(self.pareto_k <= self.good_k) & (self.pareto_k != 0) & (self.weight > 0))
 
     def __repr__(self) -> str:
-        doubts = f"; Pareto k above {GOOD_K} in {len(self.doubtful)} row(s)" if len(self.doubtful) else ""
+        doubts = f"; Pareto k above {self.good_k:.2g} in {len(self.doubtful)} row(s)" if len(self.doubtful) else ""
         sampled = f", subsampling se {self.subsampling_se:.1f} from {len(self.index):,} rows" * bool(
             self.subsampling_se
         )

@@ -2,22 +2,27 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from bayesmix.analysis import components
+from bayesmix.analysis.criteria import DRAWS_FOR_GOOD_K, good_k
 from bayesmix.analysis.mixing import Mixing, chain_disagreement, measure_mixing, swapped_share
 from bayesmix.analysis.posterior import Relabelled
-from bayesmix.engines.base import REAL_MASS, Draws, Optimum
+from bayesmix.engines.base import REAL_MASS, Draws, Engine, Optimum
 from bayesmix.errors import listing
 from bayesmix.importance import GOOD_K
-from bayesmix.target.base import Binding
 
 GOOD_RHAT = 1.01
 GOOD_ESS = 400
 _QUITE_DIFFERENT = 1 / 3  # share of rows
+# What these faults of the data lead to. The usual remedies for those would not apply.
+_SYMPTOMS = {
+    "wild": ("collapsed", "single", "empty", "twins", "unconverged", "rivals"),
+    "weights": ("empty", "twins", "rivals"),
+    "degrees": ("empty", "twins", "rivals"),
+}
 
 
 class Finding(NamedTuple):
@@ -64,87 +69,61 @@ class Diagnostics:
         return "\n".join([self.verdict, *(f"- {message}" for message in self.messages)])
 
 
-def diagnose(draws: Draws, relabelled: Relabelled, binding: Binding, kind: str) -> Diagnostics:
+def diagnose(draws: Draws, relabelled: Relabelled, engine: Engine, earlier: list[Finding], noun: str) -> Diagnostics:
+    """Add what the engine's own output shows to the `earlier` findings. `noun` is "row" or "subject"."""
     mixing, divergences = Mixing(), int(np.sum(draws.stats.get("diverging", 0)))
-    findings = [*identification(binding), *_components(draws, relabelled, binding.classes)]
+    findings, kind = list(earlier), engine.kind
     if kind == "chains":
         checked = relabelled.reported | {"the log-likelihood": draws.stats["total_log_likelihood"]}
         mixing = measure_mixing(checked, draws.shape)
-        findings += _chains(draws, relabelled, mixing, divergences)
+        findings += _chains(draws, relabelled, mixing, noun)
+        findings += _divergences(divergences, getattr(engine, "target_accept", 0.0), draws.target.n_components)
     else:
         findings += _optimiser(draws, kind)
     if not any(finding.kind in ("unidentified", "modes") and not finding.harmless for finding in findings):
-        findings += _rivals(draws, kind)
+        findings += _rivals(draws, kind, noun)
+    symptoms = {symptom for finding in findings for symptom in _SYMPTOMS.get(finding.kind, ())}
+    findings = [finding for finding in findings if finding.kind not in symptoms]
     findings.sort(key=lambda finding: finding.harmless)
     return Diagnostics(tuple(findings), *mixing[:2], divergences, draws.pareto_k, optima_table(draws, kind))
 
 
+def diagnose_not_finite(draws: Draws, kind: str, earlier: list[Finding]) -> Diagnostics | None:
+    """The verdict on draws that hold NaN or infinity, where no other check means anything. None if finite."""
+    # A weight of exactly 0 is a log weight of minus infinity, and SVI leaves some log-likelihoods unscored.
+    values = {name: np.maximum(own, 0) if name == "log_pi" else own for name, own in draws.params.items()}
+    totals = draws.stats["total_log_likelihood"]
+    values["the log-likelihood"] = totals[:, :1] if kind == "approximation" else totals
+    if not (broken := [name for name, own in values.items() if not np.isfinite(own).all()]):
+        return None
+    finding = Finding(
+        "not finite",
+        f"The fit holds values that are not finite, in {listing(broken)}, so none of its numbers can be used. Look "
+        "for extreme cells in the data, and check that the priors suit its scale.",
+    )
+    rhat, ess = (np.inf, 0.0) if kind == "chains" else (np.nan, np.nan)
+    divergences = int(np.sum(draws.stats.get("diverging", 0)))
+    return Diagnostics((finding, *earlier), rhat, ess, divergences, draws.pareto_k, optima_table(draws, kind))
+
+
 def poor_mixing(mixing: Mixing) -> list[Finding]:
-    message = (
-        f"The chains mixed poorly: R-hat is {mixing.max_rhat:.3f} (for {mixing.worst}) and the least ESS is "
-        f"{mixing.min_ess:,.0f}, where {GOOD_RHAT} and {GOOD_ESS} are wanted. "
-        "Ask for more draws, or use a simpler model."
-    )
-    return [Finding("mixing", message)] if mixing.max_rhat > GOOD_RHAT or mixing.min_ess < GOOD_ESS else []
+    """The comparisons are written so that NaN fails them."""
+    faults = []
+    if not mixing.max_rhat <= GOOD_RHAT:
+        faults.append(f"R-hat is {mixing.max_rhat:.3f} (for {mixing.worst}), where at most {GOOD_RHAT} is wanted")
+    if not mixing.min_ess >= GOOD_ESS:
+        faults.append(f"the least ESS is {mixing.min_ess:,.0f}, where {GOOD_ESS} is wanted")
+    message = f"The chains mixed poorly: {', and '.join(faults)}. Ask for more draws, or use a simpler model."
+    return [Finding("mixing", message)] if faults else []
 
 
-def identification(binding: Binding) -> Iterator[Finding]:
-    target = binding.target
-    n_free, free_labels = target.n_free, any(len(group) > 1 for group in target.exchangeable)
-    if n_free > binding.n_cells - 1 and free_labels and not (target.open_ended or target.sparse):
-        yield Finding(
-            "unidentified",
-            f"The data can't identify this model: it has {n_free} parameters, and the table of possible answers "
-            f"has {binding.n_cells - 1:.0f} degree(s) of freedom, however many rows there are. Predictions hold, but "
-            "the components are arbitrary. Use fewer components or more columns.",
-        )
-
-
-def _components(draws: Draws, relabelled: Relabelled, classes: list[Any]) -> Iterator[Finding]:
-    def named(which: Any) -> str:
-        members = np.arange(len(classes))[which]
-        return f"Component{'s' * (len(members) > 1)} {listing((classes[k] for k in members), 20)}"
-
-    shares, weight = relabelled.shares, draws.landmarks.weight
-    empty = components.empty(shares, weight)
-    if empty.any():
-        message = f"{named(empty)}: empty, with less than one row. Their parameters say nothing about the data."
-        expected = draws.target.sparse
-        yield Finding(
-            "empty", f"{message} {'Sparse weights intend this.' if expected else 'Use fewer components.'}", expected
-        )
-    for members in components.twins(shares, weight, empty):
-        yield Finding(
-            "twins",
-            f"{named(members)} are twins: they cover the same rows, and the data can hardly tell them apart. "
-            "Read them as one, or use fewer components; bm.select compares the choices.",
-        )
-    collapsed = components.collapsed(relabelled.narrowest) & ~empty
-    remedy = (
-        "Drop any column that follows from the others, use fewer components or a tied covariance, or give tied "
-        "values a family for discrete data."
-    )
-    if collapsed.any():
-        yield Finding(
-            "collapsed",
-            f"{named(collapsed)} collapsed onto one value: narrower than the step to which the data was "
-            f"recorded, which inflates the likelihood. {remedy}",
-        )
-    elif (lone := components.on_one_row(shares, weight, relabelled.narrowest) & ~empty).any():
-        message = f"{named(lone)} sits on one value, so its width comes from the prior alone."
-        yield Finding("collapsed", f"{message} If that value is an outlier, use StudentT() or fewer components.")
-    elif draws.optima and draws.optima[0].collapsed:
-        message = "In every start a component collapsed onto a handful of rows, which inflates the likelihood."
-        yield Finding("collapsed", f"{message} {remedy}")
-
-
-def _chains(draws: Draws, relabelled: Relabelled, mixing: Mixing, divergences: int) -> Iterator[Finding]:
+def _chains(draws: Draws, relabelled: Relabelled, mixing: Mixing, noun: str) -> Iterator[Finding]:
     between, within = chain_disagreement(relabelled.shares, draws.landmarks.weight, draws.shape)
     n_homes = len(set(draws.homes))
     if mixing.max_rhat > 1.05 and between > max(2 * within, 0.005):
         yield Finding(
             "modes",
-            f"The chains sit in different modes, which cluster {between:.0%} of the rows differently; these are not "
+            f"The chains sit in different modes, which cluster {between:.0%} of the {noun}s differently; these are not "
             f"swapped labels.{_masses(draws.optima) if n_homes > 1 else ''} Summaries blend the modes by their number "
             "of chains, not by their mass. Look at each chain, weight them with fit.stack_chains(), or try another K.",
         )
@@ -153,29 +132,43 @@ def _chains(draws: Draws, relabelled: Relabelled, mixing: Mixing, divergences: i
     elif n_homes > 1:
         message = f"The chains started in {n_homes} different modes and moved freely between them. Nothing to do."
         yield Finding("modes", message, harmless=True)
-    if divergences:
-        yield Finding(
-            "divergences",
-            f"{divergences} draw(s) diverged, so part of the posterior may be missed. Use NUTS(target_accept=0.98), "
-            "fewer components, or tighter priors.",
-        )
     if (swapped := swapped_share(relabelled.permutation, draws.homes)) > 0.01:
         message = f"Labels were swapped in {swapped:.0%} of the draws. That is harmless, and relabelling has mended it."
         yield Finding("swapped", message, harmless=True)
 
 
+def _divergences(count: int, target_accept: float, n_components: int) -> Iterator[Finding]:
+    if count:
+        remedies = ["NUTS(target_accept=0.98)"] if target_accept < 0.98 else []
+        remedies += ["fewer components"] if n_components > 1 else []
+        remedy = " or ".join([*remedies, "tighter priors"])
+        yield Finding("divergences", f"{count} draw(s) diverged, so part of the posterior may be missed. Use {remedy}.")
+
+
+def approximation_limit(draws: Draws) -> float:
+    """The highest Pareto k that can be trusted, for as many draws as SVI's check scored."""
+    return good_k(int((~np.isnan(draws.stats["total_log_likelihood"])).sum()))
+
+
 def _optimiser(draws: Draws, kind: str) -> Iterator[Finding]:
     if not draws.converged:
         what, option = ("EM", "EM(max_iter=...)") if kind == "point" else ("SVI", "SVI(max_steps=...)")
-        yield Finding(
-            "unconverged", f"{what} was still improving when it stopped. Raise {option}, or use fewer components."
+        simpler = ", or use fewer components" if draws.target.n_components > 1 else ""
+        yield Finding("unconverged", f"{what} was still improving when it stopped. Raise {option}{simpler}.")
+    if kind == "approximation" and not draws.pareto_k <= (limit := approximation_limit(draws)):
+        start = (
+            f"The approximation's Pareto k is {draws.pareto_k:.2f}, and the limit for this many draws is {limit:.2f}."
         )
-    if draws.pareto_k > GOOD_K:
-        yield Finding(
-            "approximation",
-            f"The approximation's Pareto k is {draws.pareto_k:.2f}, above {GOOD_K}. Means and assignments are usually "
-            'still close, but intervals may be too narrow. Use engine="nuts" where they matter.',
-        )
+        if draws.pareto_k <= GOOD_K and not np.isnan(draws.stats["total_log_likelihood"]).any():
+            yield Finding(
+                "approximation", f"{start} They are too few to check it by. Use SVI(draws={DRAWS_FOR_GOOD_K}) or more."
+            )
+        else:
+            yield Finding(
+                "approximation",
+                f"{start} Means and assignments are usually still close, but intervals may be too narrow. Use "
+                'engine="nuts" where they matter.',
+            )
 
 
 def _masses(optima: tuple[Optimum, ...]) -> str:
@@ -183,7 +176,7 @@ def _masses(optima: tuple[Optimum, ...]) -> str:
     return f" Chains were started in each rival optimum; their estimated masses are {shares}."
 
 
-def _rivals(draws: Draws, kind: str) -> Iterator[Finding]:
+def _rivals(draws: Draws, kind: str, noun: str) -> Iterator[Finding]:
     """Optima that the fit leaves out, though they have real mass or differ from the best only by luck."""
 
     def by_luck(rival: Optimum) -> bool:
@@ -202,7 +195,7 @@ def _rivals(draws: Draws, kind: str) -> Iterator[Finding]:
     elif rival := next(filter(by_luck, ignored), None):
         yield Finding(
             "rivals",
-            f"A rival optimum clusters {rival.moved:.0%} of the rows differently and fits as well within sampling "
+            f"A rival optimum clusters {rival.moved:.0%} of the {noun}s differently and fits as well within sampling "
             "error, so another sample could prefer that mode. See diagnostics.optima, and try another K.",
         )
 

@@ -14,17 +14,21 @@ from bayesmix.numerics import Array
 _MOST_ERROR = 0.04  # the Monte Carlo error of a probability in n_clusters()
 
 
-def diagnose_open(draws: Draws) -> Diagnostics:
+def diagnose_open(draws: Draws, earlier: list[Finding]) -> Diagnostics:
     n_clusters, most = draws.stats["n_occupied"], draws.target.n_components
     mixing = measure_mixing({"the log-likelihood": draws.stats["total_log_likelihood"]}, draws.shape)
-    findings = list(_number_of_clusters(n_clusters)) or poor_mixing(mixing)
+    findings = earlier + (list(_number_of_clusters(n_clusters)) or poor_mixing(mixing))
     if (pressed := (n_clusters == most).mean()) > 0.01 and most > 1:
         message = f"In {pressed:.0%} of the draws every one of the {most} components allowed is in use."
-        findings.append(Finding("limit", f"{message} Raise max_components, or check that the family suits the data."))
-    if ((report_widths(draws) < 1) & (draws.flat["counts"] > 1)).any(1).mean() > 0.1:
-        message = "Some clusters collapsed onto one value: narrower than the step to which the data was recorded."
-        findings.append(Finding("collapsed", f"{message} Give tied values a family for discrete data."))
+        remedy = "Raise max_components (or lengthen a k_prior list), or check that the family suits the data."
+        findings.append(Finding("limit", f"{message} {remedy}"))
     return Diagnostics(tuple(findings), mixing.max_rhat, mixing.min_ess, 0, np.nan, optima_table(draws, "chains"))
+
+
+def collapsed_clusters(draws: Draws) -> Array | None:
+    """[S, K]: the clusters of several rows that are narrower than the data's rounding, if many draws have one."""
+    collapsed = (report_widths(draws) < 1) & (draws.flat["counts"] > 1)
+    return collapsed if collapsed.any(1).mean() > 0.1 else None
 
 
 def _number_of_clusters(n_clusters: Array) -> Iterator[Finding]:

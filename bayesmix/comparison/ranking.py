@@ -45,6 +45,12 @@ def compare(
     if refit and criterion != "loo":
         raise ModelError(f'refit mends LOO, and the criterion is {criterion!r}. Leave it out, or use "loo".')
     require_count("seed", seed, 0)
+    if folds != _FOLDS and criterion != "kfold":
+        warn(f'folds is ignored, because the criterion is {criterion!r}. Leave it out, or use "kfold".')
+    if subsample is not None and (refit or criterion not in ("loo", "waic")):
+        warn(
+            f"subsample is ignored, because {'refit=True' if refit else repr(criterion)} takes all rows. Leave it out."
+        )
     require_same_data({name: (fit._binding, fit._rows, fit._census) for name, fit in fits.items()})
     with refits.JobProgress(progress and (refit or criterion == "kfold")) as bar:
         scores = {name: score(name, fit, criterion, bar, refit, folds, seed, subsample) for name, fit in fits.items()}
@@ -89,7 +95,7 @@ def score(
 
 def doubt_about(name: Hashable, fit: Fit, elpd: Elpd) -> str:
     if len(elpd.doubtful):
-        return f"LOO of model {name!r} is unreliable {fit._name_doubtful(elpd)}. {fit._loo_remedy}"
+        return f"LOO of model {name!r} is unreliable {fit._name_doubtful(elpd)}. {fit._loo_remedy(elpd)}"
     if elpd.method == "waic" and len(rows := elpd.index[(elpd.p_i > _MOST_WAIC_VARIANCE) & (elpd.weight > 0)]):
         return (
             f"WAIC of model {name!r} is unreliable for {len(rows):,} row(s) whose log-likelihood has a variance above "

@@ -144,8 +144,8 @@ def _bind_part(choice: Choice, positions: list[int], schema: Schema, rows: Rows,
     unbound: Any = choice.family
     kind = RegressionPart if isinstance(unbound, Regression) else Part
     part = kind(unbound, choice.prefix, positions, choice.components, len(choice.components) < n_components)
-    y, _ = part.supported(rows.fields["y"])
-    check_variation(y, choice.columns, unbound)
+    y, outside = part.supported(rows.fields["y"])
+    check_variation(y, choice.columns, unbound, outside is not None and outside.any())
     cells = Cells(y, rows.weight, tuple(schema.columns[position] for position in positions))
     if isinstance(part, RegressionPart):
         part = part.replace(family=unbound.bind_design(cells, schema.designs[part.field], rows.fields[part.field]))

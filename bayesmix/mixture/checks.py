@@ -97,7 +97,10 @@ def check_atoms(rows: Rows, ruled_out: Array | None, choices: Sequence[Choice]) 
 def _check_sparse(y: Array, supports: Sequence[Support]) -> None:
     family = supports[0][0]
     if len(supports) > 1 or not getattr(family, "takes_sparse", False):
-        raise DataError("A sparse matrix needs Bernoulli(), Poisson() or Multinomial() for all of its columns.")
+        raise DataError(
+            "A sparse matrix needs one of Bernoulli(), Binomial, Poisson() and Multinomial() for all of its columns "
+            "and components. For another model, pass matrix.toarray()."
+        )
     entries = y.tocoo()
     bad = np.flatnonzero(~(family.supports(entries.data) & np.isfinite(entries.data)))
     if len(bad):
@@ -128,14 +131,18 @@ def check_subjects(rows: Rows, subjects: Subjects, parts: Sequence[Part], names:
         )
 
 
-def check_variation(y: Array, names: Sequence[str], family: Component) -> None:
+def check_variation(y: Array, names: Sequence[str], family: Component, partial: bool) -> None:
+    """`partial` says that y holds only the rows that the family can produce, and other components have the rest."""
+    remedy = "Give that component another family, or leave it out." if partial else "Drop it."
     if sparse.issparse(y):
         return
     empty = np.isnan(y).all(0)
     if empty.any():
-        raise DataError(f"Column {listing(np.array(names)[empty])} has no values that {family!r} can use. Drop it.")
+        raise DataError(f"Column {listing(np.array(names)[empty])} has no values that {family!r} can use. {remedy}")
     constant = np.nanmin(y, 0) == np.nanmax(y, 0)
     if family.domain.continuous and constant.any():
+        where = " in the rows that this family can produce" if partial else ""
         raise DataError(
-            f"Column {listing(np.array(names)[constant])} is constant, so {family!r} has no spread to fit. Drop it."
+            f"Column {listing(np.array(names)[constant])} is constant{where}, so {family!r} has no spread to fit. "
+            f"{remedy}"
         )

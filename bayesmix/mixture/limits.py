@@ -26,17 +26,19 @@ def require_room(choices: list[Choice], schema: Schema, table: Table) -> None:
     """Both estimates err low, so that only what plainly can't be done is refused."""
     levels = {column.name: len(column.levels or ()) for column in schema.columns}
     n_parameters = n_indicators = 0
+    remedy = "Use fewer components or columns."
     for choice in choices:
         categorical = choice.family.domain is LEVEL
         width = sum(levels[name] for name in choice.columns) if categorical else len(choice.columns)
         # Even a tied matrix is worked on once for each component.
         correlated = getattr(choice.family, "covariance", None) in ("full", "tied")
         n_parameters += len(choice.components) * (width * (width + 3) // 2 if correlated else width)
+        remedy = 'Use fewer components or columns, or Gaussian(covariance="diag").' if correlated else remedy
         n_indicators += width if categorical else 0
     require_memory(
         _COPIES_OF_PARAMETERS * n_parameters,
         f"Fitting about {n_parameters:,} parameters",
-        'Use fewer components or columns, or for measurements Gaussian(covariance="diag").',
+        remedy,
         share=0.5,
     )
     if not sparse.issparse(table):

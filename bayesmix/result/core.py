@@ -7,17 +7,20 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from bayesmix import backends
 from bayesmix.analysis.diagnostics import Diagnostics
 from bayesmix.analysis.scoring import Reducer, Scorer
 from bayesmix.data.rows import Rows
+from bayesmix.data.schema import COVARIATES
 from bayesmix.data.sources import as_source
 from bayesmix.data.stream import Stream
 from bayesmix.engines.base import Draws, Engine
-from bayesmix.errors import DataError, ModelError
+from bayesmix.errors import DataError, ModelError, listing
 from bayesmix.mixture.binding import MixtureBinding
 from bayesmix.numerics import Array
+from bayesmix.result.component_checks import row_noun
 from bayesmix.runtime import Progress, require_memory
 from bayesmix.target.base import Binding
 
@@ -98,7 +101,31 @@ class FitCore:
 
     def _reduce(self, rows: Rows, reduce: Reducer, stage: str = "Scoring rows") -> tuple[Array, ...]:
         with self._computing(), self._progress(len(rows)) as progress:
-            return self._scorer.map(rows, reduce, progress, stage)
+            return self._score(rows, reduce, progress, stage)
+
+    def _score(self, rows: Rows, reduce: Reducer, progress: Progress, stage: str) -> tuple[Array, ...]:
+        """Refuses a row whose density overflows under every component, where argmax would pick the first."""
+
+        def checked(shares: Array, log_likelihood: Array) -> tuple[Array, ...]:
+            return *reduce(shares, log_likelihood), ~np.isfinite(log_likelihood).all(0)
+
+        *results, broken = self._scorer.map(rows, checked, progress, stage)
+        if broken.any() and not any(finding.kind == "not finite" for finding in self.diagnostics.findings):
+            raise DataError(
+                f"The density of {row_noun(self._binding)} {listing(rows.index[broken])} is not finite: it lies too "
+                f"far from the training data, or no component can produce it. {self._largest_cell(rows, broken)}"
+            )
+        return tuple(results)
+
+    def _largest_cell(self, rows: Rows, broken: Array) -> str:
+        fields = rows.take(np.flatnonzero(broken)[:1]).fields
+        if not isinstance(self._binding, MixtureBinding) or sparse.issparse(fields["y"]):
+            return "Correct its values."
+        schema = self._binding.schema
+        cells = np.concatenate([fields[name] for name in ("y", COVARIATES) if name in fields], -1)
+        sizes = np.nan_to_num(np.abs(cells)).reshape(-1, cells.shape[-1]).max(0)
+        name = (*schema.columns, *schema.covariates)[sizes.argmax()].name
+        return f"Check column {name!r}, which holds its largest value, of size {sizes.max():.3g}."
 
     def _reduce_data(self, data: Any, reduce: Reducer, stage: str = "Scoring rows") -> tuple[Any, ...]:
         """The index of the training rows or new data, and then the arrays of `_reduce`."""
@@ -110,7 +137,7 @@ class FitCore:
         with self._computing(), self._progress(n_rows) as progress:
             progress.stage(stage, n_rows)
             for batch in stream.batches():
-                parts = self._scorer.map(stream.encode(batch), reduce, Progress(False))
+                parts = self._score(stream.encode(batch), reduce, Progress(False), stage)
                 if not start:
                     remedy = "Write it to Parquet with `bayesmix predict`, or pass a part of the data at a time."
                     require_memory(n_rows * sum(part[0].size for part in parts), "The answer", remedy)

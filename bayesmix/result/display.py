@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bayesmix.numerics import Array, interval_ends
+from bayesmix.result.component_checks import row_noun
 from bayesmix.result.labelled import entries
 
 if TYPE_CHECKING:
@@ -58,7 +59,7 @@ def heading(fit: "Fit") -> list[str]:
         "point": f"log-likelihood {fit._draws.stats['total_log_likelihood'][0, 0]:,.3f}",
     }[fit.engine.kind]
     return [
-        f"{fit.model!r} on {fit._n_rows:,} rows by {type(fit.engine).__name__}: {how}",
+        f"{fit.model!r} on {fit._n_rows:,} {row_noun(fit._binding)}s by {type(fit.engine).__name__}: {how}",
         *fit._binding.description,
     ]
 

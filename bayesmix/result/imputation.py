@@ -13,6 +13,7 @@ from bayesmix.data.rows import Rows
 from bayesmix.data.table import with_own_labels
 from bayesmix.errors import DataError, FitWarning, ModelError, listing, require_between, require_count, warn
 from bayesmix.mixture.binding import MixtureBinding
+from bayesmix.mixture.regression import RegressionPart
 from bayesmix.numerics import Array, interval_ends
 from bayesmix.result.core import FitCore
 from bayesmix.runtime import Progress, require_memory
@@ -48,10 +49,14 @@ class Imputation(FitCore):
         if not isinstance(self._binding, MixtureBinding):
             raise ModelError("Your own program takes complete data, so there are no gaps to fill. Use bm.Mixture.")
         if self._binding.groups is not None:
-            raise ModelError("impute fills independent rows, and this fit has groups. Use predict_response instead.")
+            regression = any(isinstance(part, RegressionPart) for part in self._binding.target.parts)
+            remedy = "Use predict_response instead." if regression else "Fit without groups= to fill the gaps."
+            raise ModelError(f"impute fills independent rows, and this fit has groups. {remedy}")
         rows, rng = self._read(data), np.random.default_rng(seed)
         if sparse.issparse(rows.fields["y"]):
             raise DataError("A sparse matrix has no gaps: its empty cells are zeros. Pass a table with NaN for gaps.")
+        if data is not None:
+            self._reduce(rows, lambda *_: ())  # refuses a row that is too far out to score
         filler = _Filler(self._binding, rows, self._loaded(data))
         with self._computing(), Progress(self._show_progress and len(rows) > 2000) as progress:
             if draws is not None:

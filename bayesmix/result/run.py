@@ -12,13 +12,15 @@ import jax
 import numpy as np
 
 from bayesmix import backends
-from bayesmix.analysis.diagnostics import Finding, diagnose
+from bayesmix.analysis.diagnostics import Finding, diagnose, diagnose_not_finite
 from bayesmix.analysis.posterior import relabel
-from bayesmix.analysis.unknown import diagnose_open
+from bayesmix.analysis.unknown import collapsed_clusters, diagnose_open
 from bayesmix.backends.choice import for_fit
 from bayesmix.data.rows import Rows
 from bayesmix.engines.base import Draws, Engine
 from bayesmix.engines.feed import Feed
+from bayesmix.errors import DataError, ModelError
+from bayesmix.result.component_checks import ComponentChecks, describe_collapse, row_noun
 from bayesmix.result.core import Census
 from bayesmix.result.fit import Fit
 from bayesmix.result.unknown import condition
@@ -33,12 +35,13 @@ _MOST_ROUNDING = 0.5  # in the log-likelihood of all rows: as much as one poster
 
 
 class Bound(NamedTuple):
-    """A model that has met its data. `rows` are those that the fit will hold."""
+    """A model that has met its data. `rows` are those that the fit will hold, and `doubts` what is wrong already."""
 
     binding: Binding
     rows: Rows
     feed: Feed
     census: Census | None = None
+    doubts: tuple[Finding, ...] = ()
 
 
 def run(
@@ -58,7 +61,13 @@ def run(
         if checkpoint is not None:
             identity = repr([engine, seed, backend.name, *_fingerprints(bound)])
             stack.enter_context(recording(checkpoint, identity, feed.placement))
-        draws = engine.run(target, feed, seed, progress)
+        try:
+            draws = engine.run(target, feed, seed, progress)
+        except ModelError as error:
+            wild = [doubt.message for doubt in bound.doubts if doubt.kind == "wild"]
+            if wild and "not finite" in str(error):
+                raise DataError(f"No start could be fitted. {wild[0]}") from error
+            raise
     return conclude(model, bound, engine, seed, draws, progress, backend.name, requested)
 
 
@@ -85,15 +94,25 @@ def conclude(
     requested: str = "auto",
 ) -> Fit:
     """Diagnostics come after relabelling, or swapped labels would read as poor mixing."""
-    binding, rows, feed, census = bound
+    binding, rows, feed, census, doubts = bound
+    findings = list(doubts)
+    permutation = np.tile(np.arange(draws.target.n_components), (int(np.prod(draws.shape)), 1))
     with backends.using(backends.preferred(requested)):
-        if draws.target.open_ended:
-            permutation = np.tile(np.arange(draws.target.n_components), (int(np.prod(draws.shape)), 1))
-            diagnostics = diagnose_open(draws)
+        if broken := diagnose_not_finite(draws, engine.kind, findings):
+            if draws.target.open_ended:  # there is no number of clusters to condition on
+                raise ModelError(" ".join(broken.messages))
+            diagnostics = broken
+        elif draws.target.open_ended:
+            if (collapsed := collapsed_clusters(draws)) is not None:
+                message = describe_collapse(binding, draws, permutation, collapsed)
+                findings.append(Finding("collapsed", f"Some clusters {message}"))
+            diagnostics = diagnose_open(draws, findings)
         else:
             relabelled = relabel(draws, binding.variables, progress)
             progress.stage("Checking")
-            permutation, diagnostics = relabelled.permutation, diagnose(draws, relabelled, binding, engine.kind)
+            findings += ComponentChecks(binding, draws, relabelled, feed.sample, census is not None).findings()
+            diagnostics = diagnose(draws, relabelled, engine, findings, row_noun(binding))
+            permutation = relabelled.permutation
         diagnostics = replace(diagnostics, findings=(*diagnostics.findings, *_rounding(draws, feed)))
     fit = Fit(
         model, engine, seed, diagnostics, binding, rows, draws, permutation, progress.show, census, backend, requested

@@ -6,17 +6,20 @@ from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
 
 from bayesmix.analysis import criteria
 from bayesmix.analysis.assignments import entropy
 from bayesmix.analysis.criteria import Elpd
 from bayesmix.analysis.stacking import stacked_loo_terms
-from bayesmix.data.rows import Rows
+from bayesmix.data.rows import UNLABELLED, Rows
 from bayesmix.errors import ModelError, listing, warn
 from bayesmix.importance import GOOD_K
+from bayesmix.mixture.binding import MixtureBinding
 from bayesmix.mixture.target import MixtureTarget
 from bayesmix.numerics import Array
 from bayesmix.result import refits, stacked, subsampling
+from bayesmix.result.component_checks import row_noun
 from bayesmix.result.core import FitCore
 
 _CHUNK_NUMBERS = 4_000_000
@@ -46,22 +49,27 @@ class Scores(FitCore):
         subsample: how many random rows to estimate it from; the result states the error of that. By default
             all rows up to 100,000, and 10,000 of a larger table. `refit` always takes all.
         """
+        if refit and subsample is not None:
+            warn("refit=True takes all rows, so subsample is ignored. Leave one of the two out.")
         result = self._refitted_loo if refit else self._loo(subsample)
         if len(result.doubtful):
-            warn(f"LOO is unreliable {self._name_doubtful(result)}. {self._loo_remedy}")
+            warn(f"LOO is unreliable {self._name_doubtful(result)}. {self._loo_remedy(result)}")
         return result
 
     def _name_doubtful(self, loo: Elpd) -> str:
-        rows = listing(loo.index[loo.doubtful])
-        return f"for {len(loo.doubtful):,} row(s) with Pareto k above {GOOD_K}, at index {rows}"
+        noun, rows = row_noun(self._binding), listing(loo.index[loo.doubtful])
+        return f"for {len(loo.doubtful):,} {noun}(s) with Pareto k above {loo.good_k:.2g}, at index {rows}"
 
-    @property
-    def _loo_remedy(self) -> str:
-        if self._census:
-            return "Those rows are outliers. Look at them, or judge the models on rows that you have held out."
+    def _loo_remedy(self, loo: Elpd) -> str:
+        if np.max(np.asarray(loo.pareto_k)[loo.doubtful]) <= GOOD_K:
+            return f"Fit again with {criteria.DRAWS_FOR_GOOD_K:,} draws or more, which raise that limit to {GOOD_K}."
+        if self._census or "source_chain" in self._draws.stats:  # neither can be refitted
+            return "They may be outliers. Look at them, or judge the models on data that you have held out."
         if self._draws.pareto_k > GOOD_K:
             return 'The approximation is too rough to correct. Use bm.compare(fits, "kfold"), or engine="nuts".'
-        return 'Pass refit=True to leave those rows out exactly, or use bm.compare(fits, "kfold").'
+        if len(loo.doubtful) > refits.MOST_REFITS:
+            return 'They are too many to refit one by one. Use bm.compare(fits, "kfold").'
+        return 'Pass refit=True to loo or bm.compare to leave them out exactly, or use bm.compare(fits, "kfold").'
 
     def _loo(self, subsample: int | None) -> Elpd:
         self._require_draws("LOO", "Use bic, aic or icl")
@@ -87,7 +95,8 @@ class Scores(FitCore):
         for positions, values in self._log_likelihoods(rows, np.flatnonzero(rows.weight < 1)):
             results[:, positions] = terms(values, power=rows.weight[positions])
         results.flags.writeable = False
-        return Elpd("loo", rows.index, results[0], results[1], rows.weight, results[2])
+        limit = criteria.good_k(len(self._permutation))
+        return Elpd("loo", rows.index, results[0], results[1], rows.weight, results[2], good_k=limit)
 
     @cached_property
     def _refitted_loo(self) -> Elpd:
@@ -142,19 +151,27 @@ class Scores(FitCore):
 
     @property
     def bic(self) -> float:
-        """-2 log L + p log N. Lower is better."""
-        return self._deviance + self._draws.target.n_free * float(np.log(self._rows.weight.sum()))
+        """-2 log L + p log N, where N leaves out wholly blank rows. Lower is better."""
+        return self._deviance + self._draws.target.n_free * float(np.log(self._informative_weight.sum()))
+
+    @property
+    def _informative_weight(self) -> Array:
+        """The rows' weights, with 0 for a row that has neither a cell nor a label and so adds no likelihood."""
+        rows = self._rows
+        if not isinstance(self._binding, MixtureBinding) or sparse.issparse(y := rows.fields["y"]):
+            return rows.weight
+        return rows.weight * ((rows.label != UNLABELLED) | ~np.isnan(y).reshape(len(y), -1).all(1))
 
     @property
     def icl(self) -> float:
         """BIC plus twice the entropy of the assignments, which favours separate clusters. Lower is better."""
         bic = self.bic
         (entropies,) = self._reduce(self._rows, lambda shares, _: (entropy(shares[0], 0),))
-        return bic + 2 * criteria.total(entropies, self._rows.weight)
+        return bic + 2 * criteria.total(entropies, self._informative_weight)
 
     def _penalised(self, criterion: str) -> Elpd:
         """Minus half of "aic", "bic" or "icl", shared out over the rows so that differences have standard errors."""
-        value, weight = getattr(self, criterion), self._rows.weight
+        value, weight = getattr(self, criterion), self._informative_weight
         terms, entropies = self._reduce(self._rows, lambda shares, values: (values[0], entropy(shares[0], 0)))
         terms = terms - entropies if criterion == "icl" else terms
         penalty = criteria.total(terms, weight) + value / 2

@@ -24,7 +24,7 @@ def stack_chains(fit: AnyFit) -> AnyFit:
     if "source_chain" in before.stats:
         raise ModelError("This fit's chains are stacked already. Use it as it is.")
     if n_chains < 2:
-        raise ModelError('Stacking needs two or more Markov chains, and this fit has none to weigh. Use engine="nuts".')
+        raise ModelError("Stacking needs two or more Markov chains, and this fit has fewer. Use bm.NUTS(chains=4).")
 
     def by_chain(_: Array, log_likelihood: Array) -> tuple[Array]:
         return (np.column_stack([loo_terms(chain)[0] for chain in np.split(log_likelihood, n_chains)]),)

@@ -12,6 +12,7 @@ from bayesmix.analysis.partition import Partition
 from bayesmix.analysis.posterior import relabel
 from bayesmix.errors import ModelError
 from bayesmix.numerics import Array
+from bayesmix.result.component_checks import ComponentChecks
 from bayesmix.result.fit import Fit
 from bayesmix.runtime import Progress
 
@@ -67,8 +68,10 @@ def condition(fit: Fit, progress: Progress) -> OpenFit:
         fixed = binding.with_components(draws.target, n_clusters, remark)
         stats = {name: values[kept] for name, values in draws.stats.items()}
         chosen = replace(draws, target=fixed.target, params=params, stats=stats, homes=(0,) * len(slots))
-        permutation = relabel(chosen, fixed.variables, progress).permutation
-    changes = {"_binding": fixed, "_draws": chosen, "_permutation": permutation, "_all_draws": fit}
+        relabelled = relabel(chosen, fixed.variables, progress)
+        unobserved = ComponentChecks(fixed, chosen, relabelled, fit._rows.distinct, sampled=False).unobserved()
+        fit = replace(fit, diagnostics=replace(fit.diagnostics, findings=(*fit.diagnostics.findings, *unobserved)))
+    changes = {"_binding": fixed, "_draws": chosen, "_permutation": relabelled.permutation, "_all_draws": fit}
     return OpenFit(**{name: getattr(fit, name) for name in Fit.__dataclass_fields__} | changes)
 
 

@@ -16,6 +16,9 @@ from bayesmix.engines.em import EM
 from bayesmix.engines.feed import Feed
 from bayesmix.engines.search import SAMPLE_ROWS
 from bayesmix.errors import ModelError
+from bayesmix.intake.cells import doubts_about_cells
+from bayesmix.intake.counts import doubts_about_weights, positive_weights, require_countable
+from bayesmix.intake.requests import doubts_about_requests
 from bayesmix.mixture.spec import Mixture
 from bayesmix.models.numpyro.binding import ProgramBinding
 from bayesmix.models.numpyro.user import Program
@@ -36,6 +39,21 @@ class Annotations(NamedTuple):
 
 
 def bind(
+    model: Mixture | Program, data: Any, given: Annotations, engine: Engine, placement: Placement, progress: Progress
+) -> Bound:
+    """Bind the model, and note whatever is doubtful before any fitting. Loading a fit repeats none of these checks."""
+    weight = positive_weights(given.sample_weight)
+    placement.agree(lambda: require_countable(weight))
+    bound = _bind(model, data, given, engine, placement, progress)
+    doubts = (
+        *doubts_about_cells(bound.binding, bound.rows),
+        *doubts_about_weights(weight, bound.binding.target.n_free),
+        *doubts_about_requests(model, bound.binding, bound.rows, engine),
+    )
+    return bound._replace(doubts=doubts)
+
+
+def _bind(
     model: Mixture | Program, data: Any, given: Annotations, engine: Engine, placement: Placement, progress: Progress
 ) -> Bound:
     by_rows = isinstance(model, Mixture) and given.groups is None

@@ -1,0 +1,187 @@
+"""Findings about single components, in terms of this model's columns, families and rows."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import jax
+import numpy as np
+from scipy import sparse
+
+from bayesmix.analysis import components
+from bayesmix.analysis.diagnostics import Finding
+from bayesmix.analysis.posterior import Relabelled
+from bayesmix.analysis.relabel import permute
+from bayesmix.analysis.scoring import Scorer
+from bayesmix.backends import traced
+from bayesmix.data.rows import Rows
+from bayesmix.engines.base import Draws
+from bayesmix.errors import listing
+from bayesmix.families.correlated import CorrelatedGaussian
+from bayesmix.families.flat import Flat
+from bayesmix.families.independent import IndependentGaussian
+from bayesmix.families.regression_responses import GaussianLinear
+from bayesmix.mixture.binding import MixtureBinding
+from bayesmix.mixture.part import Part
+from bayesmix.numerics import Array, Params
+from bayesmix.runtime import Progress
+from bayesmix.target.base import Binding
+
+_MAX_DRAWS = 200
+_MAX_RESPONSIBILITIES = 20_000_000
+_MAX_NAMED = 3
+_GAUSSIAN = CorrelatedGaussian, IndependentGaussian, GaussianLinear
+
+
+def row_noun(binding: Binding) -> str:
+    """What owns one z."""
+    return "row" if getattr(binding, "groups", None) is None else "subject"
+
+
+class ComponentChecks:
+    """The landmarks are a random few rows, so they only raise a suspicion. All rows decide it.
+
+    `sampled` says that `rows` are themselves a sample of a stream.
+    """
+
+    def __init__(self, binding: Binding, draws: Draws, relabelled: Relabelled, rows: Rows, sampled: bool) -> None:
+        self.binding, self.draws, self.relabelled, self.sampled = binding, draws, relabelled, sampled
+        self.parts = binding.target.parts if isinstance(binding, MixtureBinding) else ()
+        self.noun, self.rows, self.shares = row_noun(binding), draws.landmarks, relabelled.shares
+        if len(rows) > len(self.rows) and self._suspicious():
+            self.rows, self.shares = rows, _responsibilities(draws, relabelled.permutation, rows)
+
+    def _suspicious(self) -> bool:
+        shares, weight = self.shares, self.rows.weight
+        if components.doubtful(shares, weight):
+            return True
+        observed = self._observed()
+        return observed is not None and bool(components.seldom_observed(shares, weight, observed).any())
+
+    def _observed(self) -> Array | None:
+        """Which columns each row has [N, D], if there are gaps."""
+        if not self.parts or sparse.issparse(y := self.rows.fields["y"]):
+            return None
+        observed = ~np.isnan(y).reshape(len(y), -1, y.shape[-1]).all(1)
+        return None if observed.all() else observed
+
+    def _named(self, which: Array) -> str:
+        members = np.arange(len(self.binding.classes))[which]
+        return f"Component{'s' * (len(members) > 1)} {listing((self.binding.classes[k] for k in members), 20)}"
+
+    @cached_property
+    def _empty(self) -> Array:
+        empty = components.empty(self.shares, self.rows.weight)
+        if self.sampled and self.parts:  # a small component may have no row in the sample
+            empty &= self.relabelled.reported["pi"].mean(0) * self.rows.weight.sum() < 1 + self._prior_rows()
+        return empty
+
+    def _prior_rows(self) -> float:
+        """How many rows' worth of weight the prior may leave in an empty component."""
+        weights = getattr(self.draws.target, "weights", None)
+        return 0.0 if len(self.shares) == 1 else 2 * float(np.max(getattr(weights, "concentration", 1.0)))
+
+    def findings(self) -> Iterator[Finding]:
+        if self._empty.any():
+            intended = self.draws.target.sparse and len(self.shares) > 1
+            remedy = "Sparse weights intend this." if intended else "Use fewer components."
+            message = f"{self._named(self._empty)}: empty, with less than one {self.noun}"
+            yield Finding("empty", f"{message}, and so no description of the data. {remedy}", intended)
+        for members in components.twins(self.shares, self.rows.weight, self._empty):
+            yield Finding(
+                "twins",
+                f"{self._named(members)} are twins: they cover the same {self.noun}s, and the data can hardly tell "
+                "them apart. Read them as one, or use fewer components; bm.select compares the choices.",
+            )
+        yield from self._collapse()
+        yield from self.unobserved()
+
+    def _collapse(self) -> Iterator[Finding]:
+        narrowest, weight = self.relabelled.narrowest, self.rows.weight
+        if (collapsed := components.collapsed(narrowest) & ~self._empty).any():
+            message = describe_collapse(self.binding, self.draws, self.relabelled.permutation, collapsed)
+            yield Finding("collapsed", f"{self._named(collapsed)} {message}")
+        elif (lone := components.on_one_row(self.shares, weight, narrowest) & ~self._empty).any():
+            owners = self.rows.index[(self.shares.mean(0) * weight).argmax(1)[lone]]
+            light_tailed = any(type(part.family) in _GAUSSIAN for part in self.parts)
+            remedy = "use StudentT() or fewer components" if light_tailed else "use fewer components"
+            yield Finding(
+                "collapsed" if self.noun == "row" else "single",
+                f"{self._named(lone)}: just one distinct {self.noun}{' each' * (len(owners) > 1)}, at index "
+                f"{listing(owners)}, which is too little to describe a class. If that is an outlier, {remedy}.",
+            )
+        elif self.draws.optima and self.draws.optima[0].collapsed:
+            yield Finding(
+                "collapsed",
+                f"In the best start, and in every other that was kept, a component collapsed onto a handful of "
+                f"{self.noun}s, which inflates the likelihood. Use fewer components, or engine=bm.EM(map=True), "
+                "whose prior keeps them wide.",
+            )
+
+    def unobserved(self) -> Iterator[Finding]:
+        """Columns that one class was never asked."""
+        if (observed := self._observed()) is None or not isinstance(self.binding, MixtureBinding):
+            return
+        estimated = np.zeros((len(self._empty), observed.shape[1]), bool)
+        for part in self.parts:
+            estimated[np.ix_(part.components, part.columns)] = not (part.all_held or isinstance(part.family, Flat))
+        silent = components.never_observed(self.shares, self.rows.weight, observed) & estimated & ~self._empty[:, None]
+        for k in np.flatnonzero(silent.any(1))[:_MAX_NAMED]:
+            yield Finding(
+                "unobserved",
+                f"{self._named(np.array([k]))} has next to no {self.noun}s in which column "
+                f"{listing(np.array(self.binding.schema.names)[silent[k]])} is observed, so the data says nothing "
+                "about it there. Don't read its estimates or imputations for that component, or drop the column.",
+            )
+
+
+def _thinned(draws: Draws, most: int) -> tuple[Params, Array]:
+    n_draws = int(np.prod(draws.shape))
+    kept = np.linspace(0, n_draws - 1, min(n_draws, most)).astype(int)
+    return {name: values[kept] for name, values in draws.flat.items()}, kept
+
+
+def _responsibilities(draws: Draws, permutation: Array, rows: Rows) -> Array:
+    """[S, K, N] for as many draws as fit in little memory."""
+    most = int(np.clip(_MAX_RESPONSIBILITIES // (len(rows) * permutation.shape[1]), 2, _MAX_DRAWS))
+    params, kept = _thinned(draws, most)
+    scorer = Scorer(draws.target, params, permutation[kept])
+    (by_row,) = scorer.map(rows, lambda shares, _: (shares.transpose(2, 0, 1).astype(np.float32),), Progress(False))
+    return np.ascontiguousarray(by_row.transpose(1, 2, 0))
+
+
+@traced
+def _widths(part: Part, params: Params) -> list[Array]:
+    """[S, components, columns], in a list that is empty if the part has no width."""
+    return jax.tree.leaves(jax.vmap(part.spread)(params))
+
+
+def describe_collapse(binding: Any, draws: Draws, permutation: Array, collapsed: Array) -> str:
+    """Which columns collapsed and what would help, for components marked in `collapsed` [K] or [S, K]."""
+    params, kept = _thinned(draws, _MAX_DRAWS)
+    collapsed = np.broadcast_to(collapsed, permutation.shape)[kept]
+    names, remedies = {}, {}
+    for part in getattr(draws.target, "parts", ()):
+        for widths in _widths(part, params):
+            narrow = permute(widths, permutation[kept], 0, part.components) < 1
+            narrow &= collapsed[:, part.components, None]
+            if (columns := narrow.any(1).mean(0) > 0.1).any():
+                names |= dict.fromkeys(np.array(binding.schema.names)[np.array(part.columns)[columns]])
+                remedies |= dict.fromkeys(_remedies(part, narrow[..., columns].mean(0) > 0.1, draws.target.open_ended))
+    where = f" in column {listing(names)}" if names else ""
+    return (
+        f"collapsed{where}: narrower than the step to which the data was recorded, which inflates the likelihood. "
+        + " ".join(["If values repeat there, drop the column or give it a family for discrete data.", *remedies])
+    )
+
+
+def _remedies(part: Part, narrow: Array, unknown_k: bool) -> Iterator[str]:
+    """`narrow` is [components, columns]. Pooling helps only if every column is wide in most components."""
+    family: Any = part.family
+    if family.joint and len(part.columns) > 1:
+        yield "If it follows from the other columns, drop it."
+    if narrow.mean(0).max() <= 0.5:
+        if type(family) in _GAUSSIAN and not family.tied:
+            yield 'Gaussian("tied") would give the components one width.'
+        if not unknown_k:
+            yield "Fewer components may help."

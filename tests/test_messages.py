@@ -1,0 +1,101 @@
+"""A message is true of this fit, names the column or row, and gives a remedy that applies."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.datasets import load_digits
+
+import bayesmix as bm
+from bayesmix.analysis.diagnostics import poor_mixing
+from bayesmix.analysis.mixing import Mixing
+from bayesmix.engines.feed import Feed
+from bayesmix.result.run import Bound, conclude
+from bayesmix.runtime import Progress
+from tests.helpers import blobs, kinds, quiet_fit
+
+
+def concluded(fit, **changes):
+    """The verdict on the same fit with other draws."""
+    bound = Bound(fit._binding, fit._rows, Feed(fit._rows.distinct))
+    return conclude(fit.model, bound, fit.engine, 0, replace(fit._draws, **changes), Progress(False))
+
+
+def test_a_component_too_rare_for_the_landmarks_is_counted_on_all_rows():
+    y = np.r_[blobs([0.0], 5000), blobs([30.0], 20)]
+    fit = bm.fit(bm.Mixture(2), y, bm.EM(starts=2), labels=np.r_[0, np.full(5018, -1), 1], progress=False)
+    for seen in 0, 1:
+        landmarks = fit._rows.take(np.r_[:384, 5000 : 5000 + seen])
+        landmarks = replace(landmarks, weight=landmarks.weight * 13)
+        assert concluded(fit, landmarks=landmarks).diagnostics.messages == []
+
+
+@pytest.mark.slow
+def test_twenty_distant_rows_in_200_000_are_not_called_empty():
+    y = np.r_[blobs([0.0, 6.0], 99_990), blobs([36.0], 20)]
+    labels = np.r_[np.full(199_999, -1), 0]
+    fit = quiet_fit(bm.Mixture(3), y, "em", labels=labels)
+    assert (fit.predict() == 0).sum() == 20
+    assert not kinds(fit) & {"empty", "collapsed"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("covariance", ["full", "tied"])
+def test_the_digits_collapse_in_pixels_that_are_named(covariance):
+    pixels = load_digits(as_frame=True).data
+    pixels = pixels.loc[:, pixels.nunique() > 1]
+    fit = quiet_fit(bm.Mixture(10, bm.Gaussian(covariance)), pixels, bm.EM(starts=2))
+    (message,) = [finding.message for finding in fit.diagnostics.findings if finding.kind == "collapsed"]
+    assert "'pixel_" in message
+    assert "tied" not in message
+
+
+@pytest.mark.parametrize("covariance", ["diag", "tied"])
+def test_a_collapse_names_its_column_and_advises_what_would_help(covariance):
+    table = pd.DataFrame(blobs([[0, 0], [9, 0]], 100), columns=["fine", "rare"])
+    table["rare"] = np.where(np.arange(200) % 50 == 0, [1, 1, 2, 2] * 50, 0) * 1.0
+    fit = quiet_fit(bm.Mixture(2, bm.Gaussian(covariance)), table, bm.EM(starts=1))
+    (message,) = [finding.message for finding in fit.diagnostics.findings if finding.kind == "collapsed"]
+    assert "column 'rare':" in message
+    assert "tied" not in message
+
+
+def test_a_class_of_one_subject_is_described_truly():
+    rng, subject, day = np.random.default_rng(0), np.repeat(np.arange(18), 10), np.tile(np.arange(10), 18)
+    slope = np.repeat([0, 3, 6, 20], [6, 6, 5, 1])[subject]
+    table = pd.DataFrame({"y": slope * day + rng.normal(size=180), "day": day, "who": subject + 300})
+    model = bm.Mixture(4, bm.Regression("y ~ day", bm.Gaussian("tied")))
+    fit = quiet_fit(model, table, bm.EM(starts=8), groups="who")
+    (message,) = fit.diagnostics.messages
+    assert "one distinct subject, at index 317" in message
+    assert "prior" not in message
+    assert "on 18 subjects" in repr(fit)
+
+
+def test_pareto_k_is_held_to_the_limit_for_that_many_draws():
+    fit = quiet_fit(bm.Mixture(2), blobs([0.0, 6.0], 50), bm.SVI(draws=100))
+    assert fit._loo(None).good_k == pytest.approx(0.5)
+    assert concluded(fit, pareto_k=0.49).diagnostics.ok
+    for k in 0.6, np.nan:
+        assert "limit for this many draws is 0.50" in concluded(fit, pareto_k=k).diagnostics.messages[0]
+    loo = replace(fit._loo(None), pareto_k=np.r_[0.6, np.nan, np.full(98, 0.4)])
+    assert loo.doubtful.tolist() == [0, 1]
+
+
+@pytest.mark.parametrize(
+    "engine", [bm.EM(starts=2), bm.Gibbs(draws=200), bm.SVI(draws=100)], ids=["em", "gibbs", "svi"]
+)
+def test_a_draw_that_is_nan_is_never_ok(engine):
+    fit = quiet_fit(bm.Mixture(2), blobs([0.0, 6.0], 50), engine)
+    mu = fit._draws.params["mu"].copy()
+    mu[-1, -1, 0] = np.nan
+    broken = concluded(fit, params=fit._draws.params | {"mu": mu}).diagnostics
+    assert not broken.ok
+    assert "not finite, in 'mu'" in broken.messages[0]
+
+
+def test_a_figure_that_is_nan_reads_as_poor_mixing():
+    assert poor_mixing(Mixing(np.nan, 5000, "mu"))
+    assert poor_mixing(Mixing(1.0, np.nan, "mu"))
+    assert not poor_mixing(Mixing(1.0, 5000, "mu"))
