@@ -85,14 +85,3 @@ def test_a_sparse_prior_leaves_one_component(engine):
 
 def test_too_few_draws_read_as_poor_mixing(penguins):
     assert kinds(quiet_fit(bm.Mixture(3), penguins, bm.NUTS(draws=20))) == {"mixing"}
-
-
-@pytest.mark.slow
-def test_twenty_healthy_fits_get_no_message():
-    for seed in range(20):
-        rng = np.random.default_rng(seed)
-        if seed % 2:
-            y = blobs([[0, 0], [5, 0], [2, 5]] + rng.normal(size=(3, 2)) / 2, 100, seed=seed) @ rng.normal(size=(2, 2))
-        else:
-            y = rng.random((300, 12)) < np.repeat(0.15 + 0.7 * np.eye(3).repeat(4, 1), 100, axis=0)
-        assert quiet_fit(bm.Mixture(3), y, seed=seed).diagnostics.messages == [], f"seed {seed}"

@@ -99,3 +99,26 @@ def test_a_figure_that_is_nan_reads_as_poor_mixing():
     assert poor_mixing(Mixing(np.nan, 5000, "mu"))
     assert poor_mixing(Mixing(1.0, np.nan, "mu"))
     assert not poor_mixing(Mixing(1.0, 5000, "mu"))
+
+
+def test_the_verdict_does_not_hang_on_which_rivals_a_seed_met():
+    fit = quiet_fit(bm.Mixture(2), blobs([0.0, 6.0], 50), bm.EM(starts=2))
+    best = fit._draws.optima[0]
+
+    def verdict(*moved):
+        rivals = [replace(best, log_likelihood=best.log_likelihood - 9, gap_se=55, starts=1, moved=m) for m in moved]
+        return kinds(concluded(fit, optima=(best, *rivals)))
+
+    assert verdict(0.23, 0.36, 0.28) == verdict(0.23, 0.31, 0.28) == {"rivals"}
+    assert verdict(0.23) == set()
+
+
+@pytest.mark.slow
+def test_seven_classes_on_25_six_level_items_get_one_verdict():
+    """The answers come from five continuous traits, which classes can cut up in many ways."""
+    rng = np.random.default_rng(0)
+    traits = rng.normal(size=(2400, 5)) @ np.linalg.cholesky(0.75 * np.eye(5) + 0.25).T
+    scores = 0.65 * traits.repeat(5, 1) + 0.75 * rng.normal(size=(2400, 25))
+    items = np.digitize(scores * rng.lognormal(0, 0.35, (2400, 1)), [-1.3, -0.7, -0.3, 0.3, 1])
+    fits = [quiet_fit(bm.Mixture(7, bm.Categorical()), items, "em", seed=seed) for seed in range(3)]
+    assert [fit.diagnostics.ok for fit in fits] == [False] * 3

@@ -16,7 +16,8 @@ from bayesmix.importance import GOOD_K
 
 GOOD_RHAT = 1.01
 GOOD_ESS = 400
-_QUITE_DIFFERENT = 1 / 3  # share of rows
+_DIFFERENT, _QUITE_DIFFERENT = 0.1, 1 / 3  # shares of the rows
+_MANY_RIVALS = 3
 # What these faults of the data lead to. The usual remedies for those would not apply.
 _SYMPTOMS = {
     "wild": ("collapsed", "single", "empty", "twins", "unconverged", "rivals"),
@@ -183,6 +184,11 @@ def _rivals(draws: Draws, kind: str, noun: str) -> Iterator[Finding]:
         gap = draws.optima[0].log_likelihood - rival.log_likelihood
         return rival.moved > _QUITE_DIFFERENT and gap < 2.5 * rival.gap_se + 0.5 and not rival.collapsed
 
+    def found_by_chance(rival: Optimum) -> bool:
+        """Several of these mean many unseen ones, so the verdict must not hang on which of them this seed met."""
+        gap = draws.optima[0].log_likelihood - rival.log_likelihood
+        return rival.starts == 1 and rival.moved > _DIFFERENT and gap < rival.gap_se and not rival.collapsed
+
     ignored = [rival for place, rival in enumerate(draws.optima) if place not in draws.homes]
     heavy = [rival for rival in ignored if rival.mass >= REAL_MASS and rival.moved > 0.01]
     if heavy:
@@ -197,6 +203,13 @@ def _rivals(draws: Draws, kind: str, noun: str) -> Iterator[Finding]:
             "rivals",
             f"A rival optimum clusters {rival.moved:.0%} of the {noun}s differently and fits as well within sampling "
             "error, so another sample could prefer that mode. See diagnostics.optima, and try another K.",
+        )
+    elif len(chance := list(filter(found_by_chance, ignored))) >= _MANY_RIVALS:
+        yield Finding(
+            "rivals",
+            f"{len(chance)} rival optima fit as well within sampling error and cluster up to "
+            f"{max(rival.moved for rival in chance):.0%} of the {noun}s differently. Each was reached by just one "
+            "start, so there are probably more. See diagnostics.optima, and try fewer components.",
         )
 
 
