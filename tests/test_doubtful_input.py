@@ -4,6 +4,7 @@ import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
 import pytest
+from scipy import sparse
 
 import bayesmix as bm
 from bayesmix.intake import Annotations, bind
@@ -172,3 +173,50 @@ def test_blank_rows_leave_the_criteria_unchanged(fit):
     padded = bm.fit(bm.Mixture(2), TABLE.reindex(range(1000, 1700)), EM, progress=False)
     assert (padded.aic, padded.bic, padded.icl) == pytest.approx((fit.aic, fit.bic, fit.icl), abs=1e-3)
     assert bm.compare({"padded": padded})["bic"].item() == pytest.approx(fit.bic, abs=1e-3)
+
+
+def test_blank_rows_leave_standard_errors_and_the_verdict_unchanged():
+    """Nineteen rows in twenty are blank. They have the same probabilities `pi`, and so would pass for twins."""
+    y = TABLE["a"].reindex(range(1000, 13000))
+    plain, padded = (bm.fit(bm.Mixture(2), data, EM, progress=False) for data in (y.dropna(), y))
+    assert padded.diagnostics.messages == []
+    first, second = (bm.compare({"two": fit}, "kfold", folds=2, progress=False).iloc[0] for fit in (plain, padded))
+    assert second["se"] == pytest.approx(first["se"], rel=0.1)  # the folds differ
+    sampled = quiet_fit(bm.Mixture(2), y[:700], bm.Gibbs(draws=200))
+    for elpd in sampled.loo(), sampled.waic():
+        assert elpd.se == pytest.approx(np.sqrt(600 * elpd.elpd_i[:600].var(ddof=1)))
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_documents_without_words_are_blank_rows(form):
+    words = np.random.default_rng(0).multinomial(20, np.repeat([[0.6, 0.3, 0.1], [0.1, 0.3, 0.6]], 50, axis=0))
+    model, padded = bm.Mixture(2, bm.Multinomial()), np.r_[words, 0 * words]
+    first, second = (bm.fit(model, form(data), EM, progress=False) for data in (words, padded))
+    assert second.bic == pytest.approx(first.bic, abs=1e-3)
+
+
+def test_a_wild_cell_of_a_sparse_matrix_is_named():
+    counts = np.random.default_rng(0).poisson(0.5, (200, 30))
+    assert doubts(bm.Mixture(2, bm.Poisson()), sparse.csr_array(counts)) == ""
+    counts[17, 4] = 123456789
+    assert "Column 4 holds 1.23457e+08 in row 17" in doubts(bm.Mixture(2, bm.Poisson()), sparse.csr_array(counts))
+
+
+@pytest.mark.parametrize(
+    ("family", "values", "wild"),
+    [
+        (bm.Gaussian(), RNG.normal(size=600), 300),
+        (bm.Gamma(), RNG.uniform(18, 90, 600).round(), 999),
+        (bm.Poisson(), RNG.integers(1, 6, 600), 99),
+    ],
+    ids=["slipped point", "age", "rating"],
+)
+def test_a_slipped_point_and_the_usual_codes_are_wild_much_nearer(family, values, wild):
+    assert doubts(bm.Mixture(2, family), values) == ""
+    assert f"holds {wild}.0 in row 600" in doubts(bm.Mixture(2, family), np.r_[values, wild])
+
+
+def test_select_names_ignored_priors_of_a_model_that_loses():
+    models = [bm.Mixture(1, bm.Gaussian(priors={"mu": dist.Normal()})), bm.Mixture(2)]
+    with pytest.warns(bm.FitWarning, match="map=True"):
+        assert bm.select(models, TABLE["a"], EM, progress=False).best.model == bm.Mixture(2)

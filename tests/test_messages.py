@@ -8,8 +8,9 @@ import pytest
 from sklearn.datasets import load_digits
 
 import bayesmix as bm
+from bayesmix import report
 from bayesmix.analysis.diagnostics import poor_mixing
-from bayesmix.analysis.mixing import Mixing
+from bayesmix.analysis.mixing import Mixing, measure_mixing
 from bayesmix.engines.feed import Feed
 from bayesmix.result.run import Bound, conclude
 from bayesmix.runtime import Progress
@@ -122,3 +123,44 @@ def test_seven_classes_on_25_six_level_items_get_one_verdict():
     items = np.digitize(scores * rng.lognormal(0, 0.35, (2400, 1)), [-1.3, -0.7, -0.3, 0.3, 1])
     fits = [quiet_fit(bm.Mixture(7, bm.Categorical()), items, "em", seed=seed) for seed in range(3)]
     assert [fit.diagnostics.ok for fit in fits] == [False] * 3
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_one_broken_draw_among_good_ones_reads_as_poor_mixing(value):
+    good = np.random.default_rng(0).normal(size=(4000, 3))
+    assert not poor_mixing(measure_mixing({"pi": good, "mu": good}, (4, 1000)))
+    broken = good.copy()
+    broken[1234, 1] = value
+    (finding,) = poor_mixing(measure_mixing({"pi": good, "mu": broken}, (4, 1000)))
+    assert "for mu" in finding.message
+
+
+def test_an_rhat_that_cannot_be_computed_does_not_pass():
+    assert measure_mixing({"mu": np.arange(5.0)}, (1, 5)).max_rhat == np.inf
+
+
+def test_divergences_advise_a_higher_target_accept_only_if_there_is_one():
+    fit = quiet_fit(bm.Mixture(2), blobs([0.0, 6.0], 50), bm.Gibbs(draws=500))
+    stats = fit._draws.stats | {"diverging": np.eye(4, 500, dtype=bool)}
+    for asked, advised in (None, True), (0.9, True), (0.99, False):
+        (message,) = concluded(replace(fit, engine=bm.NUTS(target_accept=asked)), stats=stats).diagnostics.messages
+        assert message.startswith("4 draw(s) diverged")
+        assert ("target_accept" in message) == advised
+
+
+def test_the_report_gives_this_fits_limit_and_calls_subjects_subjects(monkeypatch):
+    monkeypatch.setattr(report, "figure", lambda *_: "")
+    table = pd.DataFrame({"y": blobs([0.0, 6.0], 50), "who": np.arange(100) // 5})
+    fit = quiet_fit(bm.Mixture(2), table, bm.SVI(draws=100), groups="who")
+    page = report.render(fit, "panel", fit.assignments(), None, None)
+    assert "at most 0.50" in page
+    assert "The subjects fall into 2" in page
+    assert "share of subjects" in page
+
+
+def test_a_fit_that_is_not_finite_never_ranks_first():
+    fit = quiet_fit(bm.Mixture(2), blobs([0.0, 6.0], 50), bm.EM(starts=2))
+    broken = concluded(fit, stats={"total_log_likelihood": np.full((1, 1), np.nan)})
+    with pytest.warns(bm.FitWarning, match="'broken' has no BIC"):
+        table = bm.compare({"broken": broken, "sound": fit})
+    assert table["weight"].to_dict() == {"sound": 1, "broken": 0}

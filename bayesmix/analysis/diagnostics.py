@@ -78,7 +78,7 @@ def diagnose(draws: Draws, relabelled: Relabelled, engine: Engine, earlier: list
         checked = relabelled.reported | {"the log-likelihood": draws.stats["total_log_likelihood"]}
         mixing = measure_mixing(checked, draws.shape)
         findings += _chains(draws, relabelled, mixing, noun)
-        findings += _divergences(divergences, getattr(engine, "target_accept", 0.0), draws.target.n_components)
+        findings += _divergences(divergences, getattr(engine, "target_accept", None), draws.target.n_components)
     else:
         findings += _optimiser(draws, kind)
     if not any(finding.kind in ("unidentified", "modes") and not finding.harmless for finding in findings):
@@ -138,9 +138,9 @@ def _chains(draws: Draws, relabelled: Relabelled, mixing: Mixing, noun: str) -> 
         yield Finding("swapped", message, harmless=True)
 
 
-def _divergences(count: int, target_accept: float, n_components: int) -> Iterator[Finding]:
+def _divergences(count: int, target_accept: float | None, n_components: int) -> Iterator[Finding]:
     if count:
-        remedies = ["NUTS(target_accept=0.98)"] if target_accept < 0.98 else []
+        remedies = ["NUTS(target_accept=0.98)"] if target_accept is None or target_accept < 0.98 else []
         remedies += ["fewer components"] if n_components > 1 else []
         remedy = " or ".join([*remedies, "tighter priors"])
         yield Finding("divergences", f"{count} draw(s) diverged, so part of the posterior may be missed. Use {remedy}.")

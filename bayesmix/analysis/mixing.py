@@ -16,17 +16,23 @@ class Mixing(NamedTuple):
 
 
 def measure_mixing(variables: Params, shape: tuple[int, int]) -> Mixing:
-    """The largest rank-normalised R-hat and the least bulk ESS over variables [S, ...]."""
+    """The largest rank-normalised R-hat and the least bulk ESS over variables [S, ...].
+
+    A draw that is not finite, or a figure that can't be computed, gives the worst values: R-hat inf and ESS 0.
+    """
     from arviz_stats.base import array_stats  # slow to import, and not every fit needs it
 
     rhat, ess = {}, {}
     for name, values in variables.items():
+        if not np.isfinite(values).all():
+            return Mixing(np.inf, 0.0, name)
         entries = _telling_entries(np.reshape(values, (*shape, -1)))
         if len(entries):
             halves = entries[:, 0, : shape[1] // 2 * 2].reshape(len(entries), 2, -1)
             with np.errstate(all="ignore"):
-                rhat[name] = np.nan_to_num(array_stats.rhat(entries if shape[0] > 1 else halves), nan=1).max()
-                ess[name] = np.nan_to_num(array_stats.ess(entries), nan=np.inf).min()
+                each_rhat = array_stats.rhat(entries if shape[0] > 1 else halves)
+                rhat[name] = np.where(np.isnan(each_rhat), np.inf, each_rhat).max()
+                ess[name] = np.nan_to_num(array_stats.ess(entries), nan=0).min()
     if not rhat:
         return Mixing(np.inf, 0.0, "every parameter")
     return Mixing(float(max(rhat.values())), float(min(ess.values())), max(rhat, key=lambda name: rhat[name]))

@@ -12,6 +12,7 @@ from bayesmix.analysis.stacking import stacking_weights
 from bayesmix.comparison.same_data import require_same_data
 from bayesmix.errors import ModelError, listing, require_count, warn
 from bayesmix.result import refits
+from bayesmix.result.component_checks import row_noun
 from bayesmix.result.fit import Fit
 
 PENALISED = ("bic", "aic", "icl")
@@ -87,37 +88,43 @@ def score(
 ) -> Elpd:
     fit = fit._unconditional
     if criterion == "kfold":
-        return refits.kfold(fit, refits.deal_folds(fit._rows.weight, folds, seed), bar, str(name))
+        shares = refits.deal_folds(fit._counted.weight, folds, seed, row_noun(fit._binding))
+        return refits.kfold(fit, shares, bar, str(name))
     if criterion == "loo":
         return refits.mend_loo(fit, bar) if refit else fit._loo(subsample)
     return fit.waic(subsample=subsample) if criterion == "waic" else fit._penalised(criterion)
 
 
 def doubt_about(name: Hashable, fit: Fit, elpd: Elpd) -> str:
+    if np.isnan(elpd.elpd):
+        return f"Model {name!r} has no {elpd.method.upper()}, because its fit is not finite. See its diagnostics."
     if len(elpd.doubtful):
         return f"LOO of model {name!r} is unreliable {fit._name_doubtful(elpd)}. {fit._loo_remedy(elpd)}"
     if elpd.method == "waic" and len(rows := elpd.index[(elpd.p_i > _MOST_WAIC_VARIANCE) & (elpd.weight > 0)]):
         return (
-            f"WAIC of model {name!r} is unreliable for {len(rows):,} row(s) whose log-likelihood has a variance above "
-            f'{_MOST_WAIC_VARIANCE}, at index {listing(rows)}. Use criterion="loo".'
+            f"WAIC of model {name!r} is unreliable for {len(rows):,} {row_noun(fit._binding)}(s) whose log-likelihood "
+            f'has a variance above {_MOST_WAIC_VARIANCE}, at index {listing(rows)}. Use criterion="loo".'
         )
     return ""
 
 
 def rank(scores: Mapping[Hashable, Elpd], fits: Mapping[Hashable, Fit]) -> pd.DataFrame:
     """`dse` is the standard error of the rows' paired differences, far less than `se` where models err alike."""
-    names = sorted(scores, key=lambda name: -scores[name].elpd)
+    names = sorted(scores, key=lambda name: np.nan_to_num(-scores[name].elpd, nan=np.inf))
     ranked = [scores[name] for name in names]
     best, elpd = ranked[0], np.array([one.elpd for one in ranked])
     elpd_i = np.column_stack([one.elpd_i + one.offset / one.weight.sum() for one in ranked])
     penalised = best.method in PENALISED
+    weight = np.zeros(len(names))
+    if (known := ~np.isnan(elpd)).any():
+        weight[known] = softmax(elpd[known]) if penalised else stacking_weights(elpd_i[:, known], best.weight)
     columns = {
         "elpd": elpd,
         "se": [one.se for one in ranked],
         "elpd_diff": elpd - elpd[0],
         "dse": [standard_error(one.elpd_i - best.elpd_i, best.weight) for one in ranked],
         "p": [one.p for one in ranked],
-        "weight": softmax(elpd) if penalised else stacking_weights(elpd_i, best.weight),
+        "weight": weight,
     }
     if penalised:
         columns[best.method] = -2 * elpd

@@ -85,6 +85,9 @@ def select(
         with backends.using(backends.preferred(backend)):
             bound = {name: bind(model, data, given, engines[name], placement, bar) for name, model in named.items()}
         require_same_data({name: (own.binding, own.rows, own.census) for name, own in bound.items()})
+        ignored = {doubt.message: None for own in bound.values() for doubt in own.doubts if doubt.kind == "ignored"}
+        for message in ignored:  # it changes the ranking, whichever model is recommended
+            warn(message)
         for number, (name, model) in enumerate(named.items()):
             bar.job = f"Model {number + 1} of {len(named)}"
             fits[name] = run(model, bound[name], engines[name], seed, bar, None, backend)
@@ -97,6 +100,7 @@ def select(
     table["recommended"] = [name == chosen for name in table.index]
     best = fits[chosen]
     doubts = [finding.message for finding in best.diagnostics.findings if not finding.harmless]
+    doubts = [message for message in doubts if message not in ignored]
     if doubts := list(filter(None, [*doubts, doubt_about(chosen, best, scores[chosen])])):
         warn("\n".join([f"Treat the recommended fit, {best.model!r}, with care.", *doubts]))
     return Selection(table, fits, best, reason)

@@ -79,7 +79,8 @@ def constrain_draws(target: Target, u: Array) -> tuple[Params, Array]:
 
 def require_room_for_draws(target: Target, n_draws: int) -> None:
     what = f"{n_draws:,} draws of {target.size:,} parameters"
-    require_memory(4 * n_draws * target.size, what, 'Ask for fewer draws, or use engine="em".', share=0.5)
+    instead = "lower max_components" if target.open_ended else 'use engine="em"'
+    require_memory(4 * n_draws * target.size, what, f"Ask for fewer draws, or {instead}.", share=0.5)
 
 
 def random_key(rng: np.random.Generator, *shape: int) -> Array:

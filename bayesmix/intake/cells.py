@@ -25,7 +25,8 @@ from bayesmix.numerics import Array
 from bayesmix.target.base import Binding
 
 # A cell is wild if it lies this many times as far from the median as any ordinary one.
-_WILD_IF_GAUSSIAN, _WILD = 100, 1000
+_WILD_IF_CODE, _WILD_IF_GAUSSIAN, _WILD = 10, 20, 1000
+_CODES = [10**digits - less for digits in range(2, 13) for less in (1, 2, 3)]  # for missing values: 99, 998, 9997
 _MAX_WILD_SHARE = 0.1
 _MAX_WILD_VALUES = 5  # more than these are a distant cluster, and not codes or slips
 _MIN_ROWS = 10
@@ -39,22 +40,29 @@ class _Cells(NamedTuple):
     values: Array  # one for each measurement of positive weight
     families: list[Any]  # none for a covariate, or in a user's program
 
+    @property
+    def gaussian(self) -> bool:
+        light_tailed = CorrelatedGaussian, IndependentGaussian, GaussianLinear
+        return bool(self.families) and all(type(family) in light_tailed for family in self.families)
+
 
 def doubts_about_cells(binding: Binding, rows: Rows) -> Iterator[Finding]:
     """Also refuses a stray value among angles."""
     rows = rows if rows.weight.all() else rows.take(np.flatnonzero(rows.weight))
-    wild = []
+    wild, light_tailed = [], False
     for cells in _columns(binding, rows):
         if cells.families and all(f.domain is ANGLE or isinstance(f, PointMass) for f in cells.families):
             yield from _degrees(cells, binding, rows)
         elif (found := _wild(cells)) is not None:
             wild.append(_locate(cells, found, binding, rows))
+            light_tailed |= cells.gaussian
     if wild:
         others = f" {len(wild) - _MAX_NAMED} more column(s) have such cells." if len(wild) > _MAX_NAMED else ""
+        if_real = " If it is real, StudentT() gives it less pull." if light_tailed else ""
         yield Finding(
             "wild",
             f"{'. '.join(wild[:_MAX_NAMED])}, far beyond the column's other values.{others} A cell like that can "
-            "decide the whole fit. If it is a slip or a code for a missing value, correct or blank it.",
+            f"decide the whole fit. If it is a slip or a code for a missing value, correct or blank it.{if_real}",
         )
     if isinstance(binding, MixtureBinding) and not sparse.issparse(rows.fields["y"]):
         yield from _never_together(binding, rows)
@@ -75,6 +83,7 @@ def _columns(binding: Binding, rows: Rows) -> Iterator[_Cells]:
                     yield _Cells(name if field.ndim == 1 else f"{name}[{d}]", values.astype(float), [])
         return
     if sparse.issparse(rows.fields["y"]):
+        yield _Cells("", rows.fields["y"].data.astype(float), [])
         return
     y, families = _measured(rows, "y"), dict[int, list[Any]]()
     for part in binding.target.parts:
@@ -88,6 +97,9 @@ def _columns(binding: Binding, rows: Rows) -> Iterator[_Cells]:
 
 
 def _locate(cells: _Cells, bad: Array, binding: Binding, rows: Rows) -> str:
+    if sparse.issparse(y := rows.fields.get("y")):
+        entries, first = y.tocoo(), bad.argmax()
+        return f"Column {entries.col[first]} holds {entries.data[first]:g} in row {rows.index[entries.row[first]]}"
     if isinstance(binding, MixtureBinding) and binding.groups is not None:
         given = pd.to_numeric(binding.table[cells.name], errors="coerce")
         return locate(given, given.isin(cells.values[bad]).to_numpy())
@@ -103,19 +115,19 @@ def _wild(cells: _Cells) -> Array | None:
     seen = values[~np.isnan(values)]
     if len(seen) < _MIN_ROWS:
         return None
-    gaussian = (CorrelatedGaussian, IndependentGaussian, GaussianLinear)
-    light_tailed = bool(cells.families) and all(type(family) in gaussian for family in cells.families)
-    factor = _WILD_IF_GAUSSIAN if light_tailed else _WILD
+    factor = _WILD_IF_GAUSSIAN if cells.gaussian else _WILD
     # A sample settles most columns, without sorting them.
     low, centre, high = np.quantile(seen[:: len(seen) // _SAMPLE + 1], [0.25, 0.5, 0.75])
-    if max(seen.max() - centre, centre - seen.min()) <= factor * (high - low) / 4:
+    if max(seen.max() - centre, centre - seen.min()) <= _WILD_IF_CODE * (high - low) / 4:
         return None
     distance = np.sort(np.abs(seen - centre))[-int(_MAX_WILD_SHARE * len(seen)) - 1 :]
     if not any(family.domain.continuous for family in cells.families) and not np.any(seen % 1):
         distance = np.maximum(distance, 1)
-    for gap in np.flatnonzero((distance[1:] > factor * distance[:-1]) & (distance[:-1] > 0)):
+    for gap in np.flatnonzero((distance[1:] > _WILD_IF_CODE * distance[:-1]) & (distance[:-1] > 0)):
         far = np.abs(values - centre) > distance[gap]
-        if len(np.unique(values[far])) <= _MAX_WILD_VALUES:
+        found = np.unique(values[far])
+        beyond_doubt = distance[gap + 1] > factor * distance[gap] or np.isin(np.abs(found), _CODES).all()
+        if beyond_doubt and len(found) <= _MAX_WILD_VALUES:
             return far
     return None
 

@@ -11,6 +11,7 @@ from bayesmix.plot import draws, style
 from bayesmix.plot.observed import representative, require_fit
 from bayesmix.plot.text import label, name_ticks
 from bayesmix.result import memberships
+from bayesmix.result.component_checks import row_noun
 from bayesmix.result.fit import Fit
 
 _MOST_ROWS_IN_MATRIX = 500
@@ -33,7 +34,7 @@ def assignments(fit: Fit, data: Any = None, *, most: int = 20, prob: float = 0.8
     name_ticks(ax.yaxis, list(table.index.to_flat_index().astype(str)), fontsize="small")
     interval = "" if fit.engine.kind == "point" else f", with {prob:.0%} interval"
     label(ax, y=table.index.name or "row")
-    ax.set_xlabel(f"probability of the row's component{interval}")
+    ax.set_xlabel(f"probability of the {row_noun(fit._binding)}'s component{interval}")
     style.legend(ax, style.component_keys(fit._binding.classes))
     return ax
 
@@ -58,7 +59,7 @@ def coclustering(fit: Fit, rows: Any = None, *, ax: Axes | None = None) -> Axes:
         margin.set_axis_off()
     ax.spines[:].set_visible(True)
     among = f" of {fit._n_rows:,}" if len(order) < fit._n_rows else ""
-    ax.set(xticks=[], yticks=[], xlabel=f"{len(order):,}{among} rows, by component")
+    ax.set(xticks=[], yticks=[], xlabel=f"{len(order):,}{among} {row_noun(fit._binding)}s, by component")
     ax.figure.colorbar(image, cax=ax.inset_axes((1.05, 0, 0.04, 0.36)), label="P(same component)")
     style.legend(ax, style.component_keys(fit._binding.classes))
     return ax

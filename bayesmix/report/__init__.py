@@ -7,13 +7,13 @@ from typing import Any
 
 import pandas as pd
 
-from bayesmix.analysis.diagnostics import GOOD_ESS, GOOD_RHAT
+from bayesmix.analysis.diagnostics import GOOD_ESS, GOOD_RHAT, approximation_limit
 from bayesmix.comparison import Selection
-from bayesmix.importance import GOOD_K
 from bayesmix.report import markup, tables
 from bayesmix.report.figures import figure
 from bayesmix.report.markup import element, text
 from bayesmix.result import display
+from bayesmix.result.component_checks import row_noun
 from bayesmix.result.fit import Fit
 from bayesmix.result.unknown import OpenFit
 
@@ -26,7 +26,7 @@ def render(fit: Fit, title: str, assignments: pd.DataFrame, table: Any, selectio
     """`table` holds the cells to show beside uncertain rows. `selection` is where the fit was chosen, if it was."""
     sections = {
         "Components": _components(fit, assignments),
-        "Uncertain rows": _uncertain_rows(fit, assignments, table),
+        f"Uncertain {row_noun(fit._binding)}s": _uncertain_rows(fit, assignments, table),
         "Comparison": _comparison(fit, selection),
         "Checks": _checks(fit),
     }
@@ -42,7 +42,7 @@ def render(fit: Fit, title: str, assignments: pd.DataFrame, table: Any, selectio
 
 
 def _row(fit: Fit) -> str:
-    return "sampled row" if fit._census else "row"
+    return "sampled row" if fit._census else row_noun(fit._binding)
 
 
 def _verdict(fit: Fit, assignments: pd.DataFrame) -> str:
@@ -63,7 +63,7 @@ def _verdict(fit: Fit, assignments: pd.DataFrame) -> str:
 def _components(fit: Fit, assignments: pd.DataFrame) -> Iterator[str]:
     yield markup.bullets(display.heading(fit)[1:])
     yield markup.table(
-        tables.sizes(assignments),
+        tables.sizes(assignments, row_noun(fit._binding)),
         f"Each {_row(fit)} is counted in its most probable component.",
     )
     yield figure("profiles", fit, "What sets the components apart.")
@@ -81,7 +81,7 @@ def _uncertain_rows(fit: Fit, assignments: pd.DataFrame, table: Any) -> Iterator
             f"Every {_row(fit)} belongs to its component with probability {tables.SURE} or more.",
         )
         return
-    yield markup.table(rows, f"The {_row(fit)}s least sure of their component. assignments.csv has every row.")
+    yield markup.table(rows, f"The {_row(fit)}s least sure of their component. assignments.csv has every one.")
     if fit.engine.kind != "point":
         meaning = "A wide interval would narrow with more data. A narrow one near 0.5 means that components overlap."
         yield text("p", meaning)
@@ -109,7 +109,8 @@ def _checks(fit: Fit) -> Iterator[str]:
             ("Divergences", f"{found.divergences:,}", "0"),
         ]
     elif fit.engine.kind == "approximation":
-        lines = [("Pareto k of the approximation", f"{found.pareto_k:.2f}", f"at most {GOOD_K}")]
+        limit = approximation_limit(fit._draws)
+        lines = [("Pareto k of the approximation", f"{found.pareto_k:.2f}", f"at most {limit:.2f}")]
     else:
         lines = [("EM converged", "yes" if fit._draws.converged else "no", "yes")]
     yield markup.table(pd.DataFrame(lines, columns=["check", "found", "wanted"]), "Whether the engine did its job.")

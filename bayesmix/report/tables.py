@@ -29,14 +29,14 @@ def least_certain(fit: Fit, assignments: pd.DataFrame, table: Any, n_rows: int, 
     return pd.concat([pd.Series(cells, name=name, dtype=object) for name, cells in columns], axis=1)
 
 
-def sizes(assignments: pd.DataFrame) -> pd.DataFrame:
+def sizes(assignments: pd.DataFrame, noun: str = "row") -> pd.DataFrame:
     """How many rows each component is given, and how firmly."""
     by_component = assignments.groupby("component")["probability"]
     return pd.DataFrame(
         {
             "component": [str(name) for name in by_component.size().index],
-            "rows": by_component.size().map("{:,}".format).to_numpy(),
-            "share of rows": (by_component.size() / len(assignments)).map("{:.1%}".format).to_numpy(),
+            f"{noun}s": by_component.size().map("{:,}".format).to_numpy(),
+            f"share of {noun}s": (by_component.size() / len(assignments)).map("{:.1%}".format).to_numpy(),
             "mean probability": by_component.mean().map("{:.2f}".format).to_numpy(),
         }
     )

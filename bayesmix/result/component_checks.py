@@ -24,6 +24,7 @@ from bayesmix.families.regression_responses import GaussianLinear
 from bayesmix.mixture.binding import MixtureBinding
 from bayesmix.mixture.part import Part
 from bayesmix.numerics import Array, Params
+from bayesmix.result.blanks import without_blanks
 from bayesmix.runtime import Progress
 from bayesmix.target.base import Binding
 
@@ -47,9 +48,11 @@ class ComponentChecks:
     def __init__(self, binding: Binding, draws: Draws, relabelled: Relabelled, rows: Rows, sampled: bool) -> None:
         self.binding, self.draws, self.relabelled, self.sampled = binding, draws, relabelled, sampled
         self.parts = binding.target.parts if isinstance(binding, MixtureBinding) else ()
-        self.noun, self.rows, self.shares = row_noun(binding), draws.landmarks, relabelled.shares
+        self.noun, self.shares = row_noun(binding), relabelled.shares
+        self.rows = without_blanks(binding, draws.landmarks)
         if len(rows) > len(self.rows) and self._suspicious():
-            self.rows, self.shares = rows, _responsibilities(draws, relabelled.permutation, rows)
+            self.rows = without_blanks(binding, rows)
+            self.shares = _responsibilities(draws, relabelled.permutation, rows)
 
     def _suspicious(self) -> bool:
         shares, weight = self.shares, self.rows.weight
@@ -63,7 +66,7 @@ class ComponentChecks:
         if not self.parts or sparse.issparse(y := self.rows.fields["y"]):
             return None
         observed = ~np.isnan(y).reshape(len(y), -1, y.shape[-1]).all(1)
-        return None if observed.all() else observed
+        return None if observed[self.rows.weight > 0].all() else observed
 
     def _named(self, which: Array) -> str:
         members = np.arange(len(self.binding.classes))[which]

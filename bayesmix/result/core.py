@@ -20,6 +20,7 @@ from bayesmix.engines.base import Draws, Engine
 from bayesmix.errors import DataError, ModelError, listing
 from bayesmix.mixture.binding import MixtureBinding
 from bayesmix.numerics import Array
+from bayesmix.result.blanks import without_blanks
 from bayesmix.result.component_checks import row_noun
 from bayesmix.runtime import Progress, require_memory
 from bayesmix.target.base import Binding
@@ -57,6 +58,11 @@ class FitCore:
     @cached_property
     def _scorer(self) -> Scorer:
         return Scorer(self._draws.target, self._draws.flat, self._permutation)
+
+    @cached_property
+    def _counted(self) -> Rows:
+        """The training rows as criteria count them."""
+        return without_blanks(self._binding, self._rows)
 
     @property
     def _unconditional(self) -> Any:

@@ -76,12 +76,12 @@ def mend_loo(fit: Any, progress: JobProgress) -> Elpd:
     return replace(loo, elpd_i=elpd_i, p_i=loo.p_i + loo.elpd_i - elpd_i, pareto_k=pareto_k)
 
 
-def deal_folds(weight: Array, n_folds: int, seed: int) -> Array:
+def deal_folds(weight: Array, n_folds: int, seed: int, noun: str = "row") -> Array:
     """The share of each row that each fold leaves out [folds, N]. Copies of rows are dealt round like cards."""
     n_copies = copies(weight)
     require_count("folds", n_folds, 2)
     if n_folds > n_copies.sum():
-        raise ModelError(f"folds is {n_folds}, and there are {n_copies.sum()} rows. Ask for fewer folds.")
+        raise ModelError(f"folds is {n_folds}, and there are {n_copies.sum()} {noun}s. Ask for fewer folds.")
     order = np.random.default_rng([seed, 9]).permutation(len(weight))
     first = np.empty_like(n_copies)
     first[order] = np.cumsum(n_copies[order]) - n_copies[order]
@@ -92,7 +92,7 @@ def deal_folds(weight: Array, n_folds: int, seed: int) -> Array:
 def kfold(fit: FitCore, folds: Array, progress: JobProgress, name: str) -> Elpd:
     """K-fold cross-validation over `folds` from `deal_folds`."""
     _require_all_rows(fit)
-    weight = fit._rows.weight
+    weight = fit._counted.weight
     (in_sample,) = fit._reduce(fit._rows, lambda _, values: (log_mean_density(values),))
     elpd_i = np.where(weight > 0, 0, in_sample)
     for number, share in enumerate(folds):

@@ -6,16 +6,14 @@ from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
 
 from bayesmix.analysis import criteria
 from bayesmix.analysis.assignments import entropy
 from bayesmix.analysis.criteria import Elpd
 from bayesmix.analysis.stacking import stacked_loo_terms
-from bayesmix.data.rows import UNLABELLED, Rows
+from bayesmix.data.rows import Rows
 from bayesmix.errors import ModelError, listing, warn
 from bayesmix.importance import GOOD_K
-from bayesmix.mixture.binding import MixtureBinding
 from bayesmix.mixture.target import MixtureTarget
 from bayesmix.numerics import Array
 from bayesmix.result import refits, stacked, subsampling
@@ -79,7 +77,7 @@ class Scores(FitCore):
     @cached_property
     def _loo_of_all(self) -> Elpd:
         self._require_draws("LOO", "Use bic, aic or icl")
-        return self._loo_of(self._rows, self._log_correction())
+        return self._loo_of(self._counted, self._log_correction())
 
     def _loo_of(self, rows: Rows, log_correction: Array) -> Elpd:
         stats = self._draws.stats
@@ -126,7 +124,7 @@ class Scores(FitCore):
         if "source_chain" in self._draws.stats:
             raise ModelError("WAIC needs draws from the posterior, and stacked chains are not that. Use loo().")
         sample = subsampling.choose(self, subsample)
-        rows = sample or self._rows
+        rows = sample or self._counted
         elpd, p = self._reduce(rows, lambda _, values: criteria.waic_terms(values), "WAIC")
         result = Elpd("waic", rows.index, elpd, p, rows.weight)
         return result if sample is None else subsampling.expand(self, sample, result)
@@ -152,26 +150,18 @@ class Scores(FitCore):
     @property
     def bic(self) -> float:
         """-2 log L + p log N, where N leaves out wholly blank rows. Lower is better."""
-        return self._deviance + self._draws.target.n_free * float(np.log(self._informative_weight.sum()))
-
-    @property
-    def _informative_weight(self) -> Array:
-        """The rows' weights, with 0 for a row that has neither a cell nor a label and so adds no likelihood."""
-        rows = self._rows
-        if not isinstance(self._binding, MixtureBinding) or sparse.issparse(y := rows.fields["y"]):
-            return rows.weight
-        return rows.weight * ((rows.label != UNLABELLED) | ~np.isnan(y).reshape(len(y), -1).all(1))
+        return self._deviance + self._draws.target.n_free * float(np.log(self._counted.weight.sum()))
 
     @property
     def icl(self) -> float:
         """BIC plus twice the entropy of the assignments, which favours separate clusters. Lower is better."""
         bic = self.bic
         (entropies,) = self._reduce(self._rows, lambda shares, _: (entropy(shares[0], 0),))
-        return bic + 2 * criteria.total(entropies, self._informative_weight)
+        return bic + 2 * criteria.total(entropies, self._counted.weight)
 
     def _penalised(self, criterion: str) -> Elpd:
         """Minus half of "aic", "bic" or "icl", shared out over the rows so that differences have standard errors."""
-        value, weight = getattr(self, criterion), self._informative_weight
+        value, weight = getattr(self, criterion), self._counted.weight
         terms, entropies = self._reduce(self._rows, lambda shares, values: (values[0], entropy(shares[0], 0)))
         terms = terms - entropies if criterion == "icl" else terms
         penalty = criteria.total(terms, weight) + value / 2

@@ -28,13 +28,13 @@ def choose(fit: FitCore, size: int | None) -> Rows | None:
         require_count("subsample", size, 100)
     if size >= fit._n_rows == len(fit._rows):
         return None
-    counted = np.flatnonzero(fit._rows.weight)
+    counted = np.flatnonzero(fit._counted.weight)
     return fit._rows.take(np.sort(np.random.default_rng(0).choice(counted, min(size, len(counted)), replace=False)))
 
 
 def expand(fit: FitCore, rows: Rows, of_sample: Elpd) -> Elpd:
     """The estimate for all rows, from that for the sample `rows`."""
-    weight = rows.weight * fit._rows.weight.sum() / rows.weight.sum()
+    weight = rows.weight * fit._counted.weight.sum() / rows.weight.sum()
     mean_log_likelihood: Array = fit._reduce(rows, lambda _, values: (values.mean(0),))[0]
     totals = fit._draws.stats["total_log_likelihood"].ravel()
     known = totals[~np.isnan(totals)]  # SVI scores only some of its draws on all rows

@@ -38,9 +38,7 @@ class Placement(Node):
         if mesh is None:
             return cls(None, precision == "float32")
         if not isinstance(mesh, Mesh):
-            raise ModelError(
-                f'mesh must be a JAX mesh such as jax.make_mesh((jax.device_count(),), ("rows",)), not {mesh!r}.'
-            )
+            raise ModelError(f'mesh must be a JAX mesh such as Mesh(np.array(jax.devices()), ("rows",)), not {mesh!r}.')
         each = np.bincount([device.process_index for device in mesh.devices.flat], minlength=jax.process_count())
         if np.ptp(each):
             raise ModelError("The mesh must have equally many devices from every process. Make it of jax.devices().")
