@@ -150,6 +150,7 @@ def test_divergences_advise_a_higher_target_accept_only_if_there_is_one():
 
 def test_the_report_gives_this_fits_limit_and_calls_subjects_subjects(monkeypatch):
     monkeypatch.setattr(report, "figure", lambda *_: "")
+    monkeypatch.setattr(report, "version", lambda _: "0")
     table = pd.DataFrame({"y": blobs([0.0, 6.0], 50), "who": np.arange(100) // 5})
     fit = quiet_fit(bm.Mixture(2), table, bm.SVI(draws=100), groups="who")
     page = report.render(fit, "panel", fit.assignments(), None, None)

@@ -97,7 +97,7 @@ def _columns(binding: Binding, rows: Rows) -> Iterator[_Cells]:
 
 
 def _locate(cells: _Cells, bad: Array, binding: Binding, rows: Rows) -> str:
-    if sparse.issparse(y := rows.fields.get("y")):
+    if isinstance(binding, MixtureBinding) and sparse.issparse(y := rows.fields["y"]):
         entries, first = y.tocoo(), bad.argmax()
         return f"Column {entries.col[first]} holds {entries.data[first]:g} in row {rows.index[entries.row[first]]}"
     if isinstance(binding, MixtureBinding) and binding.groups is not None:

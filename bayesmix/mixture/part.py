@@ -93,7 +93,8 @@ class Part(Node):
         held = {name: own[name] for name in self.family.held}
         if self.all_held:
             return held
-        return self.family.update(own, statistics, Holding(rule, held) if held else rule) | held
+        rule = Holding(rule, held) if held else rule
+        return self.family.update(own, statistics, rule) | held
 
     def report(self, params: Params) -> Params:
         """What the user sees. Fixed values are shown as they were given, free of rounding errors."""

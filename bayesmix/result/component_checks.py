@@ -163,7 +163,7 @@ def describe_collapse(binding: Any, draws: Draws, permutation: Array, collapsed:
     """Which columns collapsed and what would help, for components marked in `collapsed` [K] or [S, K]."""
     params, kept = _thinned(draws, _MAX_DRAWS)
     collapsed = np.broadcast_to(collapsed, permutation.shape)[kept]
-    names, remedies = {}, {}
+    names, remedies = dict[str, None](), dict[str, None]()
     for part in getattr(draws.target, "parts", ()):
         for widths in _widths(part, params):
             narrow = permute(widths, permutation[kept], 0, part.components) < 1
