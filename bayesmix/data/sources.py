@@ -54,7 +54,11 @@ def is_parquet(path: Path) -> bool:
 
 def join(tables: list[pd.DataFrame]) -> pd.DataFrame:
     """`pd.concat` forgets that a column is categorical when its pieces have different categories."""
-    return pd.concat(tables).astype(dict.fromkeys(tables[0].select_dtypes("category"), "category"))
+    whole = pd.concat(tables)
+    for name in tables[0].select_dtypes("category").columns.difference(whole.select_dtypes("category").columns):
+        levels = dict.fromkeys(level for table in tables for level in table[name].astype("category").cat.categories)
+        whole[name] = pd.Categorical(whole[name], list(levels), tables[0][name].cat.ordered)
+    return whole
 
 
 class Mapped(Source):
@@ -84,17 +88,19 @@ class Held(Source):
 
 
 class Parquet(Source):
-    """A file, or every file under a folder in order of name. Folders named `key=value` add a column."""
+    """A file, or every file under a folder in order of name. Folders within it named `key=value` add a category.
+
+    The table is the one that `pd.read_parquet` gives.
+    """
 
     def __init__(self, path: Path) -> None:
         import pyarrow as pa
-        import pyarrow.dataset
 
         if not path.exists():
             raise DataError(f"There is no file or folder {str(path)!r}. Pass a table, or the path of Parquet data.")
         self.path = path.absolute()
         try:
-            dataset = pyarrow.dataset.dataset(self.path, format="parquet", partitioning="hive")
+            dataset = _open_dataset(self.path)
             self.files = sorted(dataset.get_fragments(), key=lambda file: file.path)
             self.n_rows = sum(file.metadata.num_rows for file in self.files)
         except (pa.ArrowException, OSError) as error:
@@ -104,6 +110,7 @@ class Parquet(Source):
         if not self.n_rows:
             raise DataError(f"{path} holds no rows of Parquet. Check the filter or the program that wrote it.")
         self.names = [str(name) for name in dataset.schema.empty_table().to_pandas().columns]
+        self._levels = _partition_levels(dataset)
 
     def batches(self) -> Iterator[pd.DataFrame]:
         """Equal in size, however the files are cut, so that one compiled pass serves them all."""
@@ -134,7 +141,7 @@ class Parquet(Source):
                 with pyarrow.parquet.ParquetFile(file.path, buffer_size=2**20, pre_buffer=False) as reader:
                     index = _named_range(reader.schema_arrow.pandas_metadata or {})
                     for batch in reader.iter_batches(self.batch_rows):
-                        piece = batch.to_pandas().rename(columns=str).assign(**keys)
+                        piece = self._with_keys(batch, keys).to_pandas().rename(columns=str)
                         if len(index) >= len(piece):
                             piece.index, index = index[: len(piece)], index[len(piece) :]
                         if absent := [name for name in self.names if name not in piece]:
@@ -142,6 +149,44 @@ class Parquet(Source):
                         yield piece[self.names]
             except (pa.ArrowException, OSError) as error:
                 raise DataError(f"{file.path} can't be read to its end ({error}). Write it again.") from error
+
+    def _with_keys(self, batch: Any, keys: dict[str, Any]) -> Any:
+        """The batch with a column for each of its folders' keys, which has the levels of all folders."""
+        import pyarrow as pa
+
+        for name, levels in self._levels.items():
+            code = None if keys.get(name) is None else levels.index(keys[name]).as_py()
+            codes = pa.repeat(pa.scalar(code, pa.int32()), len(batch))
+            if name not in batch.schema.names:
+                batch = batch.append_column(name, pa.DictionaryArray.from_arrays(codes, levels))
+        return batch
+
+
+def _open_dataset(path: Path) -> Any:
+    import pyarrow as pa
+    from pyarrow import dataset
+
+    if not path.is_dir():  # the folders above a file say nothing about its rows
+        return dataset.dataset(path, format="parquet")
+    try:
+        return dataset.dataset(
+            path, format="parquet", partitioning=dataset.HivePartitioning.discover(infer_dictionary=True)
+        )
+    except pa.ArrowTypeError:  # Polars writes the keys into the files as well, where they have another type
+        files = dataset.dataset(path, format="parquet")
+        folders = {folder for file in files.files for folder in Path(file).relative_to(path).parent.parts}
+        if not {folder.partition("=")[0] for folder in folders if "=" in folder} <= set(files.schema.names):
+            raise
+        return files
+
+
+def _partition_levels(dataset: Any) -> dict[str, Any]:
+    """The values that each key takes in the folders' names."""
+    from pyarrow.dataset import HivePartitioning
+
+    if not isinstance(keys := dataset.partitioning, HivePartitioning):
+        return {}
+    return {name: own for name, own in zip(keys.schema.names, keys.dictionaries, strict=True) if own is not None}
 
 
 def _named_range(metadata: dict[str, Any]) -> pd.RangeIndex:
