@@ -43,15 +43,13 @@ class Covariates(FitCore):
         used and may be absent. With groups, all that `data` holds of the subject is used, so rows with a
         blank response are forecasts for that subject. Without the groups column, each row is a new subject.
 
-        by_component: one such table for each component, as `table[component]`.
+        by_component: one such table for each component that has a regression, as `table[component]`.
         response: which one, if `Columns` has several regressions.
         """
         require_between("prob", prob, 0, 1)
         response, parts = self._regressions(response)
         binding, table, reported = self._mixture, self._table(data, along, at), self._reported()
         designs = {part.field: binding.schema.design_matrix(part.field, table) for part in parts.values()}
-        if not by_component and len(parts) < len(binding.classes):
-            raise ModelError(f"Only some components have a Regression for {response!r}. Pass by_component=True.")
 
         def curve(k: int, rows: Array) -> responses.Curve:
             part = parts[k]
@@ -67,10 +65,14 @@ class Covariates(FitCore):
             columns = _by_component([binding.classes[k] for k in parts], responses.COLUMNS)
             return pd.DataFrame(self._in_chunks(alone, len(table)), table.index, columns)
         shares = self._shares(table, response, training=table is binding.table)
-        values = self._in_chunks(
-            lambda rows: responses.summarise([curve(k, rows) for k in parts], shares(rows), prob), len(table)
-        )
-        return pd.DataFrame(values, table.index, list(responses.COLUMNS))
+        components = range(len(binding.classes))
+        constants = {k: self._constant(k, response) for k in components if k not in parts}
+
+        def together(rows: Array) -> Array:
+            curves = [curve(k, rows) if k in parts else constants[k] for k in components]
+            return responses.summarise(curves, shares(rows), prob)
+
+        return pd.DataFrame(self._in_chunks(together, len(table)), table.index, list(responses.COLUMNS))
 
     def class_probabilities(
         self, data: Any = None, *, along: str | None = None, at: Mapping[str, Any] | None = None, prob: float = 0.89
@@ -139,6 +141,19 @@ class Covariates(FitCore):
         if response not in found:
             raise ModelError(f"Pass response= as one of {listing(found)}, not {response!r}.")
         return response, dict(sorted(found[response].items()))
+
+    def _constant(self, k: int, response: str) -> responses.Constant:
+        """The response's distribution in a component that has no regression for it."""
+        pairs = zip(self._mixture.choices, self._mixture.target.parts, strict=True)
+        choice, part = next(pair for pair in pairs if k in pair[0].components and response in pair[0].columns)
+        if len(choice.columns) > 1:
+            raise ModelError(
+                f"{choice.family!r} describes {response!r} together with other columns. Give it a block of its own "
+                "in Columns, or pass by_component=True for the regressions alone."
+            )
+        place = np.searchsorted(part.components, self._permutation[:, k])
+        with self._computing():
+            return responses.Constant.of(part, self._draws.flat, place)
 
     def _table(self, data: Any, along: str | None, at: Mapping[str, Any] | None) -> pd.DataFrame:
         binding = self._mixture
