@@ -64,6 +64,7 @@ class BayesianMixture(DensityMixin, BaseEstimator):
         model = Mixture(self.n_components, Gaussian(self.covariance_type))
         values = validate_data(self, X, dtype=np.float64, ensure_all_finite="allow-nan", ensure_min_samples=2)
         table = pd.DataFrame(values, getattr(X, "axes", [None])[0], getattr(self, "feature_names_in_", None))
+        self._labels = list(X.columns) if isinstance(X, pd.DataFrame) else list(range(values.shape[1]))
         self.result_ = api.fit(model, table, self.engine, seed=self._seed(), progress=bool(self.verbose))
         posterior = self.result_.posterior
         self.weights_ = posterior["pi"].to_numpy().mean((0, 1))
@@ -87,6 +88,10 @@ class BayesianMixture(DensityMixin, BaseEstimator):
 
     def _rows(self, X: Any) -> Array:
         check_is_fitted(self, "result_")
+        # scikit-learn checks the order of columns only if their labels are text.
+        numbered = isinstance(X, pd.DataFrame) and not hasattr(self, "feature_names_in_")
+        if numbered and X.columns.is_unique and set(X.columns) == set(self._labels):
+            X = X[self._labels]
         return validate_data(self, X, dtype=np.float64, ensure_all_finite="allow-nan", reset=False)
 
     def fit_predict(self, X: Any, y: Any = None) -> Array:

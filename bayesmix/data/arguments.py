@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bayesmix.data.column import as_numbers, distinct, locate
-from bayesmix.data.table import as_table, has_names
+from bayesmix.data.table import as_table, column_labels, has_names, numbered, warn_of_other_labels
 from bayesmix.errors import DataError, listing
 from bayesmix.numerics import Array
 
@@ -34,6 +34,22 @@ def read_arguments(
     if odd := [name for name, value in options.items() if not isinstance(value, Hashable)]:
         raise DataError(f"{listing(odd)} is neither a scalar nor a dense array. Pass its parts as separate arguments.")
     return ({name: _as_array(name, value) for name, value in given.items() if name not in options}, options, index)
+
+
+def argument_labels(data: Any, first: str) -> dict[str, tuple[str, ...]]:
+    """The column labels of each argument that is given as a table. A numbered table is the argument `first`."""
+    given = data if isinstance(data, Mapping) else {} if has_names(data) else {first: data}
+    return {name: column_labels(value) or () for name, value in given.items() if isinstance(value, pd.DataFrame)}
+
+
+def in_training_order(array: Array, given: tuple[str, ...], trained: tuple[str, ...] | None) -> Array:
+    """The columns of [N, D], which are labelled `given`, in the order that they had in training."""
+    wanted = trained or numbered(len(given))
+    if sorted(given) == sorted(set(wanted)):
+        return array[:, [given.index(label) for label in wanted]]
+    if trained is not None:
+        warn_of_other_labels(given, trained)
+    return array
 
 
 def like(name: str, array: Array, trained: Array) -> Array:

@@ -13,7 +13,17 @@ from bayesmix.data.design import Design, as_frame, encode_covariate, learn_covar
 from bayesmix.data.formula import parse
 from bayesmix.data.groups import GATE, PRESENT, Subjects
 from bayesmix.data.rows import Rows
-from bayesmix.data.table import Table, as_table, has_names, row_index
+from bayesmix.data.table import (
+    Table,
+    as_table,
+    column_labels,
+    default_names,
+    has_names,
+    numbered,
+    renamed,
+    row_index,
+    warn_of_other_labels,
+)
 from bayesmix.errors import DataError, listing
 from bayesmix.numerics import Array
 from bayesmix.runtime import require_memory
@@ -26,6 +36,7 @@ class Schema:
     """`inputs` names the training table's columns in order, for new data that comes without names.
 
     `designs` holds each formula's encoding, under the name of the field that it makes.
+    `labels` are the table's own for its `inputs`, where those are x0, x1, ... because it was numbered.
     """
 
     columns: tuple[Column, ...]
@@ -33,6 +44,7 @@ class Schema:
     covariates: tuple[Column, ...] = ()
     designs: Mapping[str, Design] = field(default_factory=dict)
     groups: str | None = None
+    labels: tuple[str, ...] | None = None
 
     def with_formulas(self, formulas: Mapping[str, str], table: Table) -> Self:
         if not formulas:
@@ -65,6 +77,9 @@ class Schema:
         if isinstance(data, pd.Series) and len(self.used) > 1 and set(self.used) <= set(map(str, data.index)):
             raise DataError("A Series is read as a column, and this one holds a row. Pass table.iloc[[position]].")
         table = as_table(data)
+        labels = column_labels(data)
+        if labels is not None and (names := self._names_behind(labels)):
+            return renamed(table, names)
         if has_names(data):
             return table
         if table.shape[1] != len(self.inputs):
@@ -72,7 +87,20 @@ class Schema:
                 f"The new data has {table.shape[1]} column(s), and the fit expects {len(self.inputs)}: "
                 f"{listing(self.inputs)}. Pass one row as shape (1, {len(self.inputs)})."
             )
+        if labels is not None and self.labels is not None:
+            warn_of_other_labels(labels, self.labels)
         return table if sparse.issparse(table) else table.set_axis(list(self.inputs), axis="columns")
+
+    def _names_behind(self, labels: tuple[str, ...]) -> list[str] | None:
+        """Our names for columns that bear the training table's labels, in any order. None if they don't."""
+        unnamed = list(self.inputs) == default_names(len(self.inputs))
+        trained = self.labels or (numbered(len(self.inputs)) if unnamed else self.inputs)
+        if numbered(len(labels)) == labels != trained == numbered(len(trained)):
+            return None  # two arrays of different widths
+        known = dict(zip(trained, self.inputs, strict=True))
+        names = [known.get(label, label) for label in labels]
+        matched = set(labels) <= set(known) or set(self.used) <= {known.get(label) for label in labels}
+        return names if matched and len(set(names)) == len(names) else None
 
     def encode(self, table: Table) -> Array:
         """[N, D] floats. Levels become codes and gaps become NaN."""

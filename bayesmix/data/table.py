@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from bayesmix.errors import DataError, listing
+from bayesmix.errors import DataError, DataWarning, listing, warn
 
 Table: TypeAlias = Any  # a DataFrame with distinct text column names, or a CSR array
 
@@ -34,6 +34,30 @@ def has_names(data: Any) -> bool:
     if nw.dependencies.is_into_series(data):
         return bool(nw.from_native(data, series_only=True).name)
     return isinstance(data, Mapping) or nw.dependencies.is_into_dataframe(data)
+
+
+def column_labels(data: Any) -> tuple[str, ...] | None:
+    """The labels, as text, of a pandas table or a record array. A bare array has none."""
+    if isinstance(data, pd.DataFrame):
+        return tuple(map(str, data.columns))
+    if isinstance(data, pd.Series):
+        return None if data.name is None else (str(data.name),)
+    return data.dtype.names if isinstance(data, np.ndarray) else None
+
+
+def numbered(n_columns: int) -> tuple[str, ...]:
+    """The labels that pandas gives to the columns of an array."""
+    return tuple(map(str, range(n_columns)))
+
+
+def warn_of_other_labels(given: tuple[str, ...], trained: tuple[str, ...]) -> None:
+    """For columns that are about to be matched by position."""
+    if numbered(len(given)) != given != trained:
+        warn(
+            f"The new columns are labelled {listing(given)}, and those of the training data {listing(trained)}, so "
+            "they are matched by position. Give them the same labels, or pass an array.",
+            DataWarning,
+        )
 
 
 def column_names(table: Table) -> list[str]:
@@ -78,6 +102,13 @@ def _as_frame(data: Any) -> pd.DataFrame:
     named = frame.set_axis(names, axis="columns")
     if isinstance(data, pd.DataFrame) and not names.equals(frame.columns):
         named.attrs = {_OWN_LABELS: frame.columns}
+    return named
+
+
+def renamed(table: pd.DataFrame, names: list[str]) -> pd.DataFrame:
+    """The table under other column names, which `with_own_labels` undoes."""
+    named = table.set_axis(names, axis="columns")
+    named.attrs = {_OWN_LABELS: table.attrs.get(_OWN_LABELS, table.columns)}
     return named
 
 

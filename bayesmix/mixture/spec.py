@@ -1,13 +1,13 @@
 """The model that users write."""
 
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from bayesmix.data.rows import Rows, require_rows
-from bayesmix.data.table import as_table
+from bayesmix.data.table import as_table, column_labels, has_names
 from bayesmix.errors import ModelError, require_count
 from bayesmix.families.columns import Columns, require_family
 from bayesmix.mixture.assembly import bind
@@ -99,6 +99,8 @@ class Mixture:
             raise ModelError('labels name their components, so they need a fixed K and not Mixture("auto").')
         weights = self.weights or (Dirichlet(1.0) if auto else Dirichlet())
         binding, rows = bind(self._families(), weights, as_table(data), sample_weight, labels, groups, format_1)
+        if not has_names(data):
+            binding = replace(binding, schema=replace(binding.schema, labels=column_labels(data)))
         if auto:
             return OpenBinding.of(binding, np.array(self.k_prior)), rows
         require_rows(rows.distinct, self.n_components)

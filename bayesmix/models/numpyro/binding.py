@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesmix.data.arguments import like, read_arguments
+from bayesmix.data.arguments import argument_labels, in_training_order, like, read_arguments
 from bayesmix.data.rows import Rows
 from bayesmix.errors import DataError, ModelError, listing
 from bayesmix.models.numpyro.program import ProgramTarget
@@ -25,6 +25,7 @@ class ProgramBinding:
     factors: tuple[str, ...]  # outside the plate
     required: tuple[str, ...]  # the arguments that new rows must have; the rest of theirs are not read
     settings: dict[str, Any]  # the other arguments that bear on a row's density
+    labels: dict[str, tuple[str, ...]]  # of the columns of arguments that came as tables
 
     @property
     def coords(self) -> dict[str, list[Any]]:
@@ -46,6 +47,9 @@ class ProgramBinding:
             if name not in arrays or arrays[name].shape[1:] != trained[name].shape[1:]:
                 shape = "".join(f", {size}" for size in trained[name].shape[1:]) or ","
                 raise DataError(f"{name!r} has shape {np.shape(arrays.get(name))}, and the fit expects (rows{shape}).")
+        for name, labels in argument_labels(data, self.required[0]).items():
+            if name in self.required:
+                arrays[name] = in_training_order(arrays[name], labels, self.labels.get(name))
         lengths = {name: len(arrays[name]) for name in self.required}
         if len(set(lengths.values())) > 1:
             raise DataError(f"The arrays differ in length: {lengths}. Give each one entry for each row.")
@@ -62,6 +66,11 @@ class ProgramBinding:
             for name, own in trained.items()
         }
         return Rows.of(fields, pd.RangeIndex(n_rows) if index is None else index)
+
+    def observations(self, fields: dict[str, Array]) -> dict[str, Array]:
+        """Each observed column's cells [N]."""
+        table = self.write({name: fields[name] for _, name in self.target.observed})
+        return {str(name): cells.to_numpy() for name, cells in table.items()}
 
     def write(self, fields: dict[str, Array]) -> pd.DataFrame:
         columns: dict[str, Array] = {}

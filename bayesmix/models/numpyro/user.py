@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesmix.data.arguments import read_arguments
+from bayesmix.data.arguments import argument_labels, read_arguments
 from bayesmix.data.rows import UNLABELLED, Rows, name_classes, read_labels, read_weights, require_rows
 from bayesmix.errors import DataWarning, ModelError, listing, warn
 from bayesmix.models.numpyro import symmetry
@@ -72,6 +72,7 @@ class Program:
             factors=structure.factors,
             required=tuple(name for name in rows.fields if name in read) or tuple(rows.fields),
             settings=settings | dict(target.options),
+            labels=argument_labels(data, next(iter(arrays))),
         )
         return binding, rows
 
