@@ -11,6 +11,13 @@ from tests.conftest import ROOT
 
 pytestmark = pytest.mark.slow
 
+_NUMPYRO_NUTS = """
+import jax, bayesmix as bm
+from numpyro.infer import MCMC, NUTS
+program = bm.Mixture(2).program(bm.datasets.faithful())
+MCMC(NUTS(program), num_warmup=5, num_samples=5, progress_bar=False).run(jax.random.key(0))
+"""
+
 
 def run(*command, **options):
     done = subprocess.run(command, capture_output=True, text=True, **options)
@@ -50,6 +57,7 @@ def test_an_install_runs_the_demo(source, wheel, tmp_path):
     assert "No problems found" in printed
     assert "Least certain rows" in printed
     if flags:
+        run(scripts / "python", "-c", _NUMPYRO_NUTS, cwd=empty, env=environment)
         new = ROOT / "bayesmix" / "datasets" / "penguins.csv"
         assigned = run(scripts / "bayesmix", "predict", "results", new, cwd=empty, env=environment)
         assert assigned == (empty / "results" / "assignments.csv").read_text("utf-8-sig")

@@ -12,12 +12,13 @@ import pandas as pd
 import pytest
 from numpyro import deterministic, factor, handlers, plate, sample
 from numpyro.contrib.funsor import config_enumerate, enum, log_density
+from numpyro.infer import MCMC, NUTS, init_to_value
 from scipy.special import logsumexp
 
 import bayesmix as bm
 from bayesmix.backends import traced
 from bayesmix.runtime import computing
-from tests.helpers import blobs, quiet_fit
+from tests.helpers import blobs, mcse, quiet_fit
 
 EM = bm.EM(starts=2)
 Y = blobs([-3.0, 3.0], 30)
@@ -242,3 +243,16 @@ def test_threads_never_run_programs_at_once():
 
     with ThreadPoolExecutor(2) as pool:
         assert list(pool.map(bind, "ab")) == [(("a", "y"),), (("b", "y"),)]
+
+
+@pytest.mark.slow
+def test_numpyros_own_nuts_runs_a_built_in_program():
+    """The groups are so far apart that each mean's posterior is centred on its group's."""
+    y = blobs([-10.0, 10.0], 30)
+    start = init_to_value(values={"mu": np.array([[-10.0], [10.0]]), "precision": np.ones((2, 1))})
+    chain = MCMC(
+        NUTS(bm.Mixture(2).program(y), init_strategy=start), num_warmup=150, num_samples=300, progress_bar=False
+    )
+    chain.run(jax.random.key(0))
+    mu = np.asarray(chain.get_samples(group_by_chain=True)["mu"], float)[..., 0]
+    assert (abs(mu.mean((0, 1)) - y.reshape(2, 30).mean(1)) < 4 * mcse(mu)).all()
