@@ -55,6 +55,10 @@ class MixtureBinding:
             )
         return self.schema.write(fields)
 
+    def observations(self, fields: dict[str, Array]) -> dict[str, Array]:
+        """Each modelled column's cells [N] or [subjects, T], with levels as codes and NaN for gaps."""
+        return dict(zip(self.schema.names, np.moveaxis(fields["y"], -1, 0), strict=True))
+
     @property
     def n_cells(self) -> float:
         if self.schema.covariates or self.groups is not None:

@@ -15,11 +15,17 @@ def to_idata(groups: dict[str, "xr.Dataset"]) -> Any:
     if not version("arviz").startswith("0."):
         import xarray as xr
 
-        return xr.DataTree.from_dict(groups)
+        return xr.DataTree.from_dict({name: without_slashes(group) for name, group in groups.items()})
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)  # its notice of the 1.x rewrite, which we already support
         import arviz
     return arviz.InferenceData(**groups)
+
+
+def without_slashes(group: "xr.Dataset") -> "xr.Dataset":
+    """A DataTree and a netCDF file read a slash in a name as a path, so it is written %2F."""
+    names = map(str, {*group.variables, *group.dims})
+    return group.rename({name: name.replace("/", "%2F") for name in names if "/" in name})
 
 
 def summarise(draws: "xr.Dataset", prob: float, chains: bool) -> pd.DataFrame:

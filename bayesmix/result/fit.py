@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from bayesmix.analysis import posterior, predictive
-from bayesmix.errors import require_between, require_count, warn
+from bayesmix.errors import ModelError, require_between, require_count, warn
 from bayesmix.numerics import Array
-from bayesmix.result import arviz_bridge, display, labelled
+from bayesmix.result import arviz_bridge, arviz_groups, display, labelled
 from bayesmix.result.clustering import Clustering
 from bayesmix.result.covariates import Covariates
 from bayesmix.result.imputation import Imputation
@@ -20,7 +20,7 @@ from bayesmix.runtime import require_memory
 if TYPE_CHECKING:
     import xarray as xr
 
-_MOST_POINTWISE = 1.25e8  # log-likelihoods in `idata`: 1 GB
+_MAX_POINTWISE = 1.25e8  # log-likelihoods in `idata`: 1 GB
 
 
 class Fit(Clustering, Covariates, Imputation, Scores):
@@ -47,26 +47,27 @@ class Fit(Clustering, Covariates, Imputation, Scores):
 
         ArviZ knows nothing of row weights, so a row with a whole-number weight is written out that many times.
         """
-        shape, stats = self._draws.shape, {name: value.ravel() for name, value in self._draws.stats.items()}
-        groups = {
-            "posterior": self.posterior,
-            "sample_stats": labelled.dataset(stats, dict.fromkeys(stats, ()), {}, shape),
-        }
-        weight = self._rows.weight
-        obstacles = {
-            "the fit holds only a sample of the rows": len(weight) < self._n_rows,
-            "ArviZ can't weight rows by fractions": (weight % 1).any(),
-            "it would take more than 1 GB": weight.sum() * len(self._permutation) > _MOST_POINTWISE,
-        }
-        if why := next((why for why, holds in obstacles.items() if holds), None):
+        groups = arviz_groups.of_parameters(self, self.posterior)
+        if why := arviz_groups.obstacle(self, _MAX_POINTWISE):
             warn(f"idata has no log_likelihood group, because {why}. Use fit.loo() or fit.waic().")
             return arviz_bridge.to_idata(groups)
-        rows = self._rows.take(np.repeat(np.arange(len(weight)), weight.astype(int)))
-        (by_row,) = self._reduce(rows, lambda _, values: (values.T,))
-        coords = {"row": labelled.row_labels(rows.index) if rows.index.is_unique else np.arange(len(rows))}
-        return arviz_bridge.to_idata(
-            groups | {"log_likelihood": labelled.dataset({"y": by_row.T}, {"y": ("row",)}, coords, shape)}
-        )
+        return arviz_bridge.to_idata(groups | arviz_groups.of_rows(self))
+
+    def predictive_idata(self, *, thin: int = 1, seed: int = 0) -> Any:
+        """`idata` with `observed_data` and `posterior_predictive`, for `az.loo_pit` and ArviZ's predictive plots.
+
+        Those groups and `log_likelihood` have a variable for each modelled column, without its gaps and with
+        levels as codes. A cell has the log-likelihood of its whole row or subject, since that is what LOO leaves out.
+
+        thin: keep every `thin`-th draw of each chain.
+        """
+        require_count("thin", thin)
+        require_count("seed", seed, 0)
+        if why := arviz_groups.obstacle(self, np.inf):
+            raise ModelError(f"ArviZ can't be given these rows, because {why}. Use bm.plot.ppc(fit) or fit.sample().")
+        parameters = arviz_groups.of_parameters(self, self.posterior)
+        groups = {name: group.isel(draw=slice(None, None, thin)) for name, group in parameters.items()}
+        return arviz_bridge.to_idata(groups | arviz_groups.of_columns(self, thin, np.random.default_rng(seed)))
 
     def summary(self, var_names: Any = None, *, prob: float = 0.89, rows: Any = None) -> pd.DataFrame:
         """ArviZ's table of the parameters, unrounded. With `rows`, of those rows' responsibilities instead."""
@@ -84,7 +85,8 @@ class Fit(Clustering, Covariates, Imputation, Scores):
     def sample(self, n: int, seed: int = 0) -> pd.DataFrame:
         """`n` rows from the posterior predictive distribution, each with its own z.
 
-        The index holds each row's component. Covariates are those of random training rows.
+        The index holds each row's component. It is called "component", or "component_" if a column has that
+        name. Covariates are those of random training rows.
         """
         require_count("n", n)
         require_count("seed", seed, 0)
@@ -95,7 +97,9 @@ class Fit(Clustering, Covariates, Imputation, Scores):
         with self._computing():
             z, fields = predictive.draw_rows(self._scorer, like, rng)
         table = self._binding.write(fields)  # with groups, a subject has several rows in it
-        return table.set_axis(pd.Index(np.array(self._binding.classes)[z[table.index]], name="component"))
+        return table.set_axis(
+            pd.Index(np.array(self._binding.classes)[z[table.index]], name=labelled.unused("component", table))
+        )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one netCDF file that `bm.load` and ArviZ open. It holds the training columns that the model uses."""

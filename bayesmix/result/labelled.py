@@ -1,5 +1,6 @@
 """Arrays of draws as xarray objects, labelled with the user's names."""
 
+from collections.abc import Container
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -39,6 +40,16 @@ def posterior_dataset(reported: Params, binding: Binding, shape: tuple[int, int]
 def row_labels(index: pd.Index) -> Array:
     """A coordinate that xarray takes as it is, whatever the index."""
     return np.array([str(entry) for entry in index]) if index.nlevels > 1 else index.to_numpy()
+
+
+def row_coordinate(index: pd.Index) -> Array:
+    """Labels that ArviZ can select by: the rows' own if they are distinct, and otherwise their positions."""
+    return row_labels(index) if index.is_unique else np.arange(len(index))
+
+
+def unused(name: str, taken: Container[Any]) -> str:
+    """`name`, with underscores added until it is not taken."""
+    return unused(f"{name}_", taken) if name in taken else name
 
 
 def entries(posterior: "xr.Dataset") -> pd.DataFrame:

@@ -18,7 +18,7 @@ from bayesmix.errors import BayesmixError, BayesmixWarning, DataError, ModelErro
 from bayesmix.mixture.spec import Mixture
 from bayesmix.models.numpyro.user import Program
 from bayesmix.numerics import Array
-from bayesmix.result import labelled
+from bayesmix.result import arviz_groups
 from bayesmix.result.core import Census
 from bayesmix.result.fit import Fit
 from bayesmix.result.unknown import OpenFit
@@ -32,7 +32,7 @@ from bayesmix.storage.values import Arrays, Json, from_json, to_json
 
 __all__ = ["load", "save"]
 
-_MOST_POINTWISE = 1.25e7  # log-likelihoods kept for ArviZ: 100 MB
+_MAX_POINTWISE = 1.25e7  # log-likelihoods kept for ArviZ: 100 MB
 _N_CHECKED_ROWS = 16
 
 
@@ -134,11 +134,6 @@ def _check(fit: Fit) -> Array:
 
 def _arviz_groups(fit: Fit) -> dict[str, Any]:
     """For other programs; `load` reads none of it."""
-    shape, rows = fit._draws.shape, fit._rows
-    stats = {name: values.ravel() for name, values in fit._draws.stats.items()}
-    groups = {"posterior": fit.posterior, "sample_stats": labelled.dataset(stats, dict.fromkeys(stats, ()), {}, shape)}
-    if (rows.weight == 1).all() and len(rows) * len(fit._permutation) <= _MOST_POINTWISE:
-        (by_row,) = fit._reduce(rows, lambda _, values: (values.T,))
-        coords = {"row": labelled.row_labels(rows.index) if rows.index.is_unique else np.arange(len(rows))}
-        groups["log_likelihood"] = labelled.dataset({"y": by_row.T}, {"y": ("row",)}, coords, shape)
-    return groups
+    groups = arviz_groups.of_parameters(fit, fit.posterior)
+    plain = (fit._rows.weight == 1).all() and not arviz_groups.obstacle(fit, _MAX_POINTWISE)
+    return groups | arviz_groups.of_rows(fit) if plain else groups

@@ -10,6 +10,7 @@ import xarray as xr
 
 import bayesmix
 from bayesmix.errors import BayesmixError, DataError
+from bayesmix.result.arviz_bridge import without_slashes
 from bayesmix.runtime import require_memory
 from bayesmix.storage.atomic import replacing
 from bayesmix.storage.values import Arrays, Json
@@ -41,8 +42,7 @@ def _storable(group: xr.Dataset) -> xr.Dataset:
         if not (isinstance(axis.dtype, np.dtype) and axis.dtype.kind in "iufM"):
             labels = [str(label).replace("\0", "%00") for label in axis.to_index()]
             group = group.assign_coords({name: np.array(labels, object)})
-    names = map(str, {*group.variables, *group.dims})
-    return group.rename({name: name.replace("/", "%2F") for name in names if "/" in name})
+    return without_slashes(group)
 
 
 def _encoding(group: xr.Dataset) -> dict[Any, dict[str, Any]]:

@@ -166,5 +166,8 @@ class Binding(Protocol):
     def read(self, data: Any) -> Rows:
         """New data, encoded as the training data was."""
 
+    def observations(self, fields: dict[str, Array]) -> dict[str, Array]:
+        """The cells of each column that the model describes, by name."""
+
     def write(self, fields: dict[str, Array]) -> Any:
         """Encoded rows as a DataFrame in the user's terms."""
