@@ -46,7 +46,9 @@ class ProgramBinding:
         for name in self.required:
             if name not in arrays or arrays[name].shape[1:] != trained[name].shape[1:]:
                 shape = "".join(f", {size}" for size in trained[name].shape[1:]) or ","
-                raise DataError(f"{name!r} has shape {np.shape(arrays.get(name))}, and the fit expects (rows{shape}).")
+                raise DataError(
+                    f"{name!r} has shape {np.shape(arrays.get(name, 0))}, and the fit expects (rows{shape})."
+                )
         for name, labels in argument_labels(data, self.required[0]).items():
             if name in self.required:
                 arrays[name] = in_training_order(arrays[name], labels, self.labels.get(name))

@@ -123,7 +123,7 @@ def read_outline(target: ProgramTarget, structure: Structure, fields: Params) ->
     with tracing:
         closed, shapes = jax.make_jaxpr(run, return_shape=True)(arrays)
     sources = jax.tree.unflatten(jax.tree.structure(shapes), _sources(closed.jaxpr, sorted(arrays)))
-    merged = {
+    merged: dict[str, Any] = {
         part: {name: set().union(*jax.tree.leaves(own)) for name, own in by_site.items()}
         for part, by_site in sources.items()
     }
