@@ -11,7 +11,7 @@ from scipy import special, stats
 
 import bayesmix as bm
 from bayesmix import simulation
-from bayesmix.data.formula import is_plain
+from bayesmix.data.formula import parse
 from tests.helpers import quiet_fit
 from tests.regressions import COEF, GATE, SIGMA, crossing_lines
 
@@ -190,6 +190,7 @@ def test_refusals_of_predictions(fit):
 
 
 def test_plain_formulas_are_told_from_other_code():
-    assert is_plain("y ~ np.log(`a b` + 1) + bs(x, df=4) * C(g, contr.treatment('b')) + offset(log(t)) + I(x > 2)")
+    plain = "y ~ np.log(`a b` + 1) + bs(x, df=4) * C(g, contr.treatment('b')) + offset(log(t)) + I(x > 2)"
+    assert parse(plain).is_plain
     for term in "np.load('x')", "x.cumsum()", "I(len(x))", "I([v for v in x])", "I(np.log.outer(x))":
-        assert not is_plain(f"y ~ {term}")
+        assert not parse(f"y ~ {term}").is_plain
