@@ -35,6 +35,12 @@ def summarise(draws: "xr.Dataset", prob: float, chains: bool) -> pd.DataFrame:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", RuntimeWarning)  # a constant entry has no R-hat
         table = arviz_stats.summary(
-            draws, kind="all" if chains else "stats", ci_prob=prob, ci_kind="eti", round_to="none"
+            without_slashes(draws), kind="all" if chains else "stats", ci_prob=prob, ci_kind="eti", round_to="none"
         )
-    return pd.DataFrame(table)
+    slashed = [str(name) for name in draws.data_vars if "/" in str(name)]
+
+    def restored(entry: str) -> str:
+        name = max((name for name in slashed if entry.startswith(name.replace("/", "%2F"))), key=len, default="")
+        return entry.replace("%2F", "/", name.count("/"))
+
+    return pd.DataFrame(table).rename(index=restored)
