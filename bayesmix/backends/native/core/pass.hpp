@@ -1,0 +1,109 @@
+// Running a tape over a table of rows.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "tape.hpp"
+#include "team.hpp"
+
+namespace bayesmix {
+
+using Values = std::span<const double>;
+
+// The instruction sets that this processor has, widest first. The first is used unless another is chosen.
+std::vector<const Kernels*> supported_kernels();
+void choose_kernels(const std::string& name);
+const Kernels& kernels();
+
+// Rows in tiles, which the caller owns. Each tile belongs to one group.
+struct Rows {
+    struct Chunk {
+        std::size_t group, first, end;
+    };
+
+    Rows(std::size_t n_features, Values features, Values weight, Values label, const Ids& group,
+         std::size_t n_group_inputs, Values group_inputs);
+
+    std::size_t n_tiles, n_features, n_group_inputs;
+    Values features;      // [tiles, features, tile_rows]
+    Values weight;        // [tiles, tile_rows]
+    Values label;         // the same, or empty
+    Values group_inputs;  // [groups, group inputs]
+    std::vector<bool> weighted, labelled;
+    std::vector<Chunk> chunks;  // summed apart and added in order, so that threads don't change the rounding
+};
+
+struct Interrupted {};
+
+// What a call may use, and a byte that another thread sets to stop it.
+struct Allowance {
+    std::size_t threads;
+    const std::uint8_t* stop;
+
+    void check() const {
+        if (__atomic_load_n(stop, __ATOMIC_RELAXED)) throw Interrupted{};
+    }
+};
+
+// One thread's values and registers.
+class Workspace {
+public:
+    // `state` is [tiles, entries, tile_rows], and each pass rewrites it.
+    Workspace(const Tape& tape, const Rows& rows, std::span<double> state = {});
+
+    void start(Values inputs);
+    // Writes the chunk's log-likelihood, and then its term of each sum over groups.
+    void sum_chunk(const Rows::Chunk& chunk, double* totals);
+    void finish(const double* totals, std::span<double> outputs);
+
+    // For each tile, writes [entries, tile_rows] with `stride` between entries: the table, or if it has seeds its
+    // softmax and then its logsumexp.
+    void tabulate(const Rows::Chunk& chunk, double* result, std::size_t stride);
+
+private:
+    struct alignas(64) Line {
+        double values[max_lanes];
+    };
+
+    void run(const std::vector<ScalarInstruction>& instructions);
+    void enter(std::size_t group);
+    Tile forward(std::size_t tile);
+    Normalisation normalisation(std::size_t tile) const;
+
+    const Tape& tape_;
+    const Rows& rows_;
+    std::span<double> state_;
+    const Kernels& kernels_ = kernels();
+    std::vector<double> values_, coefficients_;
+    std::vector<Line> registers_, uniforms_, sums_;
+    std::optional<std::size_t> group_;
+};
+
+// A tape as a function from its inputs to its outputs.
+class Pass {
+public:
+    Pass(const Tape& tape, const Rows& rows, Allowance allowance, std::span<double> state = {});
+
+    void operator()(Values inputs, std::span<double> outputs);
+
+    const Tape& tape;
+
+private:
+    void work(std::size_t member);
+
+    const FlushSubnormals flush_;
+    const Rows& rows_;
+    const Allowance allowance_;
+    const std::size_t width_;
+    std::vector<Workspace> workspaces_;
+    std::vector<double> totals_;  // [chunks, width]
+    Values inputs_;
+    std::atomic<std::size_t> next_chunk_;
+    Team team_;
+};
+
+// `Workspace::tabulate` for each of n sets of inputs, into [n, entries, tiles * tile_rows].
+void tabulate(const Tape& tape, const Rows& rows, Values inputs, std::size_t n, double* result, Allowance allowance);
+
+}  // namespace bayesmix
