@@ -1,18 +1,23 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+CORE := $(wildcard bayesmix/backends/native/core/*)
+SOURCES := pyproject.toml CMakeLists.txt $(CORE)
 
 .PHONY: demo test test-slow lint bench bench-quick
 
-$(VENV)/installed: pyproject.toml
+$(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
+
+# Each install builds the native core, so a target asks for all its extras at once.
+$(VENV)/installed: $(SOURCES) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
 .PRECIOUS: $(VENV)/installed-%
-$(VENV)/installed-%: $(VENV)/installed
+$(VENV)/installed-%: $(SOURCES) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[$*]'
-	touch $@
+	touch $@ $(VENV)/installed
 
 demo: $(VENV)/installed
 	$(BIN)/bayesmix fit penguins -k 3
@@ -20,13 +25,14 @@ demo: $(VENV)/installed
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/clang-format --dry-run --Werror $(CORE)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
 test: lint
 	$(BIN)/pytest -q -n auto --dist loadfile
 
-test-slow: $(VENV)/installed-dev $(VENV)/installed-notebooks
+test-slow: $(VENV)/installed-dev,notebooks
 	$(BIN)/pytest -q -n auto -m slow
 
 bench: $(VENV)/installed-bench

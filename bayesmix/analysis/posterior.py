@@ -2,12 +2,11 @@
 
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
 from bayesmix.analysis.relabel import falling_order, match_draws, permute
 from bayesmix.analysis.scoring import Scorer
-from bayesmix.backends import traced
+from bayesmix.backends import for_each_draw
 from bayesmix.engines.base import Draws
 from bayesmix.numerics import Array, Params
 from bayesmix.runtime import Progress
@@ -23,9 +22,9 @@ class Relabelled(NamedTuple):
     narrowest: Array  # [S, K]: each component's least width, over the rounding error of that column
 
 
-@traced
+@for_each_draw
 def _describe(target: Target, params: Params) -> tuple[Params, Array]:
-    return jax.vmap(lambda draw: (target.report(draw), target.spread(draw).min(1, initial=np.inf)))(params)
+    return target.report(params), target.spread(params).min(1, initial=np.inf)
 
 
 def report(draws: Draws, variables: dict[str, Variable], permutation: Array | None = None) -> Params:

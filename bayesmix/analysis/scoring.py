@@ -4,26 +4,22 @@ Draws x rows x components is far too large to hold, so each block of rows is red
 """
 
 import functools
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from jax import lax
 
-from bayesmix.backends.xla.compiled import Compiled
-from bayesmix.backends.xla.kernel import pin
+from bayesmix import backends
+from bayesmix.backends import for_each_draw
+from bayesmix.backends.base import BlockScorer
 from bayesmix.data.rows import Rows
 from bayesmix.numerics import Array, Params, Tree
 from bayesmix.runtime import Progress
 from bayesmix.runtime.tasks import map_tasks
 from bayesmix.target.base import Target
-from bayesmix.target.blocks import block_features, plan
+from bayesmix.target.blocks import has_gaps, plan
 
 _MOST_NUMBERS_IN_BLOCK = 3_000_000
 
@@ -31,23 +27,9 @@ _MOST_NUMBERS_IN_BLOCK = 3_000_000
 Reducer = Callable[[Array, Array], tuple[Array, ...]]
 
 
-@partial(Compiled, light=True)
+@for_each_draw
 def _kernels(target: Target, params: Params, pattern: Array | None) -> Tree:
-    return jax.vmap(lambda draw: target.restrict(target.coefficients(draw), pattern))(params)
-
-
-@Compiled
-def _score(
-    target: Target, kernels: Tree, permutation: Array, features: Tree, label: Array | None
-) -> tuple[Array, Array]:
-    def of_draw(draw: tuple[Tree, Array]) -> tuple[Array, Array]:
-        table = pin(target.log_joint(draw[0], features), label)[draw[1]]
-        peak = table.max(0)
-        shares = jnp.exp(table - peak)
-        total = shares.sum(0)
-        return shares / total, peak + jnp.log(total)
-
-    return lax.map(of_draw, (kernels, permutation), batch_size=math.gcd(len(permutation), 200))
+    return target.restrict(target.coefficients(params), pattern)
 
 
 @dataclass(frozen=True)
@@ -62,20 +44,22 @@ class Scorer:
         """`reduce` over all rows, in their order. Rows that repeat are scored once."""
         codes, _ = pd.factorize(rows.hashes())
         distinct = rows.take(np.unique(codes, return_index=True)[1]) if codes.max() + 1 < len(rows) else rows
-        size = max((s for s in (24, 96, 384, 1536) if s * self.permutation.size <= _MOST_NUMBERS_IN_BLOCK), default=6)
+        backend, gaps, labelled = backends.current(), has_gaps(distinct), distinct.label.max() >= 0
+        sizes = [size for size in backend.block_sizes if size * self.permutation.size <= _MOST_NUMBERS_IN_BLOCK]
+        size = max(sizes, default=backend.block_sizes[0])
         layout = plan(self.target, distinct, size)
-        labelled = distinct.label.max() >= 0
 
         @functools.lru_cache(maxsize=2)
-        def kernels(pattern: tuple[bool, ...] | None) -> Tree:
-            return _kernels.jitted(self.target, self.params, None if pattern is None else np.array(pattern))
+        def scorer(pattern: tuple[bool, ...] | None) -> BlockScorer:
+            kernels = _kernels(self.target, self.params, None if pattern is None else np.array(pattern))
+            return backend.scorer(self.target, kernels, self.permutation)
 
         def score(block: int) -> tuple[Array, ...]:
-            pattern = None if layout.pattern is None else tuple(layout.pattern[block])
-            features = block_features(self.target, distinct, layout, block)
-            label = distinct.label[layout.source[block]] if labelled else None
-            shares, log_likelihood = _score(self.target, kernels(pattern), self.permutation, features, label)
-            n_real = layout.real[block].sum()
+            n_real, pattern = layout.real[block].sum(), None if layout.pattern is None else tuple(layout.pattern[block])
+            # Padding spares a compile for each size of block.
+            own = layout.source[block, : None if backend.compiles else n_real]
+            fields = {name: field[own] for name, field in distinct.fields.items()}
+            shares, log_likelihood = scorer(pattern)(fields, distinct.label[own] if labelled else None, gaps)
             reduced = reduce(shares[..., :n_real], log_likelihood[..., :n_real])
             progress.advance()
             return reduced

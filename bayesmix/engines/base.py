@@ -1,5 +1,6 @@
 """What every engine takes and gives."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import ClassVar
@@ -7,12 +8,13 @@ from typing import ClassVar
 import jax
 import numpy as np
 
-from bayesmix.backends import traced
+from bayesmix import backends
+from bayesmix.backends.base import EmState
 from bayesmix.data.rows import Rows
 from bayesmix.engines.feed import Feed
 from bayesmix.numerics import Array, Params
 from bayesmix.runtime import Progress, require_memory
-from bayesmix.target.base import Target
+from bayesmix.target.base import Target, constrain
 
 MOST_DRAWS = 1_000_000
 REAL_MASS = 0.03  # a mode with this share of the posterior may not be ignored
@@ -66,15 +68,21 @@ class Engine(ABC):
         """Why the native core can't run this engine, if it can't."""
         return ""
 
+    def rehearse(self, target: Target, rows: Rows) -> None:
+        """Take one of each of its steps, which shows whether the current back end can."""
+        density, u = Feed(rows).density(target), np.zeros(target.size)
+        density.value_and_gradient(u, 1.0)
+        if target.conjugate:
+            density.em_steps(EmState.at(u), 1.0, 1, 0.0)
+
     @abstractmethod
     def run(self, target: Target, feed: Feed, seed: int, progress: Progress) -> Draws: ...
 
 
-@traced
 def constrain_draws(target: Target, u: Array) -> tuple[Params, Array]:
     """Parameters and log prior densities for u [chain, draw, P]."""
-    # One draw at a time: under vmap, XLA would fold the priors' constants out to the size of all draws.
-    return jax.lax.map(lambda chain: jax.lax.map(target.constrain, chain), u)
+    flat = backends.current().each_draw(constrain, target, u.reshape(math.prod(u.shape[:2]), target.size))
+    return jax.tree.map(lambda values: values.reshape(*u.shape[:2], *values.shape[1:]), flat)
 
 
 def require_room_for_draws(target: Target, n_draws: int) -> None:

@@ -4,59 +4,33 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from scipy.optimize import minimize
 
-from bayesmix.backends.xla.compiled import Compiled
-from bayesmix.backends.xla.kernel import density_and_gradient, sweep
+from bayesmix.backends.base import Density, EmState
 from bayesmix.engines.base import Optimum
 from bayesmix.engines.feed import Feed
 from bayesmix.numerics import Array
 from bayesmix.runtime import Progress, checkpoint
 from bayesmix.runtime.tasks import raise_if_stopped
 from bayesmix.target.base import Target
-from bayesmix.target.blocks import Blocks
-from bayesmix.target.rules import TRACE_OF_PRIOR, Rule
 
 _MOST_RESCALED = 200  # parameters; each costs a gradient
 _WORK_BETWEEN_CHECKS = 2e9  # rows x parameters x iterations: a fraction of a second, so Ctrl-C is prompt
 
 
-class _State(NamedTuple):
-    u: Array
-    following: Array
-    objective: Array
-    log_likelihood: Array
-    calm: Array  # iterations in a row that changed the objective by less than the tolerance
-    iterations: Array
-
-
-@Compiled
-def _em_steps(target: Target, blocks: Blocks, state: _State, prior_weight: Array, until: Array, tol: Array) -> _State:
-    def step(state: _State) -> _State:
-        params, log_prior = target.constrain(state.following)
-        log_likelihood, statistics = sweep(target, target.coefficients(params), blocks)
-        updated = target.update(params, statistics, Rule(jnp.maximum(prior_weight, TRACE_OF_PRIOR)))
-        objective = log_likelihood + jnp.where(prior_weight > 0, log_prior, 0.0)
-        calm = jnp.where(jnp.abs(objective - state.objective) < tol, state.calm + 1, 0)
-        return _State(
-            state.following, target.unconstrain(updated), objective, log_likelihood, calm, state.iterations + 1
-        )
-
-    return lax.while_loop(lambda s: (s.iterations < until) & (s.calm < 2) & ~jnp.isnan(s.objective), step, state)
-
-
 class Climber(NamedTuple):
     """Climbs log p(y | u) + prior_weight log p(u), where the weight is 0 or 1."""
 
-    target: Target
-    blocks: Blocks
+    density: Density
     total_weight: float
     prior_weight: float
     progress: Progress
-    recorded: bool = False  # its steps are dear enough for a checkpoint to keep
+    recorded: bool = False  # its steps are costly enough for a checkpoint to keep
+
+    @property
+    def target(self) -> Target:
+        return self.density.target
 
     def __call__(self, u: Array, max_iter: int, tol: float) -> Optimum:
         """`tol` bounds the last change in the objective, for each row."""
@@ -64,20 +38,18 @@ class Climber(NamedTuple):
 
     def from_labels(self, u: Array, label: Array, weight: Array) -> Array:
         """The fit to rows pinned to a first guess at z. The prior keeps small groups from collapsing."""
-        pinned = self._replace(blocks=self.blocks._replace(label=label, weight=weight), prior_weight=1.0)
+        pinned = self._replace(density=self.density.pinned(label, weight), prior_weight=1.0)
         return pinned(u, 3 if self.target.conjugate else 40 if self.target.unit_free else 200, 1e-5).u
 
     def _by_em(self, u: Array, max_iter: int, tol: float) -> Optimum:
-        state = _State(u, u, np.float64(-np.inf), np.float64(-np.inf), np.int64(0), np.int64(0))
-        stride = max(1, int(_WORK_BETWEEN_CHECKS / (self.blocks.weight.size * self.target.size)))
-        while state.iterations < max_iter and state.calm < 2 and not np.isnan(state.objective):
+        state = EmState.at(u)
+        stride = max(1, int(_WORK_BETWEEN_CHECKS / (self.density.n_slots * max(self.target.size, 1))))
+        while state.iterations < max_iter and state.n_steady < 2 and not np.isnan(state.objective):
             until = min(int(state.iterations) + stride, max_iter)
-            steps = partial(
-                _em_steps, self.target, self.blocks, state, self.prior_weight, until, tol * self.total_weight
-            )
+            steps = partial(self.density.em_steps, state, self.prior_weight, until, tol * self.total_weight)
             state = checkpoint.step((state, until), steps, state) if self.recorded else steps()
             raise_if_stopped()
-        converged = bool(state.calm >= 2)
+        converged = bool(state.n_steady >= 2)
         return Optimum(state.u, float(state.objective), float(state.log_likelihood), converged, int(state.iterations))
 
     def _by_gradient(self, u: Array, max_iter: int, tol: float) -> Optimum:
@@ -94,7 +66,7 @@ class Climber(NamedTuple):
 
     def _evaluate(self, u: Array) -> tuple[Array, Array, Array]:
         raise_if_stopped()
-        evaluate = partial(density_and_gradient, self.target, u, self.blocks, self.prior_weight)
+        evaluate = partial(self.density.value_and_gradient, u, self.prior_weight)
         return checkpoint.step(u, evaluate, (0, 0, u)) if self.recorded else evaluate()
 
     def _widths(self, u: Array) -> Array:
@@ -126,33 +98,33 @@ class Climber(NamedTuple):
         return Optimum(best[2], best[0], best[1], result.status != 1, result.nit)
 
 
-def climb_stream(climb: Climber, feed: Feed, u: Array, max_iter: int, tol: float) -> tuple[Optimum, Blocks]:
-    """An optimum of all rows of a stream in a few passes, and the digest's blocks tilted there.
+def climb_stream(climb: Climber, feed: Feed, u: Array, max_iter: int, tol: float) -> tuple[Optimum, Density]:
+    """An optimum of all rows of a stream in a few passes, and the digest's density tilted there.
 
     Between passes it climbs on the digest, tilted to the gradient of all rows where the last pass was made.
     Only the digest's curvature is off, so a pass gains about a digit however slowly EM itself converges.
     """
-    target, stride = climb.target, 300
+    stride = 300
 
-    def anchored(u: Array, passes: int) -> tuple[Optimum, Blocks]:
-        blocks = feed.near(target, u, climb.blocks, climb.progress)
-        objective, log_likelihood, _ = density_and_gradient(target, u, blocks, climb.prior_weight)
-        return Optimum(u, float(objective), float(log_likelihood), False, passes), blocks
+    def anchored(u: Array, passes: int) -> tuple[Optimum, Density]:
+        density = feed.near(u, climb.density, climb.progress)
+        objective, log_likelihood, _ = density.value_and_gradient(u, climb.prior_weight)
+        return Optimum(u, float(objective), float(log_likelihood), False, passes), density
 
-    best, blocks = anchored(u, 1)
+    best, density = anchored(u, 1)
     slack = tol * climb.total_weight
     while best.iterations < max_iter and stride >= 2:
-        hoped = climb._replace(blocks=blocks)(best.u, stride, tol / 10)
+        hoped = climb._replace(density=density)(best.u, stride, tol / 10)
         promised = abs(hoped.objective - best.objective)
         if promised <= slack:
-            return replace(best, converged=True), blocks
-        found, tilted = anchored(hoped.u, best.iterations + 1) if np.isfinite(promised) else (hoped, blocks)
+            return replace(best, converged=True), density
+        found, tilted = anchored(hoped.u, best.iterations + 1) if np.isfinite(promised) else (hoped, density)
         # Under a prior, EM's fixed point is only near the peak of the objective, so a promise may be a small fall.
         kept = found.objective > hoped.objective - promised / 2
         if np.isfinite(found.objective) and (kept or found.objective > best.objective):
-            best, blocks = found, tilted
+            best, density = found, tilted
         else:
             best = replace(best, iterations=best.iterations + 1)
         if not kept:  # the digest is too flat along some ridge; a stride of 2 is one exact step of EM
             stride = min(stride, hoped.iterations) // 2
-    return best, blocks
+    return best, density

@@ -39,7 +39,7 @@ class EM(Engine):
 
     def run(self, target: Target, feed: Feed, seed: int, progress: Progress) -> Draws:
         settings = Settings(float(self.map), self.starts, self.max_iter, self.tol)
-        found = search(target, feed, feed.arrange(target), seed, progress, settings)
+        found = search(feed, feed.density(target), seed, progress, settings)
         best = found.optima[0]
         params, _ = constrain_draws(found.target, best.u[None, None])
         stats = {"total_log_likelihood": np.full((1, 1), best.log_likelihood)}

@@ -3,15 +3,14 @@
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from types import SimpleNamespace
+from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
-from jax import lax
 
-from bayesmix.backends.xla.compiled import Compiled
-from bayesmix.backends.xla.kernel import density_and_gradient, sweep
+from bayesmix import backends
+from bayesmix.backends.base import Density
 from bayesmix.data.rows import Rows
 from bayesmix.data.stream import Stream
 from bayesmix.numerics import Array, Params, Tree
@@ -19,7 +18,7 @@ from bayesmix.runtime import Progress, checkpoint
 from bayesmix.runtime.devices import Placement
 from bayesmix.runtime.tasks import map_tasks, n_cores
 from bayesmix.target.base import Target
-from bayesmix.target.blocks import Blocks, Layout, Tilt, arrange, plan
+from bayesmix.target.blocks import Tilt, plan
 
 _MOST_BATCHES_HELD = 8
 
@@ -52,52 +51,44 @@ class Feed:
         """Whether all rows are held in float64 on one device."""
         return self.digest is None and self.placement.mesh is None and not self.placement.single
 
-    def plan(self, target: Target, size: int | None = None, by_pattern: bool = True) -> Layout:
+    def density(self, target: Target, block_size: int | None = None) -> Density:
+        """On the current back end, of all rows or of a stream's digest."""
         placement = Placement() if self.stream else self.placement
-        return plan(target, self.rows, size, self.sample, placement, by_pattern)
+        return backends.current().density(target, self.rows, self.sample, placement, block_size)
 
-    def arrange(self, target: Target, size: int | None = None) -> Blocks:
-        """Blocks of all rows, or of a stream's digest."""
-        return arrange(target, self.rows, self.plan(target, size))
-
-    def density(self, target: Target) -> Any:
-        return SimpleNamespace(value_and_gradient=lambda u, w: density_and_gradient(target, u, self.arrange(target), w))
-
-    def near(self, target: Target, u: Array, blocks: Blocks, progress: Progress) -> Blocks:
-        """Blocks with the log-likelihood and gradient of all rows at u. A stream's digest is tilted to have them."""
+    def near(self, u: Array, density: Density, progress: Progress) -> Density:
+        """A density with the log-likelihood and gradient of all rows at u. A stream's digest is tilted to have them."""
         if self.stream is None:
-            return blocks
-        blocks = blocks._replace(tilt=None)
-        coefficients, *own = _statistics(target, u, blocks)
-        whole = checkpoint.step(u, lambda: self._add_up(target, lambda b: _statistics(target, u, b)[1:], progress), own)
-        return blocks._replace(tilt=Tilt(coefficients, *jax.tree.map(np.subtract, list(whole), own)))
+            return density
+        coefficients, *own = density.tilted(None).statistics(u)
+        add_up = partial(self._add_up, density.target, lambda batch: batch.statistics(u)[1:], progress)
+        whole = checkpoint.step(u, add_up, own)
+        return density.tilted(Tilt(coefficients, *jax.tree.map(np.subtract, list(whole), own)))
 
-    def log_likelihoods(self, target: Target, params: Params, blocks: Blocks | None, progress: Progress) -> Array:
-        """Of all rows, for each of the draws in `params` [S, ...]. `blocks` are those of `arrange`, if at hand."""
+    def log_likelihoods(self, target: Target, params: Params, density: Density | None, progress: Progress) -> Array:
+        """Of all rows, for each of the draws in `params` [S, ...]. `density` is this feed's, if it is at hand."""
         if self.stream is not None:
             name = jax.tree.map(lambda values: values[[0, -1]], params)
-            return checkpoint.step(
-                name, lambda: self._add_up(target, lambda b: _scores(target, params, b), progress), 0
-            )
-        blocks = blocks or self.arrange(target)
+            add_up = partial(self._add_up, target, lambda batch: batch.log_likelihoods(params), progress)
+            return checkpoint.step(name, add_up, 0)
+        density = density or self.density(target)
 
         def score(draw: int) -> Array:
             progress.advance()
-            return _scores(target, {name: values[draw : draw + 1] for name, values in params.items()}, blocks)
+            return density.log_likelihoods({name: values[draw : draw + 1] for name, values in params.items()})
 
         n_draws = len(next(iter(params.values())))
         progress.extend(n_draws)
         return np.concatenate([score(0), *map_tasks(score, range(1, n_draws))])
 
-    def _add_up(self, target: Target, work: Callable[[Blocks], Tree], progress: Progress) -> Tree:
+    def _add_up(self, target: Target, work: Callable[[Density], Tree], progress: Progress) -> Tree:
         """One pass over the stream of every process. Batches are added in order, so the sum repeats exactly."""
         stream, own = self.stream, self.placement.local()
         assert stream is not None
         size = plan(target, self.sample).source.shape[1]
 
         def of_batch(batch: Any) -> Tree:
-            rows = stream.encode(batch)
-            result = work(arrange(target, rows, plan(target, rows, size, placement=own)))
+            result = work(backends.current().density(target, stream.encode(batch), None, own, size))
             progress.advance()
             return result
 
@@ -110,14 +101,3 @@ class Feed:
 
         progress.extend(stream.n_batches)
         return jax.tree.map(lambda terms: terms.sum(0), self.placement.gather(self.placement.agree(add_own)))
-
-
-@Compiled
-def _statistics(target: Target, u: Array, blocks: Blocks) -> list[Tree]:
-    coefficients = target.coefficients(target.constrain(u)[0])
-    return [coefficients, *sweep(target, coefficients, blocks)]
-
-
-@Compiled
-def _scores(target: Target, params: Params, blocks: Blocks) -> Array:
-    return lax.map(lambda draw: sweep(target, target.coefficients(draw), blocks)[0], params)

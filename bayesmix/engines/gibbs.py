@@ -2,15 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import jax
 import numpy as np
 
 from bayesmix import backends
+from bayesmix.backends.base import run_length
 from bayesmix.data.rows import Rows
-from bayesmix.engines import sweeps
+from bayesmix.engines import split_merge, sweeps
 from bayesmix.engines.base import (
     MOST_DRAWS,
     Draws,
@@ -21,18 +22,20 @@ from bayesmix.engines.base import (
     share_chains,
 )
 from bayesmix.engines.feed import Feed
+from bayesmix.engines.gaps import Filler
 from bayesmix.engines.laplace import MOST_DENSE, weigh_modes
 from bayesmix.engines.search import Settings, search
 from bayesmix.engines.seeding import Seeder
-from bayesmix.engines.sweeps import Record
+from bayesmix.engines.sweeps import Record, State
 from bayesmix.errors import DataError, ModelError, listing, require_count
 from bayesmix.numerics import Array, Params
 from bayesmix.runtime import Progress, checkpoint, require_memory
 from bayesmix.target.base import Target
-from bayesmix.target.blocks import arrange
+from bayesmix.target.blocks import has_gaps
 
 _WORK_FOR_A_DRAW = 2e6  # rows x parameters x sweeps: cheap models take several sweeps for each kept draw
 _WORK_BETWEEN_CHECKS = 2e9
+_SWEEPS_IN_MOVE = 3  # about what a round with a split-merge move costs
 _N_LANDMARKS = 1536
 
 
@@ -63,6 +66,14 @@ class Gibbs(Engine):
             if getattr(self, name) is not None:
                 require_count(name, getattr(self, name))
 
+    def rehearse(self, target: Target, rows: Rows) -> None:
+        if not target.open_ended:
+            super().rehearse(target, rows)
+        if target.conjugate:
+            feed = _informative(Feed(replace(rows, weight=np.ones(len(rows)))))
+            start = _params_at(target, np.zeros(target.size))
+            _Sampler(_sampled_form(target), feed, 1, Progress(False)).run(start, 0, 1, np.random.default_rng(0))
+
     def run(self, target: Target, feed: Feed, seed: int, progress: Progress) -> Draws:
         if not target.conjugate:
             raise ModelError(
@@ -70,10 +81,10 @@ class Gibbs(Engine):
                 'engine="nuts", or engine="svi" if it is large; both need a fixed number of components.'
             )
         require_room_for_draws(target, self.chains * self.draws)
-        copies = replace(feed, rows=feed.placement.agree(lambda: _written_out(feed.rows)))
+        copies = _informative(replace(feed, rows=feed.placement.agree(lambda: _written_out(feed.rows))))
         if target.open_ended:
-            return self._run_open(target.exact(), copies, feed.sample, seed, progress)
-        found = search(target, feed, feed.arrange(target), seed, progress, Settings())
+            return self._run_open(_sampled_form(target), copies, feed.sample, seed, progress)
+        found = search(feed, feed.density(target), seed, progress, Settings())
         optima, _ = weigh_modes(found, target.size <= MOST_DENSE, seed, progress)
         target, homes = found.target, share_chains(optima, self.chains)
         sampler = _Sampler(target, copies, self.thin, progress)
@@ -116,6 +127,12 @@ class Gibbs(Engine):
         return record.params, stats, record.counts
 
 
+@lru_cache(1)  # so that the run finds the tapes of its rehearsal
+def _sampled_form(target: Target) -> Target:
+    """With K unknown, no start search shows whether the fast form is precise enough."""
+    return target.exact() if target.open_ended else target
+
+
 def _params_at(target: Target, u: Array) -> Params:
     return {name: values[0, 0] for name, values in constrain_draws(target, u[None, None])[0].items()}
 
@@ -135,48 +152,45 @@ def _written_out(rows: Rows) -> Rows:
     return replace(copies, weight=np.ones(len(copies)))
 
 
+def _informative(feed: Feed) -> Feed:
+    """A blank, unlabelled row leaves the posterior as it is, and would need its gaps drawn in every round."""
+    rows = feed.rows
+    if not feed.plain or rows.fields.keys() != {"y"} or not has_gaps(rows):
+        return feed
+    return Feed(rows.take(np.flatnonzero(~np.isnan(rows.fields["y"]).all(1) | (rows.label >= 0))))
+
+
 class _Sampler:
     def __init__(self, target: Target, feed: Feed, thin: int | None, progress: Progress) -> None:
-        self.target, self.rows, self.progress = target, feed.rows, progress
-        self.layout = feed.plan(target)
-        self.filled_layout = feed.plan(target, by_pattern=False)
-        if target.open_ended:  # its jumps pass z on as labels
-            self.layout, self.filled_layout = (own._replace(labelled=True) for own in (self.layout, self.filled_layout))
-        self.blocks = arrange(target, feed.rows, self.layout)
-        work = feed.placement.gather(len(feed.rows)).sum() * target.size * sweeps.sweeps_in_round(target)
+        self.target, self.feed, self.progress = target, feed, progress
+        self.n_rows = np.float64(feed.placement.gather(len(feed.rows)).sum())
+        self.moves = target.open_ended and feed.sample.label.max() < 0  # rows pinned to a component stay put
+        work = self.n_rows * target.size * (_SWEEPS_IN_MOVE if self.moves else 1)
         self.thin = thin or int(np.clip(_WORK_FOR_A_DRAW / work, 1, 10))
-        stride = int(np.clip(_WORK_BETWEEN_CHECKS / (work * self.thin), 1, sweeps.run_length(target)))
-        # The conjugate updates need whole rows, so gaps are drawn anew before each kept draw.
-        self.stride = stride if self.layout.pattern is None else 1
+        self.stride = int(np.clip(_WORK_BETWEEN_CHECKS / (work * self.thin), 1, run_length(target)))
+        self.density = feed.density(target)
+        self.fill = None if target.patterns(feed.sample.fields) is None else Filler(target, feed)
 
     def run(self, params: Params, n_warmup: int, n_draws: int, rng: np.random.Generator) -> Record:
+        scratch = split_merge.idle(self.target, params, self.n_rows) if self.moves else ()
         pieces, done = [], 0
         while done < n_warmup + n_draws:
             left = n_warmup - done if done < n_warmup else n_warmup + n_draws - done
-            key = random_key(rng)
-            advance = partial(self._advance, params, min(left, self.stride), key)
-            record = checkpoint.step(key, advance, Record(params, 0, 0))
+            key, record = random_key(rng), Record(params, np.zeros(self.target.n_components), np.zeros(()))
+            advance = partial(self._advance, (record, scratch), min(left, self.stride), key)
+            record = checkpoint.step(key, advance, record)
             params = {name: values[-1] for name, values in record.params.items()}
             pieces += [record] if done >= n_warmup else []
             done += len(record.counts)
             self.progress.advance(len(record.counts))
         return jax.tree.map(lambda *parts: np.concatenate(parts), *pieces)
 
-    def _advance(self, params: Params, n_kept: int, key: Array) -> Record:
-        blocks, log_likelihood = self.blocks, None
-        if self.layout.pattern is not None:
-            filled, log_likelihood = self._fill(params, key)
-            blocks = arrange(
-                self.target, replace(self.rows, fields=self.rows.fields | {"y": filled}), self.filled_layout
-            )
-        record = sweeps.advance(self.target, blocks, params, key, n_kept, self.thin)
-        record = jax.tree.map(lambda column: column[:n_kept].copy(), record)
-        return record if log_likelihood is None else record._replace(log_likelihood=log_likelihood[None])
-
-    def _fill(self, params: Params, key: Array) -> tuple[Array, Array]:
-        layout, y = self.layout, self.rows.fields["y"].copy()
-        cells = layout.placement.put(layout.fill(y[layout.source]))
-        filled, log_likelihood = sweeps.fill_gaps.jitted(self.target, self.blocks, cells, params, key)
-        own = np.concatenate([shard.data for shard in filled.addressable_shards])
-        y[layout.source[layout.real]] = own[layout.slots][layout.real]
-        return y, np.asarray(log_likelihood)
+    def _advance(self, state: State, n_kept: int, key: Array) -> Record:
+        round = split_merge.WITH_MOVE if self.moves else sweeps.PLAIN
+        if self.fill is None:
+            return self.density.gibbs(round, state, key, n_kept, self.thin)[0]
+        pieces = []
+        for fill_key, round_key in random_key(np.random.default_rng(key), n_kept, 2):
+            record, state = self.fill(state[0].params, fill_key).gibbs(round, state, round_key, 1, self.thin)
+            pieces.append(record._replace(log_likelihood=self.density.log_likelihoods(record.params)))
+        return jax.tree.map(lambda *parts: np.concatenate(parts), *pieces)

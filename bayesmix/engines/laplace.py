@@ -2,12 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 from scipy.special import softmax
 
-from bayesmix.backends.xla.kernel import density_and_gradient
+from bayesmix.backends.base import Frame
 from bayesmix.engines.base import Optimum
 from bayesmix.engines.search import Found
 from bayesmix.numerics import Array
@@ -17,31 +16,6 @@ from bayesmix.runtime.tasks import map_tasks
 MOST_DENSE = 600  # parameters; beyond this a dense matrix costs more than the pass over the data
 _HOPELESS_GAP = 25.0
 _MOST_WEIGHED = 5
-
-
-class Frame(NamedTuple):
-    """Coordinates x in which the posterior is near standard normal: u = centre + scale x.
-
-    `scale` is a matrix [P, P], or its diagonal [P].
-    """
-
-    centre: Array
-    scale: Array
-
-    def position(self, x: Array) -> Array:
-        return self.centre + (x @ self.scale.T if self.scale.ndim == 2 else x * self.scale)
-
-    def coordinates(self, u: Array) -> Array:
-        offset = u - self.centre
-        return np.linalg.solve(self.scale, offset) if self.scale.ndim == 2 else offset / self.scale
-
-    def pull(self, gradient: Array) -> Array:
-        """A gradient with respect to u as one with respect to x."""
-        return gradient @ self.scale if self.scale.ndim == 2 else gradient * self.scale
-
-    @property
-    def log_volume(self) -> float:
-        return np.linalg.slogdet(self.scale)[1] if self.scale.ndim == 2 else np.log(self.scale).sum()
 
 
 def weigh_modes(found: Found, dense: bool, seed: int, progress: Progress) -> tuple[list[Optimum], list[Frame]]:
@@ -56,7 +30,8 @@ def weigh_modes(found: Found, dense: bool, seed: int, progress: Progress) -> tup
 
     def gradient(u: Array) -> Array:
         progress.advance()
-        return np.nan_to_num(density_and_gradient(found.target, u, found.sample, 1.0)[2], posinf=0, neginf=0)
+        slopes = found.sample.value_and_gradient(u, 1.0)[2]
+        return np.where(np.isfinite(slopes), slopes, 0.0)
 
     def measure(optimum: Optimum) -> tuple[Frame, float]:
         scale = _dense_scale(gradient, optimum.u) if dense else _diagonal_scale(gradient, optimum.u, seed)
@@ -103,14 +78,14 @@ def _diagonal_scale(gradient: Callable[[Array], Array], u: Array, seed: int) -> 
 
 def _recentre(found: Found, frame: Frame) -> tuple[Frame, float]:
     """A few Newton steps on all rows, since EM's fixed point is only near the mode in these coordinates."""
-    height, _, gradient = density_and_gradient(found.target, frame.centre, found.blocks, 1.0)
+    height, _, gradient = found.density.value_and_gradient(frame.centre, 1.0)
     length = 1.0
     for _ in range(8):
         step = length * frame.pull(gradient)
         if step @ step < 1e-3:
             break
         centre = frame.position(step)
-        new_height, _, new_gradient = density_and_gradient(found.target, centre, found.blocks, 1.0)
+        new_height, _, new_gradient = found.density.value_and_gradient(centre, 1.0)
         if new_height > height:
             frame, height, gradient = frame._replace(centre=centre), new_height, new_gradient
         else:

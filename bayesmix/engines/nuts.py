@@ -9,9 +9,10 @@ from numpyro.diagnostics import split_gelman_rubin
 from scipy.special import ndtri
 
 from bayesmix import backends
+from bayesmix.backends.base import MAX_DEPTH, Trace
 from bayesmix.engines import warmup
 from bayesmix.engines.base import MOST_DRAWS, Draws, Engine, constrain_draws, require_room_for_draws, share_chains
-from bayesmix.engines.chain import DEEPEST_TREE, Chain, Trace, compile_chain
+from bayesmix.engines.chain import Chain, compile_chain
 from bayesmix.engines.feed import Feed
 from bayesmix.engines.laplace import MOST_DENSE, weigh_modes
 from bayesmix.engines.search import Settings, search
@@ -30,7 +31,7 @@ _BORDERLINE = 1.008, 1.05
 
 @dataclass(frozen=True)
 class NUTS(Engine):
-    """NumPyro's NUTS, started at the posterior's modes and whitened by the curvature there.
+    """The No-U-Turn sampler, started at the posterior's modes and whitened by the curvature there.
 
     draws: kept from each chain.
     warmup: iterations for each chain. By default 150, and 650 more for a chain that shows the need.
@@ -49,7 +50,7 @@ class NUTS(Engine):
     def __post_init__(self) -> None:
         require_count("draws", self.draws, 4, MOST_DRAWS)
         require_count("chains", self.chains, most=1000)
-        require_count("max_tree_depth", self.max_tree_depth, most=DEEPEST_TREE)
+        require_count("max_tree_depth", self.max_tree_depth, most=MAX_DEPTH)
         if self.warmup is not None:
             require_count("warmup", self.warmup, most=MOST_DRAWS)
         if self.target_accept is not None:
@@ -64,19 +65,19 @@ class NUTS(Engine):
                 + (gibbs if target.conjugate else "")
             )
         require_room_for_draws(target, self.chains * self.draws)
-        blocks, dense = feed.arrange(target), target.size <= MOST_DENSE
-        ahead = not (feed.placement.mesh is not None or on_accelerator())
+        density, dense = feed.density(target), target.size <= MOST_DENSE
+        ahead = backends.current().compiles and not (feed.placement.mesh is not None or on_accelerator())
         with (
-            in_background(lambda: compile_chain(target, blocks, dense) if ahead else None),
+            in_background(lambda: compile_chain(density, dense) if ahead else None),
             in_background(lambda: import_module("arviz_stats")),  # for the diagnostics
         ):
-            found = search(target, feed, blocks, seed, progress, Settings())
+            found = search(feed, density, seed, progress, Settings())
             optima, frames = weigh_modes(found, dense, seed, progress)
         homes = share_chains(optima, self.chains)
 
         def sample(number: int) -> _Run:
             rng = np.random.default_rng([seed, 3, number])
-            return self._sample(Chain(found.target, found.blocks, frames[homes[number]], rng, progress))
+            return self._sample(Chain(found.density, frames[homes[number]], rng, progress))
 
         progress.stage("Sampling", self.chains * ((self.warmup or warmup.SHORT) + self.draws))
         runs = backends.current().map_chains(sample, range(self.chains))

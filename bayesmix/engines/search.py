@@ -12,6 +12,7 @@ import jax
 import numpy as np
 
 from bayesmix import backends
+from bayesmix.backends.base import Density
 from bayesmix.data.rows import Rows
 from bayesmix.engines.base import Optimum
 from bayesmix.engines.climb import Climber, climb_stream
@@ -23,7 +24,6 @@ from bayesmix.runtime import Progress
 from bayesmix.runtime.devices import on_accelerator
 from bayesmix.runtime.tasks import in_background
 from bayesmix.target.base import Target
-from bayesmix.target.blocks import Blocks, arrange, plan
 
 SAMPLE_ROWS = 12_288
 _MOST_OPTIMA = 8
@@ -38,11 +38,15 @@ class Settings(NamedTuple):
 
 
 class Found(NamedTuple):
-    target: Target  # in the exact form, if the fast one loses digits on this data
-    blocks: Blocks  # of all rows, or of a stream's digest, tilted at the best optimum
-    sample: Blocks  # of the rows that were searched, weighted up to all
+    density: Density  # of all rows, or of a stream's digest, tilted at the best optimum
+    sample: Density  # of the rows that were searched, weighted up to all
     optima: list[Optimum]  # sound before collapsed, then best first
     landmarks: Rows
+
+    @property
+    def target(self) -> Target:
+        """In the exact form, if the fast one loses digits on this data."""
+        return self.density.target
 
 
 class _Effort(NamedTuple):
@@ -57,12 +61,14 @@ class _Effort(NamedTuple):
         return cls(64, 64) if work < 1.5e5 else cls(24, 4) if work < 2e7 else cls(16, 3)
 
 
-def search(target: Target, feed: Feed, blocks: Blocks, seed: int, progress: Progress, settings: Settings) -> Found:
-    """`blocks` come from `feed.arrange`."""
-    found, precise = _search(target, feed, blocks, seed, progress, settings)
-    exact = target.exact()
+def search(
+    feed: Feed, density: Density, seed: int, progress: Progress, settings: Settings, block_size: int | None = None
+) -> Found:
+    """`density` comes from `feed.density`, with this `block_size`."""
+    found, precise = _search(feed, density, seed, progress, settings)
+    target, exact = density.target, density.target.exact()
     if not precise and str(jax.tree.structure(exact)) != str(jax.tree.structure(target)):
-        found, _ = _search(exact, feed, feed.arrange(exact, blocks.weight.shape[1]), seed, progress, settings)
+        found = _search(feed, feed.density(exact, block_size), seed, progress, settings)[0] or found
     if found is None:
         raise ModelError(
             "The model's density or its gradient is not finite at any start. Check that every row lies within "
@@ -71,21 +77,17 @@ def search(target: Target, feed: Feed, blocks: Blocks, seed: int, progress: Prog
     return found
 
 
-def _search(
-    target: Target, feed: Feed, whole: Blocks, seed: int, progress: Progress, settings: Settings
-) -> tuple[Found | None, bool]:
+def _search(feed: Feed, whole: Density, seed: int, progress: Progress, settings: Settings) -> tuple[Found | None, bool]:
     progress.stage("Searching for starts")
-    rng = np.random.default_rng([seed, 0])
+    target, rng = whole.target, np.random.default_rng([seed, 0])
     sample = feed.sample.subsample(max(SAMPLE_ROWS, 200 * target.n_components), rng)
-    layout = plan(target, sample)
     searching_all = feed.plain and sample is feed.rows
-    reusable = searching_all and layout.source.shape == (int(whole.count), whole.weight.shape[1])
-    blocks = whole if reusable else arrange(target, sample, layout)
+    searched = whole if searching_all else Feed(sample).density(target)
     total = float(feed.sample.weight.sum())
     # Starts pin rows by their labels, so one compiled climb serves pinned and free rows alike.
-    labelled = blocks._replace(label=jax.device_put(layout.fill(layout.spread(sample.label, -1))))
-    climb = Climber(target, labelled, total, settings.prior_weight, progress)
-    judge = Judge(target, sample, layout, labelled, settings.prior_weight > 0, feed.n_rows / len(sample))
+    labelled = searched.pinned(sample.label, sample.weight)
+    climb = Climber(labelled, total, settings.prior_weight, progress)
+    judge = Judge(labelled, sample, settings.prior_weight > 0, feed.n_rows / len(sample))
     seeder = Seeder(target.embed(sample.fields), sample.weight, sample.label, target.n_components)
     effort = _Effort.suited_to(target, len(sample))
     n_starts = settings.starts or (effort.starts if target.n_components > 1 else 1)
@@ -94,9 +96,8 @@ def _search(
     def begin(number: int) -> Solution | None:
         rng = np.random.default_rng([seed, 1, number])
         labels = seeder(number, rng)
-        pins = (layout.spread(labels, -1), layout.spread(np.where(labels >= 0, sample.weight / judge.scale, 0), 0))
         u = np.zeros(target.size) if target.conjugate or not number else rng.normal(size=target.size) / 4
-        u = climb.from_labels(u, *jax.device_put([layout.fill(pin) for pin in pins]))
+        u = climb.from_labels(u, labels, np.where(labels >= 0, sample.weight / judge.scale, 0))
         n_iter = 400 if effort.keep == effort.starts else 25
         solution = judge.examine(climb(u, min(n_iter, settings.max_iter), rough_tol))
         progress.advance()
@@ -104,14 +105,14 @@ def _search(
 
     def go_on(solution: Solution, climb: Climber, max_iter: int, tol: float) -> Solution | None:
         before = solution.optimum
-        spent = before.iterations - 1 if climb.blocks is labelled else 0  # all rows get a budget of their own
+        spent = before.iterations - 1 if climb.density is labelled else 0  # all rows get a budget of their own
         after = climb(before.u, max(1, min(max_iter, settings.max_iter - spent)), tol)
         progress.advance()
         return judge.examine(replace(after, starts=before.starts, iterations=before.iterations + after.iterations - 1))
 
     progress.extend(n_starts)
-    ahead = target.conjugate and feed.plain and not (searching_all or on_accelerator())
-    with in_background(lambda: climb._replace(blocks=whole)(np.zeros(target.size), 1, 0.0) if ahead else None):
+    ahead = backends.current().compiles and target.conjugate and feed.plain and not (searching_all or on_accelerator())
+    with in_background(lambda: climb._replace(density=whole)(np.zeros(target.size), 1, 0.0) if ahead else None):
         first = begin(0)  # alone, so that the others find everything compiled, for the sample and for all rows
     solutions = judge.distinct(_finite([first, *backends.current().map_chains(begin, range(1, n_starts))]))
     if not solutions:
@@ -130,7 +131,7 @@ def _search(
     ]
     if not searching_all:
         progress.stage("Climbing on all rows")
-        climb = climb._replace(blocks=whole, recorded=not feed.stream)
+        climb = climb._replace(density=whole, recorded=not feed.stream)
     tol = max(settings.tol, _FLOAT32_NOISE * feed.placement.single / feed.n_rows**0.5)
     if feed.stream:
         polished, whole = _polish_stream(shortlist, climb, feed, judge, settings.max_iter, tol)
@@ -144,14 +145,14 @@ def _search(
         return None, False
     best = solutions[0]
     optima = [replace(s.optimum, moved=judge.moved(best, s), gap_se=judge.gap_se(best, s)) for s in solutions]
-    found = Found(target, whole, blocks, optima, judge.landmarks(best, rng))
+    found = Found(whole, searched, optima, judge.landmarks(best, rng))
     return found, not (best.imprecise or best.optimum.collapsed)
 
 
 def _polish_stream(
     shortlist: list[tuple[Solution, bool]], climb: Climber, feed: Feed, judge: Judge, max_iter: int, tol: float
-) -> tuple[list[Solution | None], Blocks]:
-    """Passes are dear, so an optimum that can't be the best only keeps the gap that it had on the sample."""
+) -> tuple[list[Solution | None], Density]:
+    """Passes are costly, so an optimum that can't be the best only keeps the gap that it had on the sample."""
     contenders = [solution.optimum for solution, close in shortlist if close]
     climbed = [climb_stream(climb, feed, optimum.u, max_iter, tol) for optimum in contenders]
     optima = [replace(after, starts=before.starts) for before, (after, _) in zip(contenders, climbed, strict=True)]

@@ -3,18 +3,15 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from scipy.optimize import linear_sum_assignment
 
-from bayesmix.backends import traced
-from bayesmix.backends.xla.kernel import block_table
+from bayesmix.backends import for_each_draw
+from bayesmix.backends.base import Density
 from bayesmix.data.rows import Rows
 from bayesmix.engines.base import Optimum
-from bayesmix.numerics import Array, log_normalise
+from bayesmix.numerics import Array
 from bayesmix.target.base import Target
-from bayesmix.target.blocks import Blocks, Layout
 
 _N_LANDMARKS = 384
 _MOST_ROUNDING_ERROR = 1e-8
@@ -31,18 +28,15 @@ class Solution(NamedTuple):
         return self.optimum.objective
 
 
-@traced
-def _look(target: Target, u: Array, blocks: Blocks) -> tuple[Array, Array, Array]:
+@for_each_draw
+def _look(target: Target, u: Array) -> tuple[Array, Array]:
     params, _ = target.constrain(u)
-    tables = lax.map(lambda block: block_table(target, params, block), blocks._replace(count=None))
-    return jnp.moveaxis(tables, 0, 1), target.spread(params), target.rounding_error(params)
+    return target.spread(params), target.rounding_error(params)
 
 
 class Judge(NamedTuple):
-    target: Target
+    density: Density
     rows: Rows
-    layout: Layout
-    blocks: Blocks
     has_prior: bool  # a proper prior leaves no spurious optimum to set aside
     scale: float  # how many rows of the table each row here stands for
 
@@ -50,10 +44,8 @@ class Judge(NamedTuple):
         """None if the climb broke down."""
         if not np.isfinite(optimum.objective):
             return None
-        tables, spread, rounding_error = _look(self.target, optimum.u, self.blocks)
-        table = np.empty((self.target.n_components, len(self.rows)))
-        table[:, self.layout.source[self.layout.real]] = tables[:, : len(self.layout.real)][:, self.layout.real]
-        shares, log_likelihood = log_normalise(table, 0)
+        shares, log_likelihood = self.density.responsibilities(optimum.u)
+        (spread,), (rounding_error,) = _look(self.density.target, optimum.u[None])
         collapsed = not self.has_prior and self._collapsed(shares, log_likelihood, spread)
         optimum = replace(optimum, collapsed=collapsed)
         return Solution(optimum, shares.astype(np.float32), log_likelihood, rounding_error > _MOST_ROUNDING_ERROR)
@@ -102,7 +94,7 @@ class Judge(NamedTuple):
 
     def landmarks(self, solution: Solution, rng: np.random.Generator) -> Rows:
         """Rows drawn evenly from the components, weighted to stand for all, so that small ones are seen."""
-        size = max(_N_LANDMARKS, 12 * self.target.n_components)
+        size = max(_N_LANDMARKS, 12 * self.density.target.n_components)
         if len(self.rows) <= size:
             return self.rows
         shares, weight = solution.responsibilities.astype(float), self.rows.weight

@@ -8,82 +8,129 @@ A few scans over those clusters' rows, begun afresh, launch a last scan that pro
 is not in and scores the one that it is in.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
+from bayesmix.backends import traced
+from bayesmix.backends.base import Round, Step
+from bayesmix.engines.sweeps import SWEEP, Record, State, draw_z, members, update
 from bayesmix.numerics import Array, Params, Tree
-from bayesmix.target.blocks import Blocks
 
 _N_SCANS = 6
 
 
-def split_or_merge(target: Any, key: Array, params: Params, z: Array, blocks: Blocks) -> tuple[Params, Array]:
-    """The next parameters and z [blocks, B], for a target whose K is unknown."""
-    anchor_key, scan_key, accept_key = jax.random.split(key, 3)
-    weight, z = blocks.weight.ravel(), z.ravel()
-    counts = (z == np.arange(target.n_components)[:, None]) @ weight
-    anchors = _two_rows(anchor_key, weight)
-    first, second = z[anchors]
-    splitting = first == second
-    involved = weight * ((z == first) | (z == second))
-    is_anchor = np.arange(len(z)) == anchors[:, None]
-    slots = target.with_slots(3)
-    current = target.gather(params, jnp.array([first, second, first]))
-    keep = jnp.array([~splitting, ~splitting, splitting])
+class Move(NamedTuple):
+    n_rows: Array
+    anchors: Array  # [2] numbers of rows
+    clusters: Array  # [2]: theirs
+    scan: Array  # how many are done
+    slots: Params
+    statistics: Tree  # of the slots
+    sizes: Array  # [3]
+    gain: Array  # the log acceptance ratio of the split, less the prior on partitions
+    accepted: Array
+    other: Array  # the cluster that a split fills or a merge empties
 
-    def tables(trio: Params) -> tuple[Array, Any]:
-        """log p(y_n | theta) [3, N], and the map from memberships [3, N] to sufficient statistics."""
-
-        def of(coefficients: Tree) -> Array:
-            kernel = slots.restrict(coefficients, None)
-            table = jax.vmap(lambda features: slots.log_joint(kernel, features), out_axes=1)(blocks.features)
-            return table.reshape(3, -1)
-
-        return jax.vjp(of, slots.coefficients(trio))
-
-    def scan(number: Array, state: tuple[Any, ...]) -> tuple[Any, ...]:
-        trio, statistics, sizes, _, _ = state
-        update_key, side_key = jax.random.split(jax.random.fold_in(scan_key, number))
-        last = number == _N_SCANS
-        proposed, log_ratios = slots.propose(update_key, trio, statistics, current, last, keep)
-        trio = jax.tree.map(lambda new, old: jnp.where(number > 0, new, old), proposed, trio)
-        table, to_statistics = tables(trio)
-        log_odds = table[1] - table[0] + jnp.log(sizes[1] / sizes[0])
-        drawn = jax.random.uniform(side_key, z.shape) < jax.nn.sigmoid(log_odds)
-        side = jnp.where(last & ~splitting, z == second, (drawn | is_anchor[1]) & ~is_anchor[0])
-        free = involved * ~is_anchor.any(0)
-        # Scan 0 sees the anchors alone, so that each side begins around its own.
-        members = jnp.stack([~side, side, jnp.ones_like(side)]) * jnp.where(number > 0, involved, involved - free)
-        log_proposal = free @ jax.nn.log_sigmoid(jnp.where(side, log_odds, -log_odds))
-        gain = np.array([1, 1, -1]) @ (log_ratios + (members * table).sum(1)) - log_proposal
-        return trio, to_statistics(members)[0], members.sum(1), side, gain
-
-    trio = slots.fresh(current)
-    start = trio, jax.tree.map(jnp.zeros_like, slots.coefficients(trio)), jnp.ones(3), z < 0, jnp.zeros(())
-    trio, _, sizes, side, gain = lax.fori_loop(0, _N_SCANS + 1, scan, start)
-
-    other = jnp.where(splitting, jnp.argmin(counts), second)
-    apart, together = (
-        counts.at[other].set(sizes[1]).at[first].set(sizes[0]),
-        counts.at[other].set(0).at[first].set(sizes[2]),
-    )
-    gain += target.log_partition_prior(apart) - target.log_partition_prior(together)
-    possible = (anchors[0] != anchors[1]) & (~splitting | (counts.min() == 0))
-    accept = possible & (jnp.log(jax.random.uniform(accept_key)) < jnp.where(splitting, gain, -gain))
-
-    moved = target.scatter(
-        params, jnp.array([other, first]), target.gather(trio, jnp.array([1, jnp.where(splitting, 0, 2)]))
-    )
-    new_z = jnp.where(involved > 0, jnp.where(splitting & side, other, first), z)
-    params, z = jax.tree.map(lambda new, old: jnp.where(accept, new, old), (moved, new_z), (params, z))
-    return params, z.reshape(blocks.weight.shape).astype(jnp.int32)
+    @property
+    def splitting(self) -> Array:
+        return self.clusters[0] == self.clusters[1]
 
 
-def _two_rows(key: Array, weight: Array) -> Array:
-    """Positions of two random rows that are not padding."""
-    cumulative = jnp.cumsum(weight)
-    return (cumulative <= jax.random.uniform(key, (2, 1)) * cumulative[-1]).sum(1)
+def _three_slots(target: Any) -> Any:
+    return target.with_slots(3)
+
+
+@traced
+def idle(target: Any, params: Params, n_rows: Array) -> Move:
+    slots = target.gather(params, np.zeros(3, int))
+    zero, statistics = jnp.zeros(()), jax.tree.map(jnp.zeros_like, _three_slots(target).coefficients(slots))
+    return Move(n_rows, jnp.zeros(2), jnp.zeros(2), zero, slots, statistics, jnp.ones(3), zero, zero, zero)
+
+
+def _choose_anchors(key: Array, _target: Any, state: State) -> tuple[State, Params]:
+    record, move = state
+    return (record, move._replace(anchors=jnp.floor(jax.random.uniform(key, (2,)) * move.n_rows))), record.params
+
+
+def _allocate(state: State, table: Array, rows: Params, uniform: Array) -> tuple[Array, Params, Tree]:
+    z, log_likelihood = draw_z(table, rows, uniform)
+    chosen = members(z, rows["weight"], len(table))
+    clusters = (rows["number"] == state[1].anchors[:, None]) * rows["weight"] * z
+    return chosen, rows | {"z": z}, (chosen, log_likelihood, clusters)
+
+
+def _begin(_key: Array, target: Any, state: State, _statistics: Tree, totals: Tree) -> State:
+    (record, move), (counts, log_likelihood, clusters) = state, totals
+    slots = _three_slots(target).fresh(move.slots | target.shared(record.params))
+    move = move._replace(clusters=clusters, scan=jnp.zeros(()), slots=slots, sizes=jnp.ones(3))
+    return Record(record.params, counts, log_likelihood), move
+
+
+def _propose(key: Array, target: Any, state: State) -> tuple[State, Params]:
+    """Scan 0 has no statistics yet. The last keeps the parameters of the state that the chain is in."""
+    record, move = state
+    current = target.gather(record.params, move.clusters[np.array([0, 1, 0])].astype(int))
+    keep = jnp.stack([~move.splitting, ~move.splitting, move.splitting])
+    last = move.scan == _N_SCANS
+    proposed, log_ratios = _three_slots(target).propose(key, move.slots, move.statistics, current, last, keep)
+    slots = jax.tree.map(lambda new, old: jnp.where(move.scan > 0, new, old), proposed, move.slots)
+    return (record, move._replace(slots=slots, gain=log_ratios[0] + log_ratios[1] - log_ratios[2])), slots
+
+
+def _choose_sides(state: State, table: Array, rows: Params, uniform: Array) -> tuple[Array, Params, Tree]:
+    move = state[1]
+    in_first, in_second = rows["z"] == move.clusters[:, None]
+    is_first, is_second = rows["number"] == move.anchors[:, None]
+    involved = rows["weight"] * (in_first | in_second)
+    free = involved * ~(is_first | is_second)
+    log_odds = table[1] - table[0] + jnp.log(move.sizes[1] / move.sizes[0])
+    drawn = ((uniform < jax.nn.sigmoid(log_odds)) | is_second) & ~is_first
+    side = jnp.where((move.scan == _N_SCANS) & ~move.splitting, in_second, drawn)
+    # Scan 0 sees the anchors alone, so that each side begins around its own.
+    chosen = jnp.stack([~side, side, jnp.ones_like(side)]) * jnp.where(move.scan > 0, involved, involved - free)
+    log_proposal = jax.nn.log_sigmoid(jnp.where(side, log_odds, -log_odds))
+    gain = involved * (jnp.where(side, table[1], table[0]) - table[2]) - free * log_proposal
+    return chosen, rows | {"side": side.astype(float)}, (chosen, gain)
+
+
+def _count_scan(_key: Array, _target: Any, state: State, statistics: Tree, totals: Tree) -> State:
+    (record, move), (sizes, gain) = state, totals
+    return record, move._replace(scan=move.scan + 1, statistics=statistics, sizes=sizes, gain=move.gain + gain)
+
+
+def _decide(key: Array, target: Any, state: State) -> tuple[State, Params]:
+    (params, counts, log_likelihood), move = state
+    splitting, places = move.splitting, np.arange(len(counts))
+    first, other = move.clusters[0], jnp.where(splitting, jnp.argmin(counts), move.clusters[1])
+    apart = jnp.where(places == first, move.sizes[0], jnp.where(places == other, move.sizes[1], counts))
+    together = jnp.where(places == first, move.sizes[2], jnp.where(places == other, 0.0, counts))
+    gain = move.gain + target.log_partition_prior(apart) - target.log_partition_prior(together)
+    possible = (move.anchors[0] != move.anchors[1]) & (~splitting | (counts.min() == 0))
+    accepted = possible & (jnp.log(jax.random.uniform(key)) < jnp.where(splitting, gain, -gain))
+
+    for place, slot in ((other, 1), (first, jnp.where(splitting, 0, 2))):
+        params = target.overwrite(params, accepted & (places == place), move.slots, slot)
+    return (Record(params, counts, log_likelihood), move._replace(accepted=1.0 * accepted, other=other)), params
+
+
+def _reallocate(state: State, table: Array, rows: Params, _uniform: Array) -> tuple[Array, Params, Tree]:
+    move = state[1]
+    moved = (move.accepted > 0) & (rows["z"] == move.clusters[:, None]).any(0)
+    z = jnp.where(moved, jnp.where(move.splitting & (rows["side"] > 0), move.other, move.clusters[0]), rows["z"])
+    chosen = members(z, rows["weight"], len(table))
+    return chosen, rows, (chosen, 0 * rows["weight"])  # the sweep that follows gives the log-likelihood
+
+
+# With K unknown the number of clusters moves mostly by these moves, so every round has one.
+WITH_MOVE = Round(
+    (
+        (Step(_choose_anchors, _allocate, _begin), 1),
+        (Step(_propose, _choose_sides, _count_scan, _three_slots), _N_SCANS + 1),
+        (Step(_decide, _reallocate, update), 1),
+        (SWEEP, 1),
+    ),
+    carried=("z", "side"),
+)

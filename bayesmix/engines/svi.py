@@ -5,7 +5,6 @@ from functools import partial
 
 import numpy as np
 
-from bayesmix.backends.xla.kernel import density_and_gradient
 from bayesmix.engines import variational
 from bayesmix.engines.base import MOST_DRAWS, Draws, Engine, constrain_draws, random_key, require_room_for_draws
 from bayesmix.engines.feed import Feed
@@ -59,6 +58,9 @@ class SVI(Engine):
         require_count("draws", self.draws, 4, MOST_DRAWS)
         require_count("max_steps", self.max_steps)
 
+    def needs_xla(self, target: Target) -> str:
+        return "SVI runs on XLA only"
+
     def run(self, target: Target, feed: Feed, seed: int, progress: Progress) -> Draws:
         size, rng = target.size, np.random.default_rng([seed, 4])
         guide = self.guide or (
@@ -72,16 +74,15 @@ class SVI(Engine):
         batched = batch_size < n_rows
         if batched:  # a batch is a block, so each must be a random sample
             feed = replace(feed, rows=feed.rows.take(np.random.default_rng([seed, 10]).permutation(len(feed.rows))))
-        blocks = feed.arrange(target, min(batch_size, BLOCK_SIZES[-1]) if batched else None)
-        found = search(target, feed, blocks, seed, progress, Settings())
+        block_size = min(batch_size, BLOCK_SIZES[-1]) if batched else None
+        found = search(feed, feed.density(target, block_size), seed, progress, Settings(), block_size)
         optima, (frame, *_) = weigh_modes(found, guide == "full-rank", seed, progress)
 
-        _, *anchor = density_and_gradient(found.target, frame.centre, found.blocks, 0.0)
-        batch = max(1, round(batch_size / found.blocks.weight.shape[1])) if batched else None
+        _, *anchor = found.density.value_and_gradient(frame.centre, 0.0)
+        blocks = vars(found.density)["blocks"]
+        batch = max(1, round(batch_size / blocks.weight.shape[1])) if batched else None
         particles = 8 if min(batch_size, n_rows) * size < 2e5 else 2
-        problem = variational.Problem(
-            found.target, found.blocks, frame, variational.Anchor(*anchor), guide, batch, particles
-        )
+        problem = variational.Problem(found.target, blocks, frame, variational.Anchor(*anchor), guide, batch, particles)
         state, elbo, converged = self._optimise(problem, rng, progress)
         u, log_guide = variational.sample_guide(problem, state, random_key(rng), np.zeros(self.draws))
         params, log_prior = constrain_draws(found.target, u[None])
@@ -127,5 +128,5 @@ def _log_likelihoods(found: Found, feed: Feed, params: Params, progress: Progres
     n_checked = int(max(_FEWEST_CHECKED, _CHECK_WORK / (feed.n_rows * found.target.size)))
     totals = np.full(next(iter(params.values())).shape[:2], np.nan)
     checked = {name: values[0, :n_checked] for name, values in params.items()}
-    totals[0, :n_checked] = feed.log_likelihoods(found.target, checked, found.blocks, progress)
+    totals[0, :n_checked] = feed.log_likelihoods(found.target, checked, found.density, progress)
     return totals

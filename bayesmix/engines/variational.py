@@ -10,9 +10,9 @@ import numpyro.distributions as dist
 from jax import lax
 from numpyro.infer import SVI, autoguide, init_to_feasible
 
+from bayesmix.backends.base import Frame
 from bayesmix.backends.xla.compiled import Compiled
 from bayesmix.backends.xla.kernel import log_density, minibatch
-from bayesmix.engines.laplace import Frame
 from bayesmix.numerics import Array, Node, Params, Tree
 from bayesmix.target.base import Target
 from bayesmix.target.blocks import Blocks

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from bayesmix.engines.chain import Chain, Trace
-from bayesmix.engines.laplace import Frame
+from bayesmix.backends.base import Frame, Trace
+from bayesmix.engines.chain import Chain
 from bayesmix.numerics import Array
 
 SHORT = 150

@@ -118,8 +118,15 @@ class OpenTarget(MixtureTarget):
         own = {name: params[name][slots] for name in self.per_component()}
         return params | own | {"log_pi": jnp.zeros(len(slots))}
 
-    def scatter(self, params: Params, slots: Array, values: Params) -> Params:
-        return params | {name: params[name].at[slots].set(values[name]) for name in self.per_component()}
+    def overwrite(self, params: Params, where: Array, source: Params, slot: Array) -> Params:
+        """The components marked in `where` [K] take the parameters of one slot of `source`."""
+        own = {
+            name: jnp.where(where, source[name][slot].T[..., None], params[name].T).T for name in self.per_component()
+        }
+        return params | own
+
+    def shared(self, params: Params) -> Params:
+        return {name: value for name, value in params.items() if name not in ("log_pi", *self.per_component())}
 
     def fresh(self, params: Params) -> Params:
         """The shared parameters as they are, with every component's own at one fixed value."""

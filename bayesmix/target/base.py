@@ -16,6 +16,8 @@ import numpy as np
 
 from bayesmix.data.rows import Rows
 from bayesmix.numerics import Array, Node, Params, Tree, standardise
+from bayesmix.runtime import tracing
+from bayesmix.target.rules import TRACE_OF_PRIOR, Rule
 
 # Called with a parameter's name, prior and bijection from the real line; returns its value.
 Chooser = Callable[[str, Any, Any], Array]
@@ -79,6 +81,10 @@ class Target(Node, ABC):
         """New parameters from sufficient statistics, in closed form."""
         raise TypeError(f"{type(self).__name__} has no closed-form update.")
 
+    def maximise(self, params: Params, statistics: Tree, prior_weight: Array) -> Array:
+        """The M-step of EM, as the next u."""
+        return self.unconstrain(self.update(params, statistics, Rule(jnp.maximum(prior_weight, TRACE_OF_PRIOR))))
+
     def spread(self, params: Params) -> Array:
         """[K, any]: each component's width along each continuous column, over the rounding error there."""
         return jnp.zeros((self.n_components, 0))
@@ -130,8 +136,25 @@ class Target(Node, ABC):
             sizes[name] = int(np.prod(shape))
             return bijection(jnp.zeros(shape))
 
-        jax.eval_shape(lambda target: target.visit(choose), self)
+        with tracing:
+            jax.eval_shape(lambda target: target.visit(choose), self)
         return sizes
+
+
+def constrain(target: Target, u: Array) -> tuple[Params, Array]:
+    """`Target.constrain` as one plain function, so that all its callers share a trace."""
+    return target.constrain(u)
+
+
+def pin(table: Array, label: Array | None) -> Array:
+    """Rule out every component of the table [K, B] but a row's known one.
+
+    A row stays free if it has no label, or if a random start gave it one that can't produce it.
+    """
+    if label is None:
+        return table
+    pinned = jnp.where(label == jnp.arange(len(table))[:, None], table, -jnp.inf)
+    return jnp.where(pinned.max(0) == -jnp.inf, table, pinned)
 
 
 class Variable(NamedTuple):

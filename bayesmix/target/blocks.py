@@ -81,19 +81,19 @@ def plan(
     size: int | None = None,
     like: Rows | None = None,
     placement: Placement = _HERE,
-    by_pattern: bool = True,
+    patterned: bool = True,
 ) -> Layout:
     """Choose the slot of each row. Rows share a block only if they share a pattern of gaps.
 
     Processes must all compile the same code, so its form is decided by rows `like` that they have in common.
     """
     like = like or rows
-    kinds, members = _by_pattern(target.patterns(like.fields) if by_pattern else None, len(like))
+    kinds, members = by_pattern(target.patterns(like.fields) if patterned else None, len(like))
     size = _block_size(np.array([len(group) for group in members]), size, placement.n_local * placement.n_processes)
     if like is not rows:
         own = None if kinds is None else target.patterns(rows.fields)
         whole = kinds is not None and own is None
-        kinds, members = _by_pattern(np.ones((len(rows), kinds.shape[1]), bool) if whole else own, len(rows))
+        kinds, members = by_pattern(np.ones((len(rows), kinds.shape[1]), bool) if whole else own, len(rows))
     padded = [np.pad(group, (0, -len(group) % size), constant_values=-1).reshape(-1, size) for group in members]
     n_blocks = sum(map(len, padded))
     # Devices get equally many blocks, so the first few may come again, with no weight.
@@ -103,19 +103,25 @@ def plan(
         source=np.where(source < 0, source[:, :1], source),
         real=(source >= 0) & (order < n_blocks)[:, None],
         pattern=None if kinds is None else np.repeat(kinds, list(map(len, padded)), axis=0)[order % n_blocks],
-        gaps=any(not sparse.issparse(field) and np.isnan(field).any() for field in like.fields.values()),
+        gaps=has_gaps(like),
         labelled=bool(like.label.max() >= 0),
         capacity=round_up(int(placement.gather(len(order) // placement.n_local).max())),
         placement=placement,
     )
 
 
-def _by_pattern(patterns: Array | None, n_rows: int) -> tuple[Array, list[Array]]:
+def has_gaps(rows: Rows) -> bool:
+    return any(not sparse.issparse(field) and np.isnan(field).any() for field in rows.fields.values())
+
+
+def by_pattern(patterns: Array | None, n_rows: int) -> tuple[Array, list[Array]]:
     """The distinct patterns, and the rows that have each."""
     if patterns is None:
         return None, [np.arange(n_rows)]
     packed = np.packbits(patterns, axis=1)  # sorting rows as byte strings is many times faster
-    _, first, kind, counts = np.unique(packed.view(f"S{packed.shape[1]}").ravel(), True, True, True)
+    _, first, kind, counts = np.unique(
+        packed.view(f"S{packed.shape[1]}").ravel(), return_index=True, return_inverse=True, return_counts=True
+    )
     return patterns[first], np.split(np.argsort(kind, kind="stable"), np.cumsum(counts)[:-1])
 
 

@@ -16,6 +16,7 @@ from jax.scipy.special import gammaln
 
 from bayesmix.numerics import LOG_TWO_PI, Array
 from bayesmix.target.bijections import diagonal_of
+from bayesmix.target.splitmix import is_fast
 
 
 class Conditional(Protocol):
@@ -27,9 +28,12 @@ class Conditional(Protocol):
 def log_gamma_variates(key: Array, shape: Array) -> Array:
     """log Gamma(shape, 1) variates by Marsaglia and Tsang's method, all at once.
 
-    JAX's own sampler takes one element at a time on a CPU, and would cost more than the pass over the data.
+    XLA runs JAX's own sampler one element at a time, which would cost more than the pass over the data. That
+    is the back end that passes fast keys.
     """
     shape = jnp.asarray(shape, float)
+    if not is_fast(key):
+        return jax.random.loggamma(key, shape)
     offset = jnp.where(shape < 1, shape + 1, shape) - 1 / 3
 
     def attempt(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:

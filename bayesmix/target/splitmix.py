@@ -48,3 +48,7 @@ _SPLITMIX = define_prng_impl(
 def fast_key(raw: Array) -> Array:
     """A key from two uint32. It needs 64-bit mode."""
     return jax.random.wrap_key_data(raw, impl=_SPLITMIX)
+
+
+def is_fast(key: Array) -> bool:
+    return jax.random.key_impl(key) == _SPLITMIX

@@ -1,13 +1,26 @@
 """XLA as a `Backend`."""
 
 import functools
+import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from bayesmix.backends.base import BlockScorer
 from bayesmix.backends.xla import lockstep
 from bayesmix.backends.xla.compiled import Compiled
+from bayesmix.backends.xla.density import XlaDensity
+from bayesmix.data.rows import Rows
+from bayesmix.numerics import Array, Tree
 from bayesmix.runtime import tasks
-from bayesmix.runtime.devices import on_accelerator
+from bayesmix.runtime.devices import Placement, on_accelerator
+from bayesmix.target.base import Target, pin
+from bayesmix.target.blocks import arrange, plan
+
+_BATCH_OF_DRAWS = 200
 
 
 @functools.cache
@@ -15,11 +28,50 @@ def _lightly_compiled(function: Callable[..., Any]) -> Compiled:
     return Compiled(function, light=True)
 
 
+@functools.cache
+def _over_draws(function: Callable[..., Tree]) -> Compiled:
+    def mapped(target: Target, draws: Tree, *shared: Tree) -> Tree:
+        # In batches: under one vmap, XLA would fold the priors' constants out to the size of all draws.
+        batch_size = math.gcd(len(jax.tree.leaves(draws)[0]), _BATCH_OF_DRAWS)
+        return lax.map(lambda draw: function(target, draw, *shared), draws, batch_size=batch_size)
+
+    return Compiled(mapped, light=True)
+
+
+@Compiled
+def _score(
+    target: Target, kernels: Tree, permutation: Array, features: Tree, label: Array | None
+) -> tuple[Array, Array]:
+    def of_draw(draw: tuple[Tree, Array]) -> tuple[Array, Array]:
+        table = pin(target.log_joint(draw[0], features), label)[draw[1]]
+        largest = table.max(0)
+        odds = jnp.exp(table - largest)
+        total = odds.sum(0)
+        return odds / total, largest + jnp.log(total)
+
+    return lax.map(of_draw, (kernels, permutation), batch_size=math.gcd(len(permutation), _BATCH_OF_DRAWS))
+
+
 class Xla:
     name = "xla"
+    compiles = True
+    block_sizes: tuple[int, ...] = 6, 24, 96, 384, 1536
 
     def call(self, function: Callable[..., Any], *args: Any) -> Any:
         return _lightly_compiled(function)(*args)
+
+    def each_draw(self, function: Callable[..., Tree], target: Target, draws: Tree, *shared: Tree) -> Tree:
+        return _over_draws(function)(target, draws, *shared)
+
+    def density(
+        self, target: Target, rows: Rows, like: Rows | None, placement: Placement, block_size: int | None
+    ) -> XlaDensity:
+        layout = plan(target, rows, block_size, like, placement)
+        return XlaDensity(target, arrange(target, rows, layout), layout)
+
+    def scorer(self, target: Target, kernels: Tree, permutation: Array) -> BlockScorer:
+        kernels = jax.device_put(kernels)
+        return lambda fields, label, gaps: _score(target, kernels, permutation, target.features(fields, gaps), label)
 
     def map_chains(self, work: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
         """An accelerator takes them as one vectorised computation."""

@@ -17,19 +17,8 @@ from jax.sharding import PartitionSpec
 from bayesmix.backends.xla.compiled import Compiled
 from bayesmix.numerics import Array, Params, Tree
 from bayesmix.runtime.devices import ROWS
-from bayesmix.target.base import Target
+from bayesmix.target.base import Target, pin
 from bayesmix.target.blocks import Blocks
-
-
-def pin(table: Array, label: Array | None) -> Array:
-    """Rule out every component of the table [K, B] but a row's known one.
-
-    A row stays free if it has no label, or if a random start gave it one that can't produce it.
-    """
-    if label is None:
-        return table
-    pinned = jnp.where(label == jnp.arange(len(table))[:, None], table, -jnp.inf)
-    return jnp.where(pinned.max(0) == -jnp.inf, table, pinned)
 
 
 def block_at(blocks: Blocks, position: Array) -> Blocks:

@@ -1,0 +1,189 @@
+"""All that engines and summaries know about a back end."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol, Self
+
+import jax
+import numpy as np
+
+from bayesmix.data.rows import Rows
+from bayesmix.numerics import Array, Params, Tree
+from bayesmix.runtime.devices import Placement
+from bayesmix.target.base import Target
+from bayesmix.target.blocks import Tilt
+
+MAX_DEPTH = 12  # of a NUTS tree
+RUN_LENGTH = 100  # the most transitions in one call
+_MAX_NUMBERS_IN_RUN = 500_000
+
+# From the fields and labels of B rows, and whether any may have gaps, to the responsibilities [S, K, B] and
+# log-likelihoods [S, B].
+BlockScorer = Callable[[Params, Array | None, bool], tuple[Array, Array]]
+
+
+def run_length(target: Target) -> int:
+    """The most draws that one call keeps."""
+    return int(np.clip(_MAX_NUMBERS_IN_RUN // max(target.size, 1), 1, RUN_LENGTH))
+
+
+class EmState(NamedTuple):
+    u: Array
+    following: Array  # one step on from u
+    objective: Array
+    log_likelihood: Array
+    n_steady: Array  # iterations in a row that changed the objective by less than the tolerance
+    iterations: Array
+
+    @classmethod
+    def at(cls, u: Array) -> "EmState":
+        return cls(u, u, np.float64(-np.inf), np.float64(-np.inf), np.int64(0), np.int64(0))
+
+
+class Frame(NamedTuple):
+    """Coordinates x in which the posterior is near standard normal: u = centre + scale x.
+
+    `scale` is a matrix [P, P], or its diagonal [P].
+    """
+
+    centre: Array
+    scale: Array
+
+    def position(self, x: Array) -> Array:
+        return self.centre + (x @ self.scale.T if self.scale.ndim == 2 else x * self.scale)
+
+    def coordinates(self, u: Array) -> Array:
+        offset = u - self.centre
+        return np.linalg.solve(self.scale, offset) if self.scale.ndim == 2 else offset / self.scale
+
+    def pull(self, gradient: Array) -> Array:
+        """A gradient with respect to u as one with respect to x."""
+        return gradient @ self.scale if self.scale.ndim == 2 else gradient * self.scale
+
+    @property
+    def log_volume(self) -> float:
+        return np.linalg.slogdet(self.scale)[1] if self.scale.ndim == 2 else np.log(self.scale).sum()
+
+
+class ChainState(NamedTuple):
+    x: Array
+    potential: Array
+    gradient: Array  # of the potential
+    averaging: Tree  # NumPyro's dual averaging of the log step size; frozen once warm-up ends
+
+
+class Controls(NamedTuple):
+    n_iterations: Array
+    adapt: Array
+    target_accept: Array
+    depth: Array
+
+
+class Trace(NamedTuple):
+    """One entry for each iteration."""
+
+    x: Array
+    gradient: Array
+    lp: Array
+    energy: Array
+    n_steps: Array
+    acceptance_rate: Array
+    diverging: Array
+
+
+class Step(NamedTuple):
+    """One pass of a Gibbs sampler over the rows, as JAX functions of the chain's `state`, which is a tree of floats.
+
+        before(key, target, state) -> state, and the parameters of `view(target)` at which the table is made
+        assign(state, table [K, B], rows, uniform [B]) -> members [K, B], rows, and terms [..., B] to add up
+        after(key, target, state, statistics, totals of the terms) -> state
+
+    `members` takes the place of the responsibilities in the sufficient statistics. `rows` holds what each row
+    carries through a round: its "number", "weight" and, if any has one, "label", and the names in `Round.carried`.
+    """
+
+    before: Callable[..., tuple[Tree, Params]]
+    assign: Callable[..., tuple[Array, Params, Tree]]
+    after: Callable[..., Tree]
+    view: Callable[[Any], Target] = lambda target: target
+
+
+@jax.tree_util.register_static
+@dataclass(frozen=True)
+class Round:
+    """Steps, each with how many times in a row it is taken."""
+
+    steps: tuple[tuple[Step, int], ...]
+    carried: tuple[str, ...] = ()
+
+
+class Density(Protocol):
+    """A target with its rows, laid out as one back end wants them.
+
+    The objective is log p(y | u) + prior_weight log p(u).
+    """
+
+    @property
+    def target(self) -> Target: ...
+
+    @property
+    def n_slots(self) -> int:
+        """Rows and padding, by which the cost of a pass is judged."""
+
+    def value_and_gradient(self, u: Array, prior_weight: float) -> tuple[Array, Array, Array]:
+        """The objective, the log-likelihood, and the objective's gradient [P]."""
+
+    def em_steps(self, state: EmState, prior_weight: float, until: int, tol: float) -> EmState:
+        """Iterate until `until` iterations in all, or until the objective is steady twice in a row or is NaN."""
+
+    def nuts(
+        self, frame: Frame, state: ChainState, controls: Controls, momenta: Array, keys: Array
+    ) -> tuple[ChainState, Trace]:
+        """One transition for each of the momenta [n, P] and raw keys [n, 2], with a unit metric in x."""
+
+    def gibbs(self, round: Round, state: tuple[Tree, Tree], key: Array, n_kept: int, thin: int) -> tuple[Tree, Tree]:
+        """The first part of the state after every `thin` rounds [n_kept, ...], and the last state.
+
+        The rows must have no gaps on which the kernel depends, and `n_kept` is at most `run_length(target)`.
+        """
+
+    def responsibilities(self, u: Array) -> tuple[Array, Array]:
+        """[K, N], and each row's log-likelihood [N]."""
+
+    def responsibilities_given(self, params: Params) -> Array:
+        """[K, N]."""
+
+    def log_likelihoods(self, params: Params) -> Array:
+        """[S] for draws [S, ...]."""
+
+    def statistics(self, u: Array) -> list[Tree]:
+        """The coefficients at u, the log-likelihood, and its gradient with respect to them."""
+
+    def pinned(self, label: Array, weight: Array) -> Self:
+        """The same rows with other labels and weights [N]."""
+
+    def tilted(self, tilt: Tilt | None) -> Self:
+        """With a first-order correction added to the log-likelihood."""
+
+
+class Backend(Protocol):
+    name: str
+    compiles: bool  # so it pays to make the first call of each function early, and alone
+    block_sizes: tuple[int, ...]  # numbers of rows that it likes to score at once
+
+    def call(self, function: Callable[..., Tree], *args: Tree) -> Tree:
+        """Any JAX function of arrays, with NumPy arrays as its results."""
+
+    def each_draw(self, function: Callable[..., Tree], target: Target, draws: Tree, *shared: Tree) -> Tree:
+        """`function(target, draw, *shared)` for draws [S, ...], stacked."""
+
+    def density(
+        self, target: Target, rows: Rows, like: Rows | None, placement: Placement, block_size: int | None
+    ) -> Density:
+        """The last three are as in `blocks.plan`."""
+
+    def scorer(self, target: Target, kernels: Tree, permutation: Array) -> BlockScorer:
+        """For kernels [S, ...]. Component k of draw s is raw component `permutation[s, k]`."""
+
+    def map_chains(self, work: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+        """`map` for chains and starts."""

@@ -1,0 +1,263 @@
+"""Running a JAX function without XLA: JAX traces it, and each equation goes to its rule in NumPy."""
+
+import functools
+import itertools
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax.extend import core as jax_core
+from numpyro.distributions import Distribution
+
+from bayesmix.backends.native.nodes import Nodes, UnsupportedError, graph_of, stop_gradient
+from bayesmix.backends.native.primitives import RULES
+from bayesmix.backends.native.random import variates
+from bayesmix.backends.native.special import BY_NAME
+from bayesmix.numerics import Array, Tree
+from bayesmix.runtime import tracing
+
+MAX_TRACES = 96
+_KEY = np.dtype(np.uint64)
+_JAX_FUNCTION = re.compile(r"_?(\w+) at .*\bjax[/\\]_src\b")
+
+
+class _Traced(NamedTuple):
+    jaxpr: Any
+    results: Any  # the tree's structure
+
+
+def call(function: Callable[..., Tree], *args: Tree) -> Tree:
+    """`function(*args)`, where arrays may be `Nodes`. It is traced once for each structure of its arguments."""
+    leaves, structure = jax.tree.flatten(args)
+    leaves = [leaf if isinstance(leaf, Nodes) else np.asarray(leaf) for leaf in leaves]
+    with tracing:
+        traced = _trace(function, structure, tuple((leaf.shape, leaf.dtype) for leaf in leaves))
+    with np.errstate(all="ignore"):
+        return jax.tree.unflatten(traced.results, _run(traced.jaxpr, leaves))
+
+
+@functools.lru_cache(MAX_TRACES)
+def _trace(function: Callable[..., Tree], structure: Any, types: tuple[Any, ...]) -> _Traced:
+    results = []
+
+    def flat(*leaves: Array) -> list[Array]:
+        values, own = jax.tree.flatten(function(*jax.tree.unflatten(structure, leaves)))
+        results.append(own)
+        return values
+
+    return _Traced(_jaxpr(flat, types), results[0])
+
+
+def _jaxpr(function: Callable[..., Any], types: Any) -> Any:
+    with tracing, _arguments_unchecked():
+        return jax.make_jaxpr(function)(*itertools.starmap(jax.ShapeDtypeStruct, types))
+
+
+@contextmanager
+def _arguments_unchecked() -> Iterator[None]:
+    """NumPyro compiles each check of a distribution's constant arguments, which passed when the model was bound.
+
+    Its own switch won't do, since that also stops giving values outside the support a density of 0.
+    """
+    check, Distribution.validate_args = Distribution.validate_args, lambda *_, **__: None
+    try:
+        yield
+    finally:
+        Distribution.validate_args = check
+
+
+def _typed(value: Any, aval: Any) -> Array:
+    """Rules may leave broadcasting and the conversion of their results to this."""
+    dtype = aval.dtype if isinstance(aval.dtype, np.dtype) else _KEY
+    value = value.settled(dtype) if isinstance(value, Nodes) else np.asarray(value).astype(dtype, copy=False)
+    return value if value.shape == aval.shape else np.broadcast_to(value, aval.shape)
+
+
+def _needed(jaxpr: Any) -> list[Any]:
+    """The equations that the results depend on."""
+    live, kept = set(map(id, jaxpr.outvars)), []
+    for equation in reversed(jaxpr.eqns):
+        if not live.isdisjoint(map(id, equation.outvars)):
+            live.update(map(id, equation.invars))
+            kept.append(equation)
+    return kept[::-1]
+
+
+def _run(closed: Any, args: Sequence[Array], follow: bool = True) -> list[Array]:
+    """`follow` says whether custom derivatives count. Inside one, they are already taken care of."""
+    jaxpr, constants = getattr(closed, "jaxpr", closed), getattr(closed, "consts", ())
+    if any(not isinstance(variable.aval.dtype, np.dtype) for variable in jaxpr.constvars):
+        raise UnsupportedError("a random key made outside the function")
+    values = {variable: _typed(own, variable.aval) for variable, own in zip(jaxpr.constvars, constants, strict=True)}
+    values.update(zip(jaxpr.invars, args, strict=True))
+
+    def read(variable: Any) -> Array:
+        return _typed(variable.val, variable.aval) if isinstance(variable, jax_core.Literal) else values[variable]
+
+    for equation in _needed(jaxpr):
+        name, operands = equation.primitive.name, list(map(read, equation.invars))
+        if name in RULES:
+            try:
+                results = RULES[name](*operands, **equation.params)
+            except UnsupportedError as error:
+                raise UnsupportedError(f"{name}, with {error}") from None
+            results = results if isinstance(results, list | tuple) else [results]
+        elif name in _NESTED:
+            results = _by_name(equation, operands) or _NESTED[name](equation, operands, follow)
+        else:
+            raise UnsupportedError(name)
+        for variable, result in zip(equation.outvars, results, strict=True):
+            values[variable] = _typed(result, variable.aval)
+    return list(map(read, jaxpr.outvars))
+
+
+def _by_name(equation: Any, operands: list[Array]) -> list[Array] | None:
+    """The results of a call to one of JAX's functions, if we have our own version of it."""
+    body = equation.params.get("jaxpr") or equation.params.get("call_jaxpr")
+    source = getattr(getattr(body, "jaxpr", body), "debug_info", None)
+    if not source or not (found := _JAX_FUNCTION.match(source.func_src_info)) or len(equation.outvars) != 1:
+        return None
+    if found[1] in BY_NAME:
+        return [BY_NAME[found[1]](*operands)] if _agrees(body, found[1]) else None
+    drawn = variates(found[1], operands, equation.outvars[0].aval.shape)
+    return None if drawn is None else [drawn]
+
+
+@functools.lru_cache(MAX_TRACES)
+def _agrees(body: Any, name: str) -> bool:
+    """A function keeps its name under vmap and grad, which may reorder its axes or change it, so try both."""
+    rng = np.random.default_rng(0)
+    trial = [_typed(rng.uniform(0.1, 0.9, own.aval.shape), own.aval) for own in getattr(body, "jaxpr", body).invars]
+    try:
+        return np.allclose(BY_NAME[name](*trial), _run(body, trial, False)[0], 1e-6, 1e-6)
+    except (TypeError, ValueError):  # other operands, or ones that don't line up
+        return False
+
+
+def _take(values: Sequence[Array], *counts: int) -> list[list[Array]]:
+    """Lists of these lengths, and then the rest."""
+    remaining = iter(values)
+    return [*(list(itertools.islice(remaining, count)) for count in counts), list(remaining)]
+
+
+def _inline(equation: Any, operands: list[Array], follow: bool) -> list[Array]:
+    return _run(equation.params.get("jaxpr") or equation.params["call_jaxpr"], operands, follow)
+
+
+def _scan(equation: Any, operands: list[Array], follow: bool) -> list[Array]:
+    params = equation.params
+    if "ft_in" in params:
+        n_constants, n_carried, _ = (len(list(part)) for part in params["ft_in"].update(operands).unpack())
+    else:
+        n_constants, n_carried = params["num_consts"], params["num_carry"]
+    constants, carried, sequences = _take(operands, n_constants, n_carried)
+    order, steps = slice(None, None, -1 if params["reverse"] else 1), []
+    for i in range(params["length"])[order]:
+        results = _run(params["jaxpr"], [*constants, *carried, *(own[i, ...] for own in sequences)], follow)
+        carried, outputs = _take(results, n_carried)
+        steps.append(outputs)
+    empty = [np.zeros(variable.aval.shape) for variable in equation.outvars[n_carried:]]
+    return [*carried, *(map(np.stack, zip(*steps[order], strict=True)) if steps else empty)]
+
+
+def _while(equation: Any, operands: list[Array], follow: bool) -> list[Array]:
+    params = equation.params
+    for_test, for_body, state = _take(operands, params["cond_nconsts"], params["body_nconsts"])
+    # Under vmap each element has its own test, and keeps its state once that fails.
+    while True:
+        (going,) = _run(params["cond_jaxpr"], [*for_test, *state], follow)
+        if not (going if isinstance(going, Nodes) else going.any()):
+            return state
+        after = _run(params["body_jaxpr"], [*for_body, *state], follow)
+        state = after if going.all() else [np.where(going.T, a.T, b.T).T for a, b in zip(after, state, strict=True)]
+
+
+def _cond(equation: Any, operands: list[Array], follow: bool) -> list[Array]:
+    (index, *operands), branches = operands, equation.params["branches"]
+    if not isinstance(index, Nodes):
+        return _run(branches[int(np.clip(index, 0, len(branches) - 1))], operands, follow)
+    chosen: list[Array] = []
+    for number, branch in enumerate(branches):
+        # A branch that isn't taken must not send a NaN back to its operands.
+        guarded = [
+            _typed(np.where(index == number, own, stop_gradient(own)), own) if isinstance(own, Nodes) else own
+            for own in operands
+        ]
+        results = _run(branch, guarded, follow)
+        chosen = [np.where(index == number, new, old) for new, old in zip(results, chosen or results, strict=True)]
+    return chosen
+
+
+def _custom_jvp(equation: Any, operands: list[Array], follow: bool) -> list[Array]:
+    """The body gives the values, and JAX's rule the derivative.
+
+    The rule is linear in its tangents, so with the operands themselves as tangents it has the derivative wanted.
+    """
+    params, types = equation.params, [(variable.aval.shape, variable.aval.dtype) for variable in equation.invars]
+    body = params.get("call_jaxpr") or _jaxpr(functools.partial(equation.primitive.to_lojax, **params), types)
+    values, graph = _run(body, operands, False), graph_of(*operands)
+    moving = [place for place, own in enumerate(operands) if isinstance(own, Nodes) and own.dtype.kind == "f"]
+    real = [place for place, own in enumerate(values) if own.dtype.kind == "f"]
+    if not (follow and graph and graph.differentiable and moving and real):
+        return values
+    variables = [jax_core.Var(variable.aval) for variable in equation.invars]
+    alone = getattr(body, "jaxpr", body).replace(
+        constvars=[], invars=variables, outvars=equation.outvars, eqns=[equation.replace(invars=variables)]
+    )
+    function = jax_core.jaxpr_as_fun(jax_core.ClosedJaxpr(alone, []))
+
+    def tangents(*args: Array) -> list[Array]:
+        primals, directions = _take(args, len(operands))
+
+        def of_moving(*own: Array) -> list[Array]:
+            results = function(*(dict(enumerate(primals)) | dict(zip(moving, own, strict=True))).values())
+            return [results[place] for place in real]
+
+        return jax.jvp(of_moving, [primals[place] for place in moving], directions)[1]
+
+    try:
+        rule = _jaxpr(tangents, types + [types[place] for place in moving])
+    except (TypeError, NotImplementedError) as error:
+        raise UnsupportedError("a derivative that JAX has in reverse mode only") from error
+    proxies = _run(rule, [*map(stop_gradient, operands), *(operands[place] for place in moving)], False)
+    for place, proxy in zip(real, proxies, strict=True):
+        values[place] = graph.override(values[place], proxy)
+    return values
+
+
+def _custom_vjp(equation: Any, operands: list[Array], follow: bool) -> list[Array]:
+    if (graph := graph_of(*operands)) and graph.differentiable:
+        raise UnsupportedError("custom_vjp")
+    return _inline(equation, operands, follow)
+
+
+def _linear_solve(equation: Any, operands: list[Array], follow: bool) -> list[Array]:
+    """JAX hides the factors from differentiation. The derivative of x is that of solve(b - A x) with x held."""
+    jaxprs = equation.params["jaxprs"]
+    for_product, _, for_solve, _, sides = _take(operands, *equation.params["const_lengths"])
+    for_solve = list(map(stop_gradient, for_solve))
+    solutions, graph = _run(jaxprs.solve, [*for_solve, *sides], follow), graph_of(*operands)
+    if not (graph and graph.differentiable):
+        return solutions
+    products = _run(jaxprs.matvec, [*for_product, *map(stop_gradient, solutions)], follow)
+    proxies = _run(jaxprs.solve, [*for_solve, *map(np.subtract, sides, products)], follow)
+    return list(map(graph.override, solutions, proxies))
+
+
+_NESTED = {
+    "call_hi_primitive": _custom_jvp,
+    "checkpoint": _inline,
+    "closed_call": _inline,
+    "cond": _cond,
+    "custom_jvp_call": _custom_jvp,
+    "custom_linear_solve": _linear_solve,
+    "custom_vjp_call": _custom_vjp,
+    "eval_jaxpr": _inline,
+    "jit": _inline,
+    "remat2": _inline,
+    "scan": _scan,
+    "while": _while,
+}

@@ -1,0 +1,260 @@
+"""From a Target to the core's tapes. Each step of the target is traced once, forward only, and for one row.
+
+    u --constrain--> params --coefficients--> . --restrict, for each group--> kernel --log_joint, for each row--> table
+
+The core works out from the inputs' stages what is computed once, what for each group, and what for each row.
+"""
+
+import functools
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import numpy as np
+
+from bayesmix.backends.base import Step
+from bayesmix.backends.native import core
+from bayesmix.backends.native.interpreter import call
+from bayesmix.backends.native.nodes import Graph, Nodes, UnsupportedError, split_like
+from bayesmix.backends.native.tiles import TRACED_ROWS, FeatureForm
+from bayesmix.numerics import Array, Params, Tree
+from bayesmix.target.base import Target, constrain
+from bayesmix.target.blocks import Tilt
+
+Built = TypeVar("Built")
+
+_PORTS = "inputs", "group_inputs", "features", "table", "seeds", "log_likelihood", "outputs", "state", "next_state"
+LIMITS = UnsupportedError, core.TooLong
+_NUMBER = np.zeros(())
+
+_built: weakref.WeakKeyDictionary[Target, dict[Any, Any]] = weakref.WeakKeyDictionary()
+_building = threading.RLock()
+
+
+def _kept_with_target(build: Callable[..., Built]) -> Callable[..., Built]:
+    """A tape has the target's priors folded into it, so it lives as long as that target does."""
+
+    @functools.wraps(build)
+    def cached(target: Target, *args: Any) -> Built:
+        with _building:
+            own = _built.setdefault(target, {})
+            if (build, args) not in own:
+                try:
+                    own[build, args] = build(target, *args)
+                except LIMITS as error:
+                    own[build, args] = error.with_traceback(None)
+            if isinstance(built := own[build, args], LIMITS):
+                raise type(built)(*built.args)
+            return built
+
+    return cached
+
+
+class Types(NamedTuple):
+    """The structure, shapes and dtypes of a tree of arrays."""
+
+    structure: Any
+    leaves: tuple[jax.ShapeDtypeStruct, ...]
+
+    @classmethod
+    def of(cls, tree: Tree, leading: int = 0) -> "Types":
+        leaves, structure = jax.tree.flatten(tree)
+        return cls(structure, tuple(jax.ShapeDtypeStruct(leaf.shape[leading:], leaf.dtype) for leaf in leaves))
+
+    @property
+    def size(self) -> int:
+        return sum(leaf.size for leaf in self.leaves)
+
+    def filled(self, flat: Array) -> Tree:
+        """The tree, with any leading axes, from numbers [..., size]."""
+        return jax.tree.unflatten(self.structure, split_like(flat, list(self.leaves)))
+
+    def inputs(self, graph: Graph, stage: str) -> Tree:
+        return jax.tree.unflatten(self.structure, [graph.inputs(stage, leaf) for leaf in self.leaves])
+
+
+class RowForm(NamedTuple):
+    """`pattern_stage` is where the `n_columns` of a pattern of gaps come in, if the kernel depends on them."""
+
+    features: FeatureForm
+    n_columns: int = 0
+    pattern_stage: str = "GroupStart"
+
+
+def make_tape(graph: Graph, **ports: Tree) -> Any:
+    return core.Tape(graph.core, **{name: graph.flat(jax.tree.leaves(ports.get(name))) for name in _PORTS})
+
+
+def _coefficients(target: Target, params: Params) -> Tree:
+    return target.coefficients(params)
+
+
+def _restrict(target: Target, coefficients: Tree, pattern: Array | None) -> Tree:
+    return target.restrict(coefficients, pattern)
+
+
+def _log_joint(target: Target, kernel: Tree, features: Tree) -> Array:
+    return target.log_joint(kernel, features)
+
+
+def _maximise(target: Target, params: Params, statistics: Tree, prior_weight: Array) -> Array:
+    return target.maximise(params, statistics, prior_weight)
+
+
+class _Pass:
+    """The part of a graph from the coefficients to the log-likelihood."""
+
+    def __init__(
+        self, graph: Graph, target: Target, coefficients: Tree, form: RowForm, tilt: Tilt | None = None
+    ) -> None:
+        pattern = graph.inputs(form.pattern_stage, np.empty(form.n_columns, bool)) if form.n_columns else None
+        flat, features = form.features.inputs(graph)
+        table = call(_log_joint, target, call(_restrict, target, coefficients, pattern), features)[:, 0]
+        seeds, total = graph.inputs("Backward", np.empty(table.shape)), graph.inputs("End", _NUMBER)
+        by_row = form.pattern_stage == "Forward"
+        self.graph, self.log_likelihood, self._outputs, self._seeds = graph, total, [table], [seeds]
+        self.tape = functools.partial(
+            make_tape,
+            graph,
+            group_inputs=None if by_row else pattern,
+            features=[flat, pattern if by_row else None],
+            table=table,
+            seeds=seeds,
+            log_likelihood=total,
+        )
+        if tilt is not None:
+            self.log_likelihood = total + tilt.value
+            for here, there, slope in zip(*map(jax.tree.leaves, (coefficients, *tilt[::2])), strict=True):
+                # The graph drops a product with a constant 0, so a coefficient with no slope may be infinite.
+                change = np.where(slope == 0, 0.0, slope * (here - there))
+                self.log_likelihood = self.log_likelihood + np.add.reduce(change, axis=tuple(range(change.ndim)))
+                self._outputs.append(here)
+                self._seeds.append(slope)
+
+    def gradient(self, inputs: list[Nodes], term: Array = 0.0, weight: Array = 0.0) -> list[Nodes]:
+        """Of the log-likelihood plus weight * term."""
+        return self.graph.gradient([*self._outputs, term], [*self._seeds, weight], inputs)
+
+
+def _from_u(graph: Graph, target: Target) -> tuple[Nodes, Params, Array, Tree]:
+    """u as new inputs, and then the parameters, the log prior and the coefficients."""
+    u = graph.inputs("Start", np.empty(target.size))
+    params, log_prior = call(constrain, target, u)
+    return u, params, log_prior, call(_coefficients, target, params)
+
+
+def _with_statistics(
+    graph: Graph, target: Target, coefficients: Tree, form: RowForm, tilt: Tilt | None
+) -> tuple[_Pass, Tree]:
+    """The pass, and the log-likelihood's gradient with respect to each coefficient, even a constant or a repeat."""
+    handles = Types.of(coefficients).inputs(graph, "Start")
+    rows = _Pass(graph, target, jax.tree.map(graph.override, coefficients, handles), form, tilt)
+    leaves, structure = jax.tree.flatten(handles)
+    return rows, jax.tree.unflatten(structure, rows.gradient(leaves))
+
+
+def gradient_tape(target: Target, form: RowForm, tilt: Tilt | None = None) -> Any:
+    """(u, prior weight) to (objective, log-likelihood, gradient)."""
+    graph = Graph(differentiable=True)
+    u, _, log_prior, coefficients = _from_u(graph, target)
+    weight, rows = graph.inputs("Start", _NUMBER), _Pass(graph, target, coefficients, form, tilt)
+    objective = rows.log_likelihood + weight * log_prior
+    return rows.tape(
+        inputs=[u, weight], outputs=[objective, rows.log_likelihood, rows.gradient([u], log_prior, weight)]
+    )
+
+
+def em_tape(target: Target, form: RowForm, tilt: Tilt | None = None) -> Any:
+    """(u, prior weight) to (objective, log-likelihood, the next u)."""
+    graph = Graph(differentiable=True)
+    u, params, log_prior, coefficients = _from_u(graph, target)
+    weight, (rows, statistics) = (
+        graph.inputs("Start", _NUMBER),
+        _with_statistics(graph, target, coefficients, form, tilt),
+    )
+    graph.differentiable = False
+    objective = rows.log_likelihood + np.where(weight > 0, log_prior, 0.0)
+    following = call(_maximise, target, params, statistics, weight)
+    return rows.tape(inputs=[u, weight], outputs=[objective, rows.log_likelihood, following])
+
+
+@_kept_with_target
+def untilted(target: Target, build: Callable[..., Any], form: RowForm) -> Any:
+    return build(target, form)
+
+
+@_kept_with_target
+def statistics_tape(target: Target, form: RowForm) -> tuple[Any, Types]:
+    """u to [coefficients, log-likelihood, statistics], and the types of that."""
+    graph = Graph(differentiable=True)
+    u, _, _, coefficients = _from_u(graph, target)
+    rows, statistics = _with_statistics(graph, target, coefficients, form, None)
+    outputs = [coefficients, rows.log_likelihood, statistics]
+    return rows.tape(inputs=u, outputs=outputs), Types.of(outputs)
+
+
+@_kept_with_target
+def likelihood_tape(target: Target, params: Types, form: RowForm) -> Any:
+    """The parameters to the log-likelihood."""
+    graph = Graph()
+    inputs = params.inputs(graph, "Start")
+    rows = _Pass(graph, target, call(_coefficients, target, inputs), form)
+    return rows.tape(inputs=inputs, outputs=rows.log_likelihood)
+
+
+@_kept_with_target
+def table_tape(target: Target, kernel: Types, form: FeatureForm) -> Any:
+    """A kernel to the responsibilities."""
+    graph = Graph()
+    inputs, (flat, features) = kernel.inputs(graph, "Start"), form.inputs(graph)
+    table = call(_log_joint, target, inputs, features)[:, 0]
+    return make_tape(
+        graph, inputs=inputs, features=flat, table=table, seeds=graph.inputs("Backward", np.empty(table.shape))
+    )
+
+
+@_kept_with_target
+def draws_tape(target: Target, function: Callable[..., Tree], draw: Types, shared: Types) -> tuple[Any, Types]:
+    """`function(target, draw, *shared)`, with draws in the place of rows, and the types of its results."""
+    graph = Graph()
+    features, inputs = draw.inputs(graph, "Forward"), shared.inputs(graph, "Start")
+    results = call(function, target, features, *inputs)
+    return make_tape(graph, inputs=inputs, features=features, table=results), Types.of(results)
+
+
+def _with_key(function: Callable[..., Tree], raw: Array, *args: Tree) -> Tree:
+    return function(jax.random.wrap_key_data(raw, impl="threefry2x32"), *args)
+
+
+@functools.cache
+def _keyed(function: Callable[..., Tree]) -> Callable[..., Tree]:
+    return functools.partial(_with_key, function)
+
+
+@_kept_with_target
+def step_tape(target: Target, step: Step, state: Types, row_state: tuple[str, ...], form: FeatureForm) -> Any:
+    """(state, key) to the next state. `row_state` names what each row carries."""
+    graph, view = Graph(), step.view(target)
+    inputs, key = state.inputs(graph, "Start"), graph.inputs("Start", _NUMBER)
+    before, during, after = (
+        Nodes(graph, graph.apply("Hash", key, [n, -n]).ids, np.dtype(np.uint32)) for n in (1, 2, 3)
+    )
+    carried = {name: graph.inputs("Forward", _NUMBER) for name in row_state}
+    uniform = graph.apply("Hash", during[0], carried["number"])
+
+    current, params = call(_keyed(step.before), before, target, inputs)
+    coefficients = call(_coefficients, view, params)
+    graph.differentiable = True
+    handles, (flat, features) = Types.of(coefficients).inputs(graph, "Start"), form.inputs(graph)
+    kernel = call(_restrict, view, jax.tree.map(graph.override, coefficients, handles), None)
+    table = call(_log_joint, view, kernel, features)
+    graph.differentiable = False
+
+    rows = jax.tree.map(lambda value: np.broadcast_to(value, TRACED_ROWS), (carried, uniform))
+    members, following, terms = jax.tree.map(lambda own: own[..., 0], call(step.assign, current, table, *rows))
+    leaves, structure = jax.tree.flatten(handles)
+    statistics = jax.tree.unflatten(structure, graph.gradient([table[:, 0]], [members], leaves))
+    outputs = call(_keyed(step.after), after, target, current, statistics, jax.tree.map(graph.total, terms))
+    return make_tape(graph, inputs=[inputs, key], features=flat, outputs=outputs, state=carried, next_state=following)
