@@ -9,7 +9,7 @@ from bayesmix.cli.files import label_rows
 from bayesmix.data.digest import digest
 from bayesmix.data.sources import Parquet, Source
 from bayesmix.data.stream import annotated
-from bayesmix.engines.search import SAMPLE_ROWS
+from bayesmix.engines.starts import SAMPLE_ROWS
 from bayesmix.runtime.devices import Placement
 
 

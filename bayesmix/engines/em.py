@@ -6,7 +6,7 @@ import numpy as np
 
 from bayesmix.engines.base import Draws, Engine, constrain_draws
 from bayesmix.engines.feed import Feed
-from bayesmix.engines.search import Settings, search
+from bayesmix.engines.starts import Settings, require_starts, search
 from bayesmix.errors import require_between, require_count
 from bayesmix.runtime import Progress
 from bayesmix.target.base import Target
@@ -31,8 +31,7 @@ class EM(Engine):
     streams = True
 
     def __post_init__(self) -> None:
-        if self.starts is not None:
-            require_count("starts", self.starts, most=100_000)
+        require_starts(self.starts)
         require_count("max_iter", self.max_iter)
         if self.tol != 0:
             require_between("tol", self.tol, 0, np.inf)

@@ -24,8 +24,7 @@ from bayesmix.engines.base import (
 from bayesmix.engines.feed import Feed
 from bayesmix.engines.gaps import Filler
 from bayesmix.engines.laplace import MOST_DENSE, weigh_modes
-from bayesmix.engines.search import Settings, search
-from bayesmix.engines.seeding import Seeder
+from bayesmix.engines.starts import Seeder, Settings, require_starts, search
 from bayesmix.engines.sweeps import Record, State
 from bayesmix.errors import DataError, ModelError, listing, require_count
 from bayesmix.numerics import Array, Params
@@ -48,6 +47,7 @@ class Gibbs(Engine):
     thin: sweeps for each draw. By default 1 to 10, more where sweeps are cheap. Under `Mixture("auto")` it
         counts rounds of three sweeps and a split-merge proposal.
     start_clusters: for `Mixture("auto")`, how many clusters every chain starts with. By default they differ.
+    starts: how many starts the search for modes makes. By default it goes on until it has settled.
     """
 
     draws: int = 1000
@@ -55,10 +55,12 @@ class Gibbs(Engine):
     warmup: int = 100
     thin: int | None = None
     start_clusters: int | None = None
+    starts: int | None = None
 
     kind = "chains"
 
     def __post_init__(self) -> None:
+        require_starts(self.starts)
         require_count("draws", self.draws, 4, MOST_DRAWS)
         require_count("chains", self.chains, most=1000)
         require_count("warmup", self.warmup, 0, MOST_DRAWS)
@@ -84,7 +86,7 @@ class Gibbs(Engine):
         copies = _informative(replace(feed, rows=feed.placement.agree(lambda: _written_out(feed.rows))))
         if target.open_ended:
             return self._run_open(_sampled_form(target), copies, feed.sample, seed, progress)
-        found = search(feed, feed.density(target), seed, progress, Settings())
+        found = search(feed, feed.density(target), seed, progress, Settings(starts=self.starts))
         optima, _ = weigh_modes(found, target.size <= MOST_DENSE, seed, progress)
         target, homes = found.target, share_chains(optima, self.chains)
         sampler = _Sampler(target, copies, self.thin, progress)

@@ -8,7 +8,7 @@ from scipy.special import softmax
 
 from bayesmix.backends.base import Frame
 from bayesmix.engines.base import Optimum
-from bayesmix.engines.search import Found
+from bayesmix.engines.starts import Found
 from bayesmix.numerics import Array
 from bayesmix.runtime import Progress
 from bayesmix.runtime.tasks import map_tasks

@@ -15,7 +15,7 @@ from bayesmix.engines.base import MOST_DRAWS, Draws, Engine, constrain_draws, re
 from bayesmix.engines.chain import Chain, compile_chain
 from bayesmix.engines.feed import Feed
 from bayesmix.engines.laplace import MOST_DENSE, weigh_modes
-from bayesmix.engines.search import Settings, search
+from bayesmix.engines.starts import Settings, require_starts, search
 from bayesmix.errors import require_between, require_count, warn
 from bayesmix.numerics import Array
 from bayesmix.runtime import Progress
@@ -37,6 +37,7 @@ class NUTS(Engine):
     warmup: iterations for each chain. By default 150, and 650 more for a chain that shows the need.
     target_accept: by default 0.8, and 0.9 after the fuller warm-up. Higher means smaller steps.
     max_tree_depth: a draw takes at most 2 ** max_tree_depth steps.
+    starts: how many starts the search for modes makes. By default it goes on until it has settled.
     """
 
     draws: int = 1000
@@ -44,10 +45,12 @@ class NUTS(Engine):
     warmup: int | None = None
     target_accept: float | None = None
     max_tree_depth: int = 8
+    starts: int | None = None
 
     kind = "chains"
 
     def __post_init__(self) -> None:
+        require_starts(self.starts)
         require_count("draws", self.draws, 4, MOST_DRAWS)
         require_count("chains", self.chains, most=1000)
         require_count("max_tree_depth", self.max_tree_depth, most=MAX_DEPTH)
@@ -71,7 +74,7 @@ class NUTS(Engine):
             in_background(lambda: compile_chain(density, dense) if ahead else None),
             in_background(lambda: import_module("arviz_stats")),  # for the diagnostics
         ):
-            found = search(feed, density, seed, progress, Settings())
+            found = search(feed, density, seed, progress, Settings(starts=self.starts))
             optima, frames = weigh_modes(found, dense, seed, progress)
         homes = share_chains(optima, self.chains)
 

@@ -9,7 +9,7 @@ from bayesmix.engines import variational
 from bayesmix.engines.base import MOST_DRAWS, Draws, Engine, constrain_draws, random_key, require_room_for_draws
 from bayesmix.engines.feed import Feed
 from bayesmix.engines.laplace import MOST_DENSE, weigh_modes
-from bayesmix.engines.search import Found, Settings, search
+from bayesmix.engines.starts import Found, Settings, require_starts, search
 from bayesmix.errors import ModelError, listing, require_count
 from bayesmix.importance import smooth
 from bayesmix.numerics import Array, Params, Tree
@@ -32,17 +32,20 @@ class SVI(Engine):
     batch_size: rows for each step. By default all of a small table, and 1,536 of a large one.
     draws: taken from the fitted guide.
     max_steps: it stops sooner, once the ELBO has levelled off at each of four falling step sizes.
+    starts: how many starts the search for modes makes. By default it goes on until it has settled.
     """
 
     guide: str | None = None
     batch_size: int | None = None
     draws: int = 1000
     max_steps: int = 20_000
+    starts: int | None = None
 
     kind = "approximation"
     streams = True
 
     def __post_init__(self) -> None:
+        require_starts(self.starts)
         if self.guide is not None:
             spellings = {
                 spelling: name
@@ -75,7 +78,7 @@ class SVI(Engine):
         if batched:  # a batch is a block, so each must be a random sample
             feed = replace(feed, rows=feed.rows.take(np.random.default_rng([seed, 10]).permutation(len(feed.rows))))
         block_size = min(batch_size, BLOCK_SIZES[-1]) if batched else None
-        found = search(feed, feed.density(target, block_size), seed, progress, Settings(), block_size)
+        found = search(feed, feed.density(target, block_size), seed, progress, Settings(starts=self.starts), block_size)
         optima, (frame, *_) = weigh_modes(found, guide == "full-rank", seed, progress)
 
         _, *anchor = found.density.value_and_gradient(frame.centre, 0.0)

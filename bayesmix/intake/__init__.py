@@ -14,7 +14,7 @@ from bayesmix.data.stream import Stream, annotated
 from bayesmix.engines.base import Engine
 from bayesmix.engines.em import EM
 from bayesmix.engines.feed import Feed
-from bayesmix.engines.search import SAMPLE_ROWS
+from bayesmix.engines.starts import SAMPLE_ROWS
 from bayesmix.errors import ModelError
 from bayesmix.intake.cells import doubts_about_cells
 from bayesmix.intake.counts import doubts_about_weights, positive_weights, require_countable

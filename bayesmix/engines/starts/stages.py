@@ -15,11 +15,11 @@ from bayesmix import backends
 from bayesmix.backends.base import Density
 from bayesmix.data.rows import Rows
 from bayesmix.engines.base import Optimum
-from bayesmix.engines.climb import Climber, climb_stream
 from bayesmix.engines.feed import Feed
-from bayesmix.engines.seeding import Seeder
-from bayesmix.engines.solutions import Judge, Solution
-from bayesmix.errors import ModelError
+from bayesmix.engines.starts.climb import Climber, climb_stream
+from bayesmix.engines.starts.seeding import Seeder
+from bayesmix.engines.starts.solutions import Judge, Solution
+from bayesmix.errors import ModelError, require_count
 from bayesmix.runtime import Progress
 from bayesmix.runtime.devices import on_accelerator
 from bayesmix.runtime.tasks import in_background
@@ -35,6 +35,12 @@ class Settings(NamedTuple):
     starts: int | None = None
     max_iter: int = 2000
     tol: float = 1e-8
+
+
+def require_starts(starts: int | None) -> None:
+    """Check an engine's `starts` option."""
+    if starts is not None:
+        require_count("starts", starts, most=100_000)
 
 
 class Found(NamedTuple):
