@@ -4,9 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayesmix.convergence import rhat_and_bulk_ess
 from bayesmix.numerics import Array, Params
+from bayesmix.runtime.tasks import map_tasks
 
 _MOST_CHECKED = 400  # entries of one variable; those whose chain means differ most are kept
+_AT_ONCE = 25
 
 
 class Mixing(NamedTuple):
@@ -20,22 +23,17 @@ def measure_mixing(variables: Params, shape: tuple[int, int]) -> Mixing:
 
     A draw that is not finite, or a figure that can't be computed, gives the worst values: R-hat inf and ESS 0.
     """
-    from arviz_stats.base import array_stats  # slow to import, and not every fit needs it
-
-    rhat, ess = {}, {}
     for name, values in variables.items():
         if not np.isfinite(values).all():
             return Mixing(np.inf, 0.0, name)
-        entries = _telling_entries(np.reshape(values, (*shape, -1)))
-        if len(entries):
-            halves = entries[:, 0, : shape[1] // 2 * 2].reshape(len(entries), 2, -1)
-            with np.errstate(all="ignore"):
-                each_rhat = array_stats.rhat(entries if shape[0] > 1 else halves)
-                rhat[name] = np.where(np.isnan(each_rhat), np.inf, each_rhat).max()
-                ess[name] = np.nan_to_num(array_stats.ess(entries), nan=0).min()
-    if not rhat:
+    telling = {name: _telling_entries(np.reshape(values, (*shape, -1))) for name, values in variables.items()}
+    parts = [(name, own[i : i + _AT_ONCE]) for name, own in telling.items() for i in range(0, len(own), _AT_ONCE)]
+    if not parts:
         return Mixing(np.inf, 0.0, "every parameter")
-    return Mixing(float(max(rhat.values())), float(min(ess.values())), max(rhat, key=lambda name: rhat[name]))
+    figures = map_tasks(lambda part: rhat_and_bulk_ess(part[1]), parts)
+    rhats = [np.where(np.isnan(rhat), np.inf, rhat).max() for rhat, _ in figures]
+    least_ess = min(np.nan_to_num(ess, nan=0).min() for _, ess in figures)
+    return Mixing(float(max(rhats)), float(least_ess), parts[np.argmax(rhats)][0])
 
 
 def _telling_entries(values: Array) -> Array:

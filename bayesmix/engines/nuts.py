@@ -1,15 +1,13 @@
 """NUTS on the posterior with z summed out."""
 
 from dataclasses import dataclass
-from importlib import import_module
 from typing import NamedTuple
 
 import numpy as np
-from numpyro.diagnostics import split_gelman_rubin
-from scipy.special import ndtri
 
 from bayesmix import backends
 from bayesmix.backends.base import MAX_DEPTH, Trace
+from bayesmix.convergence import largest_rhat
 from bayesmix.engines import warmup
 from bayesmix.engines.base import MOST_DRAWS, Draws, Engine, constrain_draws, require_room_for_draws, share_chains
 from bayesmix.engines.chain import Chain, compile_chain
@@ -70,10 +68,7 @@ class NUTS(Engine):
         require_room_for_draws(target, self.chains * self.draws)
         density, dense = feed.density(target), target.size <= MOST_DENSE
         ahead = backends.current().compiles and not (feed.placement.mesh is not None or on_accelerator())
-        with (
-            in_background(lambda: compile_chain(density, dense) if ahead else None),
-            in_background(lambda: import_module("arviz_stats")),  # for the diagnostics
-        ):
+        with in_background(lambda: compile_chain(density, dense) if ahead else None):
             found = search(feed, density, seed, progress, Settings(starts=self.starts))
             optima, frames = weigh_modes(found, dense, seed, progress)
         homes = share_chains(optima, self.chains)
@@ -84,7 +79,7 @@ class NUTS(Engine):
 
         progress.stage("Sampling", self.chains * ((self.warmup or warmup.SHORT) + self.draws))
         runs = backends.current().map_chains(sample, range(self.chains))
-        if _BORDERLINE[0] < _largest_rhat(np.array([run.positions for run in runs])) < _BORDERLINE[1]:
+        if _BORDERLINE[0] < largest_rhat(np.array([run.positions for run in runs])) < _BORDERLINE[1]:
             progress.extend(self.chains * self.draws)
             runs = backends.current().map_chains(_Run.doubled, runs)
         params, log_prior = constrain_draws(found.target, np.array([run.positions for run in runs]))
@@ -127,13 +122,3 @@ class _Run(NamedTuple):
         both = Trace(*map(np.concatenate, zip(self.trace, self.chain.run(len(self.trace.x), self.depth), strict=True)))
         kept = Trace(*(column[1::2] for column in both))
         return self._replace(trace=kept._replace(diverging=both.diverging.reshape(-1, 2).any(1)))
-
-
-def _largest_rhat(u: Array) -> float:
-    """Split R-hat of u [chain, draw, P], and of the normal scores of its distances from the median."""
-    flat = u.reshape(-1, u.shape[-1]).T
-    order = np.abs(flat - np.median(flat, 1, keepdims=True)).argsort(1)
-    folded = np.empty(flat.shape)
-    np.put_along_axis(folded, order, ndtri((np.arange(flat.shape[1]) + 0.5) / flat.shape[1]), 1)
-    with np.errstate(all="ignore"):
-        return float(max(split_gelman_rubin(values).max() for values in (u, folded.T.reshape(u.shape))))

@@ -15,6 +15,7 @@ from bayesmix.result.clustering import Clustering
 from bayesmix.result.covariates import Covariates
 from bayesmix.result.imputation import Imputation
 from bayesmix.result.scores import Scores
+from bayesmix.result.summary import summarise
 from bayesmix.runtime import require_memory
 
 if TYPE_CHECKING:
@@ -78,7 +79,7 @@ class Fit(Clustering, Covariates, Imputation, Scores):
         if self.engine.kind == "point":
             table = labelled.entries(draws).T.set_axis(["mean"], axis="columns")
         else:
-            table = arviz_bridge.summarise(draws, prob, self.engine.kind == "chains")
+            table = summarise(draws, prob, self.engine.kind == "chains")
         # Entries that are zero by construction, such as a level that a column lacks, are left out.
         return table[(table["mean"] != 0) | ~table.index.str.contains(r"(?:^|\.)(?:cov|probs)\[")]
 

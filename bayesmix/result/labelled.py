@@ -1,5 +1,6 @@
 """Arrays of draws as xarray objects, labelled with the user's names."""
 
+import itertools
 from collections.abc import Container
 from typing import TYPE_CHECKING, Any
 
@@ -52,13 +53,16 @@ def unused(name: str, taken: Container[Any]) -> str:
     return unused(f"{name}_", taken) if name in taken else name
 
 
+def entry_names(posterior: "xr.Dataset") -> list[str]:
+    """Each entry of each variable, named as ArviZ names them."""
+    return [
+        f"{name}[{', '.join(map(str, labels))}]" if labels else str(name)
+        for name, variable in posterior.data_vars.items()
+        for labels in itertools.product(*(variable[dim].to_numpy() for dim in variable.dims[2:]))
+    ]
+
+
 def entries(posterior: "xr.Dataset") -> pd.DataFrame:
-    """One column of draws for each entry of each variable, named as ArviZ names them."""
-    columns = {}
-    for name, variable in posterior.data_vars.items():
-        labels = [variable[dim].to_numpy() for dim in variable.dims[2:]]
-        values = variable.to_numpy().reshape(variable.shape[0] * variable.shape[1], -1)
-        for draws, position in zip(values.T, np.ndindex(variable.shape[2:]), strict=True):
-            inside = ", ".join(str(axis[place]) for axis, place in zip(labels, position, strict=True))
-            columns[f"{name}[{inside}]" if position else str(name)] = draws
-    return pd.DataFrame(columns)
+    """One column of draws for each entry of each variable."""
+    flat = [own.to_numpy().reshape(own.shape[0] * own.shape[1], -1) for own in posterior.data_vars.values()]
+    return pd.DataFrame(np.concatenate(flat, 1), columns=entry_names(posterior))

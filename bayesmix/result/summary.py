@@ -1,0 +1,33 @@
+"""The table of a posterior's entries, with ArviZ's columns."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from bayesmix.convergence import convergence_table
+from bayesmix.numerics import Array
+from bayesmix.result.arviz_bridge import is_old
+from bayesmix.result.labelled import entry_names
+from bayesmix.runtime.tasks import map_tasks
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+_NUMBERS_AT_ONCE = 100_000  # few enough to stay in the cache
+
+
+def summarise(draws: "xr.Dataset", prob: float, chains: bool) -> pd.DataFrame:
+    """Unrounded. Convergence columns are for Markov chains alone."""
+
+    def describe(values: Array) -> pd.DataFrame:
+        lower, upper = np.quantile(values, [(1 - prob) / 2, (1 + prob) / 2], (1, 2))
+        columns = {"mean": values.mean((1, 2)), "sd": values.std((1, 2), ddof=ddof)}
+        columns |= {f"eti{int(prob * 100)}_lb": lower, f"eti{int(prob * 100)}_ub": upper}
+        return pd.DataFrame(columns | (convergence_table(values) if chains else {}))
+
+    ddof = 0 if is_old() else 1  # as in the ArviZ that is installed
+    shape = draws.sizes["chain"], draws.sizes["draw"]
+    values = np.concatenate([np.moveaxis(own.to_numpy().reshape(*shape, -1), 2, 0) for own in draws.data_vars.values()])
+    parts = np.array_split(np.ascontiguousarray(values), min(len(values), 1 + values.size // _NUMBERS_AT_ONCE))
+    return pd.concat(map_tasks(describe, parts)).set_axis(entry_names(draws))
