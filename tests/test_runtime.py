@@ -14,7 +14,7 @@ import pytest
 
 import bayesmix as bm
 from bayesmix.backends.xla import compiled
-from bayesmix.runtime import Progress, cgroups, progress, tasks
+from bayesmix.runtime import Progress, cgroups, computing, progress, tasks
 from bayesmix.runtime.memory import memory_bytes
 from tests.conftest import ROOT
 from tests.helpers import blobs, quiet_fit
@@ -116,10 +116,26 @@ def test_memory_and_maps_level_off_over_many_model_shapes():
         )
         maps.append(n_maps())
         memory.append(psutil.Process().memory_info().rss)
-    print(maps, np.array(memory) // 10**6)
     for used in maps, memory:
         at_first = (used[7] - used[1]) / 6  # for each shape, before any code is dropped
         assert max(used[15:]) - max(used[:15]) < 15 * at_first / 3
+
+
+def test_threads_that_factorise_large_batches_all_finish():
+    """Under jaxlib 0.10 they would wait for each other for ever."""
+    roots = np.random.default_rng(0).normal(size=(2, 5, 60, 60))
+    matrices = roots @ roots.swapaxes(-1, -2) + np.eye(60)
+
+    def factorise(matrices):
+        root = jax.numpy.linalg.cholesky(matrices)
+        return root, jax.scipy.linalg.solve_triangular(root, matrices, lower=True), jax.numpy.linalg.inv(matrices)
+
+    function = compiled.Compiled(factorise)
+    with computing():
+        root, solved, inverse = tasks.map_tasks(function, [matrices] * 100)[-1]
+    np.testing.assert_allclose(root, np.linalg.cholesky(matrices), atol=1e-9)
+    np.testing.assert_allclose(solved, root.swapaxes(-1, -2), atol=1e-9)
+    np.testing.assert_allclose(inverse, np.linalg.inv(matrices), atol=1e-9)
 
 
 @pytest.mark.parametrize("engine", [bm.EM(starts=4), bm.Gibbs(draws=500)], ids=["em", "gibbs"])

@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 
-from bayesmix.backends.xla import lockstep
+from bayesmix.backends.xla import lapack, lockstep
 from bayesmix.runtime import tracing
 from bayesmix.runtime.devices import on_accelerator
 from bayesmix.runtime.tasks import n_cores
@@ -45,6 +45,7 @@ class Compiled:
                 self._n_shapes += 1
                 return function(*args)
 
+        lapack.loop_over_large_batches()
         self._function, self._light, self._n_shapes = one_at_a_time, light, 0
         self.vectorised = functools.lru_cache(MAX_SHAPES)(self._vectorise)
 
