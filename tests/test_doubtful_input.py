@@ -220,3 +220,15 @@ def test_select_names_ignored_priors_of_a_model_that_loses():
     models = [bm.Mixture(1, bm.Gaussian(priors={"mu": dist.Normal()})), bm.Mixture(2)]
     with pytest.warns(bm.FitWarning, match="map=True"):
         assert bm.select(models, TABLE["a"], EM, progress=False).best.model == bm.Mixture(2)
+
+
+def test_whole_survey_weights_are_told_from_large_counts():
+    weight = np.random.default_rng(0).integers(5000, 90_000, 600)
+    assert "scale a sample up" in doubts(bm.Mixture(2), TABLE, sample_weight=weight)
+    for bins in np.linspace(-3, 8, 600), np.geomspace(0.1, 50, 600), np.linspace(-3, 8, 600).round(2):
+        assert doubts(bm.Mixture(2), bins, sample_weight=weight) == ""
+
+
+def test_a_row_whose_weight_fills_a_component_is_named():
+    with pytest.warns(bm.FitWarning, match="collapsed in columns 'a' and 'b'.*row 1007"):
+        bm.fit(bm.Mixture(2), TABLE, EM, sample_weight=np.where(TABLE.index == 1007, 9999, 1), progress=False)

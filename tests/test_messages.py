@@ -165,3 +165,9 @@ def test_a_fit_that_is_not_finite_never_ranks_first():
     with pytest.warns(bm.FitWarning, match="'broken' has no BIC"):
         table = bm.compare({"broken": broken, "sound": fit})
     assert table["weight"].to_dict() == {"sound": 1, "broken": 0}
+
+
+def test_too_few_subjects_are_called_subjects():
+    table = pd.DataFrame({"y": [0.1, 0.4, 2.2, 2.9], "who": [0, 0, 1, 1]})
+    with pytest.raises(bm.DataError, match=r"2 distinct subject\(s\)"):
+        bm.fit(bm.Mixture(3), table, "em", groups="who")

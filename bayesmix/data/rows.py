@@ -97,10 +97,10 @@ def read_labels(values: Any, index: pd.Index, n_components: int) -> tuple[Array,
     return codes.astype(np.int32), names
 
 
-def require_rows(distinct: Rows, n_components: int) -> None:
+def require_rows(distinct: Rows, n_components: int, noun: str = "row") -> None:
     if len(distinct) < n_components:
         raise DataError(
-            f"The data has {len(distinct)} distinct row(s), fewer than the {n_components} components. "
+            f"The data has {len(distinct)} distinct {noun}(s), fewer than the {n_components} components. "
             "Use fewer components, or more data."
         )
 

@@ -47,7 +47,7 @@ def bind(
     bound = _bind(model, data, given, engine, placement, progress)
     doubts = (
         *doubts_about_cells(bound.binding, bound.rows),
-        *doubts_about_weights(weight, bound.binding.target.n_free),
+        *doubts_about_weights(weight, bound.binding.target.n_free, bound.rows),
         *doubts_about_requests(model, bound.binding, bound.rows, engine),
     )
     return bound._replace(doubts=doubts)

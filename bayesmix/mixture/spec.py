@@ -103,7 +103,7 @@ class Mixture:
             binding = replace(binding, schema=replace(binding.schema, labels=column_labels(data)))
         if auto:
             return OpenBinding.of(binding, np.array(self.k_prior)), rows
-        require_rows(rows.distinct, self.n_components)
+        require_rows(rows.distinct, self.n_components, "row" if groups is None else "subject")
         return binding, rows
 
     def program(self, data: Any, groups: str | None = None) -> Callable[..., None]:

@@ -101,11 +101,16 @@ class ComponentChecks:
 
     def _collapse(self) -> Iterator[Finding]:
         narrowest, weight = self.relabelled.narrowest, self.rows.weight
+        lone = components.on_one_row(self.shares, weight, narrowest) & ~self._empty
+        heaviest = (self.shares.mean(0) * weight).argmax(1)
         if (collapsed := components.collapsed(narrowest) & ~self._empty).any():
             message = describe_collapse(self.binding, self.draws, self.relabelled.permutation, collapsed)
+            if (lone & collapsed).any():
+                filling = listing(self.rows.index[heaviest[lone & collapsed]])
+                message += f" Look first at {self.noun} {filling}, which with any copies or weight fills a component."
             yield Finding("collapsed", f"{self._named(collapsed)} {message}")
-        elif (lone := components.on_one_row(self.shares, weight, narrowest) & ~self._empty).any():
-            owners = self.rows.index[(self.shares.mean(0) * weight).argmax(1)[lone]]
+        elif lone.any():
+            owners = self.rows.index[heaviest[lone]]
             light_tailed = any(type(part.family) in _GAUSSIAN for part in self.parts)
             remedy = "use StudentT() or fewer components" if light_tailed else "use fewer components"
             yield Finding(
@@ -171,7 +176,7 @@ def describe_collapse(binding: Any, draws: Draws, permutation: Array, collapsed:
             if (columns := narrow.any(1).mean(0) > 0.1).any():
                 names |= dict.fromkeys(np.array(binding.schema.names)[np.array(part.columns)[columns]])
                 remedies |= dict.fromkeys(_remedies(part, narrow[..., columns].mean(0) > 0.1, draws.target.open_ended))
-    where = f" in column {listing(names)}" if names else ""
+    where = f" in column{'s' * (len(names) > 1)} {listing(names)}" if names else ""
     return (
         f"collapsed{where}: narrower than the step to which the data was recorded, which inflates the likelihood. "
         + " ".join(["If values repeat there, drop the column or give it a family for discrete data.", *remedies])
@@ -181,10 +186,10 @@ def describe_collapse(binding: Any, draws: Draws, permutation: Array, collapsed:
 def _remedies(part: Part, narrow: Array, unknown_k: bool) -> Iterator[str]:
     """`narrow` is [components, columns]. Pooling helps only if every column is wide in most components."""
     family: Any = part.family
-    if family.joint and len(part.columns) > 1:
-        yield "If it follows from the other columns, drop it."
     if narrow.mean(0).max() <= 0.5:
         if type(family) in _GAUSSIAN and not family.tied:
             yield 'Gaussian("tied") would give the components one width.'
         if not unknown_k:
             yield "Fewer components may help."
+    elif family.joint and len(part.columns) > 1:
+        yield "Drop any column that follows from the others."
