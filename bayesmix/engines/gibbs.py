@@ -144,12 +144,13 @@ def _written_out(rows: Rows) -> Rows:
     if (rows.weight % 1).any():
         raise DataError(
             f"Gibbs needs whole-number weights, and row {listing(rows.index[rows.weight % 1 > 0])} has another. "
-            'Use engine="nuts".'
+            'Round them, or use engine="nuts" with a fixed number of components.'
         )
     if (rows.weight == 1).all():
         return rows
     width = sum(field.size / len(rows) for field in rows.fields.values())
-    require_memory(4 * width * rows.weight.sum(), "Giving each weighted row its own z", 'Use engine="nuts".')
+    remedy = 'Use engine="nuts", with a fixed number of components.'
+    require_memory(4 * width * rows.weight.sum(), "Giving each weighted row its own z", remedy)
     copies = rows.take(np.repeat(np.arange(len(rows)), rows.weight.astype(int)))
     return replace(copies, weight=np.ones(len(copies)))
 

@@ -32,8 +32,12 @@ def _lightly_compiled(function: Callable[..., Any]) -> Compiled:
 def _over_draws(function: Callable[..., Tree]) -> Compiled:
     def mapped(target: Target, draws: Tree, *shared: Tree) -> Tree:
         # In batches: under one vmap, XLA would fold the priors' constants out to the size of all draws.
-        batch_size = math.gcd(len(jax.tree.leaves(draws)[0]), _BATCH_OF_DRAWS)
-        return lax.map(lambda draw: function(target, draw, *shared), draws, batch_size=batch_size)
+        # They are cut here, because the batch_size of lax.map fails on a result with no entries.
+        n_draws = len(jax.tree.leaves(draws)[0])
+        size = math.gcd(n_draws, _BATCH_OF_DRAWS)
+        batches = jax.tree.map(lambda leaf: leaf.reshape(n_draws // size, size, *leaf.shape[1:]), draws)
+        results = lax.map(jax.vmap(lambda draw: function(target, draw, *shared)), batches)
+        return jax.tree.map(lambda leaf: leaf.reshape(n_draws, *leaf.shape[2:]), results)
 
     return Compiled(mapped, light=True)
 
