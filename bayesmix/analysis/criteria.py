@@ -11,11 +11,6 @@ from bayesmix.numerics import Array
 DRAWS_FOR_GOOD_K = 2200  # from which the limit is GOOD_K itself
 
 
-def good_k(n_draws: int) -> float:
-    """The highest Pareto k at which this many draws give a reliable estimate, as in ArviZ."""
-    return min(1 - 1 / float(np.log10(max(n_draws, 2))), GOOD_K)
-
-
 @dataclass(frozen=True, repr=False, eq=False)
 class Elpd:
     """Expected log predictive density; higher is better. Arrays have one entry for each row in `index`.

@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from bayesmix.analysis.criteria import DRAWS_FOR_GOOD_K, good_k
+from bayesmix.analysis.criteria import DRAWS_FOR_GOOD_K
 from bayesmix.analysis.mixing import Mixing, chain_disagreement, measure_mixing, swapped_share
 from bayesmix.analysis.posterior import Relabelled
 from bayesmix.engines.base import REAL_MASS, Draws, Engine, Optimum
 from bayesmix.errors import listing
-from bayesmix.importance import GOOD_K
+from bayesmix.importance import GOOD_K, good_k
 
 GOOD_RHAT = 1.01
 GOOD_ESS = 400

@@ -91,6 +91,13 @@ class Trace(NamedTuple):
     diverging: Array
 
 
+class Minibatch(NamedTuple):
+    """About `n_rows` rows, in whole blocks that a raw key [2] picks at random, weighted up to all."""
+
+    n_rows: int
+    key: Array
+
+
 class Step(NamedTuple):
     """One pass of a Gibbs sampler over the rows, as JAX functions of the chain's `state`, which is a tree of floats.
 
@@ -132,6 +139,9 @@ class Density(Protocol):
 
     def value_and_gradient(self, u: Array, prior_weight: float) -> tuple[Array, Array, Array]:
         """The objective, the log-likelihood, and the objective's gradient [P]."""
+
+    def gradients(self, u: Array, batch: Minibatch | None) -> tuple[Array, Array]:
+        """The log posterior [S] and its gradient [S, P] at each of u [S, P]. A batch has no tilt."""
 
     def em_steps(self, state: EmState, prior_weight: float, until: int, tol: float) -> EmState:
         """Iterate until `until` iterations in all, or until the objective is steady twice in a row or is NaN."""

@@ -37,7 +37,7 @@ def preferred(requested: str = "auto") -> Backend:
     return NATIVE
 
 
-def for_fit(requested: str, placement: Placement, rehearse: Callable[[], object], obstacle: str = "") -> Backend:
+def for_fit(requested: str, placement: Placement, rehearse: Callable[[], object]) -> Backend:
     """The back end for an engine. `rehearse` takes one of each of its steps, on the current back end."""
     backend: Any = preferred(requested)
     if backend.name == "xla" and (native.BUILT or requested == "xla" or (requested == "auto" and on_accelerator())):
@@ -49,7 +49,7 @@ def for_fit(requested: str, placement: Placement, rehearse: Callable[[], object]
         obstacle = "a mesh needs XLA"
     elif placement.single:
         obstacle = 'precision="float32" needs XLA'
-    elif not obstacle:
+    else:
         with using(backend):
             obstacle, costly = backend.obstacle(rehearse)
     if not obstacle:

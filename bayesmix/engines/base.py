@@ -64,10 +64,6 @@ class Engine(ABC):
     kind: ClassVar[str]  # "chains" of MCMC, draws from an "approximation", or one "point"
     streams: ClassVar[bool] = False  # it needs so few passes over the rows that they can come from disk
 
-    def needs_xla(self, target: Target) -> str:
-        """Why the native core can't run this engine, if it can't."""
-        return ""
-
     def rehearse(self, target: Target, rows: Rows) -> None:
         """Take one of each of its steps, which shows whether the current back end can."""
         density, u = Feed(rows).density(target), np.zeros(target.size)

@@ -20,7 +20,9 @@ from bayesmix.runtime.tasks import map_tasks, n_cores
 from bayesmix.target.base import Target
 from bayesmix.target.blocks import Tilt, plan
 
-_MOST_BATCHES_HELD = 8
+_MAX_BATCHES_HELD = 8
+_WORK_IN_CALL = 2e7  # rows x parameters x draws
+_MAX_DRAWS_IN_CALL = 500
 
 
 @dataclass(frozen=True)
@@ -58,46 +60,82 @@ class Feed:
 
     def near(self, u: Array, density: Density, progress: Progress) -> Density:
         """A density with the log-likelihood and gradient of all rows at u. A stream's digest is tilted to have them."""
+        return density if self.stream is None else tilted_to(self.statistics(u, density, progress), u, density)
+
+    def statistics(self, u: Array, density: Density, progress: Progress) -> list[Tree]:
+        """The log-likelihood of all rows at u, and its gradient with respect to the coefficients."""
         if self.stream is None:
-            return density
-        coefficients, *own = density.tilted(None).statistics(u)
-        add_up = partial(self._add_up, density.target, lambda batch: batch.statistics(u)[1:], progress)
-        whole = checkpoint.step(u, add_up, own)
-        return density.tilted(Tilt(coefficients, *jax.tree.map(np.subtract, list(whole), own)))
+            return density.statistics(u)[1:]
+        add_up = partial(self._add_up, density.target, lambda batch, _: batch.statistics(u)[1:], progress)
+        return list(checkpoint.step(u, add_up, density.tilted(None).statistics(u)[1:]))
+
+    def gradients(self, u: Array, density: Density, progress: Progress) -> tuple[Array, Array]:
+        """The log posterior of all rows [S] and its gradient at each of u [S, P]. A stream is read once for all."""
+        if self.stream is None:
+            return checkpoint.step(u, partial(gradients_at, density, u, 1.0, progress), (0, 0))
+
+        def of_batch(batch: Density, share: float) -> tuple[Array, Array]:
+            return gradients_at(batch, u, share, progress)  # each batch adds its share of the prior
+
+        return checkpoint.step(u, partial(self._add_up, density.target, of_batch, progress), (0, 0))
 
     def log_likelihoods(self, target: Target, params: Params, density: Density | None, progress: Progress) -> Array:
         """Of all rows, for each of the draws in `params` [S, ...]. `density` is this feed's, if it is at hand."""
         if self.stream is not None:
             name = jax.tree.map(lambda values: values[[0, -1]], params)
-            add_up = partial(self._add_up, target, lambda batch: batch.log_likelihoods(params), progress)
+            add_up = partial(self._add_up, target, lambda batch, _: batch.log_likelihoods(params), progress)
             return checkpoint.step(name, add_up, 0)
-        density = density or self.density(target)
+        density, n_draws = density or self.density(target), len(next(iter(params.values())))
+        size = int(np.clip(_WORK_IN_CALL / (self.n_rows * max(target.size, 1)), 1, min(n_draws, _MAX_DRAWS_IN_CALL)))
+        # The last call is padded, so that all have one shape.
+        first, *others = np.minimum(np.arange(n_draws + -n_draws % size), n_draws - 1).reshape(-1, size)
 
-        def score(draw: int) -> Array:
+        def score(draws: Array) -> Array:
             progress.advance()
-            return density.log_likelihoods({name: values[draw : draw + 1] for name, values in params.items()})
+            return density.log_likelihoods({name: values[draws] for name, values in params.items()})
 
-        n_draws = len(next(iter(params.values())))
-        progress.extend(n_draws)
-        return np.concatenate([score(0), *map_tasks(score, range(1, n_draws))])
+        progress.extend(1 + len(others))
+        return np.concatenate([score(first), *map_tasks(score, others)])[:n_draws]
 
-    def _add_up(self, target: Target, work: Callable[[Density], Tree], progress: Progress) -> Tree:
-        """One pass over the stream of every process. Batches are added in order, so the sum repeats exactly."""
+    def _add_up(self, target: Target, work: Callable[[Density, float], Tree], progress: Progress) -> Tree:
+        """One pass over the stream of every process. `work` takes a batch and its share of the rows.
+
+        Batches are added in order, so the sum repeats exactly.
+        """
         stream, own = self.stream, self.placement.local()
         assert stream is not None
         size = plan(target, self.sample).source.shape[1]
 
         def of_batch(batch: Any) -> Tree:
-            result = work(backends.current().density(target, stream.encode(batch), None, own, size))
+            density = backends.current().density(target, stream.encode(batch), None, own, size)
+            result = work(density, len(batch) / self.n_rows)
             progress.advance()
             return result
 
         def add_own() -> Tree:
             batches = stream.batches()
             totals: list[Tree] = []
-            while held := list(itertools.islice(batches, min(n_cores(), _MOST_BATCHES_HELD) if totals else 1)):
+            while held := list(itertools.islice(batches, min(n_cores(), _MAX_BATCHES_HELD) if totals else 1)):
                 totals = [jax.tree.map(lambda *terms: sum(terms), *totals, *map_tasks(of_batch, held))]
             return totals[0]
 
         progress.extend(stream.n_batches)
         return jax.tree.map(lambda terms: terms.sum(0), self.placement.gather(self.placement.agree(add_own)))
+
+
+def tilted_to(statistics: list[Tree], u: Array, sample: Density) -> Density:
+    """The sample's density, corrected to first order so that at u it has these `Feed.statistics`."""
+    coefficients, *own = sample.tilted(None).statistics(u)
+    return sample.tilted(Tilt(coefficients, *jax.tree.map(np.subtract, list(statistics), own)))
+
+
+def gradients_at(density: Density, u: Array, prior_weight: float, progress: Progress) -> tuple[Array, Array]:
+    """The objective [S] and its gradient at each of u [S, P], where each costs enough to be a task of its own."""
+
+    def evaluate(point: Array) -> tuple[Array, Array, Array]:
+        progress.advance()
+        return density.value_and_gradient(point, prior_weight)
+
+    progress.extend(len(u))
+    values, _, gradients = map(np.array, zip(evaluate(u[0]), *map_tasks(evaluate, u[1:]), strict=True))
+    return values, gradients

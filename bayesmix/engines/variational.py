@@ -1,126 +1,144 @@
-"""The compiled steps of SVI: NumPyro's guides and optimiser, on the whitened posterior."""
+"""Normal guides and their optimiser. The posterior enters only through its values and gradients, in whitened x."""
 
-from functools import partial
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
-import numpyro
-import numpyro.distributions as dist
-from jax import lax
-from numpyro.infer import SVI, autoguide, init_to_feasible
+import numpy as np
+from scipy.linalg import lapack
 
-from bayesmix.backends.base import Frame
-from bayesmix.backends.xla.compiled import Compiled
-from bayesmix.backends.xla.kernel import log_density, minibatch
-from bayesmix.numerics import Array, Node, Params, Tree
-from bayesmix.target.base import Target
-from bayesmix.target.blocks import Blocks
-from bayesmix.target.splitmix import fast_key
+from bayesmix.numerics import Array
 
-GUIDES = {
-    "full-rank": autoguide.AutoMultivariateNormal,
-    "low-rank": autoguide.AutoLowRankMultivariateNormal,
-    "mean-field": autoguide.AutoDiagonalNormal,
-}
-ROUND = 100
-_MOST_RANK = 20
+GUIDES = "full-rank", "low-rank", "mean-field"
+STEPS_IN_ROUND = 100
+_MAX_RANK = 20
+_DECAYS = 0.9, 0.99  # of Adam's two moments
+_MAX_RATE = 0.2
+
+# From points x [S, P] and a source of minibatches, to estimates of the log posterior [S] and its gradient [S, P].
+LogPosterior = Callable[[Array, np.random.Generator], tuple[Array, Array]]
 
 
-class Anchor(NamedTuple):
-    """The log-likelihood of all rows and its gradient [P], at the frame's centre."""
+class Sample(NamedTuple):
+    """Draws of a guide, x = mean + exp(log_scale) z."""
 
-    value: Array
-    gradient: Array
+    x: Array  # [S, P]
+    log_density: Array  # [S], up to a constant
+    z: Array  # [S, P]
+    slope: Array  # [S, P]: the gradient of -log density with respect to z
+    shared: Array  # [S, R]: the noise that the factor multiplies
 
 
-class Problem(Node):
-    """`batch` is how many blocks a step reads on each device; None reads all."""
+class Guide(NamedTuple):
+    """x = mean + exp(log_scale) (e + factor e'), for standard normal e [P] and e' [R].
 
-    traced = ("target", "blocks", "frame", "anchor")
+    A full-rank guide has e' = e and a strictly lower triangular factor. A low-rank one has R < P and e' independent
+    of e, and a mean-field one has R = 0.
+    """
 
-    def __init__(
-        self,
-        target: Target,
-        blocks: Blocks,
-        frame: Frame,
-        anchor: Anchor,
-        guide: str,
-        batch: int | None,
-        particles: int,
-    ) -> None:
-        self.target, self.blocks, self.frame, self.anchor = target, blocks, frame, anchor
-        self.guide, self.batch, self.particles = guide, batch, particles
+    mean: Array
+    log_scale: Array
+    factor: Array
 
-    def log_posterior(self, key: Array, x: Array) -> Array:
-        """An unbiased estimate for each of the points x [particles, P]."""
-        u = self.frame.position(x)
-        if self.batch is None:
-            return jax.vmap(lambda u: log_density(self.target, u, self.blocks)[0])(u)
-        batch = minibatch(key, self.blocks, self.batch)
-        # A control variate: the batch's error at the centre, to first order, is known and is taken off.
-        value, gradient = jax.value_and_grad(lambda u: log_density(self.target, u, batch, 0.0)[1])(self.frame.centre)
-        error = value - self.anchor.value + (u - self.frame.centre) @ (gradient - self.anchor.gradient)
-        return jax.vmap(lambda u: log_density(self.target, u, batch)[0])(u) - error
+    @classmethod
+    def standard(cls, kind: str, size: int) -> "Guide":
+        rank = {"full-rank": size, "low-rank": min(_MAX_RANK, size - 1), "mean-field": 0}[kind]
+        return cls(np.zeros(size), np.zeros(size), np.zeros((size, rank)))
 
-    def loss(self, key: Array, params: Params, _model: Any, guide: Any) -> Array:
-        """The negative ELBO, differentiated along the sampling path alone (Roeder, Wu and Duvenaud 2017).
+    @property
+    def full_rank(self) -> bool:
+        return len(self.factor) == self.factor.shape[1]
 
-        That gradient has no noise where the guide equals the posterior, and whitening starts it close.
+    def sample(self, n_draws: int, rng: np.random.Generator) -> Sample:
+        size, rank = self.factor.shape
+        noise = rng.standard_normal((n_draws, size))
+        shared = noise if self.full_rank else rng.standard_normal((n_draws, rank))
+        z, log_volume = noise + shared @ self.factor.T, self.log_scale.sum()
+        if self.full_rank:
+            slope = lapack.dtrtrs(self.factor.T, noise.T, unitdiag=True)[0].T
+        else:  # by Woodbury's identity
+            inner = np.eye(rank) + self.factor.T @ self.factor
+            slope = z - z @ self.factor @ np.linalg.inv(inner) @ self.factor.T
+            log_volume += np.linalg.slogdet(inner)[1] / 2
+        return Sample(self.mean + np.exp(self.log_scale) * z, -(z * slope).sum(1) / 2 - log_volume, z, slope, shared)
+
+    def path_gradient(self, sample: Sample, gradient: Array, weights: Array) -> "Guide":
+        """Of sum_s weights_s (log p - log q)(x_s), through x alone (Roeder, Wu and Duvenaud 2017).
+
+        It has no noise where the guide equals the posterior. `gradient` [S, P] is that of log p.
         """
-        draw_key, batch_key = jax.random.split(key)
-        x = posterior(guide, params).sample(draw_key, (self.particles,))
-        log_ratios = self.log_posterior(batch_key, x) - posterior(guide, lax.stop_gradient(params)).log_prob(x)
-        if self.batch is not None or self.guide != "full-rank":
-            return -log_ratios.mean()
-        # The ELBO cuts off skewed tails, as a small component's variance has. The importance-weighted bound
-        # keeps them, so its gradient is followed (Tucker, Lawson, Gu and Maddison 2019). It needs exact ratios.
-        surrogate = lax.stop_gradient(jax.nn.softmax(log_ratios) ** 2) @ log_ratios
-        return lax.stop_gradient(surrogate - log_ratios.mean()) - surrogate
-
-    def loss_with_mutable_state(self, *args: Any) -> dict[str, Any]:
-        return {"loss": self.loss(*args), "mutable_state": None}
-
-    def svi(self, step_size: Array) -> tuple[SVI, Any]:
-        """NumPyro's SVI, and its state with the guide at a standard normal."""
-
-        def whitened() -> None:
-            numpyro.sample("x", dist.Normal(jnp.zeros(self.target.size), 1.0).to_event(1))
-
-        rank = {"rank": min(_MOST_RANK, self.target.size)} if self.guide == "low-rank" else {}
-        guide = GUIDES[self.guide](whitened, init_loc_fn=init_to_feasible, init_scale=1.0, **rank)
-        svi = SVI(whitened, guide, numpyro.optim.Adam(step_size, b2=0.99), self)
-        return svi, svi.init(jax.random.key(0))
+        scale = np.exp(self.log_scale)
+        by_z = weights[:, None] * (scale * gradient + sample.slope)
+        by_factor = by_z.T @ sample.shared
+        return Guide(
+            by_z.sum(0) / scale, (by_z * sample.z).sum(0), np.tril(by_factor, -1) if self.full_rank else by_factor
+        )
 
 
-def posterior(guide: Any, params: Params) -> dist.Distribution:
-    distribution = guide.get_posterior(params)
-    return distribution.to_event(len(distribution.batch_shape))
+class State(NamedTuple):
+    """The guide, Adam's running means of its gradient and of that squared, and the number of steps in them."""
+
+    guide: Guide
+    first: Guide
+    second: Guide
+    n_steps: Array
+
+    @classmethod
+    def at(cls, guide: Guide) -> "State":
+        return cls(guide, Guide(*map(np.zeros_like, guide)), Guide(*map(np.zeros_like, guide)), np.zeros(()))
 
 
-@partial(Compiled, light=True)
-def initial_state(problem: Problem) -> Tree:
-    return jax.tree.leaves(problem.svi(0.0)[1].optim_state)
+@dataclass(frozen=True)
+class Optimiser:
+    """Adam on the ELBO, or on the importance-weighted bound, from `particles` draws at each step.
 
+    The ELBO cuts off skewed tails, as a small component's variance has. The importance-weighted bound keeps them
+    (Tucker, Lawson, Gu and Maddison 2019), but it needs exact values of the log posterior.
+    """
 
-def _resume(problem: Problem, leaves: Tree, step_size: Array, key: Array) -> tuple[SVI, Any]:
-    svi, fresh = problem.svi(step_size)
-    optimiser_state = jax.tree.unflatten(jax.tree.structure(fresh.optim_state), leaves)
-    return svi, fresh._replace(optim_state=optimiser_state, rng_key=fast_key(key))
+    log_posterior: LogPosterior
+    particles: int
+    importance_weighted: bool
 
+    def take_round(self, state: State, damping: float, rng: np.random.Generator) -> tuple[State, Array]:
+        """The state after a round at `damping` times the first step size, and the ELBO at each step."""
+        guide, first, second = (Guide(*map(np.copy, part)) for part in state[:3])
+        n_steps, elbo = int(state.n_steps), np.empty(STEPS_IN_ROUND)
+        step_size, epsilons = self._step_sizes(guide)
+        for step in range(STEPS_IN_ROUND):
+            with np.errstate(all="ignore"):
+                elbo[step], gradient = self._estimate(guide, rng)
+            if gradient is None:
+                continue
+            n_steps += 1
+            first_share, second_share = (1 - decay**n_steps for decay in _DECAYS)
+            for value, mean, square, slope, epsilon in zip(guide, first, second, gradient, epsilons, strict=True):
+                mean += (1 - _DECAYS[0]) * (slope - mean)
+                square += (1 - _DECAYS[1]) * (slope * slope - square)
+                value += damping * step_size / first_share * mean / (np.sqrt(square / second_share) + epsilon)
+        return State(guide, first, second, np.array(n_steps)), elbo
 
-@Compiled
-def take_steps(problem: Problem, leaves: Tree, step_size: Array, key: Array) -> tuple[Tree, Array]:
-    """The optimiser's state after one round, and the ELBO at each step."""
-    svi, state = _resume(problem, leaves, step_size, key)
-    state, losses = lax.scan(lambda state, _: svi.stable_update(state), state, length=ROUND)
-    return jax.tree.leaves(state.optim_state), -losses
+    def _step_sizes(self, guide: Guide) -> tuple[float, tuple[float, ...]]:
+        """Adam's step size, and its epsilon for each part of the guide.
 
+        Adam moves every entry by about the step size, however small its gradient, and so would shake a guide that
+        starts out right. A large epsilon turns small gradients into plain steps, at a rate that is stable in x.
+        """
+        size, rank = guide.factor.shape
+        step_size = min(0.02, 0.1 / size**0.5) / (1 + size / 100) if guide.full_rank else min(0.02, 0.1 / size**0.15)
+        rates = _MAX_RATE, _MAX_RATE, min(_MAX_RATE, self.particles / max(rank, 1))
+        return step_size, tuple(step_size / rate for rate in rates)
 
-@partial(Compiled, light=True)
-def sample_guide(problem: Problem, leaves: Tree, key: Array, slots: Array) -> tuple[Array, Array]:
-    """One draw of u for each of `slots`, and its log density under the guide up to a constant."""
-    svi, state = _resume(problem, leaves, 0.0, key)
-    guide = posterior(svi.guide, svi.get_params(state))
-    x = guide.sample(state.rng_key, slots.shape)
-    return problem.frame.position(x), guide.log_prob(x)
+    def _estimate(self, guide: Guide, rng: np.random.Generator) -> tuple[float, Guide | None]:
+        """The ELBO, and the bound's gradient if that is finite."""
+        sample = guide.sample(self.particles, rng)
+        values, gradient = self.log_posterior(sample.x, rng)
+        log_ratios = values - sample.log_density
+        usable = np.isfinite(log_ratios) & np.isfinite(np.square(gradient).sum(1))
+        if not (usable.any() if self.importance_weighted else usable.all()):
+            return np.nan, None
+        weights = usable / self.particles
+        if self.importance_weighted:
+            weights = np.where(usable, np.exp(log_ratios - log_ratios[usable].max()), 0.0)
+            weights = self.particles * (weights / weights.sum()) ** 2
+        return log_ratios[usable].mean(), guide.path_gradient(sample, np.where(usable[:, None], gradient, 0.0), weights)

@@ -55,7 +55,7 @@ def run(
 ) -> Fit:
     """`requested` is the `backend` argument of `bm.fit`."""
     feed, target = bound.feed, bound.binding.target
-    backend = for_fit(requested, feed.placement, lambda: engine.rehearse(target, feed.sample), engine.needs_xla(target))
+    backend = for_fit(requested, feed.placement, lambda: engine.rehearse(target, feed.sample))
     # Calls that span devices must all be made in one order.
     with backends.using(backend), limit_threads(None if feed.placement.mesh is None else 1), ExitStack() as stack:
         if checkpoint is not None:

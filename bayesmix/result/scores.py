@@ -13,7 +13,7 @@ from bayesmix.analysis.criteria import Elpd
 from bayesmix.analysis.stacking import stacked_loo_terms
 from bayesmix.data.rows import Rows
 from bayesmix.errors import ModelError, listing, warn
-from bayesmix.importance import GOOD_K
+from bayesmix.importance import GOOD_K, good_k
 from bayesmix.mixture.target import MixtureTarget
 from bayesmix.numerics import Array
 from bayesmix.result import refits, stacked, subsampling
@@ -93,7 +93,7 @@ class Scores(FitCore):
         for positions, values in self._log_likelihoods(rows, np.flatnonzero(rows.weight < 1)):
             results[:, positions] = terms(values, power=rows.weight[positions])
         results.flags.writeable = False
-        limit = criteria.good_k(len(self._permutation))
+        limit = good_k(len(self._permutation))
         return Elpd("loo", rows.index, results[0], results[1], rows.weight, results[2], good_k=limit)
 
     @cached_property

@@ -8,7 +8,7 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from bayesmix.backends.base import ChainState, Controls, EmState, Frame, Round, Trace
+from bayesmix.backends.base import ChainState, Controls, EmState, Frame, Minibatch, Round, Trace
 from bayesmix.backends.native import core, lowering
 from bayesmix.backends.native.lowering import RowForm, Types
 from bayesmix.backends.native.tiles import TILE, FeatureForm, aligned, in_order
@@ -71,8 +71,16 @@ class NativeDensity:
 
     @cached_property
     def _rows(self) -> Any:
-        label = np.where(self.real, self.label[self.source], -1.0) if self.label.max() >= 0 else np.zeros((0, TILE))
-        return core.Rows(self.tiles, self.weight[self.source] * self.real, label, self.group, self.patterns)
+        return self._rows_in(slice(None))
+
+    @cached_property
+    def _labelled(self) -> bool:
+        return bool(self.label.max() >= 0)
+
+    def _rows_in(self, tiles: Array, times: float = 1.0) -> Any:
+        source, real = self.source[tiles], self.real[tiles]
+        label = np.where(real, self.label[source], -1.0) if self._labelled else np.zeros((0, TILE))
+        return core.Rows(self.tiles[tiles], times * self.weight[source] * real, label, self.group[tiles], self.patterns)
 
     def _tape(self, build: Callable[..., Any]) -> Any:
         if build not in self._tapes:
@@ -91,6 +99,17 @@ class NativeDensity:
         inputs = np.append(u, prior_weight)[None]
         (outputs,) = core.evaluate(self._tape(lowering.gradient_tape), self._rows, inputs, allowance())
         return outputs[0], outputs[1], outputs[2:]
+
+    def gradients(self, u: Array, batch: Minibatch | None) -> tuple[Array, Array]:
+        if batch is None:
+            tape, rows = self._tape(lowering.gradient_tape), self._rows
+        else:
+            n_tiles = min(max(1, round(batch.n_rows / TILE)), len(self.tiles))
+            chosen = np.sort(np.random.default_rng(batch.key).choice(len(self.tiles), n_tiles, replace=False))
+            tape = lowering.untilted(self.target, lowering.gradient_tape, self.form)
+            rows = self._rows_in(chosen, len(self.tiles) / n_tiles)
+        outputs = core.evaluate(tape, rows, np.column_stack([u, np.ones(len(u))]), allowance())
+        return outputs[:, 0], outputs[:, 2:]
 
     def em_steps(self, state: EmState, prior_weight: float, until: int, tol: float) -> EmState:
         inputs, outputs, n_steady, n_steps = core.iterate(

@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from bayesmix.backends.base import RUN_LENGTH, ChainState, Controls, EmState, Frame, Round, Trace
+from bayesmix.backends.base import RUN_LENGTH, ChainState, Controls, EmState, Frame, Minibatch, Round, Trace
 from bayesmix.backends.xla import gibbs, nuts
 from bayesmix.backends.xla.compiled import Compiled
-from bayesmix.backends.xla.kernel import block_table, density_and_gradient, sweep
+from bayesmix.backends.xla.kernel import block_table, density_and_gradient, log_density, minibatch, sweep
 from bayesmix.numerics import Array, Params, Tree, log_normalise
 from bayesmix.target.base import Target
 from bayesmix.target.blocks import Blocks, Layout, Tilt
@@ -29,6 +29,14 @@ def _em_steps(target: Target, blocks: Blocks, state: EmState, prior_weight: Arra
         return EmState(state.following, following, objective, log_likelihood, n_steady, state.iterations + 1)
 
     return lax.while_loop(lambda s: (s.iterations < until) & (s.n_steady < 2) & ~jnp.isnan(s.objective), step, state)
+
+
+@Compiled
+def _gradients(target: Target, u: Array, blocks: Blocks, key: Array | None, slots: Array | None) -> tuple[Array, Array]:
+    """With a key, each device reads one random block for each of the `slots`, whose length is static."""
+    if key is not None and slots is not None:
+        blocks = minibatch(jax.random.wrap_key_data(key, impl="threefry2x32"), blocks, len(slots))
+    return jax.vmap(jax.value_and_grad(lambda u: log_density(target, u, blocks)[0]))(u)
 
 
 @partial(Compiled, light=True)
@@ -62,6 +70,12 @@ class XlaDensity:
 
     def value_and_gradient(self, u: Array, prior_weight: float) -> tuple[Array, Array, Array]:
         return density_and_gradient(self.target, u, self.blocks, prior_weight)
+
+    def gradients(self, u: Array, batch: Minibatch | None) -> tuple[Array, Array]:
+        if batch is None:
+            return _gradients(self.target, u, self.blocks, None, None)
+        n_blocks = max(1, round(batch.n_rows / self.blocks.weight.shape[1]))
+        return _gradients(self.target, u, self.blocks, batch.key, np.zeros(n_blocks))
 
     def em_steps(self, state: EmState, prior_weight: float, until: int, tol: float) -> EmState:
         return _em_steps(self.target, self.blocks, state, prior_weight, until, tol)
