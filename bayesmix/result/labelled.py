@@ -65,4 +65,4 @@ def entry_names(posterior: "xr.Dataset") -> list[str]:
 def entries(posterior: "xr.Dataset") -> pd.DataFrame:
     """One column of draws for each entry of each variable."""
     flat = [own.to_numpy().reshape(own.shape[0] * own.shape[1], -1) for own in posterior.data_vars.values()]
-    return pd.DataFrame(np.concatenate(flat, 1), columns=entry_names(posterior))
+    return pd.DataFrame(np.concatenate(flat, 1), columns=entry_names(posterior)) if flat else pd.DataFrame()
