@@ -13,7 +13,7 @@ from scipy import sparse
 import bayesmix as bm
 from bayesmix.sklearn import BayesianMixture
 from tests.helpers import blobs, quiet_fit
-from tests.saved import FOLDER, KINDS, TABLE, Kind
+from tests.saved import KINDS, TABLE, Kind, newest_file
 
 EM = bm.EM(starts=2)
 MODELS = KINDS | {
@@ -22,7 +22,6 @@ MODELS = KINDS | {
     ),
     "inflated_regression": Kind(bm.Mixture(2, [bm.PointMass(), bm.Regression("visits ~ x", bm.Poisson())]), TABLE, EM),
     "growth": Kind(bm.Mixture(2, bm.Regression("y ~ bs(x, df=3)")), TABLE, EM, {"groups": "subject"}),
-    "numbered": Kind(bm.Mixture(2), pd.DataFrame(TABLE[["x", "y", "gappy"]].to_numpy()), EM),
 }
 METHODS = {
     "predict": lambda fit, data: fit.predict(data),
@@ -70,7 +69,7 @@ def assert_same(found, expected):
 @pytest.mark.parametrize("name", MODELS)
 def test_a_row_gets_one_answer_in_any_company_and_column_order(name):
     kind, rng = MODELS[name], np.random.default_rng(0)
-    fit = bm.load(FOLDER / f"{name}.nc", kind.own) if name in KINDS else kind.fit()
+    fit = bm.load(newest_file(name), kind.own) if name in KINDS else kind.fit()
     data, groups = with_gaps(kind.data, fit, rng), (kind.options or {}).get("groups")
     owner = pd.factorize(data[groups])[0] if groups else np.arange(data.shape[0])
     n_owners = owner.max() + 1

@@ -23,7 +23,7 @@ from bayesmix.storage.values import Arrays
 from tests import saved
 from tests.conftest import ROOT
 from tests.helpers import quiet_fit
-from tests.saved import FOLDER, KINDS, TABLE
+from tests.saved import FILES, FOLDER, KINDS, TABLE
 
 
 @pytest.fixture(scope="module")
@@ -57,14 +57,14 @@ def put(place, value):
     return change
 
 
-@pytest.mark.parametrize("name", KINDS)
-def test_a_file_of_format_1_gives_the_answers_that_it_gave_when_written(name):
-    loaded = saved.verify(name, FOLDER, 1e-9)
-    assert repr(loaded.model) == repr(KINDS[name].model)
+@pytest.mark.parametrize("file", [f for f in FILES if f.stem in KINDS], ids=lambda f: f"{f.parent.name}/{f.stem}")
+def test_a_permanent_file_gives_the_answers_that_it_gave_when_written(file):
+    loaded = saved.verify(file.stem, file.parent, 1e-9)
+    assert repr(loaded.model) == repr(KINDS[file.stem].model)
 
 
 def test_every_public_kind_of_model_and_engine_has_a_permanent_file():
-    documents = " ".join(json.dumps(netcdf.read_file(path)[0]) for path in FOLDER.glob("*.nc"))
+    documents = " ".join(json.dumps(netcdf.read_file(path)[0]) for path in FILES)
     named = [name for name in bm.__all__ if is_dataclass(getattr(bm, name)) and name not in ("Fit", "Family")]
     assert [name for name in named if f'"class": "{name}"' not in documents] == []
 
@@ -74,7 +74,7 @@ def test_every_kind_gives_identical_answers_in_a_new_process(tmp_path):
     """Fitting every kind anew would take minutes, so most are loaded and saved again."""
     for name, kind in KINDS.items():
         anew = name in ("far_apart", "groups", "unknown_k", "own_program")
-        saved.write(kind.fit() if anew else bm.load(FOLDER / f"{name}.nc", kind.own), name, tmp_path)
+        saved.write(kind.fit() if anew else bm.load(saved.newest_file(name), kind.own), name, tmp_path)
     code = (
         "import sys, pathlib, tests.saved as s; [s.verify(name, pathlib.Path(sys.argv[1]), 1e-13) for name in s.KINDS]"
     )
@@ -100,7 +100,7 @@ def test_a_used_fit_survives_pickle(name):
 
 def test_a_fit_holds_nothing_that_the_format_leaves_out(fit):
     """A new field needs a place in the document, and a default for the files that lack it."""
-    assert [len(fields(part)) for part in (fit, fit._draws, fit._rows, fit.diagnostics)] == [10, 9, 4, 6]
+    assert [len(fields(part)) for part in (fit, fit._draws, fit._rows)] == [12, 9, 4]
 
 
 def test_unused_columns_are_not_stored(path):
@@ -165,8 +165,8 @@ def test_foreign_and_newer_files_are_refused(path, tmp_path):
     with pytest.raises(bm.DataError, match="not a saved fit"):
         bm.load(tmp_path / "foreign.nc")
     with h5py.File(shutil.copy(path, tmp_path / "newer.nc"), "r+") as file:
-        file.attrs["bayesmix_format"] = 2
-    with pytest.raises(bm.DataError, match=r"format 2.* newer bayesmix"):
+        file.attrs["bayesmix_format"] = 3
+    with pytest.raises(bm.DataError, match=r"format 3.* newer bayesmix"):
         bm.load(tmp_path / "newer.nc")
     with pytest.raises(bm.DataError, match="newer bayesmix"):
         bm.load(altered(path, tmp_path, lambda document, _: document["engine"].update({"class": "Future"})))

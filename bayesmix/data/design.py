@@ -60,14 +60,17 @@ class Design:
     formula: str
     spec: Any
     memory: dict[str, dict[Any, Any]]  # of each factor
+    reads_other_rows: tuple[str, ...] = ()  # such factors are refused, except in a fit saved in format 1
 
     @classmethod
-    def learn(cls, formula: str, covariates: pd.DataFrame) -> Self:
+    def learn(cls, formula: str, covariates: pd.DataFrame, format_1: bool = False) -> Self:
         parsed = parse(formula)
         design = cls(formula, parsed.terms, {name: {} for name in parsed.factors})
         values = {name: design._factor(name, covariates, learning=True) for name in parsed.factors}
-        for name, whole in values.items():
-            design._require_by_row(name, covariates, whole)
+        coupled = tuple(name for name, whole in values.items() if not design._is_by_row(name, covariates, whole))
+        design = replace(design, reads_other_rows=coupled)
+        if coupled and not format_1:
+            raise ModelError(design.coupling)
         widths = {name: _width(name, whole) for name, whole in values.items()}
         width = sum(math.prod(widths.get(factor.expr, 1) for factor in term.factors) for term in parsed.terms)
         remedy = "Merge rare levels, or use fewer interactions."
@@ -96,11 +99,11 @@ class Design:
                 f"{str(error).rstrip('.')}. Correct the data or the term.{scope if type(error) is NameError else ''}"
             ) from error
 
-    def _require_by_row(self, name: str, covariates: pd.DataFrame, whole: Any) -> None:
-        """Refuse a factor that gives a row another value when it comes alone, or among other rows."""
+    def _is_by_row(self, name: str, covariates: pd.DataFrame, whole: Any) -> bool:
+        """Whether a factor gives a row the same value when it comes alone, or among other rows."""
         expression, n_rows = parse(self.formula).factors[name], len(covariates)
         if expression.column is not None:
-            return
+            return True
         cells = _cells(whole)
         if cells.shape[:1] != (n_rows,):
             raise ModelError(f"Term {name!r} of {self.formula!r} does not give one value for each row. Drop it.")
@@ -113,11 +116,17 @@ class Design:
             except DataError:
                 same = False
             if not same:
-                raise ModelError(
-                    f"Term {name!r} of {self.formula!r} gives a row a value that depends on the other rows, so it "
-                    "would mean something else in new data. Use center(), scale(), poly() or bs(), which remember "
-                    "the training data, or add the term to the table as a column."
-                )
+                return False
+        return True
+
+    @property
+    def coupling(self) -> str:
+        """What is wrong with the factors that read other rows."""
+        return (
+            f"Term {listing(self.reads_other_rows)} of {self.formula!r} gives a row a value that depends on the other "
+            "rows, so it means something else in new data. Use center(), scale(), poly() or bs(), which remember "
+            "the training data, or add the term to the table as a column."
+        )
 
     def _encode(self, values: dict[str, Any], n_rows: int, **options: Any) -> Any:
         """formulaic codes the levels and multiplies the factors out."""

@@ -24,7 +24,7 @@ from bayesmix.data.table import (
     row_index,
     warn_of_other_labels,
 )
-from bayesmix.errors import DataError, listing
+from bayesmix.errors import DataError, DataWarning, listing, warn
 from bayesmix.numerics import Array
 from bayesmix.runtime import require_memory
 
@@ -46,7 +46,7 @@ class Schema:
     groups: str | None = None
     labels: tuple[str, ...] | None = None
 
-    def with_formulas(self, formulas: Mapping[str, str], table: Table) -> Self:
+    def with_formulas(self, formulas: Mapping[str, str], table: Table, format_1: bool = False) -> Self:
         if not formulas:
             return self
         parsed = [parse(text) for text in formulas.values()]
@@ -59,7 +59,7 @@ class Schema:
         remedy = f"Merge the rare levels of column {widest}, or pass it as groups= if it names subjects."
         require_memory(4 * len(table) * sum(widths.values()), "The design matrix", remedy, share=1)
         frame = as_frame(covariates, _codes(covariates, table), table.index)
-        designs = {name: Design.learn(text, frame) for name, text in formulas.items()}
+        designs = {name: Design.learn(text, frame, format_1) for name, text in formulas.items()}
         return replace(self, covariates=covariates, designs=designs)
 
     @property
@@ -77,6 +77,8 @@ class Schema:
         if isinstance(data, pd.Series) and len(self.used) > 1 and set(self.used) <= set(map(str, data.index)):
             raise DataError("A Series is read as a column, and this one holds a row. Pass table.iloc[[position]].")
         table = as_table(data)
+        for design in (design for design in self.designs.values() if design.reads_other_rows):
+            warn(design.coupling, DataWarning)
         labels = column_labels(data)
         if labels is not None and (names := self._names_behind(labels)):
             return renamed(table, names)

@@ -34,8 +34,8 @@ def mean_parameter(family: Family) -> Parameter:
 
 
 def has_conjugate_priors(family: Family) -> bool:
-    conjugate = {"mu": dist.Normal, "scale": dist.Gamma}
-    return all(type(prior) is conjugate.get(name) for name, prior in family.priors.items())
+    conjugate = {"mu": (dist.Normal,), "scale": (dist.Gamma, FlooredGamma)}
+    return all(type(prior) in conjugate.get(name, ()) for name, prior in family.priors.items())
 
 
 def held_width(family: Family, sigma: Array) -> Params:

@@ -51,7 +51,7 @@ def bind(
         raise ModelError(f"Column {listing(both)} is used by Gated or groups=, so it can't have a family too.")
     formulas = {design_field(c.prefix): c.family.formula for c in choices if isinstance(c.family, Regression)}
     formulas |= {GATE: weights.formula} if isinstance(weights, Gated) else {}
-    schema = replace(_learn_schema(table, choices), groups=groups).with_formulas(formulas, table)
+    schema = replace(_learn_schema(table, choices), groups=groups).with_formulas(formulas, table, format_1)
     require_room(choices, schema, table)
 
     measured, subjects = schema.measurements(table), schema.subjects(table)

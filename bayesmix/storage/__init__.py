@@ -14,7 +14,7 @@ import numpy as np
 
 from bayesmix.analysis.criteria import log_mean_density
 from bayesmix.data.rows import Rows
-from bayesmix.errors import BayesmixError, BayesmixWarning, DataError, ModelError
+from bayesmix.errors import BayesmixError, BayesmixWarning, DataError, FitWarning, ModelError, listing, warn
 from bayesmix.mixture.spec import Mixture
 from bayesmix.models.numpyro.user import Program
 from bayesmix.numerics import Array
@@ -24,8 +24,9 @@ from bayesmix.result.fit import Fit
 from bayesmix.result.unknown import OpenFit
 from bayesmix.runtime import computing
 from bayesmix.storage import outcome
+from bayesmix.storage.formats import upgraded
 from bayesmix.storage.netcdf import read_file, write_file
-from bayesmix.storage.priors import resolved_priors
+from bayesmix.storage.resolved import restore_priors, write_priors
 from bayesmix.storage.specs import read_spec, write_spec
 from bayesmix.storage.training import read_training, write_training
 from bayesmix.storage.values import Arrays, Json, from_json, to_json
@@ -47,7 +48,7 @@ def save(fit: Fit, path: str | os.PathLike[str]) -> None:
             "backend": fit.backend,
             "data": write_training(whole, arrays),
             "sampled_from": fit._census and fit._census.n_rows,
-            "priors": resolved_priors(whole._draws) if isinstance(fit.model, Mixture) else None,
+            "priors": write_priors(whole._draws) if isinstance(fit.model, Mixture) else None,
             **_write_posterior(whole, arrays),
             "conditional": _write_conditional(fit, arrays) if isinstance(fit, OpenFit) else None,
             "diagnostics": outcome.write_diagnostics(fit.diagnostics, arrays),
@@ -67,7 +68,7 @@ def load(path: str | os.PathLike[str], model: Any = None) -> Fit:
     try:
         with computing(), warnings.catch_warnings():
             warnings.simplefilter("ignore", BayesmixWarning)  # these were given when the fit was made
-            fit = _rebuild(document, arrays, model)
+            fit, other_priors = _rebuild(upgraded(document), arrays, model)
         agrees = np.allclose(_check(fit), from_json(document["check"]), rtol=1e-6, atol=1e-6, equal_nan=True)
     except BayesmixError:
         raise
@@ -81,28 +82,40 @@ def load(path: str | os.PathLike[str], model: Any = None) -> Fit:
         cause += ", or this release has corrected a fault in that model's density. "
         cause += "Fit again." if model is None else "Pass the model unchanged, or fit again."
         raise ModelError(f"{fit.model!r} does not give the densities that are recorded in {path}. {cause}")
+    if other_priors:
+        warn(
+            f"The prior of {listing(other_priors)} is not the one that is recorded in {path}. The draws are as they "
+            "were saved, but refits and prior summaries would use the new prior. "
+            + ("Fit again for those." if model is None else "Pass the model unchanged."),
+            FitWarning,
+        )
     return fit
 
 
-def _rebuild(document: Json, arrays: Arrays, given: Any) -> Fit:
+def _rebuild(document: Json, arrays: Arrays, given: Any) -> tuple[Fit, list[str]]:
+    """The fit, and the parameters whose priors are not those that it was made with."""
     model = given if isinstance(given, Mixture | Program) else read_spec(document["model"], given)
     binding, rows = read_training(model, document["data"], arrays)
+    other_priors: list[str] = []
+    if document["priors"] is not None:
+        draws = outcome.read_draws(document["draws"], binding.target, rows, arrays)
+        binding, other_priors = restore_priors(binding, draws, document["priors"])
     common = {
         "model": model,
         "engine": read_spec(document["engine"]),
         "seed": document["seed"],
-        "backend": document.get("backend", "xla"),
+        "backend": document["backend"],
         "diagnostics": outcome.read_diagnostics(document["diagnostics"], arrays),
         "_rows": rows,
-        "_census": Census(document["sampled_from"]) if document.get("sampled_from") else None,
+        "_census": Census(document["sampled_from"]) if document["sampled_from"] else None,
     }
     whole = Fit(**common, **_read_posterior(document, binding, rows, arrays))
     if (conditional := document["conditional"]) is None:
-        return whole
+        return whole, other_priors
     if not 0 < conditional["n_components"] <= binding.target.n_components:
         raise ValueError(f"{conditional['n_components']} clusters in {binding.target.n_components} components")
     fixed = binding.with_components(whole._draws.target, conditional["n_components"], conditional["remark"])
-    return OpenFit(**common, **_read_posterior(conditional, fixed, rows, arrays), _all_draws=whole)
+    return OpenFit(**common, **_read_posterior(conditional, fixed, rows, arrays), _all_draws=whole), other_priors
 
 
 def _write_posterior(fit: Fit, arrays: Arrays) -> Json:

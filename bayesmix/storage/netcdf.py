@@ -15,7 +15,7 @@ from bayesmix.runtime import require_memory
 from bayesmix.storage.atomic import replacing
 from bayesmix.storage.values import Arrays, Json
 
-FORMAT = 1
+FORMAT = 2
 _GROUP = "bayesmix"
 _SMALL = 4096  # bytes; compressing less costs more than it saves
 _MAX_COMPRESSION = 1100  # zlib can do no better
@@ -55,14 +55,15 @@ def _encoding(group: xr.Dataset) -> dict[Any, dict[str, Any]]:
 
 
 def read_file(path: Path) -> tuple[Json, Arrays]:
+    """The document, with the number of its `format`, and the arrays."""
     with path.open("rb") as file:
         try:
             with h5py.File(file, "r") as root:
-                _require_format(path, root.attrs)
+                number = _read_format(path, root.attrs)
                 _require_contained(path, root)
             with xr.open_dataset(file, group=_GROUP, engine="h5netcdf", mask_and_scale=False) as group:
                 arrays = Arrays({str(name): values.to_numpy() for name, values in group.data_vars.items()})
-            return json.loads(arrays.pop("document").tobytes()), arrays
+            return {"format": number} | json.loads(arrays.pop("document").tobytes()), arrays
         except BayesmixError:
             raise
         except (OSError, KeyError, ValueError, TypeError, RuntimeError) as error:
@@ -71,7 +72,7 @@ def read_file(path: Path) -> tuple[Json, Arrays]:
             ) from error
 
 
-def _require_format(path: Path, attributes: Any) -> None:
+def _read_format(path: Path, attributes: Any) -> int:
     if "bayesmix_format" not in attributes:
         raise DataError(f"{path} is a netCDF or HDF5 file, but not a saved fit. Fits are written by fit.save(path).")
     if (number := np.asarray(attributes["bayesmix_format"]).item()) > FORMAT:
@@ -79,6 +80,7 @@ def _require_format(path: Path, attributes: Any) -> None:
             f"{path} is in format {number}, from bayesmix {attributes.get('bayesmix_version')}, "
             f"and this release reads formats up to {FORMAT}. Install a newer bayesmix."
         )
+    return int(number)
 
 
 def _require_contained(path: Path, root: Any) -> None:

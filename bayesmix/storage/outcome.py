@@ -1,6 +1,8 @@
 """What the engine found: the raw draws and the diagnostics."""
 
 from dataclasses import replace
+from inspect import signature
+from typing import Any
 
 import jax
 import numpy as np
@@ -16,9 +18,6 @@ from bayesmix.storage.tables import read_table, write_table
 from bayesmix.storage.values import Arrays, Json, from_json, to_json
 from bayesmix.target.base import Target
 
-_OPTIMUM = "objective", "log_likelihood", "converged", "iterations", "collapsed", "starts", "moved", "gap_se", "mass"
-_FIGURES = "max_rhat", "min_ess", "divergences", "pareto_k"
-
 
 def write_draws(draws: Draws, bound: Target, rows: Rows, arrays: Arrays) -> Json:
     """`bound` is the target as it was before the engine had it."""
@@ -27,7 +26,7 @@ def write_draws(draws: Draws, bound: Target, rows: Rows, arrays: Arrays) -> Json
         "parameters": {name: arrays.add(values) for name, values in draws.params.items()},
         "stats": {name: arrays.add(values) for name, values in draws.stats.items()},
         "exact": str(jax.tree.structure(draws.target)) != str(jax.tree.structure(bound)),
-        "optima": [{name: to_json(getattr(optimum, name)) for name in _OPTIMUM} for optimum in draws.optima],
+        "optima": [_write_fields(optimum, but=("u",)) for optimum in draws.optima],
         "chain_optima": list(draws.homes),
         "landmarks": {
             "rows": arrays.add(first_rows.loc[draws.landmarks.hashes()].to_numpy()),
@@ -44,7 +43,7 @@ def read_draws(saved: Json, bound: Target, rows: Rows, arrays: Arrays) -> Draws:
     _require_parameters_of(bound, params)
     landmarks = rows.take(arrays.read(saved["landmarks"]["rows"]))
     # An optimum's position is in the engine's own coordinates, and of no use once it has run.
-    optima = (Optimum(np.zeros(0), **{name: from_json(one[name]) for name in _OPTIMUM}) for one in saved["optima"])
+    optima = (_read_fields(Optimum, one, u=np.zeros(0)) for one in saved["optima"])
     return Draws(
         target=bound.exact() if saved["exact"] else bound,
         params=params,
@@ -70,16 +69,22 @@ def _require_parameters_of(target: Target, params: Params) -> None:
 
 
 def write_diagnostics(diagnostics: Diagnostics, arrays: Arrays) -> Json:
-    return {
-        "findings": [{"kind": f.kind, "message": f.message, "harmless": f.harmless} for f in diagnostics.findings],
-        **{name: to_json(getattr(diagnostics, name)) for name in _FIGURES},
+    return _write_fields(diagnostics, but=("findings", "optima")) | {
+        "findings": [_write_fields(finding) for finding in diagnostics.findings],
         "optima": write_table(diagnostics.optima, arrays),
     }
 
 
 def read_diagnostics(saved: Json, arrays: Arrays) -> Diagnostics:
-    return Diagnostics(
-        findings=tuple(Finding(**finding) for finding in saved["findings"]),
-        optima=read_table(saved["optima"], arrays),
-        **{name: from_json(saved[name]) for name in _FIGURES},
-    )
+    findings = tuple(_read_fields(Finding, finding) for finding in saved["findings"])
+    return _read_fields(Diagnostics, saved, findings=findings, optima=read_table(saved["optima"], arrays))
+
+
+def _write_fields(record: Any, but: tuple[str, ...] = ()) -> Json:
+    return {name: to_json(getattr(record, name)) for name in signature(type(record)).parameters if name not in but}
+
+
+def _read_fields(kind: Any, saved: Json, **given: Any) -> Any:
+    """A field that the file lacks takes its default, and one that this release lacks is passed over."""
+    names = [name for name in signature(kind).parameters if name in saved and name not in given]
+    return kind(**{name: from_json(saved[name]) for name in names}, **given)

@@ -48,6 +48,9 @@ def _write_table(fit: Fit, binding: MixtureBinding, arrays: Arrays) -> Json:
         "groups": binding.groups,
         "schema": _schema(binding),
         "chosen_family": write_spec(_chosen_family(binding)) if fit.model.family is None else None,
+        "chosen_weights": write_spec(binding.target.weights) if fit.model.weights is None else None,
+        "column_labels": to_json(binding.schema.labels),
+        "format_1_densities": binding.target.format_1,
         "remarks": binding.remarks,
     }
 
@@ -68,6 +71,8 @@ def _chosen_family(binding: MixtureBinding) -> Any:
 def _bind_table(model: Mixture, saved: Json, arrays: Arrays, weights: Any, labels: Any) -> tuple[Any, Rows]:
     if model.family is None:
         model = replace(model, family=read_spec(saved["chosen_family"]))
+    if model.weights is None and saved["chosen_weights"] is not None:
+        model = replace(model, weights=read_spec(saved["chosen_weights"]))
     table = read_table(saved["table"], arrays)
     if sparse.issparse(table) and table.shape[1] != len(saved["inputs"]):
         raise ValueError(f"a matrix of {table.shape[1]:,} columns with {len(saved['inputs']):,} names")
@@ -75,19 +80,22 @@ def _bind_table(model: Mixture, saved: Json, arrays: Arrays, weights: Any, label
         require_memory(len(table) * len(saved["inputs"]), "The saved table", "Open it with more memory.", share=1)
     # Blanks hold the places of unused columns, since a model may pick columns by position.
     whole = table if sparse.issparse(table) else table.reindex(columns=saved["inputs"])
-    binding, rows = model._bind(whole, weights, labels, saved["groups"])
+    binding, rows = model._bind(whole, weights, labels, saved["groups"], bool(saved["format_1_densities"]))
     if _schema(binding) != saved["schema"]:
         raise ModelError(f"{model!r} reads the columns otherwise than the saved fit. Pass the model that was fitted.")
-    return replace(binding, table=table, remarks=saved["remarks"]), rows
+    schema = replace(binding.schema, labels=from_json(saved["column_labels"]))
+    return replace(binding, schema=schema, table=table, remarks=saved["remarks"]), rows
 
 
 def _write_arguments(fit: Fit, arrays: Arrays) -> Json:
-    target: Any = fit._binding.target
+    binding: Any = fit._binding
+    target = binding.target
     scalars = dict(target.options) | dict.fromkeys(target.row_counts, len(fit._rows))
     return {
         "arrays": {name: arrays.add(values) for name, values in (fit._rows.fields | target.constants).items()},
         "scalars": {name: to_json(value) for name, value in scalars.items()},
         "index": write_index(fit._rows.index, arrays),
+        "column_labels": to_json(binding.labels),
     }
 
 
@@ -99,4 +107,5 @@ def _bind_arguments(model: Program, saved: Json, arrays: Arrays, weights: Any, l
     index = read_index(saved["index"], arrays)
     if len(index) != len(rows):
         raise ValueError("arrays and an index of different lengths")
+    binding = replace(binding, labels=from_json(saved["column_labels"]) or {})
     return binding, replace(rows, index=index, label=rows.label if labels is None else labels)

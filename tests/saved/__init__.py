@@ -1,7 +1,7 @@
 """A small fit of every kind, and what it predicts.
 
-The files in `format_1` are permanent: every release must open them, so never write one again.
-`python -m tests.saved` adds a file for each kind that has none yet.
+The files in `format_1` and `format_2` are permanent: every release must open them, so never write one again.
+`python -m tests.saved` adds a file for each kind that has none yet, and for any kinds that are named after it.
 """
 
 import json
@@ -19,6 +19,8 @@ import bayesmix as bm
 from tests.helpers import quiet_fit
 
 FOLDER = Path(__file__).parent / "format_1"
+NEWEST = FOLDER.with_name("format_2")
+FILES = sorted(FOLDER.parent.glob("format_*/*.nc"))
 TABLE = pd.read_csv(Path(__file__).parent / "table.csv")
 _FEW = {"draws": 6, "chains": 2, "warmup": 20}
 
@@ -70,6 +72,10 @@ _PRIORS = {
 _DATED = TABLE[["x", "gappy", "member", "region"]].set_axis(pd.date_range("2024-01-01", periods=len(TABLE), name="day"))
 _KNOWN = {"sample_weight": np.arange(len(TABLE)) % 3, "labels": ["low", None, None, "high"] * (len(TABLE) // 4)}
 _FAR_APART = TABLE[["x"]] + 1e7 * (np.arange(len(TABLE)) % 2)[:, None]
+_FIXED = {
+    ("x", "gappy"): bm.Gaussian(fixed={"sigma": [1.0, 2.0]}),
+    "y": bm.Regression("y ~ dose", bm.StudentT(fixed={"df": 5}), fixed={"coef": {"dose": 0.5}}),
+}
 
 KINDS = {
     "gaussian_nuts": Kind(bm.Mixture(2), TABLE[["x", "gappy"]], bm.NUTS(**_FEW)),
@@ -92,7 +98,19 @@ KINDS = {
     "groups": Kind(bm.Mixture(2), TABLE[["x", "subject"]][:-3], options={"groups": "subject"}),
     "own_program": Kind(bm.from_numpyro(program, dims={"pi": ["component"]}), TABLE[["x"]], own=program),
     "own_family": Kind(bm.Mixture(2, Waiting()), TABLE["amount"], own=Waiting()),
+    "angles_and_noise": Kind(bm.Mixture(2, [bm.VonMises(), bm.Uniform()]), TABLE["angle"]),
+    "counts_and_noise": Kind(bm.Mixture(2, [bm.Poisson(), bm.Uniform()]), TABLE["visits"]),
+    "atom": Kind(bm.Mixture(2, [bm.PointMass(), bm.Gaussian()]), TABLE["x"] * (np.arange(len(TABLE)) % 3 > 0)),
+    "fixed": Kind(bm.Mixture(2, bm.Columns(_FIXED)), TABLE),
+    "numbered": Kind(bm.Mixture(2), pd.DataFrame(TABLE[["x", "y", "gappy"]].to_numpy()).iloc[:, ::-1]),
 }
+# Models that are now refused. Their files still open.
+_RANKED = bm.Mixture(2, bm.Regression("y ~ x.rank()"))
+RETIRED = {"ranked": Kind(_RANKED, TABLE, own=_RANKED)}
+
+
+def newest_file(name):
+    return max(path for path in FILES if path.stem == name)
 
 
 def answers(fit, kind):
@@ -113,7 +131,7 @@ def write(fit, name, folder):
 
 def verify(name, folder, tolerance):
     """Load a fit, and hold it to the answers that it gave before it was saved."""
-    kind = KINDS[name]
+    kind = (KINDS | RETIRED)[name]
     fit = bm.load(folder / f"{name}.nc", kind.own)
     found = answers(fit, kind)
     for what, expected in json.loads((folder / f"{name}.json").read_text()).items():
