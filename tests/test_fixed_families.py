@@ -90,7 +90,7 @@ CASES = {
     "categorical": two_known(bm.Categorical, "probs", MIRRORED, LEVELS, lambda p: np.log(p)[LEVELS]),
     "multinomial": two_known(bm.Multinomial, "mu", MIRRORED, WORDS, lambda p: stats.multinomial.logpmf(WORDS, 6, p)),
 }
-NOT_CONJUGATE = "student", "gamma", "beta", "negative binomial", "von mises", "poisson regression"
+NOT_CONJUGATE = "student", "gamma", "beta", "negative binomial", "von mises", "regression", "poisson regression"
 
 
 def optimum(case):
