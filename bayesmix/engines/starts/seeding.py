@@ -4,76 +4,107 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from bayesmix.data.rows import UNLABELLED
+from bayesmix.engines.starts.groups import clumps, k_means, squared_distances, tied_gaussians
+from bayesmix.engines.starts.views import MAX_ROWS, Views, pursue
 from bayesmix.numerics import Array
 
-_MOST_ROWS = 2000
-_MOST_DIMENSIONS = 48
+_ROWS_FOR_A_COMPONENT = 50  # a guess labels at least this many for each
+_SHUFFLED_ROWS = 25  # for each component
+_MAX_HANDFUL = 8
+_CLUMP_SIZES = 15, 45
+_MAX_PURSUED = 8  # directions
 
 
 class Seeder:
-    """Guesses labels for rows given as unit-free points [N, any]. UNLABELLED rows sit the guess out."""
+    """Guesses labels for rows given as unit-free points [N, any]. UNLABELLED rows sit the guess out.
 
-    def __init__(self, points: Array, weight: Array, known: Array, n_components: int) -> None:
-        self.weight, self.known, self.n_components = weight, known, n_components
-        points = points - points.mean(0)
-        sample = points[:: max(1, len(points) // _MOST_ROWS)]
-        variances, axes = np.linalg.eigh(sample.T @ sample / len(sample))
-        keep = np.flatnonzero(variances >= 1e-9 * variances[-1])[-_MOST_DIMENSIONS:]
-        self.plain = points @ axes[:, keep] if len(keep) < points.shape[1] else points
-        # Sphering shrinks the long axis that correlated groups share, which otherwise attracts every cut.
-        self.sphered = points @ (axes[:, keep] / np.sqrt(np.maximum(variances[keep], 1e-300)))
+    `odd` lists the components that are like no other, which often stand for a background.
+    """
+
+    def __init__(
+        self, points: Array, weight: Array, known: Array, n_components: int, odd: tuple[int, ...] = ()
+    ) -> None:
+        self.views, self.weight, self.known = Views.of(points), weight, known
+        self.n_components, self.odd = n_components, odd
 
     def __call__(self, number: int, rng: np.random.Generator) -> Array:
+        """Labels [N] for the start with this number."""
         kinds = (
-            self._k_means,
-            self._sphered,
-            self._neighbourhoods,
-            self._handfuls,
-            self._k_means,
-            self._slices,
-            self._neighbourhoods,
-            self._shuffle,
+            *(self._k_means, self._pursuit, self._leading, self._tied),
+            *(self._neighbourhoods, self._handfuls, self._tied_pursuit, self._clumps if self.odd else self._k_means),
+            *(self._leading, self._sphered, self._tied_pursuit, self._slices),
+            *(self._neighbourhoods, self._handfuls, self._shuffle, self._clumps),
         )
-        rows = rng.permutation(len(self.weight))[: max(_MOST_ROWS, 50 * self.n_components)]
+        rows = rng.permutation(len(self.weight))[: max(MAX_ROWS, _ROWS_FOR_A_COMPONENT * self.n_components)]
         labels = np.full(len(self.weight), UNLABELLED, np.int32)
         labels[rows] = kinds[number % len(kinds)](rows, rng)
         return self._respect_known(labels)
 
-    def _k_means(self, rows: Array, rng: np.random.Generator, points: Array = None) -> Array:
-        points, weight = (self.plain if points is None else points)[rows], self.weight[rows]
-        centres = _spread_centres(points, weight, self.n_components, rng)
-        for _ in range(rng.integers(1, 10)):
-            labels = _squared_distances(centres, points).argmin(0)
-            members = (labels == np.arange(self.n_components)[:, None]) * weight
-            centres = (members @ points + 1e-9 * centres) / (members.sum(1, keepdims=True) + 1e-9)
-        return labels
+    def handful(self, rng: np.random.Generator) -> int:
+        """A number of rows that is just enough to place a component."""
+        return min(self.views.principal.shape[1], _MAX_HANDFUL) + int(rng.integers(1, 4))
+
+    def clump_size(self, rng: np.random.Generator) -> int:
+        """A number of rows for a small component, yet too many for it to collapse onto."""
+        return max(1, min(int(rng.integers(*_CLUMP_SIZES)), len(self.weight) // (2 * self.n_components)))
+
+    def _k_means(self, rows: Array, rng: np.random.Generator) -> Array:
+        return k_means(self.views.principal[rows], self.weight[rows], self.n_components, rng)
 
     def _sphered(self, rows: Array, rng: np.random.Generator) -> Array:
-        return self._k_means(rows, rng, self.sphered)
+        return k_means(self.views.sphered[rows], self.weight[rows], self.n_components, rng)
+
+    def _leading(self, rows: Array, rng: np.random.Generator) -> Array:
+        """K centres span K - 1 dimensions, so with many columns the other principal components are mostly noise."""
+        leading = self.views.principal[rows, : max(1, self.n_components - 1)]
+        return k_means(leading, self.weight[rows], self.n_components, rng)
+
+    def _pursuit(self, rows: Array, rng: np.random.Generator) -> Array:
+        n_wanted = int(np.clip(self.n_components - 1, 1, _MAX_PURSUED))
+        projected = pursue(self.views.sphered[rows], self.views.columns, n_wanted, rng)
+        return k_means(projected, self.weight[rows], self.n_components, rng)
+
+    def _tied(self, rows: Array, rng: np.random.Generator) -> Array:
+        return tied_gaussians(self.views.sphered[rows], self.weight[rows], self._k_means(rows, rng), self.n_components)
+
+    def _tied_pursuit(self, rows: Array, rng: np.random.Generator) -> Array:
+        return tied_gaussians(self.views.sphered[rows], self.weight[rows], self._pursuit(rows, rng), self.n_components)
 
     def _neighbourhoods(self, rows: Array, rng: np.random.Generator) -> Array:
         """The rows nearest to random centres, so that components may start small or nested."""
-        points = self.plain[rows]
-        distances = _squared_distances(points[rng.choice(len(rows), self.n_components, replace=False)], points)
-        share = rng.uniform(0.1, 1, self.n_components) / self.n_components
-        radius = [np.quantile(row, part) for row, part in zip(distances, share, strict=True)]
+        points = self.views.principal[rows]
+        distances = squared_distances(points[rng.choice(len(rows), self.n_components, replace=False)], points)
+        sizes = (rng.uniform(0.1, 1, self.n_components) * len(rows) / self.n_components).astype(int)
+        radius = np.array([np.partition(row, size)[size] for row, size in zip(distances, sizes, strict=True)])
         labels = distances.argmin(0)
-        return np.where(distances.min(0) <= np.take(radius, labels), labels, UNLABELLED)
+        return np.where(distances.min(0) <= radius[labels], labels, UNLABELLED)
+
+    def _clumps(self, rows: Array, rng: np.random.Generator) -> Array:
+        """Dense clumps on a background, which takes all other rows."""
+        background = rng.choice(self.odd or self.n_components)
+        labels = np.full(len(rows), background)
+        waiting = [k for k in rng.permutation(self.n_components) if k != background]
+        for clump in clumps(self.views.principal[rows], self.clump_size(rng), rng):
+            if waiting and (labels[clump] == background).all():
+                labels[clump] = waiting.pop()
+        return labels
 
     def _handfuls(self, rows: Array, rng: np.random.Generator) -> Array:
         """A few random rows each, which finds groups that are not compact, such as crossing lines."""
-        each = min(self.plain.shape[1], 8) + rng.integers(1, 4)
-        place = np.arange(len(rows))
+        return self._deal(len(rows), self.handful(rng))
+
+    def _shuffle(self, rows: Array, _: np.random.Generator) -> Array:
+        return self._deal(len(rows), _SHUFFLED_ROWS)
+
+    def _deal(self, n_rows: int, each: int) -> Array:
+        place = np.arange(n_rows)
         return np.where(place < each * self.n_components, place % self.n_components, UNLABELLED)
 
     def _slices(self, rows: Array, rng: np.random.Generator) -> Array:
-        position = self.sphered[rows] @ rng.normal(size=self.sphered.shape[1])
-        cuts = np.quantile(position, np.cumsum(rng.dirichlet(np.full(self.n_components, 3.0)))[:-1].clip(0, 1))
+        position = self.views.sphered[rows] @ rng.normal(size=self.views.sphered.shape[1])
+        shares = np.cumsum(rng.dirichlet(np.full(self.n_components, 3.0)))[:-1]
+        cuts = np.sort(position)[(shares * (len(rows) - 1)).astype(int)]
         return rng.permutation(self.n_components)[np.searchsorted(cuts, position)]
-
-    def _shuffle(self, rows: Array, rng: np.random.Generator) -> Array:
-        place = np.arange(len(rows))
-        return np.where(place < 25 * self.n_components, place % self.n_components, UNLABELLED)
 
     def _respect_known(self, labels: Array) -> Array:
         both = (self.known >= 0) & (labels >= 0)
@@ -82,23 +113,8 @@ class Seeder:
             np.add.at(agreement, (labels[both], self.known[both]), 1)
             renamed = linear_sum_assignment(agreement, maximize=True)[1]
             labels = np.where(labels >= 0, renamed[labels], UNLABELLED)
+        return self.with_known(labels)
+
+    def with_known(self, labels: Array) -> Array:
+        """The labels, with those that the user gave put back."""
         return np.asarray(np.where(self.known >= 0, self.known, labels), np.int32)
-
-
-def _squared_distances(centres: Array, points: Array) -> Array:
-    norms = np.einsum("nd,nd->n", points, points)
-    return np.maximum(np.einsum("kd,kd->k", centres, centres)[:, None] - 2 * centres @ points.T + norms, 0)
-
-
-def _spread_centres(points: Array, weight: Array, n_centres: int, rng: np.random.Generator) -> Array:
-    """Greedy k-means++ (Arthur and Vassilvitskii 2007): the best of a few far-flung candidates each time."""
-    nearest = np.full(len(points), np.inf)
-    centres: list[Array] = []
-    for _ in range(n_centres):
-        odds = np.cumsum(weight * (nearest + 1e-300) if centres else weight)
-        candidates = points[np.searchsorted(odds, odds[-1] * rng.random(4 if centres else 1))]
-        distances = np.minimum(_squared_distances(candidates, points), nearest)
-        best = (distances @ weight).argmin()
-        nearest = distances[best]
-        centres.append(candidates[best])
-    return np.array(centres)

@@ -1,5 +1,6 @@
 """Judging the solutions of the start search: is one sound, and are two the same?"""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -14,18 +15,31 @@ from bayesmix.numerics import Array
 from bayesmix.target.base import Target
 
 _N_LANDMARKS = 384
-_MOST_ROUNDING_ERROR = 1e-8
+_MAX_ROUNDING_ERROR = 1e-8
+# Two solutions are one optimum if they differ by less than these: in nats, in nats a row, and in the share of rows.
+_SAME_OBJECTIVE, _SAME_FOR_A_ROW, _SAME_CLUSTERING = 0.5, 5e-5, 0.03
+_SLACK, _SLACK_FOR_A_ROW = 10.0, 0.002  # what a short climb may yet gain
+_CONTESTING_GAP, _CONTESTING_ERRORS = 3.0, 2.0  # nats, and standard errors
 
 
 class Solution(NamedTuple):
     optimum: Optimum
     responsibilities: Array  # [K, N], on the rows of the search
     row_log_likelihood: Array  # [N]
-    imprecise: bool
+    origins: frozenset[int]  # the numbers of the starts that led here
 
     @property
     def objective(self) -> float:
         return self.optimum.objective
+
+
+def rank(solution: Solution) -> tuple[bool, float]:
+    """Sound before collapsed, and then the highest first."""
+    return solution.optimum.collapsed, -solution.objective
+
+
+def ranked(solutions: list[Solution]) -> list[Solution]:
+    return sorted(solutions, key=rank)
 
 
 @for_each_draw
@@ -40,15 +54,30 @@ class Judge(NamedTuple):
     has_prior: bool  # a proper prior leaves no spurious optimum to set aside
     scale: float  # how many rows of the table each row here stands for
 
-    def examine(self, optimum: Optimum) -> Solution | None:
+    @property
+    def tolerance(self) -> float:
+        """A difference in the objective that is too small to tell two optima apart."""
+        return max(_SAME_OBJECTIVE * self.scale, _SAME_FOR_A_ROW * self.rows.weight.sum())
+
+    @property
+    def slack(self) -> float:
+        """How far a short climb may trail and still be worth finishing."""
+        return _SLACK + _SLACK_FOR_A_ROW * self.rows.weight.sum()
+
+    def examine(self, optimum: Optimum, origins: frozenset[int]) -> Solution | None:
         """None if the climb broke down."""
         if not np.isfinite(optimum.objective):
             return None
         shares, log_likelihood = self.density.responsibilities(optimum.u)
-        (spread,), (rounding_error,) = _look(self.density.target, optimum.u[None])
-        collapsed = not self.has_prior and self._collapsed(shares, log_likelihood, spread)
-        optimum = replace(optimum, collapsed=collapsed)
-        return Solution(optimum, shares.astype(np.float32), log_likelihood, rounding_error > _MOST_ROUNDING_ERROR)
+        if not self.has_prior:
+            (spread,), _ = _look(self.density.target, optimum.u[None])
+            optimum = replace(optimum, collapsed=self._collapsed(shares, log_likelihood, spread))
+        return Solution(optimum, shares.astype(np.float32), log_likelihood.copy(), origins)
+
+    def precise(self, solution: Solution) -> bool:
+        """Whether the target's fast form keeps its digits here. A collapse may be a sign that it doesn't."""
+        _, (rounding_error,) = _look(self.density.target, solution.optimum.u[None])
+        return not (solution.optimum.collapsed or rounding_error > _MAX_ROUNDING_ERROR)
 
     def _collapsed(self, shares: Array, log_likelihood: Array, spread: Array) -> bool:
         """The likelihood of a continuous mixture is unbounded, so its highest peaks may be artefacts."""
@@ -71,19 +100,31 @@ class Judge(NamedTuple):
     def gap_se(self, first: Solution, second: Solution) -> float:
         """The standard error of the difference in log-likelihood, over samples like this one (Vuong 1989)."""
         difference, weight = first.row_log_likelihood - second.row_log_likelihood, self.rows.weight
-        return float(np.sqrt(weight @ (difference - np.average(difference, weights=weight)) ** 2))
+        return float(np.sqrt(weight @ (difference - weight @ difference / weight.sum()) ** 2))
 
-    def distinct(self, solutions: list[Solution]) -> list[Solution]:
-        """One solution for each optimum, with the starts that reached it added up."""
-        kept: list[Solution] = []
+    def same(self, first: Solution, second: Solution) -> bool:
+        return abs(first.objective - second.objective) < self.tolerance and self.moved(first, second) < _SAME_CLUSTERING
+
+    def improves(self, solution: Solution, on: Solution) -> bool:
+        """Whether it is another optimum, and a better one. One collapse is no better than another."""
+        if solution.optimum.collapsed or on.optimum.collapsed:
+            return not solution.optimum.collapsed
+        return solution.objective > on.objective + self.tolerance / 5 and not self.same(solution, on)
+
+    def contests(self, rival: Solution, best: Solution) -> bool:
+        """Whether the rival trails by so little that another sample could prefer it."""
+        reach = _CONTESTING_GAP + _CONTESTING_ERRORS * self.gap_se(best, rival)
+        return rival.optimum.collapsed == best.optimum.collapsed and best.objective - rival.objective < reach
+
+    def distinct(self, solutions: list[Solution], known: Sequence[Solution] = ()) -> list[Solution]:
+        """One solution for each optimum, with all the starts that reached it. Those `known` are distinct already."""
+        kept = list(known)
         for solution in solutions:
             for place, other in enumerate(kept):
-                gap = abs(solution.objective - other.objective)
-                if gap < 0.5 * self.scale and self.moved(solution, other) < 0.03:
+                if self.same(solution, other):
                     # Of two mirror images, prefer the one whose components fall in size.
                     better = max(other, solution, key=lambda s: s.objective + 1e-3 * self._falling(s))
-                    starts = other.optimum.starts + solution.optimum.starts
-                    kept[place] = better._replace(optimum=replace(better.optimum, starts=starts))
+                    kept[place] = better._replace(origins=other.origins | solution.origins)
                     break
             else:
                 kept.append(solution)

@@ -1,9 +1,4 @@
-"""The start search that every engine begins with.
-
-Many varied starts climb on a sample of the rows, the promising ones go on, and the distinct optima that
-could be the best are polished on all rows. Whether a start goes on depends only on the starts before it,
-so asking for more starts keeps every solution that fewer would have found.
-"""
+"""The stages of the search: choose the rows, explore their optima, and polish the best on all rows."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -16,17 +11,17 @@ from bayesmix.backends.base import Density
 from bayesmix.data.rows import Rows
 from bayesmix.engines.base import Optimum
 from bayesmix.engines.feed import Feed
-from bayesmix.engines.starts.climb import Climber, climb_stream
-from bayesmix.engines.starts.seeding import Seeder
-from bayesmix.engines.starts.solutions import Judge, Solution
+from bayesmix.engines.starts.climb import Climber
+from bayesmix.engines.starts.polish import polish, polish_stream, shortlist
+from bayesmix.engines.starts.rounds import Explorer
+from bayesmix.engines.starts.sample import random_rows, with_worst_rows
+from bayesmix.engines.starts.solutions import Judge
 from bayesmix.errors import ModelError, require_count
 from bayesmix.runtime import Progress
 from bayesmix.runtime.devices import on_accelerator
-from bayesmix.runtime.tasks import in_background
+from bayesmix.runtime.tasks import in_background, limit_threads
 from bayesmix.target.base import Target
 
-SAMPLE_ROWS = 12_288
-_MOST_OPTIMA = 8
 _FLOAT32_NOISE = 1e-5  # in one row's log-likelihood
 
 
@@ -55,18 +50,6 @@ class Found(NamedTuple):
         return self.density.target
 
 
-class _Effort(NamedTuple):
-    starts: int
-    keep: int  # a start goes on if it is among the best `keep` so far
-
-    @classmethod
-    def suited_to(cls, target: Target, n_rows: int) -> "_Effort":
-        work = n_rows * target.size * (1 if target.conjugate else 30)
-        if not target.unit_free:  # each climb first has to find the data's scale
-            return cls(16, 6)
-        return cls(64, 64) if work < 1.5e5 else cls(24, 4) if work < 2e7 else cls(16, 3)
-
-
 def search(
     feed: Feed, density: Density, seed: int, progress: Progress, settings: Settings, block_size: int | None = None
 ) -> Found:
@@ -84,112 +67,58 @@ def search(
 
 
 def _search(feed: Feed, whole: Density, seed: int, progress: Progress, settings: Settings) -> tuple[Found | None, bool]:
+    """What was found, if anything, and whether the target's fast form was precise enough there."""
     progress.stage("Searching for starts")
-    target, rng = whole.target, np.random.default_rng([seed, 0])
-    sample = feed.sample.subsample(max(SAMPLE_ROWS, 200 * target.n_components), rng)
-    searching_all = feed.plain and sample is feed.rows
-    searched = whole if searching_all else Feed(sample).density(target)
-    total = float(feed.sample.weight.sum())
-    # Starts pin rows by their labels, so one compiled climb serves pinned and free rows alike.
-    labelled = searched.pinned(sample.label, sample.weight)
-    climb = Climber(labelled, total, settings.prior_weight, progress)
-    judge = Judge(labelled, sample, settings.prior_weight > 0, feed.n_rows / len(sample))
-    seeder = Seeder(target.embed(sample.fields), sample.weight, sample.label, target.n_components)
-    effort = _Effort.suited_to(target, len(sample))
-    n_starts = settings.starts or (effort.starts if target.n_components > 1 else 1)
-    rough_tol = max(settings.tol, 1e-6)
-
-    def begin(number: int) -> Solution | None:
-        rng = np.random.default_rng([seed, 1, number])
-        labels = seeder(number, rng)
-        u = np.zeros(target.size) if target.conjugate or not number else rng.normal(size=target.size) / 4
-        u = climb.from_labels(u, labels, np.where(labels >= 0, sample.weight / judge.scale, 0))
-        n_iter = 400 if effort.keep == effort.starts else 25
-        solution = judge.examine(climb(u, min(n_iter, settings.max_iter), rough_tol))
-        progress.advance()
-        return solution
-
-    def go_on(solution: Solution, climb: Climber, max_iter: int, tol: float) -> Solution | None:
-        before = solution.optimum
-        spent = before.iterations - 1 if climb.density is labelled else 0  # all rows get a budget of their own
-        after = climb(before.u, max(1, min(max_iter, settings.max_iter - spent)), tol)
-        progress.advance()
-        return judge.examine(replace(after, starts=before.starts, iterations=before.iterations + after.iterations - 1))
-
-    progress.extend(n_starts)
-    ahead = backends.current().compiles and target.conjugate and feed.plain and not (searching_all or on_accelerator())
-    with in_background(lambda: climb._replace(density=whole)(np.zeros(target.size), 1, 0.0) if ahead else None):
-        first = begin(0)  # alone, so that the others find everything compiled, for the sample and for all rows
-    solutions = judge.distinct(_finite([first, *backends.current().map_chains(begin, range(1, n_starts))]))
-    if not solutions:
+    rng = np.random.default_rng([seed, 0])
+    explorer, searched = _prepare(feed, whole, seed, progress, settings, rng)
+    climb, judge = explorer.climb, explorer.judge
+    if not (solutions := explorer.explore(settings.starts)):
         return None, False
-    if effort.keep < effort.starts:
-        solutions = _leaders(solutions, effort.keep)
-        progress.extend(len(solutions))
-        solutions = judge.distinct(
-            _finite(backends.current().map_chains(lambda s: go_on(s, climb, 300, rough_tol), solutions))
-        )
 
-    solutions = _ranked(solutions)
-    contenders = _contenders(solutions, judge, 24 if effort.keep == effort.starts else effort.keep)
-    shortlist = [
-        (s, close) for n, (s, close) in enumerate(zip(solutions, contenders, strict=True)) if close or n < _MOST_OPTIMA
-    ]
-    if not searching_all:
+    listed = shortlist(solutions, judge, explorer.effort)
+    if searched is not whole:
         progress.stage("Climbing on all rows")
         climb = climb._replace(density=whole, recorded=not feed.stream)
     tol = max(settings.tol, _FLOAT32_NOISE * feed.placement.single / feed.n_rows**0.5)
     if feed.stream:
-        polished, whole = _polish_stream(shortlist, climb, feed, judge, settings.max_iter, tol)
+        solutions, whole = polish_stream(listed, climb, feed, judge, settings.max_iter, tol)
     else:
-        progress.extend(len(shortlist))
-        polished = backends.current().map_chains(
-            lambda s: go_on(s[0], climb, settings.max_iter if s[1] else 2, tol), shortlist
-        )
-    solutions = _ranked(judge.distinct(_finite(polished)))[:_MOST_OPTIMA]
+        with limit_threads(1 if explorer.effort.cheap and searched is whole else None):
+            solutions = polish(listed, climb, judge, settings.max_iter, tol)
     if not solutions:
         return None, False
+
     best = solutions[0]
-    optima = [replace(s.optimum, moved=judge.moved(best, s), gap_se=judge.gap_se(best, s)) for s in solutions]
-    found = Found(whole, searched, optima, judge.landmarks(best, rng))
-    return found, not (best.imprecise or best.optimum.collapsed)
+    optima = [
+        replace(s.optimum, starts=len(s.origins), moved=judge.moved(best, s), gap_se=judge.gap_se(best, s))
+        for s in solutions
+    ]
+    return Found(whole, searched, optima, judge.landmarks(best, rng)), judge.precise(best)
 
 
-def _polish_stream(
-    shortlist: list[tuple[Solution, bool]], climb: Climber, feed: Feed, judge: Judge, max_iter: int, tol: float
-) -> tuple[list[Solution | None], Density]:
-    """Passes are costly, so an optimum that can't be the best only keeps the gap that it had on the sample."""
-    contenders = [solution.optimum for solution, close in shortlist if close]
-    climbed = [climb_stream(climb, feed, optimum.u, max_iter, tol) for optimum in contenders]
-    optima = [replace(after, starts=before.starts) for before, (after, _) in zip(contenders, climbed, strict=True)]
-    shift = optima[0].log_likelihood - contenders[0].log_likelihood
-    for rest in (solution.optimum for solution, close in shortlist if not close):
-        optima.append(replace(rest, objective=rest.objective + shift, log_likelihood=rest.log_likelihood + shift))
-    return list(map(judge.examine, optima)), max(climbed, key=lambda pair: pair[0].objective)[1]
+def _prepare(
+    feed: Feed, whole: Density, seed: int, progress: Progress, settings: Settings, rng: np.random.Generator
+) -> tuple[Explorer, Density]:
+    """An explorer of all rows or of a sample, and the density of those rows."""
+    target = whole.target
 
+    def explorer_of(rows: Rows) -> tuple[Explorer, Density]:
+        density = whole if feed.plain and rows is feed.rows else Feed(rows).density(target)
+        # Starts pin rows by their labels, so one compiled climb serves pinned and free rows alike.
+        labelled = density.pinned(rows.label, rows.weight)
+        climb = Climber(labelled, float(feed.sample.weight.sum()), settings.prior_weight, progress)
+        judge = Judge(labelled, rows, settings.prior_weight > 0, feed.n_rows / len(rows))
+        return Explorer(climb, judge, seed, settings.max_iter, settings.tol), density
 
-def _finite(solutions: list[Solution | None]) -> list[Solution]:
-    return [solution for solution in solutions if solution is not None]
-
-
-def _rank(solution: Solution) -> tuple[bool, float]:
-    return solution.optimum.collapsed, -solution.objective
-
-
-def _ranked(solutions: list[Solution]) -> list[Solution]:
-    return sorted(solutions, key=_rank)
-
-
-def _leaders(solutions: list[Solution], keep: int) -> list[Solution]:
-    ranks = [_rank(solution) for solution in solutions]
-    return [s for n, s in enumerate(solutions) if sum(earlier < ranks[n] for earlier in ranks[:n]) < keep]
-
-
-def _contenders(ranked: list[Solution], judge: Judge, most: int) -> list[bool]:
-    """Which solutions might yet be the best, given more iterations or the rows left out of the sample."""
-
-    def close(solution: Solution) -> bool:
-        slack = 10 + 3 * judge.gap_se(ranked[0], solution) * np.sqrt(judge.scale)
-        return _rank(solution) <= (ranked[0].optimum.collapsed, slack - ranked[0].objective)
-
-    return [place < most and close(solution) for place, solution in enumerate(ranked)]
+    sample = random_rows(feed.sample, target.n_components, rng)
+    explorer, density = explorer_of(sample)
+    if density is whole or not feed.plain or target.n_components == 1:
+        return explorer, density
+    ahead = backends.current().compiles and target.conjugate and not on_accelerator()
+    on_all_rows = explorer.climb._replace(density=whole)
+    progress.extend(1)
+    with in_background(lambda: on_all_rows(np.zeros(target.size), 1, 0.0) if ahead else None):
+        pilot = explorer.start(0)
+    if pilot is None:
+        return explorer, density
+    return explorer_of(with_worst_rows(feed.rows, whole, pilot.optimum.u, len(sample), rng))

@@ -1,0 +1,161 @@
+"""Guesses at z that differ from a solution in one or two components.
+
+With many components nearly every start leaves one astride two groups and another with little to do. A move
+frees the component that is missed least and puts it where it is needed, as in split-and-merge EM (Ueda, Nakano,
+Ghahramani and Hinton 2000). Moves are made of labels, so they serve any model.
+"""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesmix.data.rows import UNLABELLED
+from bayesmix.engines.starts.groups import clumps, halve, k_means, squared_distances
+from bayesmix.engines.starts.seeding import Seeder
+from bayesmix.engines.starts.solutions import Solution
+from bayesmix.engines.starts.views import MAX_ROWS, Views, principal_axes, pursue
+from bayesmix.numerics import Array
+
+_MIN_SPLIT = 4  # rows
+_MAX_ROW_LOSS = 20.0  # nats; float32 responsibilities say little beyond
+_POORLY_FITTED = 0.05  # the share of the rows among which a new component is looked for
+_RIDGE = 1e-4
+
+
+class _Split(NamedTuple):
+    component: int
+    rows: Array  # those that leave it
+    promise: float
+
+
+class Moves:
+    """The moves from one solution. The first of each kind is the most promising, and later ones are more random."""
+
+    def __init__(self, solution: Solution, seeder: Seeder) -> None:
+        self.solution, self.seeder, self.weight = solution, seeder, seeder.weight
+        self.labels = solution.responsibilities.argmax(0)
+        self.n_components = seeder.n_components
+
+    def __call__(self, number: int, rng: np.random.Generator) -> Array:
+        """Labels [N] for the move with this number."""
+        kinds = (
+            *(self._split, self._to_worst_rows, self._split_another, self._thin),
+            *(self._split_another, self._to_clump, self._recut, self._swap if self.seeder.odd else self._scatter),
+        )
+        self._boldness = 1 + number // len(kinds)
+        return self.seeder.with_known(kinds[number % len(kinds)](rng))
+
+    def _split(self, rng: np.random.Generator) -> Array:
+        """Split the component that most looks like two."""
+        return self._make_split(self._pick(rng), self._pick(rng))
+
+    def _split_another(self, rng: np.random.Generator) -> Array:
+        ranks = self._pick(rng), self._pick(rng) + rng.geometric(0.6)
+        return self._make_split(*rng.permutation(ranks))
+
+    def _make_split(self, split_rank: int, spare_rank: int) -> Array:
+        if not self._splits:
+            return self.labels
+        split = self._splits[split_rank % len(self._splits)]
+        spares = self._least_missed[self._least_missed != split.component]
+        return self._relocated(spares[spare_rank % len(spares)], split.rows)
+
+    def _to_worst_rows(self, rng: np.random.Generator) -> Array:
+        """Start a component on rows that fit badly and lie together."""
+        size, points = self.seeder.clump_size(rng), self.seeder.views.principal
+        worst = np.argsort(self.solution.row_log_likelihood)[: max(2 * size, int(_POORLY_FITTED * len(points)))]
+        centre = worst[(rng.geometric(0.25 / self._boldness) - 1) % len(worst)]
+        nearest = np.argsort(squared_distances(points[centre, None], points[worst])[0])
+        return self._relocated(self._spare(rng), worst[nearest[: (size + 1) // 2]])
+
+    def _to_clump(self, rng: np.random.Generator) -> Array:
+        """Start a component on a dense clump inside a much larger one."""
+        rows = rng.permutation(len(self.labels))[:MAX_ROWS]
+        found = rows[clumps(self.seeder.views.principal[rows], self.seeder.clump_size(rng), rng)]
+        owner_sizes = np.bincount(self.labels[rows], minlength=self.n_components)[self.labels[found[:, 0]]]
+        return self._relocated(self._spare(rng), found[np.argmax(owner_sizes > 4 * found.shape[1])])
+
+    def _recut(self, rng: np.random.Generator) -> Array:
+        """Join two components that overlap, and cut them along their least normal direction."""
+        spare, labels, rows = self._joined(rng)
+        if len(rows) >= _MIN_SPLIT:
+            views = Views.of(self.seeder.views.principal[rows])
+            halves = k_means(pursue(views.sphered, views.columns, 1, rng), self.weight[rows], 2, rng)
+            labels[rows[halves == 1]] = spare
+        return labels
+
+    def _scatter(self, rng: np.random.Generator) -> Array:
+        """Start a spare component and a large one afresh, each on a few of the large one's rows."""
+        spare, size = self._spare(rng), self.seeder.handful(rng)
+        labels = self._without(spare)
+        rows = rng.permutation(np.flatnonzero(labels == rng.choice(labels)))
+        labels[rows[:size]], labels[rows[2 * size :]] = spare, UNLABELLED
+        return labels
+
+    def _thin(self, rng: np.random.Generator) -> Array:
+        """Forget half of the labels. With many parameters, a row holds itself in whichever component it is in."""
+        return np.where(rng.random(len(self.labels)) < 0.5, self.labels, UNLABELLED)
+
+    def _swap(self, rng: np.random.Generator) -> Array:
+        """Give one component's rows to an unlike one, and the other way round."""
+        names, odd = np.arange(self.n_components), rng.choice(self.seeder.odd)
+        others = self.labels[self.labels != odd]
+        other = rng.choice(others if len(others) else names)
+        names[[odd, other]] = other, odd
+        return names[self.labels]
+
+    def _pick(self, rng: np.random.Generator) -> int:
+        """A rank, which is 0 at first."""
+        return int(rng.geometric(1 / self._boldness)) - 1
+
+    def _spare(self, rng: np.random.Generator) -> int:
+        return int(self._least_missed[self._pick(rng) % self.n_components])
+
+    def _joined(self, rng: np.random.Generator) -> tuple[int, Array, Array]:
+        """A component, the labels once it has joined the one that it overlaps most, and the rows of both."""
+        spare, shares = self._spare(rng), self.solution.responsibilities
+        overlap = shares @ (shares[spare] * self.weight)
+        overlap[spare] = -1
+        labels = np.where(self.labels == spare, overlap.argmax(), self.labels)
+        return spare, labels, np.flatnonzero(labels == overlap.argmax())
+
+    def _relocated(self, component: int, rows: Array) -> Array:
+        labels = self._without(component)
+        labels[rows] = component
+        return labels
+
+    def _without(self, component: int) -> Array:
+        """The labels, with this component's rows given to their second choice if they have one."""
+        labels, own = self.labels.copy(), self.labels == component
+        others = self.solution.responsibilities[:, own]
+        others[component] = 0
+        labels[own] = np.where(others.max(0) > 0, others.argmax(0), UNLABELLED)
+        return labels
+
+    @cached_property
+    def _least_missed(self) -> Array:
+        """The components, by the log-likelihood that is lost if the others take over their weight."""
+        shares, total = self.solution.responsibilities, self.weight.sum()
+        lost = -np.log(np.maximum(1 - shares, np.exp(-_MAX_ROW_LOSS))) @ self.weight
+        return np.argsort(lost + total * np.log(np.maximum(1 - shares @ self.weight / total, 1e-12)), kind="stable")
+
+    @cached_property
+    def _splits(self) -> list[_Split]:
+        """For each component, a cut across its longest axis, plain or relative to the pooled covariance."""
+        members = {k: np.flatnonzero(self.labels == k) for k in range(self.n_components)}
+        members = {k: rows for k, rows in members.items() if len(rows) >= _MIN_SPLIT}
+        plain, sphered = self.seeder.views.principal, self.seeder.views.sphered
+        residuals = {k: sphered[rows] - sphered[rows].mean(0) for k, rows in members.items()}
+        pooled = sum(own.T @ own for own in residuals.values()) / len(sphered) + _RIDGE * np.eye(sphered.shape[1])
+        whiten = np.linalg.inv(np.linalg.cholesky(pooled)).T
+        splits = []
+        for k, rows in members.items():
+            views = residuals[k] @ whiten, plain[rows] - plain[rows].mean(0)
+            (lengths, axes), (_, plain_axes) = map(principal_axes, views)
+            cuts = halve(views[0] @ axes[:, 0], self.weight[rows]), halve(views[1] @ plain_axes[:, 0], self.weight[rows])
+            above, gain = max(cuts, key=lambda cut: cut[1])
+            # Some of the excess length is chance, the more so with few rows (Marchenko and Pastur 1967).
+            excess = max(lengths[0] / (1 + np.sqrt(sphered.shape[1] / len(rows))) ** 2, 1)
+            splits.append(_Split(k, rows[above], gain + self.weight[rows].sum() * np.log(excess) / 2))
+        return sorted(splits, key=lambda split: -split.promise)

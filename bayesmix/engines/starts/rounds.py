@@ -1,0 +1,158 @@
+"""The search proper: rounds of starts, each followed by moves from its best, until the best optimum keeps recurring.
+
+What becomes of a start depends only on those before it, and moves follow only whole rounds. So asking for
+more starts keeps every solution that fewer would have found.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from bayesmix import backends
+from bayesmix.engines.base import Optimum
+from bayesmix.engines.starts.climb import Climber
+from bayesmix.engines.starts.effort import Effort
+from bayesmix.engines.starts.moves import Moves
+from bayesmix.engines.starts.seeding import Seeder
+from bayesmix.engines.starts.solutions import Judge, Solution, rank, ranked
+from bayesmix.numerics import Array
+from bayesmix.runtime.tasks import limit_threads
+
+ROUND = 8  # starts
+_BATCH = 4  # moves
+_SHORT_CLIMB, _MOVE_CLIMB, _FULL_CLIMB = 25, 15, 400  # iterations
+_ROUGH_TOLERANCE = 1e-6
+_MAX_HELD = 48  # solutions
+_REPLICATES = 3  # starts that must reach the best optimum for the search to stop early
+_START_STREAM, _MOVE_STREAM = 1, 11  # of random numbers
+
+
+class Explorer:
+    """Finds optima of the rows that `judge` holds."""
+
+    def __init__(self, climb: Climber, judge: Judge, seed: int, max_iter: int, tol: float) -> None:
+        self.climb, self.judge, self.seed = climb, judge, seed
+        self.max_iter, self.tol = max_iter, max(tol, _ROUGH_TOLERANCE)
+        target, rows = climb.target, judge.rows
+        alike = {k for members in target.exchangeable if len(members) > 1 for k in members}
+        odd = tuple(k for k in range(target.n_components) if k not in alike)
+        self.seeder = Seeder(target.embed(rows.fields), rows.weight, rows.label, target.n_components, odd)
+        self.effort = Effort.suited_to(target, len(rows))
+        self._solutions: list[Solution] = []  # distinct, and best first
+        self._leading: list[tuple[bool, float]] = []  # the best ranks after a short climb
+        self._n_tried: dict[float, int] = {}  # moves from each solution, by its objective
+
+    def explore(self, n_starts: int | None) -> list[Solution]:
+        """The distinct optima, best first. Without `n_starts`, it stops when it has settled or its budget ends."""
+        several = self.seeder.n_components > 1
+        limit = n_starts or (self.effort.max_starts if several else 1)
+        self.climb.progress.extend(limit)
+        # Where a climb takes a millisecond, threads only wait for each other's Python.
+        with limit_threads(1 if self.effort.cheap else None):
+            for first in range(0, limit, ROUND):
+                numbers = range(first, min(first + ROUND, limit))
+                reached = self._round(numbers)
+                self._record(reached)
+                if reached and several and len(numbers) == ROUND:
+                    self._improve(min(reached, key=rank), first)
+                if n_starts is None and self._settled(numbers.stop):
+                    break
+        return self._solutions
+
+    def start(self, number: int) -> Solution | None:
+        """One first guess, and a climb from it that is short unless climbs are cheap."""
+        rng, target = np.random.default_rng([self.seed, _START_STREAM, number]), self.climb.target
+        labels = self.seeder(number, rng)
+        u = np.zeros(target.size) if target.conjugate or not number else rng.normal(size=target.size) / 4
+        optimum = self._climb_from(u, labels, _FULL_CLIMB if self.effort.cheap else _SHORT_CLIMB)
+        return self.judge.examine(optimum, frozenset([number]))
+
+    def _round(self, numbers: range) -> list[Solution]:
+        alone = int(numbers.start == 0 and backends.current().compiles)  # the others then find everything compiled
+        begun = [*map(self.start, numbers[:alone]), *_in_parallel(self.start, numbers[alone:])]
+        solutions = [solution for solution in begun if solution is not None]
+        if self.effort.cheap or not solutions:
+            return solutions
+        best = min(solutions, key=rank) if len(numbers) == ROUND else None
+        followed = [s for s in solutions if self._leads(s) or s.optimum.converged or s is best]
+        finished = _in_parallel(lambda s: s if s.optimum.converged else self._finish(s.optimum, s.origins), followed)
+        return [solution for solution in finished if solution is not None]
+
+    def _leads(self, solution: Solution) -> bool:
+        self._leading = sorted([*self._leading, rank(solution)])[: self.effort.n_followed]
+        return rank(solution) <= self._leading[-1]
+
+    def _climb_from(self, u: Array, labels: Array, n_iter: int) -> Optimum:
+        weight = self.judge.rows.weight
+        weight = np.maximum(weight / self.judge.scale, np.minimum(weight, 1))  # as if the sample were the table
+        u = self.climb.from_labels(u, labels, np.where(labels >= 0, weight, 0))
+        optimum = self.climb(u, min(n_iter, self.max_iter), self.tol)
+        self.climb.progress.advance()
+        return optimum
+
+    def _finish(self, optimum: Optimum, origins: frozenset[int]) -> Solution | None:
+        if not optimum.converged:
+            spent = optimum.iterations - 1
+            further = self.climb(optimum.u, max(1, min(_FULL_CLIMB, self.max_iter - spent)), self.tol)
+            optimum = replace(further, iterations=spent + further.iterations)
+        return self.judge.examine(optimum, origins)
+
+    def _record(self, reached: list[Solution]) -> None:
+        self._solutions = ranked(self.judge.distinct(reached, self._solutions))[:_MAX_HELD]
+
+    def _improve(self, champion: Solution, first: int) -> None:
+        """Moves from a round's best start, which may reach the best optimum anew, and then from that optimum."""
+        best = self._solutions[0]
+        if not self.judge.same(champion, best) and len(best.origins) < _REPLICATES:
+            self._descend(champion, (first, 0), stop_at=best)
+        best = self._solutions[0]
+        self._descend(best._replace(origins=frozenset([min(best.origins)])), (first, 1))
+
+    def _descend(self, solution: Solution, stream: tuple[int, int], stop_at: Solution | None = None) -> None:
+        """Take the best of each batch of moves for as long as it is better."""
+        moves, n_failed = Moves(solution, self.seeder), 0
+        for batch in range(self.effort.max_batches):
+            better = self._try_moves(moves, np.random.default_rng([self.seed, _MOVE_STREAM, *stream, batch]))
+            if better is None:
+                n_failed += 1
+                if n_failed == self.effort.patience:
+                    return
+                continue
+            self._record([better])
+            if stop_at is not None and self.judge.same(better, stop_at):
+                return
+            moves, n_failed = Moves(better, self.seeder), 0
+
+    def _try_moves(self, moves: Moves, rng: np.random.Generator) -> Solution | None:
+        solution, target = moves.solution, self.climb.target
+        name = round(solution.objective / self.judge.tolerance)
+        first = self._n_tried.get(name, 0)
+        self._n_tried[name] = first + _BATCH
+        guesses = [moves(number, rng) for number in range(first, first + _BATCH)]
+        u = np.zeros(target.size) if target.conjugate or solution.optimum.collapsed else solution.optimum.u
+        self.climb.progress.extend(_BATCH)
+        n_iter = _FULL_CLIMB if self.effort.cheap else _MOVE_CLIMB
+        tried = _in_parallel(lambda labels: self._climb_from(u, labels, n_iter), guesses)
+        for optimum in sorted((one for one in tried if np.isfinite(one.objective)), key=lambda one: -one.objective):
+            gap = solution.objective - optimum.objective
+            hopeless = gap > (-self.judge.tolerance / 5 if optimum.converged else self.judge.slack)
+            if hopeless and not solution.optimum.collapsed:
+                continue
+            found = self._finish(optimum, solution.origins)
+            if found is not None and self.judge.improves(found, solution):
+                return found
+        return None
+
+    def _settled(self, n_started: int) -> bool:
+        """The best optimum has recurred. Close rivals suggest more of their kind, and call for a longer look."""
+        if n_started < self.effort.min_starts or not self._solutions:
+            return False
+        best, *rest = self._solutions
+        contested = any(self.judge.contests(rival, best) for rival in rest)
+        return len(best.origins) >= _REPLICATES and (not contested or 2 * n_started >= self.effort.max_starts)
+
+
+def _in_parallel(work: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+    return backends.current().map_chains(work, items)

@@ -1,0 +1,41 @@
+"""The rows on which a large table is searched."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from bayesmix.backends.base import Density
+from bayesmix.data.rows import Rows
+from bayesmix.engines.feed import Feed
+from bayesmix.numerics import Array
+
+SAMPLE_ROWS = 12_288
+_ROWS_FOR_A_COMPONENT = 200
+_N_WORST = 256
+_MAX_RESPONSIBILITIES = 20_000_000  # at once
+
+
+def random_rows(rows: Rows, n_components: int, rng: np.random.Generator) -> Rows:
+    return rows.subsample(max(SAMPLE_ROWS, _ROWS_FOR_A_COMPONENT * n_components), rng)
+
+
+def with_worst_rows(rows: Rows, density: Density, u: Array, size: int, rng: np.random.Generator) -> Rows:
+    """A stratified sample: every one of the rows that fit worst at u, and random ones that stand for the rest.
+
+    A group of 20 rows in 200,000 would be in few simple samples. `density` is of all `rows`.
+    """
+    order = np.argpartition(_row_log_likelihoods(rows, density, u), _N_WORST)
+    worst, rest = order[:_N_WORST], np.sort(order[_N_WORST:])
+    drawn = rest[rng.choice(len(rest), size - _N_WORST, replace=False)]
+    weight = rows.weight.copy()
+    weight[drawn] *= weight[rest].sum() / weight[drawn].sum()
+    chosen = np.sort(np.r_[worst, drawn])
+    return replace(rows.take(chosen), weight=weight[chosen])
+
+
+def _row_log_likelihoods(rows: Rows, density: Density, u: Array) -> Array:
+    n_parts = 1 + len(rows) * density.target.n_components // _MAX_RESPONSIBILITIES
+    if n_parts == 1:
+        return density.responsibilities(u)[1]
+    parts = (Feed(rows.take(part)).density(density.target) for part in np.array_split(np.arange(len(rows)), n_parts))
+    return np.concatenate([part.responsibilities(u)[1].copy() for part in parts])
