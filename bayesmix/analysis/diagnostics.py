@@ -10,6 +10,7 @@ import pandas as pd
 from bayesmix.analysis.criteria import DRAWS_FOR_GOOD_K
 from bayesmix.analysis.mixing import Mixing, chain_disagreement, measure_mixing, swapped_share
 from bayesmix.analysis.posterior import Relabelled
+from bayesmix.analysis.settling import reach_of_draws, unsettled_rivals
 from bayesmix.engines.base import REAL_MASS, Draws, Engine, Optimum
 from bayesmix.errors import listing
 from bayesmix.importance import GOOD_K, good_k
@@ -18,11 +19,14 @@ GOOD_RHAT = 1.01
 GOOD_ESS = 400
 _DIFFERENT, _QUITE_DIFFERENT = 0.1, 1 / 3  # shares of the rows
 _MANY_RIVALS = 3
+_AGREEING_RHAT = 1.05
+_MORE_STARTS = 200
 # What these faults of the data lead to. The usual remedies for those would not apply.
 _SYMPTOMS = {
-    "wild": ("collapsed", "single", "empty", "twins", "unconverged", "rivals"),
-    "weights": ("empty", "twins", "rivals"),
-    "degrees": ("empty", "twins", "rivals"),
+    "wild": ("collapsed", "single", "empty", "twins", "unconverged", "rivals", "search"),
+    "weights": ("empty", "twins", "rivals", "search"),
+    "degrees": ("empty", "twins", "rivals", "search"),
+    "unidentified": ("search",),
 }
 
 
@@ -49,6 +53,11 @@ class Diagnostics:
     @property
     def ok(self) -> bool:
         return all(finding.harmless for finding in self.findings)
+
+    @property
+    def replicated(self) -> int:
+        """How many independent starts reached the reported optimum. 0 where there was no search."""
+        return int(self.optima["starts"].iloc[0]) if len(self.optima) else 0
 
     @property
     def messages(self) -> list[str]:
@@ -81,7 +90,8 @@ def diagnose(draws: Draws, relabelled: Relabelled, engine: Engine, earlier: list
         findings += _divergences(divergences, getattr(engine, "target_accept", None), draws.target.n_components)
     else:
         findings += _optimiser(draws, kind)
-    if not any(finding.kind in ("unidentified", "modes") and not finding.harmless for finding in findings):
+    findings += _search(draws, relabelled, mixing, engine, noun)
+    if not any(finding.kind in ("unidentified", "modes", "search") and not finding.harmless for finding in findings):
         findings += _rivals(draws, kind, noun)
     symptoms = {symptom for finding in findings for symptom in _SYMPTOMS.get(finding.kind, ())}
     findings = [finding for finding in findings if finding.kind not in symptoms]
@@ -121,7 +131,7 @@ def poor_mixing(mixing: Mixing) -> list[Finding]:
 def _chains(draws: Draws, relabelled: Relabelled, mixing: Mixing, noun: str) -> Iterator[Finding]:
     between, within = chain_disagreement(relabelled.shares, draws.landmarks.weight, draws.shape)
     n_homes = len(set(draws.homes))
-    if mixing.max_rhat > 1.05 and between > max(2 * within, 0.005):
+    if mixing.max_rhat > _AGREEING_RHAT and between > max(2 * within, 0.005):
         yield Finding(
             "modes",
             f"The chains sit in different modes, which cluster {between:.0%} of the {noun}s differently; these are not "
@@ -175,6 +185,21 @@ def _optimiser(draws: Draws, kind: str) -> Iterator[Finding]:
 def _masses(optima: tuple[Optimum, ...]) -> str:
     shares = ", ".join(f"{optimum.mass:.0%}" for optimum in optima if optimum.mass >= REAL_MASS)
     return f" Chains were started in each rival optimum; their estimated masses are {shares}."
+
+
+def _search(draws: Draws, relabelled: Relabelled, mixing: Mixing, engine: Engine, noun: str) -> Iterator[Finding]:
+    """A best optimum that only one start reached. Chains that agree and move among such optima don't depend on it."""
+    if not (rivals := unsettled_rivals(draws.optima)):
+        return
+    if mixing.max_rhat <= _AGREEING_RHAT and rivals[0].moved < reach_of_draws(relabelled.shares, draws.landmarks.weight):
+        return
+    more = max(_MORE_STARTS, 4 * (getattr(engine, "starts", None) or 0))
+    yield Finding(
+        "search",
+        f"The search for the best optimum did not settle: only one start reached this one, and its rivals cluster up "
+        f"to {max(rival.moved for rival in rivals):.0%} of the {noun}s differently, so there may be a better one. "
+        f"Search more, with engine=bm.{type(engine).__name__}(starts={more}), and see diagnostics.optima.",
+    )
 
 
 def _rivals(draws: Draws, kind: str, noun: str) -> Iterator[Finding]:
