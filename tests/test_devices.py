@@ -10,6 +10,7 @@ import pytest
 
 import bayesmix as bm
 from bayesmix.backends.xla import backend
+from bayesmix.engines.starts.rounds import ROUND
 from bayesmix.target import blocks
 from tests.conftest import ROOT
 from tests.helpers import assert_same_posterior, blobs, kinds, quiet_fit
@@ -83,7 +84,7 @@ def test_vectorised_chains_give_the_posterior_of_threaded_ones(posterior, engine
     for module in (backend, blocks):
         monkeypatch.setattr(module, "on_accelerator", lambda: True)
     fit = quiet_fit(MODEL, ROWS, engine)
-    assert {4, 63} <= set(sizes), "the chains, and the starts after the first"
+    assert {4, ROUND} <= set(sizes), "the chains, and a round of starts"
     assert_same_posterior(fit, posterior)
     assert fit.posterior.identical(quiet_fit(MODEL, ROWS, engine).posterior)
 

@@ -191,7 +191,9 @@ def _search(draws: Draws, relabelled: Relabelled, mixing: Mixing, engine: Engine
     """A best optimum that only one start reached. Chains that agree and move among such optima don't depend on it."""
     if not (rivals := unsettled_rivals(draws.optima)):
         return
-    if mixing.max_rhat <= _AGREEING_RHAT and rivals[0].moved < reach_of_draws(relabelled.shares, draws.landmarks.weight):
+    if mixing.max_rhat <= _AGREEING_RHAT and rivals[0].moved < reach_of_draws(
+        relabelled.shares, draws.landmarks.weight
+    ):
         return
     more = max(_MORE_STARTS, 4 * (getattr(engine, "starts", None) or 0))
     yield Finding(
@@ -214,6 +216,10 @@ def _rivals(draws: Draws, kind: str, noun: str) -> Iterator[Finding]:
         gap = draws.optima[0].log_likelihood - rival.log_likelihood
         return rival.starts == 1 and rival.moved > _DIFFERENT and gap < rival.gap_se and not rival.collapsed
 
+    # With so many parameters a row holds itself in any component, so there are rivals whatever K is.
+    wide = ""
+    if draws.target.n_free > draws.target.n_components * draws.landmarks.weight.sum():
+        wide = f". Each component has more parameters than there are {noun}s, so use fewer columns or more {noun}s."
     ignored = [rival for place, rival in enumerate(draws.optima) if place not in draws.homes]
     heavy = [rival for rival in ignored if rival.mass >= REAL_MASS and rival.moved > 0.01]
     if heavy:
@@ -227,14 +233,14 @@ def _rivals(draws: Draws, kind: str, noun: str) -> Iterator[Finding]:
         yield Finding(
             "rivals",
             f"A rival optimum clusters {rival.moved:.0%} of the {noun}s differently and fits as well within sampling "
-            "error, so another sample could prefer that mode. See diagnostics.optima, and try another K.",
+            f"error, so another sample could prefer that mode. See diagnostics.optima{wide or ', and try another K.'}",
         )
     elif len(chance := list(filter(found_by_chance, ignored))) >= _MANY_RIVALS:
         yield Finding(
             "rivals",
             f"{len(chance)} rival optima fit as well within sampling error and cluster up to "
             f"{max(rival.moved for rival in chance):.0%} of the {noun}s differently. Each was reached by just one "
-            "start, so there are probably more. See diagnostics.optima, and try fewer components.",
+            f"start, so there are probably more. See diagnostics.optima{wide or ', and try fewer components.'}",
         )
 
 

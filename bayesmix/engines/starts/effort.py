@@ -1,4 +1,4 @@
-"""How long the search goes on. It counts work and never time, so a seed gives one result on any machine's cores."""
+"""How long the search goes on. It counts work and never time, so that a seed gives one result."""
 
 from typing import NamedTuple, Self
 

@@ -153,7 +153,10 @@ class Moves:
         for k, rows in members.items():
             views = residuals[k] @ whiten, plain[rows] - plain[rows].mean(0)
             (lengths, axes), (_, plain_axes) = map(principal_axes, views)
-            cuts = halve(views[0] @ axes[:, 0], self.weight[rows]), halve(views[1] @ plain_axes[:, 0], self.weight[rows])
+            cuts = (
+                halve(views[0] @ axes[:, 0], self.weight[rows]),
+                halve(views[1] @ plain_axes[:, 0], self.weight[rows]),
+            )
             above, gain = max(cuts, key=lambda cut: cut[1])
             # Some of the excess length is chance, the more so with few rows (Marchenko and Pastur 1967).
             excess = max(lengths[0] / (1 + np.sqrt(sphered.shape[1] / len(rows))) ** 2, 1)

@@ -2,8 +2,6 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from bayesmix import backends
 from bayesmix.backends.base import Density
 from bayesmix.engines.feed import Feed
@@ -13,6 +11,7 @@ from bayesmix.engines.starts.solutions import Judge, Solution, rank, ranked
 
 MAX_OPTIMA = 8  # that a fit reports
 _MAX_CHEAP_CONTENDERS = 24
+_CONTENDING_GAP, _CONTENDING_ERRORS = 10.0, 3.0  # nats, and standard errors
 _ITERATIONS_TO_SCORE = 2  # for an optimum that can't be the best
 
 Shortlist = list[tuple[Solution, bool]]  # each solution, and whether it is a contender
@@ -23,7 +22,7 @@ def shortlist(solutions: list[Solution], judge: Judge, effort: Effort) -> Shortl
     best, most = solutions[0], effort.n_followed or _MAX_CHEAP_CONTENDERS
 
     def contends(solution: Solution) -> bool:
-        slack = 10 + 3 * judge.gap_se(best, solution) * np.sqrt(judge.scale)
+        slack = _CONTENDING_GAP + _CONTENDING_ERRORS * judge.sample_se(best, solution)
         return rank(solution) <= (best.optimum.collapsed, slack - best.objective)
 
     marked = [(solution, place < most and contends(solution)) for place, solution in enumerate(solutions)]

@@ -25,7 +25,7 @@ _BATCH = 4  # moves
 _SHORT_CLIMB, _MOVE_CLIMB, _FULL_CLIMB = 25, 15, 400  # iterations
 _ROUGH_TOLERANCE = 1e-6
 _MAX_HELD = 48  # solutions
-_REPLICATES = 3  # starts that must reach the best optimum for the search to stop early
+_REPLICATES, _CONTESTED_REPLICATES = 3, 10  # starts that must reach the best optimum for the search to stop early
 _START_STREAM, _MOVE_STREAM = 1, 11  # of random numbers
 
 
@@ -42,7 +42,7 @@ class Explorer:
         self.effort = Effort.suited_to(target, len(rows))
         self._solutions: list[Solution] = []  # distinct, and best first
         self._leading: list[tuple[bool, float]] = []  # the best ranks after a short climb
-        self._n_tried: dict[float, int] = {}  # moves from each solution, by its objective
+        self._n_tried: dict[int, int] = {}  # moves from each optimum
 
     def explore(self, n_starts: int | None) -> list[Solution]:
         """The distinct optima, best first. Without `n_starts`, it stops when it has settled or its budget ends."""
@@ -108,7 +108,8 @@ class Explorer:
         if not self.judge.same(champion, best) and len(best.origins) < _REPLICATES:
             self._descend(champion, (first, 0), stop_at=best)
         best = self._solutions[0]
-        self._descend(best._replace(origins=frozenset([min(best.origins)])), (first, 1))
+        if not (self._clear_winner() and self._name(best) in self._n_tried):
+            self._descend(best._replace(origins=frozenset([min(best.origins)])), (first, 1))
 
     def _descend(self, solution: Solution, stream: tuple[int, int], stop_at: Solution | None = None) -> None:
         """Take the best of each batch of moves for as long as it is better."""
@@ -127,7 +128,7 @@ class Explorer:
 
     def _try_moves(self, moves: Moves, rng: np.random.Generator) -> Solution | None:
         solution, target = moves.solution, self.climb.target
-        name = round(solution.objective / self.judge.tolerance)
+        name = self._name(solution)
         first = self._n_tried.get(name, 0)
         self._n_tried[name] = first + _BATCH
         guesses = [moves(number, rng) for number in range(first, first + _BATCH)]
@@ -145,13 +146,21 @@ class Explorer:
                 return found
         return None
 
-    def _settled(self, n_started: int) -> bool:
-        """The best optimum has recurred. Close rivals suggest more of their kind, and call for a longer look."""
-        if n_started < self.effort.min_starts or not self._solutions:
-            return False
+    def _name(self, solution: Solution) -> int:
+        """Nearly always the same for two solutions at one optimum."""
+        return round(solution.objective / self.judge.tolerance)
+
+    def _clear_winner(self) -> bool:
+        """The best optimum has recurred. Close rivals suggest more of their kind, so it must then recur often."""
         best, *rest = self._solutions
         contested = any(self.judge.contests(rival, best) for rival in rest)
-        return len(best.origins) >= _REPLICATES and (not contested or 2 * n_started >= self.effort.max_starts)
+        return len(best.origins) >= (_CONTESTED_REPLICATES if contested else _REPLICATES)
+
+    def _settled(self, n_started: int) -> bool:
+        if n_started < self.effort.min_starts or not self._solutions:
+            return False
+        late = 2 * n_started >= self.effort.max_starts
+        return self._clear_winner() or (late and len(self._solutions[0].origins) >= _REPLICATES)
 
 
 def _in_parallel(work: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:

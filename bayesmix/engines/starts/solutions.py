@@ -99,8 +99,15 @@ class Judge(NamedTuple):
 
     def gap_se(self, first: Solution, second: Solution) -> float:
         """The standard error of the difference in log-likelihood, over samples like this one (Vuong 1989)."""
+        return float(np.sqrt(self._squared_gaps(first, second).sum()))
+
+    def sample_se(self, first: Solution, second: Solution) -> float:
+        """The same, as estimated from these rows alone. A row of weight 1 stands for no others."""
+        return float(np.sqrt(self._squared_gaps(first, second) @ self.rows.weight.clip(1, self.scale)))
+
+    def _squared_gaps(self, first: Solution, second: Solution) -> Array:
         difference, weight = first.row_log_likelihood - second.row_log_likelihood, self.rows.weight
-        return float(np.sqrt(weight @ (difference - weight @ difference / weight.sum()) ** 2))
+        return weight * (difference - weight @ difference / weight.sum()) ** 2
 
     def same(self, first: Solution, second: Solution) -> bool:
         return abs(first.objective - second.objective) < self.tolerance and self.moved(first, second) < _SAME_CLUSTERING
