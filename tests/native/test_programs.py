@@ -188,6 +188,16 @@ def test_random_bits_are_those_of_jax():
         np.testing.assert_allclose(ours, theirs, rtol=1e-12)
 
 
+def test_a_map_is_taken_at_once_and_gives_jaxs_binomials(monkeypatch):
+    def draw(raw, chances):
+        return dist.Binomial(40, chances).sample(jax.random.wrap_key_data(raw, impl="threefry2x32"))
+
+    args, loops, loop = (np.array([1, 2], np.uint32), np.linspace(0, 1, 500)), [], interpreter._NESTED["while"]
+    monkeypatch.setitem(interpreter._NESTED, "while", lambda *own: loops.append(1) or loop(*own))
+    np.testing.assert_array_equal(interpreter.call(draw, *args), jax.jit(draw)(*args))
+    assert 0 < len(loops) < 20
+
+
 @pytest.mark.parametrize(
     "make",
     [

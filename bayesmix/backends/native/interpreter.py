@@ -20,6 +20,7 @@ from bayesmix.numerics import Array, Tree
 from bayesmix.runtime import tracing
 
 MAX_TRACES = 96
+_MAX_MAPPED_IN_TURN = 8
 _KEY = np.dtype(np.uint64)
 _JAX_FUNCTION = re.compile(r"_?(\w+) at .*\bjax[/\\]_src\b")
 
@@ -153,6 +154,10 @@ def _scan(equation: Any, operands: list[Array], follow: bool) -> list[Array]:
         n_constants, n_carried, _ = (len(list(part)) for part in params["ft_in"].update(operands).unpack())
     else:
         n_constants, n_carried = params["num_consts"], params["num_carry"]
+    is_map = not n_carried and len(operands) > n_constants
+    if is_map and params["length"] > _MAX_MAPPED_IN_TURN and not graph_of(*operands):
+        types = tuple((variable.aval.shape, variable.aval.dtype) for variable in equation.invars)
+        return _run(_vectorised(params["jaxpr"], n_constants, types), operands, follow)
     constants, carried, sequences = _take(operands, n_constants, n_carried)
     order, steps = slice(None, None, -1 if params["reverse"] else 1), []
     for i in range(params["length"])[order]:
@@ -161,6 +166,13 @@ def _scan(equation: Any, operands: list[Array], follow: bool) -> list[Array]:
         steps.append(outputs)
     empty = [np.zeros(variable.aval.shape) for variable in equation.outvars[n_carried:]]
     return [*carried, *(map(np.stack, zip(*steps[order], strict=True)) if steps else empty)]
+
+
+@functools.lru_cache(MAX_TRACES)
+def _vectorised(body: Any, n_constants: int, types: tuple[Any, ...]) -> Any:
+    """A scan that carries nothing is a map. NumPyro draws binomials so, and one at a time they take minutes here."""
+    axes = (None,) * n_constants + (0,) * (len(types) - n_constants)
+    return _jaxpr(jax.vmap(jax_core.jaxpr_as_fun(body), axes), types)
 
 
 def _while(equation: Any, operands: list[Array], follow: bool) -> list[Array]:
