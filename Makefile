@@ -34,6 +34,7 @@ test: lint
 
 test-slow: $(VENV)/installed-dev,notebooks
 	$(BIN)/pytest -q -n auto -m slow
+	$(BIN)/pytest -q -n auto --dist loadfile -m 'statistical and not slow' --backend=xla
 
 bench: $(VENV)/installed-bench
 	$(BIN)/python -m benchmarks.run

@@ -5,14 +5,43 @@ import jax
 import pytest
 
 import bayesmix as bm
+from bayesmix.backends import choice, native
 
 ROOT = Path(__file__).parent.parent
 REFERENCE = ROOT.parent / "shared" / "reference"
 MEASUREMENTS = ["bill_length_mm", "bill_depth_mm", "flipper_length_mm", "body_mass_g"]
 
+# These check answers against something independent, so they hold on either back end.
+STATISTICAL = {
+    *("test_conformance", "test_criteria", "test_em", "test_fixed", "test_gaps", "test_groups", "test_posteriors"),
+    *("test_regression", "test_unknown_k", "test_unlike_components", "test_weights_and_labels"),
+}
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--backend", choices=["auto", "xla"], default="auto", help="what runs a fit that names no back end"
+    )
+
+
+@pytest.hookimpl(tryfirst=True)  # before -m selects
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.stem in STATISTICAL:
+            item.add_marker("statistical")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def default_backend(request):
+    """On an accelerator "auto" means XLA. Without the core it does too, with a warning that would fail one test."""
+    with pytest.MonkeyPatch.context() as patch:
+        if request.config.getoption("backend") == "xla" or not native.BUILT:
+            patch.setattr(choice, "on_accelerator", lambda: True)
+        yield
+
 
 def pytest_configure(config):
-    # Compiling is most of the suite's time, and the workers compile many of the same programs.
+    # The workers compile many of the same programs.
     jax.config.update("jax_compilation_cache_dir", str(ROOT / ".jax_cache"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
 

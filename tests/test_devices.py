@@ -83,10 +83,10 @@ def test_vectorised_chains_give_the_posterior_of_threaded_ones(posterior, engine
     monkeypatch.setattr(jax, "vmap", lambda *a, **k: sizes.append(k.get("axis_size")) or vectorise(*a, **k))
     for module in (backend, blocks):
         monkeypatch.setattr(module, "on_accelerator", lambda: True)
-    fit = quiet_fit(MODEL, ROWS, engine)
+    fit = quiet_fit(MODEL, ROWS, engine, backend="xla")
     assert {4, ROUND} <= set(sizes), "the chains, and a round of starts"
     assert_same_posterior(fit, posterior)
-    assert fit.posterior.identical(quiet_fit(MODEL, ROWS, engine).posterior)
+    assert fit.posterior.identical(quiet_fit(MODEL, ROWS, engine, backend="xla").posterior)
 
 
 def test_float32_moves_em_by_far_less_than_a_posterior_sd(posterior):
