@@ -4,6 +4,7 @@ import os
 from typing import Any
 
 from bayesmix import backends
+from bayesmix.engines.automatic import Automatic
 from bayesmix.engines.base import Engine
 from bayesmix.engines.em import EM
 from bayesmix.engines.gibbs import Gibbs
@@ -24,7 +25,7 @@ ENGINES: dict[str, type[Engine]] = {"nuts": NUTS, "svi": SVI, "em": EM, "gibbs":
 def as_engine(engine: str | Engine | None, model: Any = None) -> Engine:
     unknown_k = getattr(model, "n_components", None) == "auto"
     if engine is None:
-        return Gibbs() if unknown_k else NUTS()
+        return Gibbs() if unknown_k else Automatic()
     if isinstance(engine, str) and engine.lower() in ENGINES:
         engine = ENGINES[engine.lower()]()
     if not isinstance(engine, Engine):
@@ -62,7 +63,8 @@ def fit(
     data: a DataFrame (pandas, Polars or Arrow), a Series, an array or a sparse matrix; or the path of a
         Parquet file or folder, or a memory-mapped array, which EM and SVI read in batches.
     engine: "nuts", "svi", "em" or "gibbs", or an object with options such as `NUTS(draws=2000)`. The
-        default is "nuts", or "gibbs" for `Mixture("auto")`.
+        default is NUTS, or Gibbs for `Mixture("auto")` and where NUTS would take minutes or mix slowly.
+        `fit.engine` says which ran.
     sample_weight: how many times each row counts.
     labels: the class of each row where it is known, and a gap or -1 elsewhere.
     groups: a column that names each row's subject. A subject's rows share one component, and the results

@@ -181,6 +181,9 @@ class Backend(Protocol):
     compiles: bool  # so it pays to make the first call of each function early, and alone
     block_sizes: tuple[int, ...]  # numbers of rows that it likes to score at once
 
+    def obstacle(self, rehearse: Callable[[], object]) -> tuple[str, bool]:
+        """Why it can't do what `rehearse` does, if it can't, and whether going to XLA costs the user time."""
+
     def call(self, function: Callable[..., Tree], *args: Tree) -> Tree:
         """Any JAX function of arrays, with NumPy arrays as its results."""
 

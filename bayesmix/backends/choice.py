@@ -39,7 +39,7 @@ def preferred(requested: str = "auto") -> Backend:
 
 def for_fit(requested: str, placement: Placement, rehearse: Callable[[], object]) -> Backend:
     """The back end for an engine. `rehearse` takes one of each of its steps, on the current back end."""
-    backend: Any = preferred(requested)
+    backend = preferred(requested)
     if backend.name == "xla" and (native.BUILT or requested == "xla" or (requested == "auto" and on_accelerator())):
         return backend
     costly = False

@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import jax
 import numpy as np
@@ -60,6 +60,14 @@ class Draws:
         return {name: value.reshape(np.prod(self.shape), *value.shape[2:]) for name, value in self.params.items()}
 
 
+class Choice(NamedTuple):
+    """`note` tells the user why this engine ran, if they might have expected another."""
+
+    engine: "Engine"
+    draws: Draws
+    note: str = ""
+
+
 class Engine(ABC):
     kind: ClassVar[str]  # "chains" of MCMC, draws from an "approximation", or one "point"
     streams: ClassVar[bool] = False  # it needs so few passes over the rows that they can come from disk
@@ -73,6 +81,10 @@ class Engine(ABC):
 
     @abstractmethod
     def run(self, target: Target, feed: Feed, seed: int, progress: Progress) -> Draws: ...
+
+    def choose(self, target: Target, feed: Feed, seed: int, progress: Progress) -> Choice:
+        """Run, and say which engine did."""
+        return Choice(self, self.run(target, feed, seed, progress))
 
 
 def constrain_draws(target: Target, u: Array) -> tuple[Params, Array]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import softmax
@@ -16,6 +17,14 @@ from bayesmix.runtime.tasks import map_tasks
 MOST_DENSE = 600  # parameters; beyond this a dense matrix costs more than the pass over the data
 _HOPELESS_GAP = 25.0
 _MOST_WEIGHED = 5
+
+
+class Modes(NamedTuple):
+    """Where chains start."""
+
+    found: Found
+    optima: list[Optimum]  # by falling posterior mass
+    frames: list[Frame]
 
 
 def weigh_modes(found: Found, dense: bool, seed: int, progress: Progress) -> tuple[list[Optimum], list[Frame]]:

@@ -1,7 +1,7 @@
 """NUTS on the posterior with z summed out."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from bayesmix.engines import warmup
 from bayesmix.engines.base import MOST_DRAWS, Draws, Engine, constrain_draws, require_room_for_draws, share_chains
 from bayesmix.engines.chain import Chain, compile_chain
 from bayesmix.engines.feed import Feed
-from bayesmix.engines.laplace import MOST_DENSE, weigh_modes
+from bayesmix.engines.laplace import MOST_DENSE, Modes, weigh_modes
 from bayesmix.engines.starts import Settings, require_starts, search
 from bayesmix.errors import require_between, require_count, warn
 from bayesmix.numerics import Array
@@ -58,6 +58,9 @@ class NUTS(Engine):
             require_between("target_accept", self.target_accept, 0, 1)
 
     def run(self, target: Target, feed: Feed, seed: int, progress: Progress) -> Draws:
+        return self.sample(self.find_modes(target, feed, seed, progress), seed, progress)
+
+    def find_modes(self, target: Target, feed: Feed, seed: int, progress: Progress) -> Modes:
         if target.size > _MOST_PRACTICAL_SIZE or target.size * feed.n_rows > _MOST_PRACTICAL_WORK:
             gibbs = ' engine="gibbs" gives the same posterior, and copes with many parameters.'
             warn(
@@ -70,15 +73,20 @@ class NUTS(Engine):
         ahead = backends.current().compiles and not (feed.placement.mesh is not None or on_accelerator())
         with in_background(lambda: compile_chain(density, dense) if ahead else None):
             found = search(feed, density, seed, progress, Settings(starts=self.starts))
-            optima, frames = weigh_modes(found, dense, seed, progress)
-        homes = share_chains(optima, self.chains)
+            return Modes(found, *weigh_modes(found, dense, seed, progress))
 
-        def sample(number: int) -> _Run:
+    def sample(self, modes: Modes, seed: int, progress: Progress, insist: bool = True) -> Any:
+        """The draws. Unless told to `insist`, it returns None in place of a fuller warm-up."""
+        (found, optima, frames), homes = modes, share_chains(modes.optima, self.chains)
+
+        def sample(number: int) -> _Run | None:
             rng = np.random.default_rng([seed, 3, number])
-            return self._sample(Chain(found.density, frames[homes[number]], rng, progress))
+            return self._sample(Chain(found.density, frames[homes[number]], rng, progress), insist)
 
         progress.stage("Sampling", self.chains * ((self.warmup or warmup.SHORT) + self.draws))
         runs = backends.current().map_chains(sample, range(self.chains))
+        if None in runs:
+            return None
         if _BORDERLINE[0] < largest_rhat(np.array([run.positions for run in runs])) < _BORDERLINE[1]:
             progress.extend(self.chains * self.draws)
             runs = backends.current().map_chains(_Run.doubled, runs)
@@ -87,7 +95,7 @@ class NUTS(Engine):
         stats["total_log_likelihood"] = stats["lp"] - log_prior
         return Draws(found.target, params, stats, tuple(optima), found.landmarks, homes)
 
-    def _sample(self, chain: Chain) -> "_Run":
+    def _sample(self, chain: Chain, insist: bool) -> "_Run | None":
         depth, chosen = self.max_tree_depth, self.warmup is not None
         short = min(warmup.SHORT, self.warmup or warmup.SHORT)
         further = self.warmup - short if self.warmup else warmup.FULL
@@ -98,6 +106,8 @@ class NUTS(Engine):
             if not further or warmup.mixed_well(run.trace):
                 return run
             chain.progress.extend(self.draws)  # the short warm-up was not enough after all, so these join it
+        if not insist:
+            return None
         chain.progress.extend(0 if chosen else further)
         warmup.warm_up_fully(chain, further, depth, self.target_accept or 0.9)
         return _Run(chain, depth, chain.run(self.draws, depth))

@@ -16,6 +16,7 @@ from bayesmix.analysis.occupancy import copies
 from bayesmix.analysis.scoring import Scorer
 from bayesmix.data.rows import require_rows
 from bayesmix.engines.feed import Feed
+from bayesmix.engines.gibbs.thinning import hurried
 from bayesmix.errors import ModelError, TooLargeError, require_count
 from bayesmix.numerics import Array
 from bayesmix.result.core import FitCore
@@ -41,7 +42,8 @@ def held_out_density(fit: FitCore, left_out: Array, progress: Progress) -> Array
     target = fit._binding.target
     require_rows(rest, 1 if target.open_ended else target.n_components)
     with backends.using(backends.preferred(fit.backend)):
-        draws = fit.engine.run(target, Feed(rest), fit.seed, progress)
+        with hurried():
+            draws = fit.engine.run(target, Feed(rest), fit.seed, progress)
         as_sampled = np.tile(np.arange(target.n_components), (math.prod(draws.shape), 1))
         scorer = Scorer(draws.target, draws.flat, as_sampled)
         return scorer.map(fit._rows.take(np.flatnonzero(left_out)), lambda _, v: (log_mean_density(v),), progress)[0]

@@ -62,12 +62,14 @@ def run(
             identity = repr([engine, seed, backend.name, *_fingerprints(bound)])
             stack.enter_context(recording(checkpoint, identity, feed.placement))
         try:
-            draws = engine.run(target, feed, seed, progress)
+            engine, draws, note = engine.choose(target, feed, seed, progress)
         except ModelError as error:
             wild = [doubt.message for doubt in bound.doubts if doubt.kind == "wild"]
             if wild and "not finite" in str(error):
                 raise DataError(f"No start could be fitted. {wild[0]}") from error
             raise
+    if note:
+        bound = bound._replace(doubts=(*bound.doubts, Finding("engine", note, harmless=True)))
     return conclude(model, bound, engine, seed, draws, progress, backend.name, requested)
 
 

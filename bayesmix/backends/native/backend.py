@@ -39,7 +39,6 @@ class Native:
     block_sizes: tuple[int, ...] = 4, 16, TILE, 2 * TILE, 4 * TILE, 8 * TILE, 32 * TILE
 
     def obstacle(self, rehearse: Callable[[], object]) -> tuple[str, bool]:
-        """Why the core can't do an engine's work, if it can't, and whether going to XLA costs the user time."""
         try:
             rehearse()
         except UnsupportedError as error:

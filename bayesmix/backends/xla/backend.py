@@ -61,6 +61,9 @@ class Xla:
     compiles = True
     block_sizes: tuple[int, ...] = 6, 24, 96, 384, 1536
 
+    def obstacle(self, rehearse: Callable[[], object]) -> tuple[str, bool]:
+        return "", False
+
     def call(self, function: Callable[..., Any], *args: Any) -> Any:
         return _lightly_compiled(function)(*args)
 

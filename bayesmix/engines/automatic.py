@@ -1,0 +1,80 @@
+"""The default engine: NUTS, or Gibbs where that reaches the same posterior and NUTS would struggle."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from bayesmix import backends
+from bayesmix.data.rows import Rows
+from bayesmix.engines.base import Choice, Draws, Engine
+from bayesmix.engines.feed import Feed
+from bayesmix.engines.gibbs import Gibbs
+from bayesmix.engines.gibbs.chains import sweep_seconds
+from bayesmix.engines.gibbs.thinning import affordable
+from bayesmix.engines.laplace import MOST_DENSE
+from bayesmix.engines.nuts import NUTS
+from bayesmix.runtime import Progress
+from bayesmix.target.base import Target
+
+_MIN_SWEEPS = 100_000  # with fewer to spend on a hard posterior, NUTS's fuller warm-up is the better bet
+_MAX_COPIES = 20  # for each distinct row; NUTS reads it once, and Gibbs reads every copy
+_VISIBLE_MASS = 0.003  # Laplace's approximation is rough where components overlap
+
+
+@dataclass(frozen=True)
+class Automatic(Engine):
+    """A fit records the engine that this chose, and never this."""
+
+    draws: int = 1000
+
+    kind = "chains"
+
+    def __post_init__(self) -> None:
+        NUTS(self.draws)
+
+    def rehearse(self, target: Target, rows: Rows) -> None:
+        (Gibbs() if _is_large(target) and _suits_gibbs(target, Feed(rows)) else NUTS()).rehearse(target, rows)
+
+    def run(self, target: Target, feed: Feed, seed: int, progress: Progress) -> Draws:
+        return self.choose(target, feed, seed, progress).draws
+
+    def choose(self, target: Target, feed: Feed, seed: int, progress: Progress) -> Choice:
+        nuts, gibbs = NUTS(self.draws), Gibbs(self.draws)
+        suits = _suits_gibbs(target, feed)
+        if suits and _is_large(target):
+            reason = f"with {target.size:,} parameters NUTS would take minutes"
+            return _by_gibbs(gibbs, gibbs.run(target, feed, seed, progress), reason)
+        if not suits or affordable(sweep_seconds(feed.sample.weight.sum(), target.size)) < _MIN_SWEEPS:
+            return nuts.choose(target, feed, seed, progress)
+
+        modes = nuts.find_modes(target, feed, seed, progress)
+        rivals = any(optimum.mass > _VISIBLE_MASS and optimum.moved > 0.01 for optimum in modes.optima)
+        if not rivals and (draws := nuts.sample(modes, seed, progress, insist=False)):
+            return Choice(nuts, draws)
+        if backends.current().obstacle(partial(gibbs.rehearse, modes.found.target, feed.sample))[0]:
+            return Choice(nuts, nuts.sample(modes, seed, progress))
+        shape = "has several modes" if rivals else "is far from normal"
+        reason = f"this posterior {shape}, as it is with spare or overlapping components, and NUTS would mix slowly"
+        return _by_gibbs(gibbs, gibbs.sample(modes, feed, seed, progress), reason)
+
+
+def _is_large(target: Target) -> bool:
+    return target.size > MOST_DENSE
+
+
+def _suits_gibbs(target: Target, feed: Feed) -> bool:
+    weight = feed.rows.weight
+    return (
+        target.conjugate
+        and feed.plain
+        and not (weight % 1).any()
+        and weight.sum() <= max(_MAX_COPIES * len(weight), 2000)
+    )
+
+
+def _by_gibbs(gibbs: Gibbs, draws: Draws, reason: str) -> Choice:
+    """Programs that use the default engine may count its divergences. Gibbs has none."""
+    stats = draws.stats | {"diverging": np.zeros(draws.shape, bool)}
+    note = f'Sampled by Gibbs, which is exact too, because {reason}. Pass engine="nuts" to insist on NUTS.'
+    return Choice(gibbs, replace(draws, stats=stats), note)

@@ -1,0 +1,97 @@
+"""Chains of Gibbs sweeps, advanced in short runs so that they can report progress and be stopped."""
+
+from dataclasses import replace
+from functools import partial
+
+import jax
+import numpy as np
+
+from bayesmix.backends.base import run_length
+from bayesmix.data.rows import Rows
+from bayesmix.engines.base import random_key
+from bayesmix.engines.feed import Feed
+from bayesmix.engines.gibbs import split_merge, sweeps
+from bayesmix.engines.gibbs.gaps import Filler
+from bayesmix.engines.gibbs.sweeps import Record, State
+from bayesmix.errors import DataError, listing
+from bayesmix.numerics import Array, Params
+from bayesmix.runtime import Progress, checkpoint, require_memory
+from bayesmix.target.base import Target
+from bayesmix.target.blocks import has_gaps
+
+_SECONDS_BETWEEN_CHECKS = 0.3
+_SWEEPS_IN_MOVE = 4  # about what a round with a split-merge move costs
+
+
+def sweep_seconds(n_rows: float, size: int) -> float:
+    """A rough cost for the rows, the variates and the factorisations. No clock is read, so that draws repeat."""
+    return 1e-9 * size * (0.15 * n_rows + 150 + 0.3 * min(size, 2000))
+
+
+def one_by_one(feed: Feed) -> Feed:
+    """The rows as a sweep takes them.
+
+    A blank, unlabelled row leaves the posterior as it is, and would need its gaps drawn in every round.
+    """
+    rows = feed.placement.agree(lambda: _written_out(feed.rows))
+    if feed.plain and rows.fields.keys() == {"y"} and has_gaps(rows):
+        rows = rows.take(np.flatnonzero(~np.isnan(rows.fields["y"]).all(1) | (rows.label >= 0)))
+    return replace(feed, rows=rows)
+
+
+def _written_out(rows: Rows) -> Rows:
+    """Each copy of a repeated row has a z of its own."""
+    if (rows.weight % 1).any():
+        raise DataError(
+            f"Gibbs needs whole-number weights, and row {listing(rows.index[rows.weight % 1 > 0])} has another. "
+            'Use engine="nuts".'
+        )
+    if (rows.weight == 1).all():
+        return rows
+    width = sum(field.size / len(rows) for field in rows.fields.values())
+    require_memory(4 * width * rows.weight.sum(), "Giving each weighted row its own z", 'Use engine="nuts".')
+    copies = rows.take(np.repeat(np.arange(len(rows)), rows.weight.astype(int)))
+    return replace(copies, weight=np.ones(len(copies)))
+
+
+def joined(pieces: list[Record]) -> Record:
+    return jax.tree.map(lambda *parts: np.concatenate(parts), *pieces)
+
+
+def last_params(record: Record) -> Params:
+    return {name: values[-1] for name, values in record.params.items()}
+
+
+class Sweeper:
+    """What all chains share. `seconds` is the rough cost of one round."""
+
+    def __init__(self, target: Target, feed: Feed, progress: Progress) -> None:
+        self.target, self.progress = target, progress
+        self.n_rows = np.float64(feed.placement.gather(len(feed.rows)).sum())
+        self.moves = target.open_ended and feed.sample.label.max() < 0  # rows pinned to a component stay put
+        self.seconds = sweep_seconds(self.n_rows, target.size) * (_SWEEPS_IN_MOVE if self.moves else 1)
+        self.density = feed.density(target)
+        self.fill = None if target.patterns(feed.sample.fields) is None else Filler(target, feed)
+
+    def run(self, params: Params, n_draws: int, thin: int, rng: np.random.Generator) -> Record:
+        scratch = split_merge.idle(self.target, params, self.n_rows) if self.moves else ()
+        stride = int(np.clip(_SECONDS_BETWEEN_CHECKS / (self.seconds * thin), 1, run_length(self.target)))
+        pieces = []
+        for done in range(0, n_draws, stride):
+            key, record = random_key(rng), Record(params, np.zeros(self.target.n_components), np.zeros(()))
+            advance = partial(self._advance, (record, scratch), min(stride, n_draws - done), thin, key)
+            pieces.append(checkpoint.step(key, advance, record))
+            params = last_params(pieces[-1])
+            self.progress.advance(len(pieces[-1].counts) * thin)
+        return joined(pieces)
+
+    def _advance(self, state: State, n_kept: int, thin: int, key: Array) -> Record:
+        round = split_merge.WITH_MOVE if self.moves else sweeps.PLAIN
+        if self.fill is None:
+            return self.density.gibbs(round, state, key, n_kept, thin)[0]
+        pieces = []
+        for fill_key, round_key in random_key(np.random.default_rng(key), n_kept, 2):
+            record, state = self.fill(state[0].params, fill_key).gibbs(round, state, round_key, 1, thin)
+            pieces.append(record)
+        record = joined(pieces)
+        return record._replace(log_likelihood=self.density.log_likelihoods(record.params))
