@@ -4,7 +4,6 @@ from importlib import import_module
 from typing import Any
 
 from bayesmix import datasets, families
-from bayesmix.api import fit
 from bayesmix.engines.em import EM
 from bayesmix.engines.gibbs import Gibbs
 from bayesmix.engines.nuts import NUTS
@@ -20,12 +19,13 @@ from bayesmix.errors import (
 )
 from bayesmix.families import *  # noqa: F403
 from bayesmix.families.regression import Regression
-from bayesmix.gated import Gated
-from bayesmix.mixture.spec import Mixture
+from bayesmix.fitting.pipeline import fit
+from bayesmix.fitting.simulation import simulate
+from bayesmix.models.mixture.gates import Gated
+from bayesmix.models.mixture.spec import Mixture
+from bayesmix.models.mixture.weights import Dirichlet, StickBreaking
 from bayesmix.models.numpyro.user import from_numpyro
 from bayesmix.result.fit import Fit
-from bayesmix.simulation import simulate
-from bayesmix.weights import Dirichlet, StickBreaking
 
 __version__ = "0.1.0"
 
@@ -54,7 +54,7 @@ __all__ = [
 ]
 __all__ += families.__all__
 
-_ON_FIRST_USE = {"compare": "comparison", "select": "comparison", "load": "storage"}
+_ON_FIRST_USE = {"compare": "fitting.ranking", "select": "fitting.selection", "load": "storage"}
 
 
 def __getattr__(name: str) -> Any:

@@ -5,11 +5,11 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from bayesmix import api
 from bayesmix.engines.base import Engine
 from bayesmix.families.gaussian import Gaussian
-from bayesmix.mixture.spec import Mixture
-from bayesmix.numerics import Array
+from bayesmix.fitting import pipeline
+from bayesmix.models.mixture.spec import Mixture
+from bayesmix.runtime.numerics import Array
 
 try:
     from sklearn.base import BaseEstimator, DensityMixin
@@ -65,7 +65,7 @@ class BayesianMixture(DensityMixin, BaseEstimator):
         values = validate_data(self, X, dtype=np.float64, ensure_all_finite="allow-nan", ensure_min_samples=2)
         table = pd.DataFrame(values, getattr(X, "axes", [None])[0], getattr(self, "feature_names_in_", None))
         self._labels = list(X.columns) if isinstance(X, pd.DataFrame) else list(range(values.shape[1]))
-        self.result_ = api.fit(model, table, self.engine, seed=self._seed(), progress=bool(self.verbose))
+        self.result_ = pipeline.fit(model, table, self.engine, seed=self._seed(), progress=bool(self.verbose))
         posterior = self.result_.posterior
         self.weights_ = posterior["pi"].to_numpy().mean((0, 1))
         self.means_ = posterior["mu"].to_numpy().mean((0, 1))

@@ -10,7 +10,6 @@ import pandas as pd
 from scipy import optimize, special, stats
 
 from bayesmix import backends
-from bayesmix.api import fit
 from bayesmix.backends import traced
 from bayesmix.data.domains import ANGLE, BINARY, LEVEL
 from bayesmix.data.rows import Rows
@@ -19,11 +18,12 @@ from bayesmix.engines.feed import Feed
 from bayesmix.errors import BayesmixWarning
 from bayesmix.families.base import Component
 from bayesmix.families.multinomial import Multinomial
-from bayesmix.mixture.spec import Mixture
-from bayesmix.numerics import Array, Params
+from bayesmix.fitting.pipeline import fit
+from bayesmix.fitting.simulation import simulate
+from bayesmix.models.mixture.spec import Mixture
 from bayesmix.result.fit import Fit
 from bayesmix.runtime import computing
-from bayesmix.simulation import simulate
+from bayesmix.runtime.numerics import Array, Params
 
 __all__ = ["check_family", "check_mixture"]
 

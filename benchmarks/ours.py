@@ -46,9 +46,9 @@ def em_iteration(workload, shape, many=60):
 
 
 def gibbs_sweep(workload, shape):
+    from bayesmix.density.blocks import arrange
     from bayesmix.engines import sweeps
     from bayesmix.runtime import computing
-    from bayesmix.target.blocks import arrange
 
     y, _ = load(workload, shape)
     fit = bm.fit(_model(workload, shape), y, bm.EM(starts=1, max_iter=20, map=True), progress=False)
@@ -108,8 +108,8 @@ def kernel(workload, shape):
     import jax
 
     from bayesmix.backends.xla.kernel import density_and_gradient
+    from bayesmix.density.blocks import arrange
     from bayesmix.runtime import computing
-    from bayesmix.target.blocks import arrange
 
     with computing():
         binding, rows = _model(workload, shape)._bind(load(workload, shape)[0])

@@ -174,7 +174,7 @@ def test_ctrl_c_ends_quietly(monkeypatch):
     def interrupt(*_, **__):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("bayesmix.api.fit", interrupt)
+    monkeypatch.setattr("bayesmix.fitting.pipeline.fit", interrupt)
     assert run("fit", "faithful", "-k", 2) == (130, "", "Interrupted.\n")
 
 

@@ -8,8 +8,8 @@ import pytest
 from scipy import sparse, special, stats
 
 import bayesmix as bm
-from bayesmix.comparison.same_data import require_same_data
-from bayesmix.comparison.selection import _recommend
+from bayesmix.fitting.same_data import require_same_data
+from bayesmix.fitting.selection import _recommend
 from bayesmix.result.refits import deal_folds
 from bayesmix.runtime import computing
 from tests.helpers import blobs, quiet_fit

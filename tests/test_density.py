@@ -17,9 +17,9 @@ from scipy.special import logsumexp
 
 import bayesmix as bm
 from bayesmix.backends.xla.kernel import density_and_gradient, log_density, sweep
+from bayesmix.density.bijections import PrecisionFactor, Simplex
+from bayesmix.density.blocks import arrange, round_up
 from bayesmix.families.scale_priors import WishartFactor
-from bayesmix.target.bijections import PrecisionFactor, Simplex
-from bayesmix.target.blocks import arrange, round_up
 from models import bernoulli, multivariate_gaussian, stick_breaking, univariate_gaussian
 
 RNG = np.random.default_rng(0)

@@ -10,8 +10,8 @@ import pytest
 
 import bayesmix as bm
 from bayesmix.backends.xla import backend
+from bayesmix.density import blocks
 from bayesmix.engines.starts.rounds import ROUND
-from bayesmix.target import blocks
 from tests.conftest import ROOT
 from tests.helpers import assert_same_posterior, blobs, kinds, quiet_fit
 

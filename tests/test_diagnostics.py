@@ -7,7 +7,7 @@ import pytest
 
 import bayesmix as bm
 from bayesmix.engines.feed import Feed
-from bayesmix.result.run import Bound, conclude
+from bayesmix.fitting.run import Bound, conclude
 from bayesmix.runtime import Progress
 from tests.helpers import blobs, kinds, quiet_fit
 

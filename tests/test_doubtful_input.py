@@ -7,7 +7,7 @@ import pytest
 from scipy import sparse
 
 import bayesmix as bm
-from bayesmix.intake import Annotations, bind
+from bayesmix.fitting.intake import Annotations, bind
 from bayesmix.runtime import Progress, computing
 from bayesmix.runtime.devices import Placement
 from tests.helpers import blobs, kinds, quiet_fit

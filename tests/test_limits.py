@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import bayesmix as bm
-from bayesmix.mixture import limits
+from bayesmix.models.mixture import limits
 
 
 @pytest.fixture(autouse=True)

@@ -12,7 +12,7 @@ from bayesmix import report
 from bayesmix.analysis.diagnostics import poor_mixing
 from bayesmix.analysis.mixing import Mixing, measure_mixing
 from bayesmix.engines.feed import Feed
-from bayesmix.result.run import Bound, conclude
+from bayesmix.fitting.run import Bound, conclude
 from bayesmix.runtime import Progress
 from tests.helpers import blobs, kinds, quiet_fit
 

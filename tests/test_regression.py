@@ -10,8 +10,8 @@ import pytest
 from scipy import special, stats
 
 import bayesmix as bm
-from bayesmix import simulation
 from bayesmix.data.formula import parse
+from bayesmix.fitting import simulation
 from tests.helpers import quiet_fit
 from tests.regressions import COEF, GATE, SIGMA, crossing_lines
 

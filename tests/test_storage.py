@@ -114,7 +114,7 @@ def test_the_default_priors_are_on_record(path):
 
 
 def test_the_saved_choice_of_families_outlives_the_rule_that_made_it(monkeypatch):
-    monkeypatch.setattr("bayesmix.mixture.choice.guess_domains", lambda table: pytest.fail("chose again"))
+    monkeypatch.setattr("bayesmix.models.mixture.choice.guess_domains", lambda table: pytest.fail("chose again"))
     assert saved.verify("chosen_weighted_labelled", FOLDER, 1e-9).model.family is None
 
 

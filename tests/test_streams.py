@@ -8,10 +8,10 @@ import pytest
 from matplotlib import pyplot as plt
 
 import bayesmix as bm
-from bayesmix import intake
 from bayesmix.data import sources
 from bayesmix.data.digest import WEIGHT, digest
 from bayesmix.data.stream import annotated
+from bayesmix.fitting import intake
 from bayesmix.runtime.devices import Placement
 from benchmarks.workloads import gaussian
 from tests.helpers import quiet_fit

@@ -11,8 +11,8 @@ from scipy import stats
 from scipy.special import betaln, gammaln, logsumexp, multigammaln, softmax
 
 import bayesmix as bm
-from bayesmix.target import conditionals
-from bayesmix.target.splitmix import fast_key
+from bayesmix.density import conditionals
+from bayesmix.density.splitmix import fast_key
 from tests.helpers import blobs, kinds, mcse, quiet_fit
 
 ANSWERS = np.array(

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bayesmix.numerics import Array, interval_ends
+from bayesmix.runtime.numerics import Array, interval_ends
 
 COLUMNS = ("component", "probability", "lower", "upper", "entropy", "overlap", "parameter_uncertainty")
 

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
-from bayesmix.numerics import Array
+from bayesmix.runtime.numerics import Array
 
 _POSSIBLE_TWINS, _SURE_TWINS = 0.7, 0.9  # overlaps
 _FEW_ROWS = 3

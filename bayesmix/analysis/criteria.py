@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from bayesmix.importance import GOOD_K, smooth
-from bayesmix.numerics import Array
+from bayesmix.engines.importance import GOOD_K, smooth
+from bayesmix.runtime.numerics import Array
 
 DRAWS_FOR_GOOD_K = 2200  # from which the limit is GOOD_K itself
 

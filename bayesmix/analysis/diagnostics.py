@@ -12,8 +12,8 @@ from bayesmix.analysis.mixing import Mixing, chain_disagreement, measure_mixing,
 from bayesmix.analysis.posterior import Relabelled
 from bayesmix.analysis.settling import reach_of_draws, unsettled_rivals
 from bayesmix.engines.base import REAL_MASS, Draws, Engine, Optimum
+from bayesmix.engines.importance import GOOD_K, good_k
 from bayesmix.errors import listing
-from bayesmix.importance import GOOD_K, good_k
 
 GOOD_RHAT = 1.01
 GOOD_ESS = 400

@@ -15,10 +15,10 @@ from jax import lax
 from bayesmix.analysis.scoring import Scorer
 from bayesmix.backends import traced
 from bayesmix.data.rows import Rows
+from bayesmix.density.base import Target
 from bayesmix.engines.base import as_key, random_key
-from bayesmix.numerics import Array, Params
 from bayesmix.runtime import Progress
-from bayesmix.target.base import Target
+from bayesmix.runtime.numerics import Array, Params
 
 _MOST_DRAWS = 200  # of the parameters, which vary far less than the cells do
 _MOST_NUMBERS = 8_000_000

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesmix.convergence import rhat_and_bulk_ess
-from bayesmix.numerics import Array, Params
+from bayesmix.engines.convergence import rhat_and_bulk_ess
+from bayesmix.runtime.numerics import Array, Params
 from bayesmix.runtime.tasks import map_tasks
 
 _MOST_CHECKED = 400  # entries of one variable; those whose chain means differ most are kept

@@ -7,10 +7,10 @@ import jax
 import numpy as np
 
 from bayesmix.backends import traced
+from bayesmix.density.base import Target
 from bayesmix.engines.base import as_key, random_key
 from bayesmix.errors import ModelError
-from bayesmix.numerics import Array
-from bayesmix.target.base import Target
+from bayesmix.runtime.numerics import Array
 
 _PRIOR_DRAWS = 20_000
 

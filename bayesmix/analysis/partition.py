@@ -14,8 +14,8 @@ from itertools import combinations
 import numpy as np
 from scipy.special import xlogy
 
-from bayesmix.numerics import Array
 from bayesmix.runtime import Progress
+from bayesmix.runtime.numerics import Array
 
 _SEARCH_WORK = 1e7  # rows x draws x starts
 _MOST_STARTS = 16

@@ -7,10 +7,10 @@ import numpy as np
 from bayesmix.analysis.relabel import falling_order, match_draws, permute
 from bayesmix.analysis.scoring import Scorer
 from bayesmix.backends import for_each_draw
+from bayesmix.density.base import Target, Variable
 from bayesmix.engines.base import Draws
-from bayesmix.numerics import Array, Params
 from bayesmix.runtime import Progress
-from bayesmix.target.base import Target, Variable
+from bayesmix.runtime.numerics import Array, Params
 
 
 class Relabelled(NamedTuple):

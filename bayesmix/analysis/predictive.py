@@ -6,9 +6,9 @@ import numpy as np
 from bayesmix.analysis.scoring import Scorer
 from bayesmix.backends import traced
 from bayesmix.data.rows import Rows
+from bayesmix.density.base import Target
 from bayesmix.engines.base import as_key, random_key
-from bayesmix.numerics import Array, Params
-from bayesmix.target.base import Target
+from bayesmix.runtime.numerics import Array, Params
 
 _MOST_DRAWS = 256
 

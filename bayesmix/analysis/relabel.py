@@ -7,7 +7,7 @@ apart by every parameter at once.
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from bayesmix.numerics import Array
+from bayesmix.runtime.numerics import Array
 
 _MOST_ROUNDS = 20
 

@@ -15,11 +15,11 @@ from bayesmix import backends
 from bayesmix.backends import for_each_draw
 from bayesmix.backends.base import BlockScorer
 from bayesmix.data.rows import Rows
-from bayesmix.numerics import Array, Params, Tree
+from bayesmix.density.base import Target
+from bayesmix.density.blocks import has_gaps, plan
 from bayesmix.runtime import Progress
+from bayesmix.runtime.numerics import Array, Params, Tree
 from bayesmix.runtime.tasks import map_tasks
-from bayesmix.target.base import Target
-from bayesmix.target.blocks import has_gaps, plan
 
 _MOST_NUMBERS_IN_BLOCK = 3_000_000
 

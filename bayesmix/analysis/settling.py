@@ -3,7 +3,7 @@
 import numpy as np
 
 from bayesmix.engines.base import Optimum
-from bayesmix.numerics import Array
+from bayesmix.runtime.numerics import Array
 
 _DISTINCT = 0.01  # the share of the rows that a rival must cluster differently
 _NEAR_GAP, _NEAR_ERRORS = 5.0, 3.0  # nats, and standard errors

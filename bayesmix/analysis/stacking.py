@@ -8,7 +8,7 @@ from scipy.optimize import minimize
 from scipy.special import logsumexp
 
 from bayesmix.analysis.criteria import log_mean_density, loo_terms
-from bayesmix.numerics import Array
+from bayesmix.runtime.numerics import Array
 
 
 def stacking_weights(elpd_i: Array, weight: Array, pooling: float = 1e-6) -> Array:

@@ -9,7 +9,7 @@ from bayesmix.analysis.mixing import measure_mixing
 from bayesmix.analysis.posterior import report_widths
 from bayesmix.engines.base import Draws
 from bayesmix.errors import listing
-from bayesmix.numerics import Array
+from bayesmix.runtime.numerics import Array
 
 _MOST_ERROR = 0.04  # the Monte Carlo error of a probability in n_clusters()
 

@@ -8,10 +8,10 @@ import jax
 import numpy as np
 
 from bayesmix.data.rows import Rows
-from bayesmix.numerics import Array, Params, Tree
+from bayesmix.density.base import Target
+from bayesmix.density.blocks import Tilt
 from bayesmix.runtime.devices import Placement
-from bayesmix.target.base import Target
-from bayesmix.target.blocks import Tilt
+from bayesmix.runtime.numerics import Array, Params, Tree
 
 MAX_DEPTH = 12  # of a NUTS tree
 RUN_LENGTH = 100  # the most transitions in one call

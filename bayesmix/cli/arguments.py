@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import NoReturn
 
 from bayesmix import datasets
-from bayesmix.api import ENGINES
 from bayesmix.cli import commands
 from bayesmix.cli.models import FAMILIES
+from bayesmix.fitting.pipeline import ENGINES
 
 _EXAMPLES = """examples:
   bayesmix fit penguins -k 3

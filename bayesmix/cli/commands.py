@@ -9,15 +9,16 @@ from typing import Any
 
 import pandas as pd
 
-from bayesmix import api, datasets
+from bayesmix import datasets
 from bayesmix.cli import models
 from bayesmix.cli.batched import Batched
 from bayesmix.cli.files import Layout, label_rows, read_table
 from bayesmix.cli.output import require_room, tell, write_tables
-from bayesmix.comparison import Selection, select
 from bayesmix.data.sources import is_parquet
 from bayesmix.errors import DataError, FitWarning, ModelError, listing
-from bayesmix.intake import is_large
+from bayesmix.fitting import pipeline
+from bayesmix.fitting.intake import is_large
+from bayesmix.fitting.selection import Selection, select
 from bayesmix.models.numpyro.user import Program
 from bayesmix.report import render, tables
 from bayesmix.result.fit import Fit
@@ -116,7 +117,7 @@ def _fit(options: Namespace, data: Any) -> tuple[Fit, Selection | None]:
         candidates = models.mixtures(options.k, options.family, table)
     engine = models.engine(options.engine, candidates[0], options.draws)
     if len(candidates) == 1:
-        return api.fit(candidates[0], data, engine, seed=options.seed), None
+        return pipeline.fit(candidates[0], data, engine, seed=options.seed), None
     selection = select(candidates, data, engine, seed=options.seed)
     return selection.best, selection
 

@@ -11,13 +11,13 @@ from typing import Any
 import pandas as pd
 
 from bayesmix import families
-from bayesmix.api import as_engine
 from bayesmix.data.schema import require_columns
 from bayesmix.errors import ModelError, listing
 from bayesmix.families.base import Component
 from bayesmix.families.columns import Columns
-from bayesmix.mixture.choice import guess_family
-from bayesmix.mixture.spec import Mixture
+from bayesmix.fitting.pipeline import as_engine
+from bayesmix.models.mixture.choice import guess_family
+from bayesmix.models.mixture.spec import Mixture
 from bayesmix.models.numpyro.user import Program, from_numpyro
 
 _CONTINUOUS = "Gaussian", "StudentT", "LogNormal", "Gamma", "Beta", "VonMises"

@@ -9,7 +9,7 @@ import pandas as pd
 from bayesmix.data.column import as_numbers, distinct, locate
 from bayesmix.data.table import as_table, column_labels, has_names, numbered, warn_of_other_labels
 from bayesmix.errors import DataError, listing
-from bayesmix.numerics import Array
+from bayesmix.runtime.numerics import Array
 
 
 def read_arguments(

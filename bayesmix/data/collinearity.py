@@ -4,7 +4,7 @@ import numpy as np
 
 from bayesmix.data.scales import Scales
 from bayesmix.errors import DataError, DataWarning, listing, warn
-from bayesmix.numerics import Array, standardise
+from bayesmix.runtime.numerics import Array, standardise
 
 _REMEDY = 'Drop one, or use Gaussian(covariance="diag").'
 _THIN = 0.05  # in sds: a coarse column, such as a rating, is within a step of anything

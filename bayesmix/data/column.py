@@ -10,7 +10,7 @@ from pandas.api import types
 
 from bayesmix.data.domains import BINARY, LEVEL, Domain
 from bayesmix.errors import DataError, DataWarning, TooLargeError, listing, warn
-from bayesmix.numerics import Array
+from bayesmix.runtime.numerics import Array
 
 MOST_LEVELS = 1000
 ANSWERS = {"no": 0.0, "n": 0.0, "false": 0.0, "0": 0.0, "yes": 1.0, "y": 1.0, "true": 1.0, "1": 1.0}

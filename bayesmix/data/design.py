@@ -15,8 +15,8 @@ from bayesmix.data.domains import BINARY, LEVEL, REAL
 from bayesmix.data.formula import MAX_TERMS, is_offset, parse
 from bayesmix.data.kinds import guess_domains
 from bayesmix.errors import BayesmixError, DataError, ModelError, TooLargeError, listing
-from bayesmix.numerics import Array
 from bayesmix.runtime import require_memory
+from bayesmix.runtime.numerics import Array
 
 _COLLINEAR = 1e-11  # of a term's length that the earlier terms leave unexplained
 _N_LONE_ROWS = 6  # random rows that are encoded alone, beside each column's extremes

@@ -16,8 +16,8 @@ from scipy.optimize import minimize
 from bayesmix.data.column import MOST_LEVELS
 from bayesmix.data.sources import join
 from bayesmix.errors import DataError, listing
-from bayesmix.numerics import Array, log_normalise
 from bayesmix.runtime.devices import Placement
+from bayesmix.runtime.numerics import Array, log_normalise
 
 # Columns that travel with the user's.
 WEIGHT, LABEL, _PLACE = "bayesmix.weight", "bayesmix.label", "bayesmix.place"

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from bayesmix.numerics import Array
+from bayesmix.runtime.numerics import Array
 
 TURN = 2 * np.pi
 

@@ -9,7 +9,7 @@ import pandas as pd
 from bayesmix.data.column import distinct
 from bayesmix.data.rows import UNLABELLED, Rows, read_labels, read_weights
 from bayesmix.errors import DataError, TooLargeError, listing
-from bayesmix.numerics import Array
+from bayesmix.runtime.numerics import Array
 
 GATE = "gate"  # the field of the class predictors, which belongs to a subject and not to a measurement
 PRESENT = "present"

@@ -9,7 +9,7 @@ from pandas.api import types
 from bayesmix.data.column import as_numbers, distinct, is_yes_no, locate
 from bayesmix.data.domains import BINARY, COUNT, LEVEL, REAL, Domain
 from bayesmix.errors import DataError, DataWarning, warn
-from bayesmix.numerics import Array, standardise
+from bayesmix.runtime.numerics import Array, standardise
 
 _ID_NAME = re.compile(r"(^|[\W_])(id|index|rowid|rownames)$|^unnamed: \d+$", re.IGNORECASE)
 _MONTH = "(Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]*"

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import sparse
 
 from bayesmix.errors import DataError, listing
-from bayesmix.numerics import Array
+from bayesmix.runtime.numerics import Array
 
 UNLABELLED = -1
 

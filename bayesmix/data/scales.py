@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy import sparse
 
-from bayesmix.numerics import Array
+from bayesmix.runtime.numerics import Array
 
 
 class Scales(NamedTuple):

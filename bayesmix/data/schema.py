@@ -25,8 +25,8 @@ from bayesmix.data.table import (
     warn_of_other_labels,
 )
 from bayesmix.errors import DataError, DataWarning, listing, warn
-from bayesmix.numerics import Array
 from bayesmix.runtime import require_memory
+from bayesmix.runtime.numerics import Array
 
 COVARIATES = "covariates"  # the field that keeps them as they were given, for writing rows out again
 

@@ -10,7 +10,7 @@ import pandas as pd
 from bayesmix.data.digest import LABEL, WEIGHT
 from bayesmix.data.rows import Rows
 from bayesmix.data.sources import Source, join
-from bayesmix.numerics import Array
+from bayesmix.runtime.numerics import Array
 
 
 def annotated(source: Source, extra: dict[str, Any]) -> Iterator[pd.DataFrame]:

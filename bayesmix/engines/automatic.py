@@ -7,6 +7,7 @@ import numpy as np
 
 from bayesmix import backends
 from bayesmix.data.rows import Rows
+from bayesmix.density.base import Target
 from bayesmix.engines.base import Choice, Draws, Engine
 from bayesmix.engines.feed import Feed
 from bayesmix.engines.gibbs import Gibbs
@@ -15,7 +16,6 @@ from bayesmix.engines.gibbs.thinning import affordable
 from bayesmix.engines.laplace import MOST_DENSE
 from bayesmix.engines.nuts import NUTS
 from bayesmix.runtime import Progress
-from bayesmix.target.base import Target
 
 _MIN_SWEEPS = 100_000  # with fewer to spend on a hard posterior, NUTS's fuller warm-up is the better bet
 _MAX_COPIES = 20  # for each distinct row; NUTS reads it once, and Gibbs reads every copy

@@ -11,10 +11,10 @@ import numpy as np
 from bayesmix import backends
 from bayesmix.backends.base import EmState
 from bayesmix.data.rows import Rows
+from bayesmix.density.base import Target, constrain
 from bayesmix.engines.feed import Feed
-from bayesmix.numerics import Array, Params
 from bayesmix.runtime import Progress, require_memory
-from bayesmix.target.base import Target, constrain
+from bayesmix.runtime.numerics import Array, Params
 
 MOST_DRAWS = 1_000_000
 REAL_MASS = 0.03  # a mode with this share of the posterior may not be ignored

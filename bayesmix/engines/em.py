@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bayesmix.density.base import Target
 from bayesmix.engines.base import Draws, Engine, constrain_draws
 from bayesmix.engines.feed import Feed
 from bayesmix.engines.starts import Settings, require_starts, search
 from bayesmix.errors import require_between, require_count
 from bayesmix.runtime import Progress
-from bayesmix.target.base import Target
 
 
 @dataclass(frozen=True)

@@ -13,12 +13,12 @@ from bayesmix import backends
 from bayesmix.backends.base import Density
 from bayesmix.data.rows import Rows
 from bayesmix.data.stream import Stream
-from bayesmix.numerics import Array, Params, Tree
+from bayesmix.density.base import Target
+from bayesmix.density.blocks import Tilt, plan
 from bayesmix.runtime import Progress, checkpoint
 from bayesmix.runtime.devices import Placement
+from bayesmix.runtime.numerics import Array, Params, Tree
 from bayesmix.runtime.tasks import map_tasks, n_cores
-from bayesmix.target.base import Target
-from bayesmix.target.blocks import Tilt, plan
 
 _MAX_BATCHES_HELD = 8
 _WORK_IN_CALL = 2e7  # rows x parameters x draws

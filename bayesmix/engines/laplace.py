@@ -10,8 +10,8 @@ from scipy.special import softmax
 from bayesmix.backends.base import Frame
 from bayesmix.engines.base import Optimum
 from bayesmix.engines.starts import Found
-from bayesmix.numerics import Array
 from bayesmix.runtime import Progress
+from bayesmix.runtime.numerics import Array
 from bayesmix.runtime.tasks import map_tasks
 
 MOST_DENSE = 600  # parameters; beyond this a dense matrix costs more than the pass over the data

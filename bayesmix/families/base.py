@@ -13,10 +13,10 @@ from numpyro.distributions import Distribution
 from bayesmix.data.column import Column
 from bayesmix.data.domains import REAL, Domain
 from bayesmix.data.scales import Scales
+from bayesmix.density.rules import Rule
 from bayesmix.errors import ModelError, listing
 from bayesmix.families.fixed import known, off_the_bounds, parameters_behind, read_fixed
-from bayesmix.numerics import Array, Node, Params, Tree, standardise
-from bayesmix.target.rules import Rule
+from bayesmix.runtime.numerics import Array, Node, Params, Tree, standardise
 
 
 class Parameter(NamedTuple):

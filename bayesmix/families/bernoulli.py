@@ -6,11 +6,11 @@ import numpyro.distributions as dist
 from scipy import sparse
 
 from bayesmix.data.domains import BINARY
+from bayesmix.density import conditionals
+from bayesmix.density.rules import Rule
 from bayesmix.families.base import Parameter
 from bayesmix.families.exponential import ExponentialFamily, Natural, sketch
-from bayesmix.numerics import Array, Params
-from bayesmix.target import conditionals
-from bayesmix.target.rules import Rule
+from bayesmix.runtime.numerics import Array, Params
 
 
 class Bernoulli(ExponentialFamily):

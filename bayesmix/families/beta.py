@@ -10,7 +10,7 @@ from bayesmix.data.domains import UNIT
 from bayesmix.families.base import Parameter
 from bayesmix.families.bounded import bounded, concentration_parameter
 from bayesmix.families.exponential import ExponentialFamily, Natural
-from bayesmix.numerics import Array, Params, standardise
+from bayesmix.runtime.numerics import Array, Params, standardise
 
 
 class Beta(ExponentialFamily):

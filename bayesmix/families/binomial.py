@@ -8,7 +8,7 @@ from scipy.special import gammaln
 from bayesmix.data.domains import COUNT, Domain
 from bayesmix.errors import require_count
 from bayesmix.families.bernoulli import Bernoulli
-from bayesmix.numerics import Array, Params
+from bayesmix.runtime.numerics import Array, Params
 
 
 @dataclass(frozen=True, repr=False)

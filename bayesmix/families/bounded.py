@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpyro.distributions as dist
 
 from bayesmix.families.base import Family, Parameter
-from bayesmix.numerics import Array
+from bayesmix.runtime.numerics import Array
 
 
 class Logistic:

@@ -8,11 +8,11 @@ import numpyro.distributions as dist
 
 from bayesmix.data.column import Column
 from bayesmix.data.domains import LEVEL
+from bayesmix.density import conditionals
+from bayesmix.density.rules import Rule
 from bayesmix.errors import ModelError
 from bayesmix.families.base import Cells, Family, Parameter
-from bayesmix.numerics import Array, Params
-from bayesmix.target import conditionals
-from bayesmix.target.rules import Rule
+from bayesmix.runtime.numerics import Array, Params
 
 
 class Categorical(Family):

@@ -12,15 +12,15 @@ from jax.scipy.linalg import solve_triangular
 
 from bayesmix.data.collinearity import check_collinearity
 from bayesmix.data.scales import Scales
+from bayesmix.density import conditionals
+from bayesmix.density.bijections import PrecisionFactor, diagonal_of
+from bayesmix.density.rules import Rule
 from bayesmix.errors import ModelError
 from bayesmix.families.base import Cells, Family, Parameter
 from bayesmix.families.fixed import known, positive
 from bayesmix.families.independent import VARIANCE_FLOOR, has_conjugate_priors, mean_parameter, update_scale
 from bayesmix.families.scale_priors import EXTRA_DF, WishartFactor, shared_scale
-from bayesmix.numerics import LOG_TWO_PI, Array, Params, Tree
-from bayesmix.target import conditionals
-from bayesmix.target.bijections import PrecisionFactor, diagonal_of
-from bayesmix.target.rules import Rule
+from bayesmix.runtime.numerics import LOG_TWO_PI, Array, Params, Tree
 
 _MOST_COLUMNS_FOR_PRODUCT = 16  # the D^2 / 2 statistics of a wider block no longer fit in cache
 _MOST_COLUMNS_UNROLLED = 6

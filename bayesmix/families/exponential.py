@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import sparse
 
+from bayesmix.density.blocks import round_up
 from bayesmix.families.base import Family
-from bayesmix.numerics import Array, Params, Tree
-from bayesmix.target.blocks import round_up
+from bayesmix.runtime.numerics import Array, Params, Tree
 
 
 class Natural(NamedTuple):

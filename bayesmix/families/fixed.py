@@ -8,7 +8,7 @@ import pandas as pd
 
 from bayesmix.backends import traced
 from bayesmix.errors import ModelError
-from bayesmix.numerics import Array, Params
+from bayesmix.runtime.numerics import Array, Params
 
 
 def read_fixed(fixed: Any) -> dict[str, Any]:

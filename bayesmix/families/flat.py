@@ -4,10 +4,10 @@ from abc import abstractmethod
 
 import numpy as np
 
+from bayesmix.density.rules import Rule
 from bayesmix.errors import ModelError
 from bayesmix.families.base import Family, Parameter
-from bayesmix.numerics import Array, Params, Tree
-from bayesmix.target.rules import Rule
+from bayesmix.runtime.numerics import Array, Params, Tree
 
 
 class Flat(Family):

@@ -9,7 +9,7 @@ from bayesmix.data.domains import POSITIVE
 from bayesmix.families.base import Parameter
 from bayesmix.families.bounded import concentration_parameter
 from bayesmix.families.exponential import ExponentialFamily, Natural
-from bayesmix.numerics import Array, Params, standardise
+from bayesmix.runtime.numerics import Array, Params, standardise
 
 
 class Gamma(ExponentialFamily):

@@ -7,13 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
+from bayesmix.density import conditionals
+from bayesmix.density.rules import Rule
 from bayesmix.errors import ModelError
 from bayesmix.families.base import Family, Parameter
 from bayesmix.families.fixed import known, positive
 from bayesmix.families.scale_priors import EXTRA_DF, FlooredGamma, scale_floor, shared_scale
-from bayesmix.numerics import LOG_TWO_PI, Array, Params, Tree
-from bayesmix.target import conditionals
-from bayesmix.target.rules import Rule
+from bayesmix.runtime.numerics import LOG_TWO_PI, Array, Params, Tree
 
 _DF = 1 + EXTRA_DF
 _MOST_COLUMNS_WITH_COV = 32  # beyond this, a matrix of zeros in every draw costs real memory

@@ -11,7 +11,7 @@ from bayesmix.errors import ModelError
 from bayesmix.families.base import Cells, Component, Family
 from bayesmix.families.fixed import known, positive
 from bayesmix.families.independent import IndependentGaussian, Whitener, held_width
-from bayesmix.numerics import Array, Params, Tree
+from bayesmix.runtime.numerics import Array, Params, Tree
 
 _GAUSSIAN_NAMES = {"meanlog": "mu", "sdlog": "sigma", "scale": "scale"}
 

@@ -10,12 +10,12 @@ from jax.scipy.special import gammaln, xlogy
 from scipy import sparse, special
 
 from bayesmix.data.domains import COUNT
+from bayesmix.density import conditionals
+from bayesmix.density.rules import Rule
 from bayesmix.errors import DataError
 from bayesmix.families.base import Cells, Family, Parameter
 from bayesmix.families.exponential import SparseStatistics, product, sketch
-from bayesmix.numerics import Array, Params, Tree
-from bayesmix.target import conditionals
-from bayesmix.target.rules import Rule
+from bayesmix.runtime.numerics import Array, Params, Tree
 
 _N_TOTALS = 128  # quantiles of the training rows' totals, from which new rows take theirs
 _MOST_COLUMNS_UNSKETCHED = 512

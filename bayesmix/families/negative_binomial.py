@@ -10,7 +10,7 @@ from bayesmix.data.domains import COUNT
 from bayesmix.families.base import Family, Parameter
 from bayesmix.families.bounded import bounded
 from bayesmix.families.poisson import embed_counts, mean_count
-from bayesmix.numerics import Array, Params, Tree
+from bayesmix.runtime.numerics import Array, Params, Tree
 
 
 class NegativeBinomial(Family):

@@ -9,7 +9,7 @@ import numpyro.distributions as dist
 from bayesmix.data.domains import COUNT, Domain
 from bayesmix.errors import require_between
 from bayesmix.families.flat import Flat
-from bayesmix.numerics import Array, Params
+from bayesmix.runtime.numerics import Array, Params
 
 
 @dataclass(frozen=True, repr=False)

@@ -7,11 +7,11 @@ from scipy import sparse, special
 
 from bayesmix.data.domains import COUNT
 from bayesmix.data.scales import Scales
+from bayesmix.density import conditionals
+from bayesmix.density.rules import Rule
 from bayesmix.families.base import Parameter
 from bayesmix.families.exponential import ExponentialFamily, Natural, sketch
-from bayesmix.numerics import Array, Params, standardise
-from bayesmix.target import conditionals
-from bayesmix.target.rules import Rule
+from bayesmix.runtime.numerics import Array, Params, standardise
 
 
 def mean_count(scales: Scales) -> Parameter:

@@ -15,9 +15,9 @@ from jax import lax
 from numpyro.distributions import constraints
 from scipy.special import multigammaln
 
+from bayesmix.density.bijections import diagonal_of
 from bayesmix.families.base import Parameter
-from bayesmix.numerics import Array
-from bayesmix.target.bijections import diagonal_of
+from bayesmix.runtime.numerics import Array
 
 EXTRA_DF = 3
 

@@ -13,7 +13,7 @@ from bayesmix.errors import ModelError, require_between
 from bayesmix.families.base import Cells, Component, Family, Parameter
 from bayesmix.families.bounded import bounded
 from bayesmix.families.correlated import CorrelatedGaussian, Whitener
-from bayesmix.numerics import Array, Params, Tree
+from bayesmix.runtime.numerics import Array, Params, Tree
 
 
 @dataclass(frozen=True, repr=False)

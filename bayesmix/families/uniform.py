@@ -12,7 +12,7 @@ from bayesmix.data.domains import ANGLE, COUNT, REAL, TURN, Domain, wrap_angle
 from bayesmix.errors import ModelError, require_between
 from bayesmix.families.base import Cells, Family
 from bayesmix.families.flat import Flat
-from bayesmix.numerics import Array, Params
+from bayesmix.runtime.numerics import Array, Params
 
 _TAIL_MASS = 1e-9  # on each side of the box, so that no row has a density of 0
 

@@ -9,7 +9,7 @@ from bayesmix.data.domains import ANGLE, TURN, angle_origin, wrap_angle
 from bayesmix.families.base import Cells, Family, Parameter
 from bayesmix.families.bounded import bounded
 from bayesmix.families.exponential import ExponentialFamily, Natural
-from bayesmix.numerics import LOG_TWO_PI, Array, Params
+from bayesmix.runtime.numerics import LOG_TWO_PI, Array, Params
 
 
 class VonMises(ExponentialFamily):

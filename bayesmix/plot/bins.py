@@ -7,10 +7,10 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from bayesmix.data.rows import Rows
-from bayesmix.numerics import Array
 from bayesmix.plot import style
 from bayesmix.plot.observed import Observed, per_cell
 from bayesmix.plot.text import label, name_ticks, short
+from bayesmix.runtime.numerics import Array
 
 _MOST_BINS = 50
 _MOST_NAMED_LEVELS = 30

@@ -10,15 +10,15 @@ from matplotlib.axes import Axes
 from bayesmix.analysis.relabel import permute
 from bayesmix.backends import traced
 from bayesmix.data.scales import Scales
+from bayesmix.density.base import Target
 from bayesmix.errors import require_between, require_count
-from bayesmix.mixture.binding import MixtureBinding
-from bayesmix.mixture.regression import RegressionPart
-from bayesmix.numerics import Array, Params, interval_ends
+from bayesmix.models.mixture.binding import MixtureBinding
+from bayesmix.models.mixture.regression import RegressionPart
 from bayesmix.plot import draws, style
 from bayesmix.plot.observed import Observed, all_columns, blank_rows, choose
 from bayesmix.plot.text import label, name_ticks
 from bayesmix.result.fit import Fit
-from bayesmix.target.base import Target
+from bayesmix.runtime.numerics import Array, Params, interval_ends
 
 _STANDARD = "mean, in sds from the mean of all rows"
 _PROBABILITY = "probability"

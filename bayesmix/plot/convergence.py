@@ -7,11 +7,11 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from bayesmix.errors import ModelError
-from bayesmix.numerics import Array
 from bayesmix.plot import draws, style
 from bayesmix.plot.observed import require_fit
 from bayesmix.plot.text import label, short
 from bayesmix.result.fit import Fit
+from bayesmix.runtime.numerics import Array
 
 _MOST_DRAWS_IN_CHAIN = 500
 _SMOOTHING = 50  # steps

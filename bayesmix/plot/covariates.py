@@ -13,7 +13,7 @@ from matplotlib.patches import Patch
 from bayesmix.data.formula import parse
 from bayesmix.data.groups import GATE
 from bayesmix.errors import ModelError, listing, require_count
-from bayesmix.mixture.regression import RegressionPart
+from bayesmix.models.mixture.regression import RegressionPart
 from bayesmix.plot import draws, scatter, style
 from bayesmix.plot.observed import Observed, all_columns, choose, representative, require_fit
 from bayesmix.result.fit import Fit

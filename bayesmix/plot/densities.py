@@ -7,12 +7,12 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LightSource
 
 from bayesmix.errors import ModelError, listing, require_between
-from bayesmix.numerics import Array, interval_ends
 from bayesmix.plot import bins, draws, style
 from bayesmix.plot.marginals import marginal
 from bayesmix.plot.observed import Observed, all_columns, choose, some_rows
 from bayesmix.plot.text import label
 from bayesmix.result.fit import Fit
+from bayesmix.runtime.numerics import Array, interval_ends
 
 _MOST_PANELS = 6
 _MOST_POINTS = 2000

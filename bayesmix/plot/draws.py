@@ -8,8 +8,8 @@ import pandas as pd
 from bayesmix.analysis.scoring import Scorer
 from bayesmix.data.rows import Rows
 from bayesmix.errors import ModelError, listing
-from bayesmix.numerics import Array
 from bayesmix.result.fit import Fit
+from bayesmix.runtime.numerics import Array
 
 MOST_DRAWS = 400
 

@@ -10,14 +10,14 @@ from bayesmix.data.groups import GATE
 from bayesmix.data.rows import Rows
 from bayesmix.errors import ModelError, listing
 from bayesmix.families.multinomial import Multinomial
-from bayesmix.mixture.binding import MixtureBinding
-from bayesmix.mixture.regression import RegressionPart
-from bayesmix.mixture.target import MixtureTarget
-from bayesmix.numerics import Array
+from bayesmix.models.mixture.binding import MixtureBinding
+from bayesmix.models.mixture.regression import RegressionPart
+from bayesmix.models.mixture.target import MixtureTarget
 from bayesmix.plot import draws
 from bayesmix.plot.observed import Observed, all_columns, blank_rows
 from bayesmix.result.fit import Fit
 from bayesmix.runtime import Progress
+from bayesmix.runtime.numerics import Array
 
 
 class Marginal(NamedTuple):

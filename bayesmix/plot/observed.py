@@ -10,9 +10,9 @@ from bayesmix.data.groups import GATE, PRESENT, measurements
 from bayesmix.data.rows import Rows
 from bayesmix.data.schema import COVARIATES
 from bayesmix.errors import DataError, ModelError, listing
-from bayesmix.mixture.binding import MixtureBinding
-from bayesmix.numerics import Array, Params
+from bayesmix.models.mixture.binding import MixtureBinding
 from bayesmix.result.fit import Fit
+from bayesmix.runtime.numerics import Array, Params
 
 
 class Observed(NamedTuple):

@@ -9,13 +9,13 @@ from scipy import sparse
 
 from bayesmix.backends import traced
 from bayesmix.data.rows import Rows
+from bayesmix.density.base import Target
 from bayesmix.engines.base import as_key, random_key
 from bayesmix.errors import require_between, require_count
-from bayesmix.numerics import Array, Params, interval_ends
 from bayesmix.plot import bins, draws, style
 from bayesmix.plot.observed import Observed, all_columns, choose, representative
 from bayesmix.result.fit import Fit
-from bayesmix.target.base import Target
+from bayesmix.runtime.numerics import Array, Params, interval_ends
 
 _MOST_PANELS = 6
 _N_REPLICATES = 200

@@ -9,12 +9,12 @@ from matplotlib.collections import LineCollection
 from matplotlib.lines import Line2D
 
 from bayesmix.data.domains import REAL
-from bayesmix.mixture.binding import MixtureBinding
-from bayesmix.numerics import Array
+from bayesmix.models.mixture.binding import MixtureBinding
 from bayesmix.plot import draws, style
 from bayesmix.plot.observed import Observed, all_columns, choose, per_cell, some_rows
 from bayesmix.plot.text import label, name_ticks
 from bayesmix.result.fit import Fit
+from bayesmix.runtime.numerics import Array
 
 _MOST_COLUMNS = 4
 _MOST_POINTS = 5000

@@ -11,8 +11,8 @@ from matplotlib.colors import to_rgba_array
 from matplotlib.lines import Line2D
 
 from bayesmix.errors import ModelError
-from bayesmix.numerics import Array
 from bayesmix.plot.text import keep_literal, short
+from bayesmix.runtime.numerics import Array
 
 # Okabe and Ito's colours, less yellow and black, then four of Paul Tol's. Both sets suit colour-blind readers.
 _PALETTE = to_rgba_array(

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from bayesmix.analysis.diagnostics import GOOD_ESS, GOOD_RHAT, approximation_limit
-from bayesmix.comparison import Selection
+from bayesmix.fitting.selection import Selection
 from bayesmix.report import markup, tables
 from bayesmix.report.figures import figure
 from bayesmix.report.markup import element, text

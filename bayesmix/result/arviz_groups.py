@@ -8,12 +8,12 @@ from scipy import sparse
 
 from bayesmix.backends import traced
 from bayesmix.data.rows import Rows
+from bayesmix.density.base import Target
 from bayesmix.engines.base import as_key, random_key
-from bayesmix.numerics import Array, Params
 from bayesmix.result import labelled
 from bayesmix.result.core import FitCore
 from bayesmix.runtime import require_memory
-from bayesmix.target.base import Target
+from bayesmix.runtime.numerics import Array, Params
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -6,9 +6,9 @@ import numpy as np
 from scipy import sparse
 
 from bayesmix.data.rows import UNLABELLED, Rows
+from bayesmix.density.base import Binding
 from bayesmix.families.multinomial import Multinomial
-from bayesmix.mixture.binding import MixtureBinding
-from bayesmix.target.base import Binding
+from bayesmix.models.mixture.binding import MixtureBinding
 
 
 def without_blanks(binding: Binding, rows: Rows) -> Rows:

@@ -8,10 +8,10 @@ import pandas as pd
 from bayesmix.analysis import assignments, occupancy
 from bayesmix.analysis.partition import Partition, summarise
 from bayesmix.errors import DataError, require_between
-from bayesmix.numerics import Array
 from bayesmix.result import labelled, memberships
 from bayesmix.result.core import FitCore
 from bayesmix.runtime import require_memory
+from bayesmix.runtime.numerics import Array
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -15,18 +15,18 @@ from bayesmix.analysis.relabel import permute
 from bayesmix.analysis.scoring import Scorer
 from bayesmix.backends import traced
 from bayesmix.data.rows import Rows
+from bayesmix.density.base import Binding
 from bayesmix.engines.base import Draws
 from bayesmix.errors import listing
 from bayesmix.families.correlated import CorrelatedGaussian
 from bayesmix.families.flat import Flat
 from bayesmix.families.independent import IndependentGaussian
-from bayesmix.families.regression_responses import GaussianLinear
-from bayesmix.mixture.binding import MixtureBinding
-from bayesmix.mixture.part import Part
-from bayesmix.numerics import Array, Params
+from bayesmix.families.regression.responses import GaussianLinear
+from bayesmix.models.mixture.binding import MixtureBinding
+from bayesmix.models.mixture.part import Part
 from bayesmix.result.blanks import without_blanks
 from bayesmix.runtime import Progress
-from bayesmix.target.base import Binding
+from bayesmix.runtime.numerics import Array, Params
 
 _MAX_DRAWS = 200
 _MAX_RESPONSIBILITIES = 20_000_000

@@ -16,14 +16,14 @@ from bayesmix.data.rows import Rows
 from bayesmix.data.schema import COVARIATES
 from bayesmix.data.sources import as_source
 from bayesmix.data.stream import Stream
+from bayesmix.density.base import Binding
 from bayesmix.engines.base import Draws, Engine
 from bayesmix.errors import DataError, ModelError, listing
-from bayesmix.mixture.binding import MixtureBinding
-from bayesmix.numerics import Array
+from bayesmix.models.mixture.binding import MixtureBinding
 from bayesmix.result.blanks import without_blanks
 from bayesmix.result.component_checks import row_noun
 from bayesmix.runtime import Progress, require_memory
-from bayesmix.target.base import Binding
+from bayesmix.runtime.numerics import Array
 
 _QUIET_WORK = 1e8  # draws x rows x components that finish before a bar could be read
 _IN_PARTS = "Pass a part of the data at a time."

@@ -11,11 +11,11 @@ from scipy.special import softmax
 from bayesmix.analysis import posterior
 from bayesmix.data.groups import GATE
 from bayesmix.errors import ModelError, listing, require_between
-from bayesmix.mixture.binding import MixtureBinding
-from bayesmix.mixture.regression import RegressionPart
-from bayesmix.numerics import Array, Params, interval_ends
+from bayesmix.models.mixture.binding import MixtureBinding
+from bayesmix.models.mixture.regression import RegressionPart
 from bayesmix.result import responses
 from bayesmix.result.core import FitCore
+from bayesmix.runtime.numerics import Array, Params, interval_ends
 
 _GRID_POINTS = 100
 _CHUNK_NUMBERS = 2_000_000

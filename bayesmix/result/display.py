@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from bayesmix.numerics import Array, interval_ends
 from bayesmix.result.component_checks import row_noun
 from bayesmix.result.labelled import entries
+from bayesmix.runtime.numerics import Array, interval_ends
 
 if TYPE_CHECKING:
     from bayesmix.result.fit import Fit

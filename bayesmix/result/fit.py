@@ -9,7 +9,6 @@ import pandas as pd
 
 from bayesmix.analysis import posterior, predictive
 from bayesmix.errors import ModelError, require_between, require_count, warn
-from bayesmix.numerics import Array
 from bayesmix.result import arviz_bridge, arviz_groups, display, labelled
 from bayesmix.result.clustering import Clustering
 from bayesmix.result.covariates import Covariates
@@ -17,6 +16,7 @@ from bayesmix.result.imputation import Imputation
 from bayesmix.result.scores import Scores
 from bayesmix.result.summary import summarise
 from bayesmix.runtime import require_memory
+from bayesmix.runtime.numerics import Array
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -12,11 +12,11 @@ from bayesmix.data.domains import ANGLE, LEVEL, Domain, angle_origin, wrap_angle
 from bayesmix.data.rows import Rows
 from bayesmix.data.table import with_own_labels
 from bayesmix.errors import DataError, FitWarning, ModelError, listing, require_between, require_count, warn
-from bayesmix.mixture.binding import MixtureBinding
-from bayesmix.mixture.regression import RegressionPart
-from bayesmix.numerics import Array, interval_ends
+from bayesmix.models.mixture.binding import MixtureBinding
+from bayesmix.models.mixture.regression import RegressionPart
 from bayesmix.result.core import FitCore
 from bayesmix.runtime import Progress, require_memory
+from bayesmix.runtime.numerics import Array, interval_ends
 
 _COPIES_FOR_INTERVAL = 1000
 

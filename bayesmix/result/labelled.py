@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from bayesmix.numerics import Array, Params
-from bayesmix.target.base import Binding
+from bayesmix.density.base import Binding
+from bayesmix.runtime.numerics import Array, Params
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -7,9 +7,9 @@ import numpy as np
 from bayesmix.analysis import occupancy
 from bayesmix.analysis.scoring import Scorer
 from bayesmix.data.rows import Rows
-from bayesmix.numerics import Array
 from bayesmix.result.core import FitCore
 from bayesmix.runtime import Progress, require_memory
+from bayesmix.runtime.numerics import Array
 
 _CHUNK_NUMBERS = 8_000_000
 _QUIET_ROWS = 2000

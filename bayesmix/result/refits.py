@@ -18,9 +18,9 @@ from bayesmix.data.rows import require_rows
 from bayesmix.engines.feed import Feed
 from bayesmix.engines.gibbs.thinning import hurried
 from bayesmix.errors import ModelError, TooLargeError, require_count
-from bayesmix.numerics import Array
 from bayesmix.result.core import FitCore
 from bayesmix.runtime import Progress
+from bayesmix.runtime.numerics import Array
 
 MOST_REFITS = 100
 

@@ -15,9 +15,9 @@ import numpy as np
 
 from bayesmix.backends import traced
 from bayesmix.engines.base import as_key, random_key
-from bayesmix.families.regression_base import Linear
-from bayesmix.mixture.part import Part
-from bayesmix.numerics import Array, Params, interval_ends
+from bayesmix.families.regression.base import Linear
+from bayesmix.models.mixture.part import Part
+from bayesmix.runtime.numerics import Array, Params, interval_ends
 
 COLUMNS = ("mean", "mean_lower", "mean_upper", "lower", "upper")
 _MOST_DRAWS = 400  # under a predictive quantile, where the noise matters far more than the parameters

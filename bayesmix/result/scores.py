@@ -12,13 +12,13 @@ from bayesmix.analysis.assignments import entropy
 from bayesmix.analysis.criteria import Elpd
 from bayesmix.analysis.stacking import stacked_loo_terms
 from bayesmix.data.rows import Rows
+from bayesmix.engines.importance import GOOD_K, good_k
 from bayesmix.errors import ModelError, listing, warn
-from bayesmix.importance import GOOD_K, good_k
-from bayesmix.mixture.target import MixtureTarget
-from bayesmix.numerics import Array
+from bayesmix.models.mixture.target import MixtureTarget
 from bayesmix.result import refits, stacked, subsampling
 from bayesmix.result.component_checks import row_noun
 from bayesmix.result.core import FitCore
+from bayesmix.runtime.numerics import Array
 
 _CHUNK_NUMBERS = 4_000_000
 

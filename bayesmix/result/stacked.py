@@ -10,9 +10,9 @@ from bayesmix.analysis.diagnostics import Finding
 from bayesmix.analysis.posterior import relabel
 from bayesmix.analysis.stacking import resample, stacking_weights
 from bayesmix.errors import ModelError
-from bayesmix.numerics import Array
 from bayesmix.result.core import FitCore
 from bayesmix.runtime import Progress
+from bayesmix.runtime.numerics import Array
 
 AnyFit = TypeVar("AnyFit", bound=FitCore)
 

@@ -13,8 +13,8 @@ import numpy as np
 from bayesmix.analysis.criteria import Elpd, total
 from bayesmix.data.rows import Rows
 from bayesmix.errors import require_count
-from bayesmix.numerics import Array
 from bayesmix.result.core import FitCore
+from bayesmix.runtime.numerics import Array
 
 _MOST_SCORED_WHOLE = 100_000
 _DEFAULT_SIZE = 10_000

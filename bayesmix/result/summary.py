@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from bayesmix.convergence import convergence_table
-from bayesmix.numerics import Array
+from bayesmix.engines.convergence import convergence_table
 from bayesmix.result.arviz_bridge import is_old
 from bayesmix.result.labelled import entry_names
+from bayesmix.runtime.numerics import Array
 from bayesmix.runtime.tasks import map_tasks
 
 if TYPE_CHECKING:

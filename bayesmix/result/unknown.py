@@ -11,10 +11,10 @@ from bayesmix.analysis.criteria import Elpd
 from bayesmix.analysis.partition import Partition
 from bayesmix.analysis.posterior import relabel
 from bayesmix.errors import ModelError
-from bayesmix.numerics import Array
 from bayesmix.result.component_checks import ComponentChecks
 from bayesmix.result.fit import Fit
 from bayesmix.runtime import Progress
+from bayesmix.runtime.numerics import Array
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)

@@ -18,8 +18,8 @@ import jax
 import numpy as np
 
 from bayesmix.errors import ModelError
-from bayesmix.numerics import Tree
 from bayesmix.runtime.devices import Placement
+from bayesmix.runtime.numerics import Tree
 
 _APPLICATION_ID = int.from_bytes(b"bmix")
 

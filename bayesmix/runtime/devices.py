@@ -10,7 +10,7 @@ import pandas as pd
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from bayesmix.errors import BayesmixError, DataError, ModelError, listing
-from bayesmix.numerics import Array, Node, Tree
+from bayesmix.runtime.numerics import Array, Node, Tree
 
 ROWS = "rows"  # the one axis of our meshes
 _PRECISIONS = "float64", "float32"

@@ -12,8 +12,8 @@ from typing import NamedTuple, TypeVar
 import jax
 import numpy as np
 
-from bayesmix.numerics import Array
 from bayesmix.runtime import cgroups
+from bayesmix.runtime.numerics import Array
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -15,14 +15,14 @@ import numpy as np
 from bayesmix.analysis.criteria import log_mean_density
 from bayesmix.data.rows import Rows
 from bayesmix.errors import BayesmixError, BayesmixWarning, DataError, FitWarning, ModelError, listing, warn
-from bayesmix.mixture.spec import Mixture
+from bayesmix.models.mixture.spec import Mixture
 from bayesmix.models.numpyro.user import Program
-from bayesmix.numerics import Array
 from bayesmix.result import arviz_groups
 from bayesmix.result.core import Census
 from bayesmix.result.fit import Fit
 from bayesmix.result.unknown import OpenFit
 from bayesmix.runtime import computing
+from bayesmix.runtime.numerics import Array
 from bayesmix.storage import outcome
 from bayesmix.storage.formats import upgraded
 from bayesmix.storage.netcdf import read_file, write_file

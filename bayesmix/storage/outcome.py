@@ -10,13 +10,13 @@ import pandas as pd
 
 from bayesmix.analysis.diagnostics import Diagnostics, Finding
 from bayesmix.data.rows import Rows
+from bayesmix.density.base import Target
 from bayesmix.engines.base import Draws, Optimum
 from bayesmix.errors import ModelError
-from bayesmix.numerics import Params
 from bayesmix.runtime import tracing
+from bayesmix.runtime.numerics import Params
 from bayesmix.storage.tables import read_table, write_table
 from bayesmix.storage.values import Arrays, Json, from_json, to_json
-from bayesmix.target.base import Target
 
 
 def write_draws(draws: Draws, bound: Target, rows: Rows, arrays: Arrays) -> Json:

@@ -12,13 +12,13 @@ import numpy as np
 import numpyro.distributions as dist
 
 from bayesmix.backends import traced
+from bayesmix.density.base import Target
 from bayesmix.engines.base import Draws
-from bayesmix.mixture.binding import MixtureBinding
-from bayesmix.mixture.part import Part
-from bayesmix.numerics import Params
+from bayesmix.models.mixture.binding import MixtureBinding
+from bayesmix.models.mixture.part import Part
+from bayesmix.runtime.numerics import Params
 from bayesmix.storage.priors import describe_prior, read_prior
 from bayesmix.storage.values import Json, from_json, to_json
-from bayesmix.target.base import Target
 
 
 def write_priors(draws: Draws) -> Json:

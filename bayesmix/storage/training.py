@@ -10,8 +10,8 @@ from bayesmix.data.column import Column
 from bayesmix.data.rows import UNLABELLED, Rows
 from bayesmix.errors import ModelError
 from bayesmix.families.columns import Columns
-from bayesmix.mixture.binding import MixtureBinding
-from bayesmix.mixture.spec import Mixture
+from bayesmix.models.mixture.binding import MixtureBinding
+from bayesmix.models.mixture.spec import Mixture
 from bayesmix.models.numpyro.user import Program
 from bayesmix.result.fit import Fit
 from bayesmix.runtime import require_memory

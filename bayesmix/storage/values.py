@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from bayesmix.numerics import Array
+from bayesmix.runtime.numerics import Array
 
 Json: TypeAlias = Any
 

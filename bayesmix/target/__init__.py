@@ -1,1 +1,1 @@
-"""The seam between models and engines: a `Target`, and the pass over rows that evaluates it."""
+"""An import path that released programs use. The code is in `bayesmix.density`."""

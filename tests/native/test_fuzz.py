@@ -29,6 +29,7 @@ def arity(op):
         with suppress(ValueError):
             graph.apply(op, [graph.inputs(core.Stage.Start, 1)] * count)
             return count
+    raise AssertionError(f"{op} takes no number of arguments")
 
 
 ARITIES = {op: arity(op) for op in OPS}

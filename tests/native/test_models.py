@@ -10,7 +10,7 @@ import pytest
 import bayesmix as bm
 from bayesmix import backends
 from bayesmix.engines.feed import Feed
-from bayesmix.intake import Annotations, bind_in_memory
+from bayesmix.fitting.intake import Annotations, bind_in_memory
 from tests.conftest import ROOT
 from tests.regressions import padded, visits
 from tests.test_conformance import CASES as CONFORMING

@@ -10,8 +10,8 @@ from scipy import stats
 import bayesmix as bm
 from bayesmix import backends
 from bayesmix.backends.base import Frame
-from bayesmix.engines.chain import Chain
 from bayesmix.engines.feed import Feed
+from bayesmix.engines.nuts.chain import Chain
 from bayesmix.runtime import Progress
 from tests.helpers import blobs, mcse, quiet_fit
 

@@ -14,10 +14,10 @@ from bayesmix.backends.native.lowering import LIMITS, Types
 from bayesmix.backends.native.nodes import UnsupportedError, split_like
 from bayesmix.backends.native.tiles import TILE, FeatureForm, in_order, one_group
 from bayesmix.data.rows import Rows
-from bayesmix.numerics import Array, Params, Tree
+from bayesmix.density.base import Target
 from bayesmix.runtime.devices import Placement
+from bayesmix.runtime.numerics import Array, Params, Tree
 from bayesmix.runtime.tasks import allowance, map_tasks
-from bayesmix.target.base import Target
 
 _NUMBERS_AT_ONCE = 4_000_000
 

@@ -13,10 +13,10 @@ from bayesmix.backends.native import core, lowering
 from bayesmix.backends.native.lowering import RowForm, Types
 from bayesmix.backends.native.tiles import TILE, FeatureForm, aligned, in_order
 from bayesmix.data.rows import Rows
-from bayesmix.numerics import Array, Params, Tree
+from bayesmix.density.base import Target
+from bayesmix.density.blocks import Tilt, by_pattern, has_gaps
+from bayesmix.runtime.numerics import Array, Params, Tree
 from bayesmix.runtime.tasks import allowance
-from bayesmix.target.base import Target
-from bayesmix.target.blocks import Tilt, by_pattern, has_gaps
 
 # A group's kernel, made one number at a time, costs about as much as this many rows' made with vectors.
 _ROWS_FOR_A_GROUP = 12

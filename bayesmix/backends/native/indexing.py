@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from bayesmix.backends.native.nodes import Nodes, UnsupportedError, writable
-from bayesmix.numerics import Array
+from bayesmix.runtime.numerics import Array
 
 
 def _windows(

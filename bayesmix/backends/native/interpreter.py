@@ -16,8 +16,8 @@ from bayesmix.backends.native.nodes import Nodes, UnsupportedError, graph_of, st
 from bayesmix.backends.native.primitives import RULES
 from bayesmix.backends.native.random import variates
 from bayesmix.backends.native.special import BY_NAME
-from bayesmix.numerics import Array, Tree
 from bayesmix.runtime import tracing
+from bayesmix.runtime.numerics import Array, Tree
 
 MAX_TRACES = 96
 _MAX_MAPPED_IN_TURN = 8

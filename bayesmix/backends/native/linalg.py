@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from bayesmix.backends.native.nodes import writable
-from bayesmix.numerics import Array
+from bayesmix.runtime.numerics import Array
 
 
 def cholesky(a: Array) -> Array:

@@ -19,9 +19,9 @@ from bayesmix.backends.native import core
 from bayesmix.backends.native.interpreter import call
 from bayesmix.backends.native.nodes import Graph, Nodes, UnsupportedError, split_like
 from bayesmix.backends.native.tiles import TRACED_ROWS, FeatureForm
-from bayesmix.numerics import Array, Params, Tree
-from bayesmix.target.base import Target, constrain
-from bayesmix.target.blocks import Tilt
+from bayesmix.density.base import Target, constrain
+from bayesmix.density.blocks import Tilt
+from bayesmix.runtime.numerics import Array, Params, Tree
 
 Built = TypeVar("Built")
 

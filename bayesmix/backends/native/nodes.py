@@ -13,7 +13,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from scipy import special
 
 from bayesmix.backends.native import core
-from bayesmix.numerics import Array
+from bayesmix.runtime.numerics import Array
 
 UnsupportedError: type[Exception] = core.Unsupported
 

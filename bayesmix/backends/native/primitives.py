@@ -10,7 +10,7 @@ from scipy import special
 from bayesmix.backends.native import indexing, linalg, random
 from bayesmix.backends.native.nodes import Nodes, UnsupportedError, graph_of, stop_gradient
 from bayesmix.backends.native.special import polynomial
-from bayesmix.numerics import Array
+from bayesmix.runtime.numerics import Array
 
 Rule = Callable[..., Any]
 

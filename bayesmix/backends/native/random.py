@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from bayesmix.backends.native.nodes import Nodes, UnsupportedError
-from bayesmix.numerics import Array
+from bayesmix.runtime.numerics import Array
 
 _ROTATIONS = (13, 15, 26, 6), (17, 29, 16, 24)
 _PARITY = 0x1BD11BDA

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy import special
 
-from bayesmix.numerics import Array
+from bayesmix.runtime.numerics import Array
 
 _STIRLING_FROM = 10.0  # where the series below reaches full precision
 _STIRLING = 1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156

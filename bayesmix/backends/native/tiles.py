@@ -9,8 +9,8 @@ from scipy import sparse
 
 from bayesmix.backends.native import core
 from bayesmix.backends.native.nodes import Graph, Nodes, UnsupportedError
-from bayesmix.numerics import Array, Params, Tree
-from bayesmix.target.base import Target
+from bayesmix.density.base import Target
+from bayesmix.runtime.numerics import Array, Params, Tree
 
 TILE = core.TILE_ROWS
 TRACED_ROWS = 2  # one row would be squeezed or broadcast away by some programs

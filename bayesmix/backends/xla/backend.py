@@ -14,11 +14,11 @@ from bayesmix.backends.xla import lockstep
 from bayesmix.backends.xla.compiled import Compiled
 from bayesmix.backends.xla.density import XlaDensity
 from bayesmix.data.rows import Rows
-from bayesmix.numerics import Array, Tree
+from bayesmix.density.base import Target, pin
+from bayesmix.density.blocks import arrange, plan
 from bayesmix.runtime import tasks
 from bayesmix.runtime.devices import Placement, on_accelerator
-from bayesmix.target.base import Target, pin
-from bayesmix.target.blocks import arrange, plan
+from bayesmix.runtime.numerics import Array, Tree
 
 _BATCH_OF_DRAWS = 200
 

@@ -13,9 +13,9 @@ from bayesmix.backends.base import RUN_LENGTH, ChainState, Controls, EmState, Fr
 from bayesmix.backends.xla import gibbs, nuts
 from bayesmix.backends.xla.compiled import Compiled
 from bayesmix.backends.xla.kernel import block_table, density_and_gradient, log_density, minibatch, sweep
-from bayesmix.numerics import Array, Params, Tree, log_normalise
-from bayesmix.target.base import Target
-from bayesmix.target.blocks import Blocks, Layout, Tilt
+from bayesmix.density.base import Target
+from bayesmix.density.blocks import Blocks, Layout, Tilt
+from bayesmix.runtime.numerics import Array, Params, Tree, log_normalise
 
 
 @Compiled

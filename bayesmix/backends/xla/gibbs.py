@@ -9,10 +9,10 @@ from jax import lax
 from bayesmix.backends.base import Round, Step, run_length
 from bayesmix.backends.xla.compiled import Compiled
 from bayesmix.backends.xla.kernel import block_at, on_each_device, table_and_pull_back
-from bayesmix.numerics import Array, Params, Tree
-from bayesmix.target.base import Target
-from bayesmix.target.blocks import Blocks
-from bayesmix.target.splitmix import fast_key
+from bayesmix.density.base import Target
+from bayesmix.density.blocks import Blocks
+from bayesmix.density.splitmix import fast_key
+from bayesmix.runtime.numerics import Array, Params, Tree
 
 
 def _pass(

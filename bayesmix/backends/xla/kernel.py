@@ -15,10 +15,10 @@ from jax import lax
 from jax.sharding import PartitionSpec
 
 from bayesmix.backends.xla.compiled import Compiled
-from bayesmix.numerics import Array, Params, Tree
+from bayesmix.density.base import Target, pin
+from bayesmix.density.blocks import Blocks
 from bayesmix.runtime.devices import ROWS
-from bayesmix.target.base import Target, pin
-from bayesmix.target.blocks import Blocks
+from bayesmix.runtime.numerics import Array, Params, Tree
 
 
 def block_at(blocks: Blocks, position: Array) -> Blocks:

@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesmix.numerics import Node, Tree
+from bayesmix.runtime.numerics import Node, Tree
 
 MOST_MEMBERS = 64
 

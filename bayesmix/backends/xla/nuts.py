@@ -8,10 +8,10 @@ from numpyro.infer import hmc_util
 from bayesmix.backends.base import MAX_DEPTH, RUN_LENGTH, ChainState, Controls, Frame, Trace
 from bayesmix.backends.xla.compiled import Compiled
 from bayesmix.backends.xla.kernel import log_density
-from bayesmix.numerics import Array
-from bayesmix.target.base import Target
-from bayesmix.target.blocks import Blocks
-from bayesmix.target.splitmix import fast_key
+from bayesmix.density.base import Target
+from bayesmix.density.blocks import Blocks
+from bayesmix.density.splitmix import fast_key
+from bayesmix.runtime.numerics import Array
 
 
 @Compiled

@@ -8,16 +8,16 @@ import numpy as np
 
 from bayesmix.backends.base import run_length
 from bayesmix.data.rows import Rows
+from bayesmix.density.base import Target
+from bayesmix.density.blocks import has_gaps
 from bayesmix.engines.base import random_key
 from bayesmix.engines.feed import Feed
 from bayesmix.engines.gibbs import split_merge, sweeps
 from bayesmix.engines.gibbs.gaps import Filler
 from bayesmix.engines.gibbs.sweeps import Record, State
 from bayesmix.errors import DataError, listing
-from bayesmix.numerics import Array, Params
 from bayesmix.runtime import Progress, checkpoint, require_memory
-from bayesmix.target.base import Target
-from bayesmix.target.blocks import has_gaps
+from bayesmix.runtime.numerics import Array, Params
 
 _SECONDS_BETWEEN_CHECKS = 0.3
 _SWEEPS_IN_MOVE = 4  # about what a round with a split-merge move costs

@@ -10,6 +10,7 @@ import numpy as np
 
 from bayesmix import backends
 from bayesmix.data.rows import Rows
+from bayesmix.density.base import Target
 from bayesmix.engines.base import MOST_DRAWS, Draws, Engine, constrain_draws, require_room_for_draws, share_chains
 from bayesmix.engines.feed import Feed
 from bayesmix.engines.gibbs import thinning
@@ -18,9 +19,8 @@ from bayesmix.engines.gibbs.sweeps import Record
 from bayesmix.engines.laplace import MOST_DENSE, Modes, weigh_modes
 from bayesmix.engines.starts import Seeder, Settings, require_starts, search
 from bayesmix.errors import ModelError, require_count
-from bayesmix.numerics import Array, Params
 from bayesmix.runtime import Progress
-from bayesmix.target.base import Target
+from bayesmix.runtime.numerics import Array, Params
 
 _N_LANDMARKS = 1536
 _PINNED_SWEEPS = 10

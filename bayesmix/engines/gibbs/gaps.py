@@ -7,10 +7,10 @@ import numpy as np
 from bayesmix.backends import for_each_draw
 from bayesmix.backends.base import Density
 from bayesmix.data.rows import Rows
+from bayesmix.density.base import Target
 from bayesmix.engines.base import as_key, random_key
 from bayesmix.engines.feed import Feed
-from bayesmix.numerics import Array, Params
-from bayesmix.target.base import Target
+from bayesmix.runtime.numerics import Array, Params
 
 
 @for_each_draw

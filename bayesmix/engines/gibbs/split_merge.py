@@ -17,7 +17,7 @@ import numpy as np
 from bayesmix.backends import traced
 from bayesmix.backends.base import Round, Step
 from bayesmix.engines.gibbs.sweeps import SWEEP, Record, State, draw_z, members, update
-from bayesmix.numerics import Array, Params, Tree
+from bayesmix.runtime.numerics import Array, Params, Tree
 
 _N_SCANS = 6
 

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from bayesmix.backends.base import Round, Step
-from bayesmix.numerics import Array, Params, Tree
-from bayesmix.target.base import Target, pin
-from bayesmix.target.rules import Sampler
+from bayesmix.density.base import Target, pin
+from bayesmix.density.rules import Sampler
+from bayesmix.runtime.numerics import Array, Params, Tree
 
 
 class Record(NamedTuple):

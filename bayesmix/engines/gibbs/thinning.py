@@ -10,9 +10,9 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from bayesmix.convergence import rhat_and_bulk_ess
+from bayesmix.engines.convergence import rhat_and_bulk_ess
 from bayesmix.engines.gibbs.sweeps import Record
-from bayesmix.numerics import Array
+from bayesmix.runtime.numerics import Array
 
 # All seconds are of one core, by `sweep_seconds`.
 _SECONDS_FOR_A_DRAW = 3e-4

@@ -8,12 +8,12 @@ import numpy as np
 from scipy.optimize import minimize
 
 from bayesmix.backends.base import Density, EmState
+from bayesmix.density.base import Target
 from bayesmix.engines.base import Optimum
 from bayesmix.engines.feed import Feed
-from bayesmix.numerics import Array
 from bayesmix.runtime import Progress, checkpoint
+from bayesmix.runtime.numerics import Array
 from bayesmix.runtime.tasks import raise_if_stopped
-from bayesmix.target.base import Target
 
 _MOST_RESCALED = 200  # parameters; each costs a gradient
 _WORK_BETWEEN_CHECKS = 2e9  # rows x parameters x iterations: a fraction of a second, so Ctrl-C is prompt

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple, Self
 
-from bayesmix.target.base import Target
+from bayesmix.density.base import Target
 
 # Rows x parameters, for one step of EM.
 _CHEAP, _COSTLY = 1.5e5, 2e7

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bayesmix.numerics import Array, log_normalise
+from bayesmix.runtime.numerics import Array, log_normalise
 
 _MAX_K_MEANS_STEPS = 10
 _TIED_STEPS = 15

@@ -15,7 +15,7 @@ from bayesmix.engines.starts.groups import clumps, halve, k_means, squared_dista
 from bayesmix.engines.starts.seeding import Seeder
 from bayesmix.engines.starts.solutions import Solution
 from bayesmix.engines.starts.views import MAX_ROWS, Views, principal_axes, pursue
-from bayesmix.numerics import Array
+from bayesmix.runtime.numerics import Array
 
 _MIN_SPLIT = 4  # rows
 _MAX_ROW_LOSS = 20.0  # nats; float32 responsibilities say little beyond

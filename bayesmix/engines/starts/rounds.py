@@ -17,7 +17,7 @@ from bayesmix.engines.starts.effort import Effort
 from bayesmix.engines.starts.moves import Moves
 from bayesmix.engines.starts.seeding import Seeder
 from bayesmix.engines.starts.solutions import Judge, Solution, rank, ranked
-from bayesmix.numerics import Array
+from bayesmix.runtime.numerics import Array
 from bayesmix.runtime.tasks import limit_threads
 
 ROUND = 8  # starts

@@ -7,7 +7,7 @@ import numpy as np
 from bayesmix.backends.base import Density
 from bayesmix.data.rows import Rows
 from bayesmix.engines.feed import Feed
-from bayesmix.numerics import Array
+from bayesmix.runtime.numerics import Array
 
 SAMPLE_ROWS = 12_288
 _ROWS_FOR_A_COMPONENT = 200

@@ -6,7 +6,7 @@ from scipy.optimize import linear_sum_assignment
 from bayesmix.data.rows import UNLABELLED
 from bayesmix.engines.starts.groups import clumps, k_means, squared_distances, tied_gaussians
 from bayesmix.engines.starts.views import MAX_ROWS, Views, pursue
-from bayesmix.numerics import Array
+from bayesmix.runtime.numerics import Array
 
 _ROWS_FOR_A_COMPONENT = 50  # a guess labels at least this many for each
 _SHUFFLED_ROWS = 25  # for each component

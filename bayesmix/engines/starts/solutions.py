@@ -10,9 +10,9 @@ from scipy.optimize import linear_sum_assignment
 from bayesmix.backends import for_each_draw
 from bayesmix.backends.base import Density
 from bayesmix.data.rows import Rows
+from bayesmix.density.base import Target
 from bayesmix.engines.base import Optimum
-from bayesmix.numerics import Array
-from bayesmix.target.base import Target
+from bayesmix.runtime.numerics import Array
 
 _N_LANDMARKS = 384
 _MAX_ROUNDING_ERROR = 1e-8

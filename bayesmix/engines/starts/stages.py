@@ -9,6 +9,7 @@ import numpy as np
 from bayesmix import backends
 from bayesmix.backends.base import Density
 from bayesmix.data.rows import Rows
+from bayesmix.density.base import Target
 from bayesmix.engines.base import Optimum
 from bayesmix.engines.feed import Feed
 from bayesmix.engines.starts.climb import Climber
@@ -20,7 +21,6 @@ from bayesmix.errors import ModelError, require_count
 from bayesmix.runtime import Progress
 from bayesmix.runtime.devices import on_accelerator
 from bayesmix.runtime.tasks import in_background, limit_threads
-from bayesmix.target.base import Target
 
 _FLOAT32_NOISE = 1e-5  # in one row's log-likelihood
 

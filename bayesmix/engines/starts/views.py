@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.special import ndtr, xlogy
 
-from bayesmix.numerics import Array
+from bayesmix.runtime.numerics import Array
 
 MAX_ROWS = 2000  # for anything that is estimated here, or by a first guess
 _MAX_DIMENSIONS = 48

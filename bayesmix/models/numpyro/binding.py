@@ -8,10 +8,10 @@ import pandas as pd
 
 from bayesmix.data.arguments import argument_labels, in_training_order, like, read_arguments
 from bayesmix.data.rows import Rows
+from bayesmix.density.base import Variable
 from bayesmix.errors import DataError, ModelError, listing
 from bayesmix.models.numpyro.program import ProgramTarget
-from bayesmix.numerics import Array
-from bayesmix.target.base import Variable
+from bayesmix.runtime.numerics import Array
 
 
 @dataclass(frozen=True)

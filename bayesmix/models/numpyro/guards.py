@@ -12,7 +12,7 @@ from bayesmix.errors import ModelError, listing
 from bayesmix.models.numpyro import sites
 from bayesmix.models.numpyro.outline import Outline, Structure
 from bayesmix.models.numpyro.program import ProgramTarget
-from bayesmix.numerics import Array, Params
+from bayesmix.runtime.numerics import Array, Params
 
 _MIN_COMPARED_BLOCKS, _MAX_COMPARED_BLOCKS = 6, 30
 _MAX_TRIES = 10  # at parameters under which the rows are possible

@@ -11,13 +11,13 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro import handlers
 
+from bayesmix.density.bijections import bijection_to
 from bayesmix.errors import ModelError
 from bayesmix.models.numpyro import sites
 from bayesmix.models.numpyro.program import ProgramTarget
 from bayesmix.models.numpyro.sites import Site, in_plate
-from bayesmix.numerics import Array, Params
 from bayesmix.runtime import tracing
-from bayesmix.target.bijections import bijection_to
+from bayesmix.runtime.numerics import Array, Params
 
 Shape = tuple[int, ...]
 

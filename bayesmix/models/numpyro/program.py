@@ -10,12 +10,12 @@ import jax
 import jax.numpy as jnp
 from numpyro import handlers
 
+from bayesmix.density.base import Chooser, Target
+from bayesmix.density.bijections import bijection_to
 from bayesmix.errors import ModelError
 from bayesmix.models.numpyro import sites
 from bayesmix.models.numpyro.sites import Site, in_plate
-from bayesmix.numerics import Array, Params, Tree
-from bayesmix.target.base import Chooser, Target
-from bayesmix.target.bijections import bijection_to
+from bayesmix.runtime.numerics import Array, Params, Tree
 
 _FACTORS = "<factors>"
 

@@ -8,7 +8,7 @@ import numpy as np
 import numpyro.distributions as dist
 
 from bayesmix.errors import ModelError, listing
-from bayesmix.numerics import Array
+from bayesmix.runtime.numerics import Array
 
 Site = dict[str, Any]
 

@@ -7,7 +7,7 @@ import numpy as np
 from bayesmix.backends import traced
 from bayesmix.models.numpyro.guards import Probe, agree
 from bayesmix.models.numpyro.program import ProgramTarget
-from bayesmix.numerics import Array, Params
+from bayesmix.runtime.numerics import Array, Params
 
 _MAX_GUESSES = 1000
 

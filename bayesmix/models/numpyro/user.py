@@ -10,6 +10,7 @@ import numpy as np
 
 from bayesmix.data.arguments import argument_labels, read_arguments
 from bayesmix.data.rows import UNLABELLED, Rows, name_classes, read_labels, read_weights, require_rows
+from bayesmix.density.base import Variable
 from bayesmix.errors import DataWarning, ModelError, listing, warn
 from bayesmix.models.numpyro import symmetry
 from bayesmix.models.numpyro.binding import ProgramBinding
@@ -17,7 +18,6 @@ from bayesmix.models.numpyro.guards import Probe
 from bayesmix.models.numpyro.outline import Structure, read_structure
 from bayesmix.models.numpyro.rows import Verified, verify
 from bayesmix.runtime import require_memory
-from bayesmix.target.base import Variable
 
 _COPIES_OF_PARAMETERS = 16  # the start search holds at least this many
 

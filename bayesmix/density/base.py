@@ -1,0 +1,196 @@
+"""All that an engine knows about a model.
+
+Everything follows from one table, log_joint[k, n] = log p(z_n = k, y_n | theta). It is built in steps,
+so that the work for each row is as small as it can be:
+
+    u [P] --constrain--> params --coefficients, restrict--> kernel --log_joint(features)--> [K, B]
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from bayesmix.data.rows import Rows
+from bayesmix.density.rules import TRACE_OF_PRIOR, Rule
+from bayesmix.runtime import tracing
+from bayesmix.runtime.numerics import Array, Node, Params, Tree, standardise
+
+# Called with a parameter's name, prior and bijection from the real line; returns its value.
+Chooser = Callable[[str, Any, Any], Array]
+
+
+class Target(Node, ABC):
+    n_components: int
+    n_free: int  # parameters that the likelihood depends on, for AIC and BIC
+    size: int  # P, which also counts parameters of the prior
+    exchangeable: tuple[tuple[int, ...], ...]  # sets of components whose labels mean nothing
+    unit_free = True  # u is of about unit scale, whatever the units of the data
+    open_ended = False  # K is unknown, and `n_components` is the most that it may be
+
+    @abstractmethod
+    def visit(self, choose: Chooser) -> Params:
+        """Walk the prior from the top down, asking `choose` for each value."""
+
+    @abstractmethod
+    def features(self, fields: dict[str, Array], gaps: bool) -> Tree:
+        """What `log_joint` reads of some rows. Made once, in NumPy."""
+
+    @abstractmethod
+    def log_joint(self, kernel: Tree, features: Tree) -> Array:
+        """The table [K, B]."""
+
+    @abstractmethod
+    def report(self, params: Params) -> Params:
+        """The quantities that the user sees."""
+
+    @abstractmethod
+    def draw_rows(self, key: Array, params: Params, fields: dict[str, Array]) -> tuple[Array, Params]:
+        """A new z [B] and new observations for rows with these covariates."""
+
+    def complete(self, key: Array | None, params: Params, fields: dict[str, Array]) -> Array:
+        """[K, B, D]: the rows with their gaps drawn under each component, or at their mean if `key` is None."""
+        raise TypeError(f"{type(self).__name__} takes complete data only.")
+
+    def coefficients(self, params: Params) -> Tree:
+        """The likelihood's gradient with respect to these holds the expected sufficient statistics."""
+        return params
+
+    def patterns(self, fields: dict[str, Array]) -> Array | None:
+        """Which cells are observed [N, D], if the kernel depends on that."""
+        return None
+
+    def restrict(self, coefficients: Tree, pattern: Array | None) -> Tree:
+        """The kernel for rows that observe just the cells in `pattern`."""
+        return coefficients
+
+    @property
+    def conjugate(self) -> bool:
+        """Whether `update` exists."""
+        return False
+
+    @property
+    def sparse(self) -> bool:
+        """Whether the prior is meant to leave components empty."""
+        return False
+
+    def update(self, params: Params, statistics: Tree, rule: Any) -> Params:
+        """New parameters from sufficient statistics, in closed form."""
+        raise TypeError(f"{type(self).__name__} has no closed-form update.")
+
+    def maximise(self, params: Params, statistics: Tree, prior_weight: Array) -> Array:
+        """The M-step of EM, as the next u."""
+        return self.unconstrain(self.update(params, statistics, Rule(jnp.maximum(prior_weight, TRACE_OF_PRIOR))))
+
+    def spread(self, params: Params) -> Array:
+        """[K, any]: each component's width along each continuous column, over the rounding error there."""
+        return jnp.zeros((self.n_components, 0))
+
+    def rounding_error(self, params: Params) -> Array:
+        """How much of a row's log density the fast form loses."""
+        return jnp.zeros(())
+
+    def exact(self) -> Self:
+        """The same model in the form that loses no digits."""
+        return self
+
+    def embed(self, fields: dict[str, Array]) -> Array:
+        """Rows as points [N, any], free of units, for the start search."""
+        return standardise(np.column_stack([field.reshape(len(field), -1) for field in fields.values()]).astype(float))
+
+    def constrain(self, u: Array) -> tuple[Params, Array]:
+        """The parameters at u [P], and the log prior density of u up to a constant."""
+        used, log_density = 0, jnp.zeros(())
+
+        def choose(_name: str, prior: Any, bijection: Any) -> Array:
+            nonlocal used, log_density
+            shape = bijection.inverse_shape(prior.shape())
+            size = int(np.prod(shape))
+            free = u[used : used + size].reshape(shape)
+            value = bijection(free)
+            used += size
+            log_density += prior.log_prob(value).sum() + bijection.log_abs_det_jacobian(free, value).sum()
+            return value
+
+        return self.visit(choose), log_density
+
+    def unconstrain(self, params: Params) -> Array:
+        pieces = []
+
+        def choose(name: str, _prior: Any, bijection: Any) -> Array:
+            pieces.append(bijection.inv(params[name]).ravel())
+            return params[name]
+
+        self.visit(choose)
+        return jnp.concatenate(pieces)
+
+    def site_sizes(self) -> dict[str, int]:
+        """How many coordinates of u each parameter takes."""
+        sizes = {}
+
+        def choose(name: str, prior: Any, bijection: Any) -> Array:
+            shape = bijection.inverse_shape(prior.shape())
+            sizes[name] = int(np.prod(shape))
+            return bijection(jnp.zeros(shape))
+
+        with tracing:
+            jax.eval_shape(lambda target: target.visit(choose), self)
+        return sizes
+
+
+def constrain(target: Target, u: Array) -> tuple[Params, Array]:
+    """`Target.constrain` as one plain function, so that all its callers share a trace."""
+    return target.constrain(u)
+
+
+def pin(table: Array, label: Array | None) -> Array:
+    """Rule out every component of the table [K, B] but a row's known one.
+
+    A row stays free if it has no label, or if a random start gave it one that can't produce it.
+    """
+    if label is None:
+        return table
+    pinned = jnp.where(label == jnp.arange(len(table))[:, None], table, -jnp.inf)
+    return jnp.where(pinned.max(0) == -jnp.inf, table, pinned)
+
+
+class Variable(NamedTuple):
+    """How to label one reported quantity. `components` lists those along its `axis`, if it has one."""
+
+    dims: tuple[str, ...]
+    axis: int | None = None
+    components: tuple[int, ...] = ()
+
+
+class Binding(Protocol):
+    """A model that has met its data: the target, and the names that the target does without."""
+
+    @property
+    def target(self) -> Target: ...
+    @property
+    def variables(self) -> dict[str, Variable]: ...
+    @property
+    def coords(self) -> dict[str, list[Any]]: ...
+    @property
+    def classes(self) -> list[Any]:
+        """The name of each component."""
+
+    @property
+    def description(self) -> list[str]:
+        """Lines that tell the user what is being fitted."""
+
+    @property
+    def n_cells(self) -> float:
+        """How many different rows are possible; infinite unless every column has few values."""
+
+    def read(self, data: Any) -> Rows:
+        """New data, encoded as the training data was."""
+
+    def observations(self, fields: dict[str, Array]) -> dict[str, Array]:
+        """The cells of each column that the model describes, by name."""
+
+    def write(self, fields: dict[str, Array]) -> Any:
+        """Encoded rows as a DataFrame in the user's terms."""

@@ -1,0 +1,103 @@
+"""Maps from the real line for the parameters that mixtures have, cheap to compile and to run."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpyro.distributions import biject_to, constraints
+
+from bayesmix.runtime.numerics import Array
+
+
+class Rescaled:
+    """value = centre + unit * inner(u), so that u is free of the data's units.
+
+    The Jacobian of the rescaling is a constant, and is left out.
+    """
+
+    def __init__(self, inner: Any, centre: Array, unit: Array) -> None:
+        self.inner, self.centre, self.unit = inner, centre, unit
+        self.inverse_shape = inner.inverse_shape
+
+    def __call__(self, u: Array) -> Array:
+        return self.centre + self.unit * self.inner(u)
+
+    def inv(self, value: Array) -> Array:
+        return self.inner.inv((value - self.centre) / self.unit)
+
+    def log_abs_det_jacobian(self, u: Array, value: Array) -> Array:
+        return self.inner.log_abs_det_jacobian(u, self.inner(u))
+
+
+class LogSimplex:
+    """Log probabilities [K] from log odds [K - 1] against the last. Densities are of the log odds."""
+
+    def __call__(self, u: Array) -> Array:
+        return jax.nn.log_softmax(jnp.concatenate([u, jnp.zeros((*u.shape[:-1], 1))], -1))
+
+    def inv(self, value: Array) -> Array:
+        return value[..., :-1] - value[..., -1:]
+
+    def inverse_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        return (*shape[:-1], shape[-1] - 1)
+
+    def log_abs_det_jacobian(self, u: Array, value: Array) -> Array:
+        return jnp.zeros(())
+
+
+class Simplex(LogSimplex):
+    """Probabilities from log odds, which unlike stick-breaking keeps tiny probabilities exact."""
+
+    def __call__(self, u: Array) -> Array:
+        return jnp.exp(super().__call__(u))
+
+    def inv(self, value: Array) -> Array:
+        return super().inv(jnp.log(value))
+
+    def log_abs_det_jacobian(self, u: Array, value: Array) -> Array:
+        return super().__call__(u).sum(-1)
+
+
+class PrecisionFactor:
+    """L[i, j] = c[i, j] exp(d[j]) for i >= j, with c[j, j] = 1.
+
+    -c[i, j] is a regression slope and d[j] a log residual precision. These are nearly independent in the
+    posterior, while the raw entries of L lie on a curved ridge when columns are strongly correlated.
+    """
+
+    def __call__(self, u: Array) -> Array:
+        size = self._size(u)
+        slot = np.zeros((size, size), int)
+        slot[np.tril_indices(size, -1)] = np.arange(size, u.shape[-1])
+        slopes = jnp.where(np.tri(size, k=-1, dtype=bool), u[..., slot], np.eye(size))
+        return slopes * jnp.exp(u[..., None, :size])
+
+    def inv(self, value: Array) -> Array:
+        diagonal = diagonal_of(value)
+        below, left = np.tril_indices(value.shape[-1], -1)
+        return jnp.concatenate([jnp.log(diagonal), (value / diagonal[..., None, :])[..., below, left]], -1)
+
+    def inverse_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        return (*shape[:-2], shape[-1] * (shape[-1] + 1) // 2)
+
+    def log_abs_det_jacobian(self, u: Array, value: Array) -> Array:
+        size = self._size(u)
+        return u[..., :size] @ np.arange(size, 0.0, -1)
+
+    @staticmethod
+    def _size(u: Array) -> int:
+        return int(np.sqrt(2 * u.shape[-1]))
+
+
+def diagonal_of(matrix: Array) -> Array:
+    """By a mask, because the gradient of indexing is a scatter, which XLA runs as a slow loop."""
+    return (matrix * np.eye(matrix.shape[-1])).sum(-1)
+
+
+def base_constraint(support: Any) -> Any:
+    return base_constraint(support.base_constraint) if hasattr(support, "base_constraint") else support
+
+
+def bijection_to(support: Any) -> Any:
+    return Simplex() if isinstance(base_constraint(support), type(constraints.simplex)) else biject_to(support)

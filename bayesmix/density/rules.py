@@ -1,0 +1,114 @@
+"""How a closed-form update picks a value from each conditional posterior.
+
+A family writes its conjugate update once. The rule makes it the M-step of EM, a Gibbs step, or a proposal.
+"""
+
+import itertools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from bayesmix.density.conditionals import Conditional, Gamma, log_gamma_variates
+from bayesmix.runtime.numerics import Array, Params
+
+COMPONENT_AXIS = "component"
+
+# Maximum likelihood keeps this much of the prior, so that an outcome never seen has a finite log
+# probability. It moves the log-likelihood by less than any tolerance in use.
+TRACE_OF_PRIOR = 1e-8
+
+
+class Rule:
+    """Takes each conditional's peak. An update multiplies its prior's pseudo-counts by `prior_weight`."""
+
+    def __init__(self, prior_weight: Array) -> None:
+        self.prior_weight = prior_weight
+
+    @property
+    def floor_weight(self) -> Array:
+        """1 when the prior no longer keeps a variance from zero, and 0 when it does."""
+        return 1 - self.prior_weight
+
+    def pool(self, value: Array) -> Array:
+        """The sum over components, for a parameter that they share."""
+        return lax.psum(value, COMPONENT_AXIS)
+
+    def pick(self, name: str, conditional: Conditional, shared: bool = False) -> Array:
+        return conditional.peak()
+
+    def pick_above(self, floor: Array, conditional: Gamma, current: Array) -> Array:
+        """For a shared parameter whose prior is cut off at `floor`."""
+        return floor + conditional.peak()
+
+    def log_gamma(self, shape: Array) -> Array:
+        """Stands for log Gamma(shape, 1) variates, from which mixing weights are made."""
+        return jnp.log(shape)
+
+
+class Sampler(Rule):
+    """Draws from each conditional. `active` [K] marks the components that exist, when K is unknown."""
+
+    def __init__(self, key: Array) -> None:
+        super().__init__(1.0)
+        self.active: Array | None = None
+        self._root, self._uses = key, itertools.count()
+
+    def _key(self, shared: bool = True) -> Array:
+        key = jax.random.fold_in(self._root, next(self._uses))
+        return key if shared else jax.random.fold_in(key, lax.axis_index(COMPONENT_AXIS))
+
+    def pool(self, value: Array) -> Array:
+        if self.active is None:
+            return super().pool(value)
+        return super().pool(jnp.where(self.active[lax.axis_index(COMPONENT_AXIS)], value, 0.0))
+
+    def pick(self, name: str, conditional: Conditional, shared: bool = False) -> Array:
+        return conditional.draw(self._key(shared))
+
+    def pick_above(self, floor: Array, conditional: Gamma, current: Array) -> Array:
+        # Keeping the current value when the draw falls below the floor is an exact Metropolis step.
+        proposal = conditional.draw(self._key())
+        return jnp.where(proposal > floor, proposal, current)
+
+    def log_gamma(self, shape: Array) -> Array:
+        return log_gamma_variates(self._key(), shape)
+
+    def choice(self, log_odds: Array) -> Array:
+        return jax.random.categorical(self._key(), log_odds)
+
+
+class Proposal(Sampler):
+    """Picks one component's own parameters and adds up their log density.
+
+    Unless `last`, it takes the peaks. Then it draws, or if `keep` it takes those `given`.
+    """
+
+    def __init__(self, key: Array, given: Params, last: Array, keep: Array) -> None:
+        super().__init__(key)
+        self.given, self.last, self.keep, self.log_density = given, last, keep, jnp.zeros(())
+
+    def pick(self, name: str, conditional: Conditional, shared: bool = False) -> Array:
+        if shared:
+            return self.given[name]
+        value = jnp.where(self.keep, self.given[name], super().pick(name, conditional))
+        value = jnp.where(self.last, value, conditional.peak())
+        self.log_density += conditional.log_prob(value)
+        return value
+
+    def pick_above(self, floor: Array, conditional: Gamma, current: Array) -> Array:
+        return current
+
+
+class Holding:
+    """Wraps a rule so that it leaves some parameters at their known values, on which later picks then condition."""
+
+    def __init__(self, rule: Rule, held: Params) -> None:
+        self._rule, self._held = rule, held
+
+    def pick(self, name: str, conditional: Conditional, shared: bool = False) -> Array:
+        return self._held[name] if name in self._held else self._rule.pick(name, conditional, shared)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._rule, name)

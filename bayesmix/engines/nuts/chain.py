@@ -1,0 +1,74 @@
+"""One NUTS chain, advanced in short runs so that it can report progress and be stopped."""
+
+from functools import partial
+
+import numpy as np
+
+from bayesmix.backends.base import RUN_LENGTH, ChainState, Controls, Density, Frame, Trace
+from bayesmix.engines.base import random_key
+from bayesmix.runtime import Progress, checkpoint
+from bayesmix.runtime.numerics import Array
+
+_WORK_BETWEEN_CHECKS = 3e9  # rows x parameters x leapfrog steps
+
+
+class Chain:
+    """NUTS with a unit metric, in the coordinates of a frame that warm-up may replace."""
+
+    def __init__(self, density: Density, frame: Frame, rng: np.random.Generator, progress: Progress) -> None:
+        self.density, self.frame, self.rng, self.progress = density, frame, rng, progress
+        self.size = density.target.size
+        self._steps_per_draw = 32.0
+        # Start as spread out as the posterior is thought to be, or nearer if that lands far below the mode.
+        x = rng.normal(size=self.size)
+        lowest = self._state_at(0 * x).potential + 2 * self.size + 10
+        states = (self._state_at(shrink * x) for shrink in (1, 0.5, 0.25, 0.1, 0))
+        self.state = next(state for state in states if state.potential <= lowest)
+        self.restart_step_size(self.ideal_step_size)
+
+    def _state_at(self, x: Array) -> ChainState:
+        height, _, gradient = self.density.value_and_gradient(self.frame.position(x), 1.0)
+        return ChainState(x, -height, -self.frame.pull(gradient), None)
+
+    @property
+    def ideal_step_size(self) -> float:
+        """About what a standard normal of this dimension allows."""
+        return 1.3 * self.size**-0.25
+
+    @property
+    def step_size(self) -> float:
+        return float(np.exp(self.state.averaging[1]))
+
+    def restart_step_size(self, step_size: float) -> None:
+        log_step = np.log(np.float64(step_size))
+        averaging = log_step, log_step, np.float64(0), np.int64(0), log_step + np.log(2)
+        self.state = self.state._replace(averaging=averaging)
+
+    def move_to(self, frame: Frame) -> None:
+        u, step_size = self.frame.position(self.state.x), self.step_size
+        self.frame = frame
+        self.state = self._state_at(frame.coordinates(u))
+        self.restart_step_size(max(step_size, self.ideal_step_size / 4))
+
+    def run(self, n_iterations: int, depth: int, target_accept: float | None = None) -> Trace:
+        """With `target_accept`, the step size adapts."""
+        pieces = []
+        while n_iterations:
+            cost = self.density.n_slots * self.size * self._steps_per_draw
+            n = int(np.clip(_WORK_BETWEEN_CHECKS / cost, 1, min(n_iterations, RUN_LENGTH)))
+            momenta, keys = self.rng.normal(size=(n, self.size)), random_key(self.rng, RUN_LENGTH)
+            controls = Controls(n, target_accept is not None, target_accept or 0.0, depth)
+            advance = partial(self.density.nuts, self.frame, self.state, controls, momenta, keys[:n])
+            self.state, trace = checkpoint.step(keys, advance, (self.state, Trace(*Trace._fields)))
+            pieces.append(trace)
+            self._steps_per_draw = float(pieces[-1].n_steps.mean())
+            n_iterations -= n
+            self.progress.advance(n)
+        return Trace(*map(np.concatenate, zip(*pieces, strict=True)))
+
+
+def compile_chain(density: Density, dense: bool) -> None:
+    """One throwaway iteration, so that the real chains find their code ready."""
+    size = density.target.size
+    frame = Frame(np.zeros(size), 1e-3 * (np.eye(size) if dense else np.ones(size)))
+    Chain(density, frame, np.random.default_rng(0), Progress(False)).run(1, 1)

@@ -1,0 +1,131 @@
+"""A normal approximation to the posterior, fitted by stochastic variational inference."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from bayesmix.backends.base import Density, Frame, Minibatch
+from bayesmix.density.base import Target
+from bayesmix.density.blocks import BLOCK_SIZES
+from bayesmix.engines.base import MOST_DRAWS, Draws, Engine, random_key, require_room_for_draws
+from bayesmix.engines.feed import Feed
+from bayesmix.engines.laplace import MOST_DENSE, weigh_modes
+from bayesmix.engines.starts import Settings, require_starts, search
+from bayesmix.engines.svi import expansion
+from bayesmix.engines.svi.correction import corrected_draws
+from bayesmix.engines.svi.expansion import Expansion
+from bayesmix.engines.svi.variational import GUIDES, STEPS_IN_ROUND, Guide, Optimiser, State
+from bayesmix.errors import ModelError, listing, require_count
+from bayesmix.runtime import Progress, checkpoint, require_memory
+from bayesmix.runtime.numerics import Array
+from bayesmix.runtime.tasks import raise_if_stopped
+
+_MAX_LOW_RANK = 5000
+_WORK_IN_STEP = 2e6  # rows x parameters x particles
+_MIN_PARTICLES, _MAX_PARTICLES = 2, 32
+_N_CUTS = 3
+
+
+@dataclass(frozen=True)
+class SVI(Engine):
+    """A normal guide, started at the posterior's mode and whitened by the curvature there.
+
+    guide: "full-rank", "low-rank" or "mean-field". By default the richest that the model's size allows.
+    batch_size: rows for each step. By default all of a small table, and 1,536 of a large one.
+    draws: taken from the fitted guide, and corrected by importance resampling where Pareto k allows.
+    max_steps: it stops sooner, once the ELBO has levelled off at each of four falling step sizes.
+    starts: how many starts the search for modes makes. By default it goes on until it has settled.
+    """
+
+    guide: str | None = None
+    batch_size: int | None = None
+    draws: int = 1000
+    max_steps: int = 20_000
+    starts: int | None = None
+
+    kind = "approximation"
+    streams = True
+
+    def __post_init__(self) -> None:
+        require_starts(self.starts)
+        if self.guide is not None:
+            spellings = {spelling: name for name in GUIDES for spelling in (name.replace("-", ""), name.split("-")[0])}
+            guide = spellings.get(str(self.guide).lower().replace("-", "").replace("_", ""))
+            if guide is None:
+                raise ModelError(f"guide must be one of {listing(GUIDES)}, not {self.guide!r}.")
+            vars(self)["guide"] = guide
+        if self.batch_size is not None:
+            require_count("batch_size", self.batch_size)
+        require_count("draws", self.draws, 4, MOST_DRAWS)
+        require_count("max_steps", self.max_steps)
+
+    def run(self, target: Target, feed: Feed, seed: int, progress: Progress) -> Draws:
+        size, rng = target.size, np.random.default_rng([seed, 4])
+        kind = self.guide or (
+            "full-rank" if size <= MOST_DENSE else "low-rank" if size <= _MAX_LOW_RANK else "mean-field"
+        )
+        dense = kind == "full-rank"
+        if dense:
+            require_memory(12 * size**2, f"A full-rank guide for {size:,} parameters", 'Use SVI(guide="low-rank").')
+        require_room_for_draws(target, self.draws)
+        n_rows = len(feed.rows) if feed.stream else feed.n_rows
+        batch_size = self.batch_size or (BLOCK_SIZES[-1] if n_rows * size > _WORK_IN_STEP else n_rows)
+        batched = batch_size < n_rows
+        if batched:  # a batch is made of whole blocks, so each must be a random sample
+            feed = replace(feed, rows=feed.rows.take(np.random.default_rng([seed, 10]).permutation(len(feed.rows))))
+        block_size = min(batch_size, BLOCK_SIZES[-1]) if batched else None
+        found = search(feed, feed.density(target, block_size), seed, progress, Settings(starts=self.starts), block_size)
+        optima, (frame, *_) = weigh_modes(found, dense, seed, progress)
+
+        control = None
+        if dense and (batched or feed.stream):
+            control, frame = expansion.second_order(feed, found.density, frame, rng, progress)
+        elif batched:
+            control = expansion.first_order(found.density, frame.centre)
+        log_posterior = partial(_log_posterior, found.density, frame, control, batch_size if batched else None)
+        particles = int(np.clip(_WORK_IN_STEP / (min(batch_size, n_rows) * size), _MIN_PARTICLES, _MAX_PARTICLES))
+        optimiser = Optimiser(log_posterior, particles, importance_weighted=dense and not batched)
+        guide, elbo, converged = self._optimise(optimiser, Guide.standard(kind, size), rng, progress)
+
+        params, stats, pareto_k = corrected_draws(guide, frame, feed, found.density, self.draws, rng, progress)
+        return Draws(found.target, params, stats, tuple(optima), found.landmarks, (0,), converged, elbo, pareto_k)
+
+    def _optimise(
+        self, optimiser: Optimiser, guide: Guide, rng: np.random.Generator, progress: Progress
+    ) -> tuple[Guide, Array, bool]:
+        """Cut the step size whenever a round gains less than its own noise, and stop after the last cut."""
+        progress.stage("Fitting the guide", _N_CUTS + 1)
+        state, cuts = State.at(guide), 0
+        rounds: list[Array] = []
+        while cuts <= _N_CUTS and len(rounds) * STEPS_IN_ROUND < self.max_steps:
+            key = random_key(rng)
+            steps = partial(optimiser.take_round, state, 3.0**-cuts, np.random.default_rng(key))
+            state, elbo = checkpoint.step(key, steps, (state, 0))
+            rounds.append(elbo)
+            level = len(rounds) > 1 and _has_levelled(*rounds[-2:])
+            cuts += level
+            progress.advance(level)
+        return state.guide, np.concatenate(rounds), cuts > _N_CUTS
+
+
+def _log_posterior(
+    density: Density,
+    frame: Frame,
+    control: Expansion | None,
+    batch_size: int | None,
+    x: Array,
+    rng: np.random.Generator,
+) -> tuple[Array, Array]:
+    """Values [S] and gradients at x [S, P]. They are exact where there is no control variate."""
+    raise_if_stopped()
+    u, batch = frame.position(x), None if batch_size is None else Minibatch(batch_size, random_key(rng))
+    values, gradients = density.gradients(u, batch) if control is None else control.estimate(density, u, batch)
+    return values, frame.pull(gradients)
+
+
+def _has_levelled(before: Array, after: Array) -> bool:
+    before, after = before[np.isfinite(before)], after[np.isfinite(after)]
+    if min(len(before), len(after)) < STEPS_IN_ROUND / 2:
+        return False
+    return bool(after.mean() - before.mean() < 0.01 + np.sqrt(after.var() / len(after)) / 2)

@@ -1,0 +1,189 @@
+"""The distributions of a regression's response, each with its usual link."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from jax.scipy.special import gammaln
+from scipy import special
+
+from bayesmix.data.design import Design
+from bayesmix.data.domains import COUNT, Domain
+from bayesmix.data.scales import Scales
+from bayesmix.errors import DataError
+from bayesmix.families.base import Cells, Parameter
+from bayesmix.families.bounded import bounded
+from bayesmix.families.fixed import positive
+from bayesmix.families.independent import IndependentGaussian, held_width
+from bayesmix.families.regression.base import Linear
+from bayesmix.runtime.numerics import LOG_TWO_PI, Array, Params, Tree
+
+
+def _scipy(name: str, *parameters: Any) -> Any:
+    from scipy import stats  # slow to import, and needed only for predictive intervals
+
+    return getattr(stats, name)(*parameters)
+
+
+@dataclass(frozen=True, repr=False)
+class GaussianLinear(Linear):
+    """y ~ Normal(eta, sigma), where sigma has the hierarchical prior of a Gaussian component."""
+
+    tied: bool = False
+
+    def linked(self, y: Array) -> Array:
+        return y
+
+    def prior_range(self, linked: Scales) -> tuple[Array, Array, Array]:
+        return linked.middle[0], linked.span[0], linked.sd[0]
+
+    def bind_design(self, cells: Cells, design: Design, x: Array, shared: Array, prior: Any) -> Self:
+        family = super().bind_design(cells, design, x, shared, prior)
+        if not family.width > 0:
+            raise DataError(f"Column {cells.columns[0].name!r} less its offset is constant. Drop the offset.")
+        return family.replace(
+            scales=Scales.of(cells.y - x[:, -1:], cells.weight)._replace(resolution=family.scales.resolution)
+        )
+
+    def noise_parameters(self) -> dict[str, Parameter]:
+        widths = IndependentGaussian(self.tied).replace(priors=self.priors, scales=self.scales).parameters()
+        return {name: parameter for name, parameter in widths.items() if name != "mu"}
+
+    def sigma(self, params: Params) -> Array:
+        return (params["sigma"] if "sigma" in params else params["precision"] ** -0.5)[..., 0]
+
+    def given(self, params: Params, eta: Array) -> dist.Distribution:
+        return dist.Normal(eta, self.sigma(params))
+
+    def predictive(self, reported: Params, eta: Array) -> tuple[Array, Any]:
+        return eta, _scipy("norm", eta, reported["sigma"])
+
+    def report(self, params: Params) -> Params:
+        others = {name: value for name, value in super().report(params).items() if name != "precision"}
+        return others | {"sigma": self.sigma(params)}
+
+    def from_report(self, reported: Params) -> Params:
+        sigma = jnp.where(reported["sigma"] > 0, reported["sigma"], jnp.nan)[None]
+        return super().from_report(reported) | {"sigma": sigma, "precision": sigma**-2}
+
+    def fix(self, reported: Params) -> Self:
+        family = super().fix(reported)
+        held = dict(family.held)
+        if "sigma" in held:
+            held |= held_width(self, positive("sigma", held.pop("sigma"))[None])
+        return family.replace(held=held)
+
+    def log_kernel(self, noise: Params, eta: Array, y: Array) -> Array:
+        sigma = self.sigma(noise)
+        return -(jnp.log(sigma) + LOG_TWO_PI / 2) - (y - eta) ** 2 * (0.5 / sigma**2)
+
+    def spread(self, params: Params) -> Array:
+        return self.sigma(params)[None]
+
+
+@dataclass(frozen=True, repr=False)
+class StudentLinear(GaussianLinear):
+    """y ~ t(df, eta, sigma), with df fixed or df ~ Gamma(2, 0.1) above 1.
+
+    Components share df. With one each, the posterior has a mode for each owner of the outliers.
+    """
+
+    df: float | None = None
+
+    def noise_parameters(self) -> dict[str, Parameter]:
+        df = bounded(self, "df", dist.Gamma(2.0, 0.1), 4.0, 1.0, 1e6)._replace(shape=(), shared=True)
+        return super().noise_parameters() | ({"df": df} if self.df is None else {})
+
+    def given(self, params: Params, eta: Array) -> dist.Distribution:
+        return dist.StudentT(params.get("df", self.df), eta, self.sigma(params))
+
+    def expected(self, params: Params, x: Array) -> Array:
+        return self.eta(params, x)  # the centre, even where df is too small for a mean
+
+    def predictive(self, reported: Params, eta: Array) -> tuple[Array, Any]:
+        return eta, _scipy("t", reported.get("df", self.df), eta, reported["sigma"])
+
+    def log_kernel(self, noise: Params, eta: Array, y: Array) -> Array:
+        df: Array = noise.get("df", self.df)
+        spread = df * self.sigma(noise) ** 2
+        constant = gammaln((df + 1) / 2) - gammaln(df / 2) - jnp.log(np.pi * spread) / 2
+        return constant - (df + 1) / 2 * jnp.log1p((y - eta) ** 2 / spread)
+
+
+class PoissonLinear(Linear):
+    """y ~ Poisson(exp(eta))."""
+
+    domain = COUNT
+
+    def linked(self, y: Array) -> Array:
+        return np.log(y + 0.5)
+
+    def given(self, params: Params, eta: Array) -> dist.Distribution:
+        return dist.Poisson(jnp.exp(eta))
+
+    def predictive(self, reported: Params, eta: Array) -> tuple[Array, Any]:
+        return np.exp(eta), _scipy("poisson", np.exp(eta))
+
+    def design_features(self, y: Array, x: Array, gaps: bool) -> Tree:
+        return *super().design_features(y, x, gaps), -special.gammaln(np.nan_to_num(y[:, 0]) + 1)
+
+    def log_kernel(self, noise: Params, eta: Array, y: Array) -> Array:
+        # A steep component may overflow on rows that others explain, and its share of 0 times infinity is NaN.
+        return y * eta - jnp.exp(jnp.minimum(eta, 300.0))
+
+
+class NegativeBinomialLinear(PoissonLinear):
+    """y has mean mu = exp(eta) and variance mu + mu^2 / concentration, with concentration ~ LogNormal(2, 2)."""
+
+    def noise_parameters(self) -> dict[str, Parameter]:
+        return {
+            "concentration": bounded(self, "concentration", dist.LogNormal(2.0, 2.0), 2.0, 0.0, 1e6)._replace(shape=())
+        }
+
+    def given(self, params: Params, eta: Array) -> dist.Distribution:
+        return dist.NegativeBinomial2(jnp.exp(eta), params["concentration"])
+
+    def predictive(self, reported: Params, eta: Array) -> tuple[Array, Any]:
+        size = reported["concentration"]
+        return np.exp(eta), _scipy("nbinom", size, special.expit(np.log(size) - eta))
+
+    def log_kernel(self, noise: Params, eta: Array, y: Array) -> Array:
+        size = noise["concentration"]
+        log_odds = eta - jnp.log(size)
+        return gammaln(y + size) - gammaln(size) + y * log_odds - (y + size) * jax.nn.softplus(log_odds)
+
+
+@dataclass(frozen=True, repr=False)
+class BinomialLinear(Linear):
+    """y ~ Binomial(trials, 1 / (1 + exp(-eta)))."""
+
+    trials: int = 1
+
+    @property
+    def domain(self) -> Domain:  # type: ignore[override]
+        return replace(COUNT, description=f"whole numbers from 0 to {self.trials}")
+
+    def supports(self, y: Array) -> Array:
+        return COUNT.contains(y) & (y <= self.trials)
+
+    def linked(self, y: Array) -> Array:
+        return special.logit((y + 0.5) / (self.trials + 1))
+
+    def prior_range(self, linked: Scales) -> tuple[Array, Array, Array]:
+        return linked.mean[0], np.float64(2.5), np.float64(1.0)
+
+    def given(self, params: Params, eta: Array) -> dist.Distribution:
+        return dist.Bernoulli(logits=eta) if self.trials == 1 else dist.Binomial(self.trials, logits=eta)
+
+    def predictive(self, reported: Params, eta: Array) -> tuple[Array, Any]:
+        return self.trials * special.expit(eta), _scipy("binom", self.trials, special.expit(eta))
+
+    def design_features(self, y: Array, x: Array, gaps: bool) -> Tree:
+        yes, n = np.nan_to_num(y[:, 0]), self.trials
+        return *super().design_features(y, x, gaps), -np.log(n + 1) - special.betaln(yes + 1, n - yes + 1)
+
+    def log_kernel(self, noise: Params, eta: Array, y: Array) -> Array:
+        return y * eta - self.trials * jax.nn.softplus(eta)

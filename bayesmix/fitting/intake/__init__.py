@@ -1,0 +1,135 @@
+"""From whatever was passed as data to a bound model, and the rows that its engine is fed."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bayesmix.data.digest import LABEL, WEIGHT, digest
+from bayesmix.data.rows import Rows, per_row, read_labels, read_weights
+from bayesmix.data.sources import Held, Source, as_source
+from bayesmix.data.stream import Stream, annotated
+from bayesmix.density.base import Binding
+from bayesmix.engines.base import Engine
+from bayesmix.engines.em import EM
+from bayesmix.engines.feed import Feed
+from bayesmix.engines.starts import SAMPLE_ROWS
+from bayesmix.errors import ModelError
+from bayesmix.fitting.intake.cells import doubts_about_cells
+from bayesmix.fitting.intake.counts import doubts_about_weights, positive_weights, require_countable
+from bayesmix.fitting.intake.requests import doubts_about_requests
+from bayesmix.fitting.run import Bound
+from bayesmix.models.mixture.spec import Mixture
+from bayesmix.models.numpyro.binding import ProgramBinding
+from bayesmix.models.numpyro.user import Program
+from bayesmix.result.core import Census
+from bayesmix.runtime import Progress
+from bayesmix.runtime.devices import Placement
+
+DIGEST_CELLS = 2_000_000  # a source that is no larger is simply loaded
+_MOST_DIGEST_ROWS = 250_000
+
+
+class Annotations(NamedTuple):
+    sample_weight: Any = None
+    labels: Any = None
+    groups: str | None = None
+
+
+def bind(
+    model: Mixture | Program, data: Any, given: Annotations, engine: Engine, placement: Placement, progress: Progress
+) -> Bound:
+    """Bind the model, and note whatever is doubtful before any fitting. Loading a fit repeats none of these checks."""
+    weight = positive_weights(given.sample_weight)
+    placement.agree(lambda: require_countable(weight))
+    bound = _bind(model, data, given, engine, placement, progress)
+    doubts = (
+        *doubts_about_cells(bound.binding, bound.rows),
+        *doubts_about_weights(weight, bound.binding.target.n_free, bound.rows),
+        *doubts_about_requests(model, bound.binding, bound.rows, engine),
+    )
+    return bound._replace(doubts=doubts)
+
+
+def _bind(
+    model: Mixture | Program, data: Any, given: Annotations, engine: Engine, placement: Placement, progress: Progress
+) -> Bound:
+    by_rows = isinstance(model, Mixture) and given.groups is None
+    if placement.n_processes > 1:
+        if not by_rows:
+            raise ModelError("groups= and your own programs need one process. Use a mesh of its local devices.")
+        source = placement.agree(lambda: as_source(data) or Held(data))
+        streamed = engine.streams and bool(placement.gather(is_large(source) and not isinstance(source, Held)).any())
+        return _bind_digest(model, source, given, engine, streamed, placement, progress)
+    if (source := as_source(data)) is not None:
+        if by_rows and engine.streams and is_large(source):
+            return _bind_digest(model, source, given, engine, True, placement, progress)
+        remedy = 'Only engine="em" and engine="svi" read in batches, for a bm.Mixture without groups=.'
+        data = source.load(remedy) if source.named else data
+    binding, rows = bind_in_memory(model, data, given)
+    if isinstance(binding, ProgramBinding) and isinstance(engine, EM) and not engine.map:
+        binding.require_likelihood()
+    return Bound(binding, rows, Feed(rows.distinct, placement))
+
+
+def bind_in_memory(model: Mixture | Program, data: Any, given: Annotations) -> tuple[Binding, Rows]:
+    if isinstance(model, Mixture):
+        return model._bind(data, *given)
+    if given.groups is not None:
+        raise ModelError(
+            "groups= is for bm.Mixture. In your own program, put z in a plate over subjects, and pass arrays of "
+            "[subjects, measurements] with a mask for the padding."
+        )
+    return model._bind(data, given.sample_weight, given.labels)
+
+
+def _digest_rows(source: Source) -> int:
+    return int(np.clip(DIGEST_CELLS // len(source.names), SAMPLE_ROWS, _MOST_DIGEST_ROWS))
+
+
+def is_large(source: Source) -> bool:
+    return source.n_rows > _digest_rows(source)
+
+
+def _bind_digest(
+    model: Any,
+    source: Source,
+    given: Annotations,
+    engine: Engine,
+    streamed: bool,
+    placement: Placement,
+    progress: Progress,
+) -> Bound:
+    extra = placement.agree(lambda: _extra_columns(source, given))
+
+    def counted() -> Iterator[pd.DataFrame]:
+        for batch in annotated(source, extra):
+            yield batch
+            progress.advance(len(batch))
+
+    progress.stage("Surveying the rows", source.n_rows)
+    table = digest(counted(), _digest_rows(source) if streamed else SAMPLE_ROWS, placement)
+    weight, labels = table.pop(WEIGHT).to_numpy(), table.pop(LABEL).to_numpy() if LABEL in table else None
+    binding, sample = model._bind(table, weight, labels)
+    known = [] if labels is None else read_labels(labels, table.index, model.n_components)[1]
+    stream, n_rows = Stream(source, binding.read, extra, known), int(placement.gather(source.n_rows).sum())
+    if streamed:
+        feed = Feed(sample.distinct, placement, sample.distinct, n_rows, stream)
+    else:
+        own = placement.agree(lambda: stream.take(np.arange(source.n_rows), 'Use engine="svi", or more processes.'))
+        feed = Feed(own.distinct, placement, sample.distinct, n_rows)
+    how = "read in batches" if placement.n_processes == 1 else f"shared among {placement.n_processes} processes"
+    widths = "posterior widths, " if streamed and engine.kind != "point" else ""
+    remark = f"The rows were {how}. Starts, {widths}plots and LOO use a sample of {len(sample):,}."
+    return Bound(replace(binding, remarks=[*binding.remarks, remark]), sample, feed, Census(n_rows, stream))
+
+
+def _extra_columns(source: Source, given: Annotations) -> dict[str, Any]:
+    index = source.table.index if isinstance(source, Held) else pd.RangeIndex(source.n_rows)
+    extra = {} if given.sample_weight is None else {WEIGHT: read_weights(given.sample_weight, index)}
+    if given.labels is not None:
+        labels = per_row("labels", given.labels, index)
+        extra[LABEL] = labels.where(~labels.isin([-1, ""])).array
+    return extra

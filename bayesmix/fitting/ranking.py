@@ -1,0 +1,138 @@
+"""`bm.compare`: fits to the same data, ranked by how well they would predict new rows."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import softmax
+
+from bayesmix.analysis.criteria import Elpd, standard_error
+from bayesmix.analysis.stacking import stacking_weights
+from bayesmix.errors import ModelError, listing, require_count, warn
+from bayesmix.fitting.same_data import require_same_data
+from bayesmix.result import refits
+from bayesmix.result.component_checks import row_noun
+from bayesmix.result.fit import Fit
+
+PENALISED = ("bic", "aic", "icl")
+CRITERIA = ("loo", "waic", "kfold", *PENALISED)
+_FOLDS = 10
+_MOST_WAIC_VARIANCE = 0.4  # of a row's log-likelihood (Vehtari, Gelman and Gabry 2017)
+
+
+def compare(
+    fits: Mapping[Any, Fit],
+    criterion: str | None = None,
+    *,
+    refit: bool = False,
+    folds: int = _FOLDS,
+    seed: int = 0,
+    subsample: int | None = None,
+    progress: bool = True,
+) -> pd.DataFrame:
+    """Rank `{name: fit}`, best first, with `elpd`, `se`, `elpd_diff`, `dse`, `p` and `weight`.
+
+    criterion: "loo", "waic" or "kfold"; for EM, "bic", "aic", "icl" or "kfold". By default "loo", or "bic" for EM.
+        Under the three penalised ones `elpd` is minus half the criterion, and `weight` is proportional to
+        exp(elpd). Otherwise the weights are by stacking.
+    refit: under LOO, fit again without each row whose Pareto k is too high.
+    folds, seed: under K-fold, how many folds and how rows fall into them. All fits share the folds.
+    subsample: under LOO and WAIC, as in `Fit.loo`. The table then has a `subsampling_se`.
+    """
+    if not isinstance(fits, Mapping) or not fits or not all(isinstance(fit, Fit) for fit in fits.values()):
+        raise ModelError('compare takes a dict of results of bm.fit, such as {"two": fit2, "three": fit3}.')
+    criterion = choose_criterion(criterion, [fit.engine.kind for fit in fits.values()])
+    if refit and criterion != "loo":
+        raise ModelError(f'refit mends LOO, and the criterion is {criterion!r}. Leave it out, or use "loo".')
+    require_count("seed", seed, 0)
+    if folds != _FOLDS and criterion != "kfold":
+        warn(f'folds is ignored, because the criterion is {criterion!r}. Leave it out, or use "kfold".')
+    if subsample is not None and (refit or criterion not in ("loo", "waic")):
+        warn(
+            f"subsample is ignored, because {'refit=True' if refit else repr(criterion)} takes all rows. Leave it out."
+        )
+    require_same_data({name: (fit._binding, fit._rows, fit._census) for name, fit in fits.items()})
+    with refits.JobProgress(progress and (refit or criterion == "kfold")) as bar:
+        scores = {name: score(name, fit, criterion, bar, refit, folds, seed, subsample) for name, fit in fits.items()}
+    if doubts := [doubt for name, fit in fits.items() if (doubt := doubt_about(name, fit, scores[name]))]:
+        warn("\n".join(doubts))
+    return rank(scores, fits)
+
+
+def choose_criterion(criterion: str | None, engine_kinds: list[str]) -> str:
+    by_em = [kind == "point" for kind in engine_kinds]
+    chosen = ("bic" if all(by_em) else "loo") if criterion is None else str(criterion).lower()
+    if chosen not in CRITERIA:
+        raise ModelError(f"criterion must be one of {listing(CRITERIA)}, not {criterion!r}.")
+    if chosen != "kfold" and any(by_em) != all(by_em):
+        raise ModelError('Some of the fits are by EM and some are not. Use criterion="kfold", which suits both.')
+    if chosen in PENALISED and not all(by_em):
+        raise ModelError(f'{chosen.upper()} is for fits by engine="em". Use "loo", "waic" or "kfold" for these.')
+    if chosen in ("loo", "waic") and all(by_em):
+        raise ModelError(
+            f'{chosen.upper()} needs posterior draws, and EM gives one point. Use "bic", "aic", "icl" or "kfold".'
+        )
+    return chosen
+
+
+def score(
+    name: Hashable,
+    fit: Fit,
+    criterion: str,
+    bar: refits.JobProgress,
+    refit: bool = False,
+    folds: int = _FOLDS,
+    seed: int = 0,
+    subsample: int | None = None,
+) -> Elpd:
+    fit = fit._unconditional
+    if criterion == "kfold":
+        shares = refits.deal_folds(fit._counted.weight, folds, seed, row_noun(fit._binding))
+        return refits.kfold(fit, shares, bar, str(name))
+    if criterion == "loo":
+        return refits.mend_loo(fit, bar) if refit else fit._loo(subsample)
+    return fit.waic(subsample=subsample) if criterion == "waic" else fit._penalised(criterion)
+
+
+def doubt_about(name: Hashable, fit: Fit, elpd: Elpd) -> str:
+    if np.isnan(elpd.elpd):
+        return f"Model {name!r} has no {elpd.method.upper()}, because its fit is not finite. See its diagnostics."
+    if len(elpd.doubtful):
+        return f"LOO of model {name!r} is unreliable {fit._name_doubtful(elpd)}. {fit._loo_remedy(elpd)}"
+    if elpd.method == "waic" and len(rows := elpd.index[(elpd.p_i > _MOST_WAIC_VARIANCE) & (elpd.weight > 0)]):
+        return (
+            f"WAIC of model {name!r} is unreliable for {len(rows):,} {row_noun(fit._binding)}(s) whose log-likelihood "
+            f'has a variance above {_MOST_WAIC_VARIANCE}, at index {listing(rows)}. Use criterion="loo".'
+        )
+    return ""
+
+
+def rank(scores: Mapping[Hashable, Elpd], fits: Mapping[Hashable, Fit]) -> pd.DataFrame:
+    """`dse` is the standard error of the rows' paired differences, far less than `se` where models err alike."""
+    names = sorted(scores, key=lambda name: np.nan_to_num(-scores[name].elpd, nan=np.inf))
+    ranked = [scores[name] for name in names]
+    best, elpd = ranked[0], np.array([one.elpd for one in ranked])
+    elpd_i = np.column_stack([one.elpd_i + one.offset / one.weight.sum() for one in ranked])
+    penalised = best.method in PENALISED
+    weight = np.zeros(len(names))
+    if (known := ~np.isnan(elpd)).any():
+        weight[known] = softmax(elpd[known]) if penalised else stacking_weights(elpd_i[:, known], best.weight)
+    columns = {
+        "elpd": elpd,
+        "se": [one.se for one in ranked],
+        "elpd_diff": elpd - elpd[0],
+        "dse": [standard_error(one.elpd_i - best.elpd_i, best.weight) for one in ranked],
+        "p": [one.p for one in ranked],
+        "weight": weight,
+    }
+    if penalised:
+        columns[best.method] = -2 * elpd
+    if best.subsampling_se:
+        columns["subsampling_se"] = [one.subsampling_se for one in ranked]
+    if best.method == "loo":
+        columns["high_k"] = [len(one.doubtful) for one in ranked]
+    columns["ok"] = [fits[name].diagnostics.ok for name in names]
+    table = pd.DataFrame(columns, pd.Index(names, name="model", tupleize_cols=False))
+    table.attrs["criterion"] = best.method
+    return table

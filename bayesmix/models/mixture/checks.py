@@ -1,0 +1,148 @@
+"""Refusals of data that a mixture's families can't describe. They run before anything is compiled."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from bayesmix.data.column import locate
+from bayesmix.data.domains import ANGLE, TURN
+from bayesmix.data.groups import Subjects
+from bayesmix.data.rows import Rows
+from bayesmix.errors import DataError, DataWarning, listing, warn
+from bayesmix.families.base import Component
+from bayesmix.models.mixture.choice import Choice
+from bayesmix.models.mixture.part import Part
+from bayesmix.runtime.numerics import Array
+
+Support = tuple[Component, Sequence[int], tuple[int, ...]]  # a family, its columns and its components
+
+MAX_ANGLE = 2 * TURN + 0.01  # an angle in radians may have been moved by a turn, but hardly by more
+_MAX_VALUE = 1e150  # its square is still finite
+
+
+def check_support(rows: Rows, names: list[str], supports: Sequence[Support], training: bool = False) -> None:
+    """Every row must be possible under some component, and under its own if it has a label."""
+    y = rows.fields["y"]
+    if sparse.issparse(y):
+        return _check_sparse(y, supports)
+    if max(np.fmax.reduce(y, None), -np.fmin.reduce(y, None)) > _MAX_VALUE:
+        found = locate_cell(rows, names, np.abs(y) > _MAX_VALUE)
+        raise DataError(f"{found}, which is too large to compute with. Correct or blank it.")
+    if not training:
+        _warn_of_degrees(rows, names, supports)
+    possible = np.ones((1 + max(max(components) for *_, components in supports), len(rows)), bool)
+    outside = []
+    for family, columns, components in supports:
+        cells = y if list(columns) == list(range(y.shape[1])) else y[:, list(columns)]
+        outside.append(~(family.supports(cells) | np.isnan(cells)))
+        possible[list(components)] &= ~outside[-1].any(1)
+    impossible = ~np.where(rows.label < 0, possible.any(0), possible[rows.label, np.arange(len(rows))])
+    for (family, columns, _), bad in zip(supports, outside, strict=True):
+        bad &= impossible[:, None]
+        if bad.any():
+            position = int(bad.any(0).argmax())
+            cells = pd.Series(y[:, columns[position]], rows.index, name=names[columns[position]])
+            raise DataError(
+                f"{locate(cells, bad[:, position])}, and {family!r} describes {family.domain.description}. "
+                "Correct the value, or choose another family."
+            )
+    return None
+
+
+def locate_cell(rows: Rows, names: list[str], bad: Array) -> str:
+    """The start of a message that names the first cell marked in `bad` [N, D]."""
+    column = int(bad.any(0).argmax())
+    return locate(pd.Series(rows.fields["y"][:, column], rows.index, name=names[column]), bad[:, column])
+
+
+def _warn_of_degrees(rows: Rows, names: list[str], supports: Sequence[Support]) -> None:
+    on_line = {
+        column
+        for family, own, _ in supports
+        if family.domain is not ANGLE and family.domain.continuous
+        for column in own
+    }
+    angles = [
+        column for family, own, _ in supports if family.domain is ANGLE for column in own if column not in on_line
+    ]
+    if angles and (far := (np.abs(rows.fields["y"]) > MAX_ANGLE) & np.isin(np.arange(len(names)), angles)).any():
+        found = locate_cell(rows, names, far)
+        warn(
+            f"{found}, and is read as angles in radians. If it is in degrees, convert it with np.radians.", DataWarning
+        )
+
+
+def check_atoms(rows: Rows, ruled_out: Array | None, choices: Sequence[Choice]) -> None:
+    """`ruled_out` [K, N] marks continuous components at the values of discrete ones, where they have no mass."""
+    if ruled_out is None:
+        return
+    y = rows.fields["y"]
+    informative = (rows.weight > 0) & ~np.isnan(y.reshape(len(y), -1)).all(1)
+    for choice in choices:
+        if choice.family.domain.continuous and ruled_out[choice.components[0], informative].all():
+            raise DataError(
+                f"Column {listing(choice.columns)} holds only values of the discrete family beside {choice.family!r}. "
+                "A density can't be weighed against a probability, so use discrete families in every component, "
+                "such as NegativeBinomial() or Uniform() for widely spread counts."
+            )
+    if (contrary := (rows.label >= 0) & ruled_out[rows.label, np.arange(len(rows))]).any():
+        raise DataError(
+            f"Row {listing(rows.index[contrary])} is labelled with a continuous component, and holds a value that "
+            "belongs to a discrete one. Correct the label, or blank it."
+        )
+
+
+def _check_sparse(y: Array, supports: Sequence[Support]) -> None:
+    family = supports[0][0]
+    if len(supports) > 1 or not getattr(family, "takes_sparse", False):
+        raise DataError(
+            "A sparse matrix needs one of Bernoulli(), Binomial, Poisson() and Multinomial() for all of its columns "
+            "and components. For another model, pass matrix.toarray()."
+        )
+    entries = y.tocoo()
+    bad = np.flatnonzero(~(family.supports(entries.data) & np.isfinite(entries.data)))
+    if len(bad):
+        raise DataError(
+            f"Column {entries.col[bad[0]]} of the sparse matrix holds {entries.data[bad[0]]:g} in row "
+            f"{entries.row[bad[0]]}, and {family!r} describes {family.domain.description}. For word counts use "
+            "Multinomial(); for occurrence pass `matrix > 0`."
+        )
+
+
+def check_subjects(rows: Rows, subjects: Subjects, parts: Sequence[Part], names: list[str]) -> None:
+    """`rows` holds single measurements. All of a subject's must be possible under one component."""
+    y = rows.fields["y"]
+    ruled_out = np.zeros((len(subjects.index), 1 + max(max(part.components) for part in parts)), bool)
+    for part in parts:
+        gaps = np.isnan(part.cells(y))
+        if part.family.joint and (partly := gaps.any(1) & ~gaps.all(1)).any():
+            raise DataError(
+                f"Row {listing(rows.index[partly])} has gaps in some of {listing(names[d] for d in part.columns)}, and "
+                'with groups= correlated columns must be seen together. Use Gaussian("diag"), or one block for each.'
+            )
+        if (outside := part.supported(y)[1]) is not None:
+            ruled_out[np.ix_(np.unique(subjects.codes[outside]), np.array(part.components))] = True
+    if ruled_out.all(1).any():
+        raise DataError(
+            f"No one component can produce all the rows of subject {listing(subjects.index[ruled_out.all(1)])}. "
+            "Correct the values, or add a component that can."
+        )
+
+
+def check_variation(y: Array, names: Sequence[str], family: Component, partial: bool) -> None:
+    """`partial` says that y holds only the rows that the family can produce, and other components have the rest."""
+    remedy = "Give that component another family, or leave it out." if partial else "Drop it."
+    if sparse.issparse(y):
+        return
+    empty = np.isnan(y).all(0)
+    if empty.any():
+        raise DataError(f"Column {listing(np.array(names)[empty])} has no values that {family!r} can use. {remedy}")
+    constant = np.nanmin(y, 0) == np.nanmax(y, 0)
+    if family.domain.continuous and constant.any():
+        where = " in the rows that this family can produce" if partial else ""
+        raise DataError(
+            f"Column {listing(np.array(names)[constant])} is constant{where}, so {family!r} has no spread to fit. "
+            f"{remedy}"
+        )

@@ -1,0 +1,119 @@
+"""Class probabilities that depend on covariates."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+from jax import lax
+from scipy.linalg import helmert, solve_triangular
+
+from bayesmix.data.design import Design
+from bayesmix.data.formula import parse
+from bayesmix.density.base import Chooser
+from bayesmix.density.blocks import round_up
+from bayesmix.density.rules import Rule
+from bayesmix.errors import ModelError, require_between
+from bayesmix.models.mixture.weights import Weights
+from bayesmix.runtime.numerics import Array, Params
+
+_CHUNK = 256
+_MOST_ROWS = 64 * _CHUNK  # that `pi` is averaged over, in every draw
+
+
+@dataclass(frozen=True, repr=False)
+class Gated(Weights):
+    """P(z_n = k) = softmax_k(x_n @ gate_k), for a formula such as "~ age + C(sex)", which is evaluated as code.
+
+    `gate` sums to zero over the components, so its prior treats them alike, and `pi` is the class
+    probability averaged over the training rows.
+
+    scale: the prior sd of a class's log odds along each orthonormal direction of the design. With
+        R'R = X'X / N, R gate_k ~ Normal(0, scale) before it is centred, whatever the covariates' units.
+    """
+
+    formula: str
+    scale: float = 2.0
+
+    traced = ("scale", "root", "basis", "rows", "shares")
+
+    if TYPE_CHECKING:  # set by `bind`
+        root: ClassVar[Array]
+        basis: ClassVar[Array]
+        rows: ClassVar[Array]
+        shares: ClassVar[Array]
+
+    def __post_init__(self) -> None:
+        parsed = parse(self.formula)
+        if parsed.response is not None or parsed.has_offset:
+            raise ModelError(
+                f'Gated takes a formula with no response or offset, such as "~ age", not {self.formula!r}.'
+            )
+        require_between("scale", self.scale, 0, np.inf)
+        vars(self)["scale"] = float(self.scale)
+
+    def __repr__(self) -> str:
+        return f"Gated({self.formula!r}" + (")" if self.scale == Gated.scale else f", scale={self.scale})")
+
+    def bind(self, design: Design, x: Array, weight: Array) -> Self:
+        """The gate for the training rows' design x [N, P + 1]."""
+        root = design.root(x, weight)
+        basis = solve_triangular(root, np.eye(len(root)))
+        rows, shares = _representatives(x[:, :-1], weight)
+        return self.replace(root=root, basis=basis, rows=rows @ basis, shares=shares)
+
+    def alike(self, n_components: int) -> list[Any]:
+        return [None] * n_components
+
+    def visit(self, choose: Chooser, n_components: int) -> Params:
+        prior = dist.Normal(0.0, self.scale).expand((n_components - 1, len(self.basis)))
+        return {"gate_contrasts": choose("gate_contrasts", prior, dist.transforms.IdentityTransform())}
+
+    def effects(self, params: Params) -> Array:
+        """[K, P] for the whitened design, from K - 1 orthonormal contrasts among the components."""
+        return helmert(len(params["gate_contrasts"]) + 1).T @ params["gate_contrasts"]
+
+    def features(self, x: Array) -> Array:
+        """The whitened design [P, B]."""
+        return (x[:, :-1] @ self.basis).T
+
+    def log_table(self, effects: Array, features: Array) -> Array:
+        """log P(z_n = k), as [K, B]."""
+        return jax.nn.log_softmax(effects @ features, axis=0)
+
+    def log_pi(self, params: Params) -> Array:
+        effects = self.effects(params)
+
+        def add(total: Array, chunk: tuple[Array, Array]) -> tuple[Array, None]:
+            return total + jax.nn.softmax(effects @ chunk[0].T, axis=0) @ chunk[1], None
+
+        return jnp.log(lax.scan(add, jnp.zeros(len(effects)), (self.rows, self.shares))[0])
+
+    def report(self, params: Params) -> Params:
+        return {"gate": self.effects(params) @ self.basis.T}
+
+    def from_report(self, reported: Params) -> Params:
+        """Only differences between components matter, so `gate` may be coded against any of them."""
+        return {"gate_contrasts": helmert(len(reported["gate"])) @ reported["gate"] @ self.root.T}
+
+    def program(self, n_components: int, x: Array = None) -> Array:
+        """Returns each row's class probabilities [N, K]."""
+        params = self.visit(lambda name, prior, _: numpyro.sample(name, prior.to_event()), n_components)
+        return jnp.exp(self.log_table(self.effects(params), self.features(x))).T
+
+    def update(self, counts: Array, rule: Rule) -> Params:
+        raise TypeError("Gated has no closed-form update.")
+
+
+def _representatives(x: Array, weight: Array) -> tuple[Array, Array]:
+    """The distinct rows [chunks, B, P] and their shares of the weight; of very many, an evenly spaced sample."""
+    x, kind = np.unique(x, axis=0, return_inverse=True)
+    shares = np.bincount(kind.ravel(), weight) / weight.sum()
+    if len(x) > _MOST_ROWS:
+        x = x[np.searchsorted(np.cumsum(shares), (np.arange(_MOST_ROWS) + 0.5) / _MOST_ROWS)]
+        shares = np.full(_MOST_ROWS, 1 / _MOST_ROWS)
+    size = round_up(-(-len(x) // _CHUNK)) * _CHUNK
+    return np.resize(x, (size // _CHUNK, _CHUNK, x.shape[1])), np.pad(shares, (0, size - len(x))).reshape(-1, _CHUNK)

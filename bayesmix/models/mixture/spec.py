@@ -1,0 +1,119 @@
+"""The model that users write."""
+
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from bayesmix.data.rows import Rows, require_rows
+from bayesmix.data.table import as_table, column_labels, has_names
+from bayesmix.errors import ModelError, require_count
+from bayesmix.families.columns import Columns, require_family
+from bayesmix.models.mixture.assembly import bind
+from bayesmix.models.mixture.binding import MixtureBinding
+from bayesmix.models.mixture.program import write_program
+from bayesmix.models.mixture.unknown import OpenBinding, read_k_prior
+from bayesmix.models.mixture.weights import Dirichlet, Weights
+from bayesmix.runtime import computing
+
+MOST_COMPONENTS = 1000
+
+
+@dataclass(frozen=True, repr=False)
+class Mixture:
+    """z_n ~ Categorical(pi) and y_n | z_n = k ~ family(theta_k). Immutable; it holds no data.
+
+    family: one family for every component, `Columns` of several, or a list with one for each component.
+        None chooses from the table's columns, and printing the fit shows the choice.
+    weights: the prior on pi, by default `Dirichlet(4)`, or `Dirichlet(1)` when K is unknown. `Gated` makes
+        pi depend on covariates.
+    k_prior, max_components: for `n_components="auto"`, which leaves K unknown. The prior is a NumPyro
+        distribution of K, cut off at `max_components` (20), or a list of P(K = 1), P(K = 2), ...
+    """
+
+    n_components: Any
+    family: Any = None
+    _: KW_ONLY
+    weights: Weights | None = None
+    k_prior: Any = None
+    max_components: int | None = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.n_components, str) and self.n_components == "auto":
+            self._check_auto()
+        elif self.k_prior is not None or self.max_components is not None:
+            raise ModelError('k_prior and max_components are for Mixture("auto").')
+        else:
+            require_count('n_components, unless it is "auto",', self.n_components, most=MOST_COMPONENTS)
+            vars(self)["n_components"] = int(self.n_components)
+        if isinstance(self.family, list | tuple):
+            vars(self)["family"] = tuple(self.family)
+            if len(self.family) != self.n_components:
+                raise ModelError(f"The list has {len(self.family)} families for {self.n_components} components.")
+        for family in self._families() if self.family is not None else []:
+            if not isinstance(family, Columns):
+                require_family(family)
+        if not isinstance(self.weights, Weights | None):
+            raise ModelError(f"weights must be a prior on pi such as bm.Dirichlet(4), not {self.weights!r}.")
+
+    def __repr__(self) -> str:
+        family = (
+            "" if self.family is None else f", {list(self.family) if isinstance(self.family, tuple) else self.family}"
+        )
+        weights = "" if self.weights is None else f", weights={self.weights}"
+        return f"Mixture({self.n_components!r}{family}{weights})"
+
+    def _check_auto(self) -> None:
+        """Also turns the prior on K into plain numbers."""
+        if self.max_components is not None:
+            require_count("max_components", self.max_components, most=MOST_COMPONENTS)
+        with computing():
+            vars(self)["k_prior"] = tuple(read_k_prior(self.k_prior, self.max_components).tolist())
+        vars(self)["max_components"] = len(self.k_prior)
+        symmetric = self.weights is None or (
+            isinstance(self.weights, Dirichlet) and np.ndim(self.weights.concentration) == 0
+        )
+        if isinstance(self.family, list | tuple) or not symmetric:
+            raise ModelError(
+                'Mixture("auto") takes one family for all components, and Dirichlet weights with one number.'
+            )
+
+    def _families(self) -> list[Any]:
+        return (
+            list(self.family)
+            if isinstance(self.family, tuple)
+            else [self.family] * (self.max_components or self.n_components)
+        )
+
+    def _bind(
+        self,
+        data: Any,
+        sample_weight: Any = None,
+        labels: Any = None,
+        groups: str | None = None,
+        format_1: bool = False,
+    ) -> tuple[MixtureBinding, Rows]:
+        auto = self.n_components == "auto"
+        if auto and labels is not None:
+            raise ModelError('labels name their components, so they need a fixed K and not Mixture("auto").')
+        weights = self.weights or (Dirichlet(1.0) if auto else Dirichlet())
+        binding, rows = bind(self._families(), weights, as_table(data), sample_weight, labels, groups, format_1)
+        if not has_names(data):
+            binding = replace(binding, schema=replace(binding.schema, labels=column_labels(data)))
+        if auto:
+            return OpenBinding.of(binding, np.array(self.k_prior)), rows
+        require_rows(rows.distinct, self.n_components, "row" if groups is None else "subject")
+        return binding, rows
+
+    def program(self, data: Any, groups: str | None = None) -> Callable[..., None]:
+        """The hierarchical NumPyro program, with its priors scaled to `data` and an explicit site `z`.
+
+        Called without arguments it observes `data`; `program(y=None, n_rows=100)` draws new rows.
+        With covariates or groups the rows are those of `data`, and `program(y=None)` draws their responses.
+        """
+        if self.n_components == "auto":
+            raise ModelError("A NumPyro program has a fixed size. Ask for that of Mixture(K) for one K.")
+        with computing():
+            binding, rows = self._bind(data, groups=groups)
+        return write_program(binding.target, rows.fields)

@@ -1,0 +1,179 @@
+"""Priors on the mixing weights pi. They work on log pi, so that a tiny weight stays finite."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+from jax.scipy.special import gammaln, logsumexp
+
+from bayesmix.density.base import Chooser
+from bayesmix.density.bijections import LogSimplex
+from bayesmix.density.rules import Rule
+from bayesmix.errors import ModelError, require_between
+from bayesmix.runtime.numerics import Array, Node, Params
+
+
+class Weights(Node, ABC):
+    concentration: Any
+
+    @abstractmethod
+    def visit(self, choose: Chooser, n_components: int) -> Params:
+        """The prior as engines see it."""
+
+    @abstractmethod
+    def program(self, n_components: int) -> Array:
+        """The prior as NumPyro statements. Returns pi."""
+
+    @abstractmethod
+    def update(self, counts: Array, rule: Rule) -> Params:
+        """The conjugate update, from the rows in each component [K]."""
+
+    @abstractmethod
+    def alike(self, n_components: int) -> list[Any]:
+        """A key for each component. Those with equal keys may be relabelled into each other."""
+
+    @property
+    def sparse(self) -> bool:
+        """Whether the prior is meant to leave components empty."""
+        return False
+
+    def log_pi(self, params: Params) -> Array:
+        return params["log_pi"]
+
+    def from_pi(self, pi: Array) -> Params:
+        return {"log_pi": jnp.log(pi)}
+
+
+class LogOddsDirichlet(dist.Distribution):
+    """log pi for a Dirichlet pi. The density is that of the log odds: prod_k pi_k^alpha_k / B(alpha)."""
+
+    pytree_data_fields = ("concentration",)
+    support = dist.constraints.real_vector
+
+    def __init__(self, concentration: Array) -> None:
+        self.concentration = concentration
+        super().__init__((), concentration.shape, validate_args=False)
+
+    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
+        logs = jax.random.loggamma(key, self.concentration, self.shape(sample_shape))
+        return logs - logsumexp(logs, -1, keepdims=True)
+
+    def log_prob(self, value: Array) -> Array:
+        alpha = self.concentration
+        return value @ alpha - gammaln(alpha).sum() + gammaln(alpha.sum())
+
+
+@dataclass(frozen=True)
+class Dirichlet(Weights):
+    """pi ~ Dirichlet(concentration), given as one number or one for each component.
+
+    The default keeps components from emptying. Far below 1, components that the data doesn't need empty out.
+    """
+
+    concentration: Any = 4.0
+
+    traced = ("concentration",)
+
+    def __post_init__(self) -> None:
+        values = np.asarray(self.concentration)
+        if values.dtype.kind not in "iuf" or values.ndim > 1 or not np.all((values > 0) & np.isfinite(values)):
+            raise ModelError(f"concentration must be a positive number or a list of them, not {self.concentration!r}.")
+        vars(self)["concentration"] = tuple(map(float, values)) if values.ndim else float(values)
+
+    @property
+    def sparse(self) -> bool:
+        return bool(np.max(self.concentration) < 0.5)
+
+    def _alpha(self, n_components: int) -> Array:
+        return jnp.broadcast_to(jnp.asarray(self.concentration), (n_components,))
+
+    def alike(self, n_components: int) -> list[Any]:
+        if np.size(self.concentration) not in (1, n_components):
+            raise ModelError(f"concentration has {len(self.concentration)} values for {n_components} components.")
+        return list(np.broadcast_to(self.concentration, n_components))
+
+    def visit(self, choose: Chooser, n_components: int) -> Params:
+        return {"log_pi": choose("log_pi", LogOddsDirichlet(self._alpha(n_components)), LogSimplex())}
+
+    def program(self, n_components: int) -> Array:
+        return numpyro.sample("pi", dist.Dirichlet(self._alpha(n_components)))
+
+    def update(self, counts: Array, rule: Rule) -> Params:
+        logs = rule.log_gamma(rule.prior_weight * self._alpha(len(counts)) + counts)
+        return {"log_pi": logs - logsumexp(logs)}
+
+
+def _log_tails(log_pi: Array) -> Array:
+    """log sum_{j >= k} pi_j for each k."""
+    return logsumexp(jnp.where(np.tri(log_pi.shape[-1], dtype=bool).T, log_pi[..., None, :], -jnp.inf), -1)
+
+
+class LogSticks(LogSimplex):
+    """log pi [K] from the log odds [K - 1] of each stick fraction v_k = pi_k / sum_{j >= k} pi_j."""
+
+    def __call__(self, u: Array) -> Array:
+        taken, left = jax.nn.log_sigmoid(u), jnp.cumsum(jax.nn.log_sigmoid(-u))
+        return jnp.append(taken, 0.0) + jnp.append(0.0, left)
+
+    def inv(self, value: Array) -> Array:
+        return value[:-1] - _log_tails(value)[1:]
+
+
+class LogOddsSticks(dist.Distribution):
+    """log pi for fractions v_k ~ Beta(1, alpha). The density is that of their log odds: alpha v (1 - v)^alpha."""
+
+    pytree_data_fields = ("concentration",)
+    support = dist.constraints.real_vector
+
+    def __init__(self, concentration: Array, n_components: int) -> None:
+        self.concentration = concentration
+        super().__init__((), (n_components,), validate_args=False)
+
+    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
+        log_left = -jax.random.exponential(key, (*sample_shape, self.event_shape[0] - 1)) / self.concentration
+        return jnp.vectorize(LogSticks(), signature="(a)->(b)")(jnp.log(-jnp.expm1(log_left)) - log_left)
+
+    def log_prob(self, value: Array) -> Array:
+        log_fractions = (value - _log_tails(value))[..., :-1]
+        return (log_fractions + jnp.log(self.concentration)).sum(-1) + self.concentration * value[..., -1]
+
+
+@dataclass(frozen=True)
+class StickBreaking(Weights):
+    """A Dirichlet process cut off at K components: pi_k = v_k prod_{j < k} (1 - v_j), v_k ~ Beta(1, concentration).
+
+    N rows are expected to occupy about concentration log(1 + N / concentration) components.
+    """
+
+    concentration: Any = 1.0
+
+    traced = ("concentration",)
+
+    def __post_init__(self) -> None:
+        require_between("concentration", self.concentration, 0, np.inf)
+        vars(self)["concentration"] = float(self.concentration)
+
+    def alike(self, n_components: int) -> list[Any]:
+        return [None] * n_components  # the order of the sticks means nothing to the user
+
+    @property
+    def sparse(self) -> bool:
+        return True
+
+    def visit(self, choose: Chooser, n_components: int) -> Params:
+        return {"log_pi": choose("log_pi", LogOddsSticks(self.concentration, n_components), LogSticks())}
+
+    def program(self, n_components: int) -> Array:
+        fractions = numpyro.sample("v", dist.Beta(1.0, self.concentration).expand([n_components - 1]).to_event(1))
+        return numpyro.deterministic("pi", jnp.append(fractions, 1.0) * jnp.append(1.0, jnp.cumprod(1 - fractions)))
+
+    def update(self, counts: Array, rule: Rule) -> Params:
+        later = jnp.cumsum(counts[:0:-1])[::-1]
+        shapes = jnp.stack([rule.prior_weight + counts[:-1], rule.prior_weight * self.concentration + later])
+        taken, left = rule.log_gamma(shapes)
+        return {"log_pi": LogSticks()(taken - left)}
