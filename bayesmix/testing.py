@@ -16,7 +16,7 @@ from bayesmix.data.rows import Rows
 from bayesmix.engines.em import EM
 from bayesmix.engines.feed import Feed
 from bayesmix.errors import BayesmixWarning
-from bayesmix.families.base import Component
+from bayesmix.families.base import FamilySpec
 from bayesmix.families.multinomial import Multinomial
 from bayesmix.fitting.pipeline import fit
 from bayesmix.fitting.simulation import simulate
@@ -35,7 +35,7 @@ _MAX_MASS_ERROR = 2e-3
 
 
 def check_family(
-    family: Component, params: Mapping[str, Any], log_density: Callable[..., Array], *, like: Any = None, seed: int = 0
+    family: FamilySpec, params: Mapping[str, Any], log_density: Callable[..., Array], *, like: Any = None, seed: int = 0
 ) -> None:
     """Simulate a mixture of the family, fit it by EM, and raise an AssertionError that names any fault.
 
@@ -68,7 +68,7 @@ def check_family(
         _check_update(fitted)
 
 
-def check_mixture(families: Sequence[Component], data: Any, *, seed: int = 0) -> None:
+def check_mixture(families: Sequence[FamilySpec], data: Any, *, seed: int = 0) -> None:
     """Fit one component of each family by EM, and raise an AssertionError unless the mixture integrates to one.
 
     data: a column that the families share. Of a wider table, the first column's marginal density is checked.

@@ -9,7 +9,7 @@ from scipy import stats
 
 import bayesmix as bm
 from bayesmix.data.domains import POSITIVE
-from bayesmix.families.base import Component
+from bayesmix.families.base import FamilySpec
 from bayesmix.testing import check_family, check_mixture
 
 MEANS = [[0.0, 10.0, 1.0], [5.0, 16.0, -4.0]]
@@ -174,7 +174,7 @@ def test_every_family_has_a_case():
     """A regression needs covariates, and is held to SciPy in test_covariate_densities.py."""
     checked = [case.values[0] for case in CASES] + [family for families, _ in UNLIKE for family in families]
     exported = [value for value in vars(bm.families).values() if isinstance(value, type)]
-    wanted = {kind for kind in exported if issubclass(kind, Component)} - {bm.Family, bm.Columns, bm.Regression}
+    wanted = {kind for kind in exported if issubclass(kind, FamilySpec)} - {bm.Family, bm.Columns, bm.Regression}
     assert {type(family) for family in checked} == wanted
 
 

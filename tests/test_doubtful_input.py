@@ -51,7 +51,7 @@ def test_a_wild_cell_is_named_and_the_fit_is_not_ok(value):
         (bm.Regression("b ~ a"), TABLE, {}),
         (bm.Gaussian("diag"), TABLE.assign(id=np.arange(600) % 50), {"groups": "id"}),
     ],
-    ids=lambda value: repr(value) if isinstance(value, bm.families.base.Component) else "",
+    ids=lambda value: repr(value) if isinstance(value, bm.families.base.FamilySpec) else "",
 )
 def test_a_wild_cell_is_named_under_every_kind_of_model(family, table, given):
     assert doubts(bm.Mixture(2, family), table, **given) == ""

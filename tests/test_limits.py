@@ -26,7 +26,7 @@ def test_components_and_draws():
 
 
 def test_columns(monkeypatch):
-    monkeypatch.setattr(limits, "MOST_COLUMNS", 10)
+    monkeypatch.setattr(limits, "MAX_COLUMNS", 10)
     refused("11 columns, and the limit is 10", bm.Mixture(2), np.eye(11))
 
 

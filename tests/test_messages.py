@@ -23,13 +23,13 @@ def concluded(fit, **changes):
     return conclude(fit.model, bound, fit.engine, 0, replace(fit._draws, **changes), Progress(False))
 
 
-def test_a_component_too_rare_for_the_landmarks_is_counted_on_all_rows():
+def test_a_component_too_rare_for_the_relabelling_rows_is_counted_on_all_rows():
     y = np.r_[blobs([0.0], 5000), blobs([30.0], 20)]
     fit = bm.fit(bm.Mixture(2), y, bm.EM(starts=2), labels=np.r_[0, np.full(5018, -1), 1], progress=False)
     for seen in 0, 1:
-        landmarks = fit._rows.take(np.r_[:384, 5000 : 5000 + seen])
-        landmarks = replace(landmarks, weight=landmarks.weight * 13)
-        assert concluded(fit, landmarks=landmarks).diagnostics.messages == []
+        relabelling_rows = fit._rows.take(np.r_[:384, 5000 : 5000 + seen])
+        relabelling_rows = replace(relabelling_rows, weight=relabelling_rows.weight * 13)
+        assert concluded(fit, relabelling_rows=relabelling_rows).diagnostics.messages == []
 
 
 @pytest.mark.slow

@@ -73,9 +73,9 @@ def standard_error(per_row: Array, weight: Array) -> float:
 
 def _log_sum_exp(values: Array, axis: int) -> Array:
     """SciPy's, which also handles signs and weights, would take a third of LOO's time."""
-    peak = np.nan_to_num(values.max(axis, keepdims=True), neginf=0)
+    largest = np.nan_to_num(values.max(axis, keepdims=True), neginf=0)
     with np.errstate(divide="ignore"):
-        return np.log(np.exp(values - peak).sum(axis)) + peak.squeeze(axis)
+        return np.log(np.exp(values - largest).sum(axis)) + largest.squeeze(axis)
 
 
 def log_mean_density(log_likelihood: Array) -> Array:

@@ -129,21 +129,21 @@ def poor_mixing(mixing: Mixing) -> list[Finding]:
 
 
 def _chains(draws: Draws, relabelled: Relabelled, mixing: Mixing, noun: str) -> Iterator[Finding]:
-    between, within = chain_disagreement(relabelled.shares, draws.landmarks.weight, draws.shape)
-    n_homes = len(set(draws.homes))
+    between, within = chain_disagreement(relabelled.responsibilities, draws.relabelling_rows.weight, draws.shape)
+    n_modes = len(set(draws.chain_modes))
     if mixing.max_rhat > _AGREEING_RHAT and between > max(2 * within, 0.005):
         yield Finding(
             "modes",
             f"The chains sit in different modes, which cluster {between:.0%} of the {noun}s differently; these are not "
-            f"swapped labels.{_masses(draws.optima) if n_homes > 1 else ''} Summaries blend the modes by their number "
+            f"swapped labels.{_masses(draws.optima) if n_modes > 1 else ''} Summaries blend the modes by their number "
             "of chains, not by their mass. Look at each chain, weight them with fit.stack_chains(), or try another K.",
         )
     elif poor := poor_mixing(mixing):
         yield from poor
-    elif n_homes > 1:
-        message = f"The chains started in {n_homes} different modes and moved freely between them. Nothing to do."
+    elif n_modes > 1:
+        message = f"The chains started in {n_modes} different modes and moved freely between them. Nothing to do."
         yield Finding("modes", message, harmless=True)
-    if (swapped := swapped_share(relabelled.permutation, draws.homes)) > 0.01:
+    if (swapped := swapped_share(relabelled.permutation, draws.chain_modes)) > 0.01:
         message = f"Labels were swapped in {swapped:.0%} of the draws. That is harmless, and relabelling has mended it."
         yield Finding("swapped", message, harmless=True)
 
@@ -183,8 +183,8 @@ def _optimiser(draws: Draws, kind: str) -> Iterator[Finding]:
 
 
 def _masses(optima: tuple[Optimum, ...]) -> str:
-    shares = ", ".join(f"{optimum.mass:.0%}" for optimum in optima if optimum.mass >= REAL_MASS)
-    return f" Chains were started in each rival optimum; their estimated masses are {shares}."
+    masses = ", ".join(f"{optimum.mass:.0%}" for optimum in optima if optimum.mass >= REAL_MASS)
+    return f" Chains were started in each rival optimum; their estimated masses are {masses}."
 
 
 def _search(draws: Draws, relabelled: Relabelled, mixing: Mixing, engine: Engine, noun: str) -> Iterator[Finding]:
@@ -192,7 +192,7 @@ def _search(draws: Draws, relabelled: Relabelled, mixing: Mixing, engine: Engine
     if not (rivals := unsettled_rivals(draws.optima)):
         return
     if mixing.max_rhat <= _AGREEING_RHAT and rivals[0].moved < reach_of_draws(
-        relabelled.shares, draws.landmarks.weight
+        relabelled.responsibilities, draws.relabelling_rows.weight
     ):
         return
     more = max(_MORE_STARTS, 4 * (getattr(engine, "starts", None) or 0))
@@ -218,9 +218,9 @@ def _rivals(draws: Draws, kind: str, noun: str) -> Iterator[Finding]:
 
     # With so many parameters a row holds itself in any component, so there are rivals whatever K is.
     wide = ""
-    if draws.target.n_free > draws.target.n_components * draws.landmarks.weight.sum():
+    if draws.target.n_free > draws.target.n_components * draws.relabelling_rows.weight.sum():
         wide = f". Each component has more parameters than there are {noun}s, so use fewer columns or more {noun}s."
-    ignored = [rival for place, rival in enumerate(draws.optima) if place not in draws.homes]
+    ignored = [rival for place, rival in enumerate(draws.optima) if place not in draws.chain_modes]
     heavy = [rival for rival in ignored if rival.mass >= REAL_MASS and rival.moved > 0.01]
     if heavy:
         remedy = "Run more chains." if kind == "chains" else 'Use engine="nuts", which starts chains in each.'
@@ -248,5 +248,5 @@ def optima_table(draws: Draws, kind: str) -> pd.DataFrame:
     columns = ["log_likelihood", "mass", "moved", "starts", "collapsed"]
     table = pd.DataFrame([[getattr(optimum, name) for name in columns] for optimum in draws.optima], columns=columns)
     if kind == "chains":
-        table["chains"] = [draws.homes.count(place) for place in range(len(table))]
+        table["chains"] = [draws.chain_modes.count(place) for place in range(len(table))]
     return table.rename(columns={"moved": "rows_moved"}).rename_axis("optimum")

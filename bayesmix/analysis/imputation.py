@@ -20,29 +20,29 @@ from bayesmix.engines.base import as_key, random_key
 from bayesmix.runtime import Progress
 from bayesmix.runtime.numerics import Array, Params
 
-_MOST_DRAWS = 200  # of the parameters, which vary far less than the cells do
-_MOST_NUMBERS = 8_000_000
+_MAX_DRAWS = 200  # of the parameters, which vary far less than the cells do
+_MAX_NUMBERS = 8_000_000
 
 
 @traced
-def _expect(target: Target, params: Params, shares: Array, fields: Params) -> Array:
+def _expect(target: Target, params: Params, responsibilities: Array, fields: Params) -> Array:
     def add(total: Array, draw: tuple[Params, Array]) -> tuple[Array, None]:
         means, share = target.complete(None, draw[0], fields), draw[1][..., None]
         moments = jnp.stack([means, jnp.cos(means), jnp.sin(means)])
         return total + jnp.where(share > 0, share * moments, 0.0).sum(1), None
 
-    return lax.scan(add, jnp.zeros((3, *fields["y"].shape)), (params, shares))[0] / len(shares)
+    return lax.scan(add, jnp.zeros((3, *fields["y"].shape)), (params, responsibilities))[0] / len(responsibilities)
 
 
 @traced
-def _draw(target: Target, params: Params, shares: Array, fields: Params, keys: Array) -> Array:
+def _draw(target: Target, params: Params, responsibilities: Array, fields: Params, keys: Array) -> Array:
     def one(params: Params, share: Array, key: Array) -> Array:
         z_key, cell_key = jax.random.split(as_key(key))
         z = jax.random.categorical(z_key, jnp.log(share), 0)
         return target.complete(cell_key, params, fields)[z, jnp.arange(len(z))]
 
     # Keys are mapped innermost, so that they share the work of conditioning.
-    return lax.map(lambda draw: jax.vmap(one, (None, None, 0))(*draw), (params, shares, keys))
+    return lax.map(lambda draw: jax.vmap(one, (None, None, 0))(*draw), (params, responsibilities, keys))
 
 
 @dataclass(frozen=True)
@@ -53,9 +53,9 @@ class Imputer:
     progress: Progress
 
     @classmethod
-    def thinned(cls, scorer: Scorer, most: int = _MOST_DRAWS) -> Self:
+    def thinned(cls, scorer: Scorer, most: int = _MAX_DRAWS) -> Self:
         n_draws, n_components = scorer.permutation.shape
-        kept = np.linspace(0, n_draws - 1, min(n_draws, most, _MOST_DRAWS)).astype(int)
+        kept = np.linspace(0, n_draws - 1, min(n_draws, most, _MAX_DRAWS)).astype(int)
         params = {name: values[kept] for name, values in scorer.params.items()}
         return cls(Scorer(scorer.target, params, np.tile(np.arange(n_components), (len(kept), 1))), Progress(False))
 
@@ -64,31 +64,31 @@ class Imputer:
         y = rows.fields["y"]
         positions = np.flatnonzero(np.isnan(y).any(1))
         for_each_row = max(n_copies, self.scorer.target.n_components) * self.scorer.target.n_components * y.shape[1]
-        sizes = [size for size in (4, 24, 96, 384, 1536) if size * for_each_row <= _MOST_NUMBERS] or [1]
+        sizes = [size for size in (4, 24, 96, 384, 1536) if size * for_each_row <= _MAX_NUMBERS] or [1]
         size = next((size for size in sizes[1:] if size >= len(positions)), sizes[-1])
         for start in range(0, len(positions), size):
             yield np.resize(positions[start : start + size], size)
 
-    def _shares(self, rows: Rows) -> Array:
-        return self.scorer.map(rows, lambda shares, _: (shares.transpose(2, 0, 1),), self.progress)[0].transpose(
-            1, 2, 0
-        )
+    def _responsibilities(self, rows: Rows) -> Array:
+        return self.scorer.map(rows, lambda responsibilities, _: (responsibilities.transpose(2, 0, 1),), self.progress)[
+            0
+        ].transpose(1, 2, 0)
 
     def expect(self, rows: Rows) -> tuple[Array, Array]:
         """Each cell's mean [B, D], and its mean direction from -pi to pi in case it is an angle."""
-        mean, cosine, sine = _expect(self.scorer.target, self.scorer.params, self._shares(rows), rows.fields)
+        mean, cosine, sine = _expect(self.scorer.target, self.scorer.params, self._responsibilities(rows), rows.fields)
         return mean, np.arctan2(sine, cosine)
 
     def draw(self, rows: Rows, n_copies: int, rng: np.random.Generator) -> Array:
         """Completed rows [n_copies, B, D]."""
         n_draws = len(self.scorer.permutation)
         keys = random_key(rng, n_draws, -(-n_copies // n_draws))
-        copies = _draw(self.scorer.target, self.scorer.params, self._shares(rows), rows.fields, keys)
+        copies = _draw(self.scorer.target, self.scorer.params, self._responsibilities(rows), rows.fields, keys)
         return copies.swapaxes(0, 1).reshape(-1, *copies.shape[2:])[:n_copies]
 
     def likeliest(self, rows: Rows, column: int, n_levels: int) -> Array:
         """The most probable level [N] of a column that is a gap in all these rows, by scoring each level."""
-        step = max(1, _MOST_NUMBERS // ((n_levels + 1) * max(len(self.scorer.permutation), rows.fields["y"].shape[1])))
+        step = max(1, _MAX_NUMBERS // ((n_levels + 1) * max(len(self.scorer.permutation), rows.fields["y"].shape[1])))
         best = []
         for start in range(0, len(rows), step):
             positions = np.arange(len(rows))[start : start + step]

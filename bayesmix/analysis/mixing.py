@@ -8,7 +8,7 @@ from bayesmix.engines.convergence import rhat_and_bulk_ess
 from bayesmix.runtime.numerics import Array, Params
 from bayesmix.runtime.tasks import map_tasks
 
-_MOST_CHECKED = 400  # entries of one variable; those whose chain means differ most are kept
+_MAX_CHECKED = 400  # entries of one variable; those whose chain means differ most are kept
 _AT_ONCE = 25
 
 
@@ -41,18 +41,18 @@ def _telling_entries(values: Array) -> Array:
     spread = values.std((0, 1))
     distinct = np.unique(values[0, -1] + np.pi * values[-1, 0], return_index=True)[1]
     kept = distinct[spread[distinct] > 1e-14 * np.abs(values[0, 0, distinct])]
-    if len(kept) > _MOST_CHECKED:
+    if len(kept) > _MAX_CHECKED:
         half_means = np.concatenate([half.mean(1) for half in np.array_split(values, 2, axis=1)])
-        kept = kept[np.argsort(-half_means[:, kept].std(0) / spread[kept])[:_MOST_CHECKED]]
+        kept = kept[np.argsort(-half_means[:, kept].std(0) / spread[kept])[:_MAX_CHECKED]]
     return np.ascontiguousarray(values[..., kept].transpose(2, 0, 1))
 
 
-def chain_disagreement(shares: Array, weight: Array, shape: tuple[int, int]) -> tuple[float, float]:
+def chain_disagreement(responsibilities: Array, weight: Array, shape: tuple[int, int]) -> tuple[float, float]:
     """The share of rows clustered differently by two chains at most, and by one chain's two halves.
 
     Chains in different modes disagree with each other and not with themselves. Slow ones do both.
     """
-    chains = shares.reshape(*shape, *shares.shape[1:])
+    chains = responsibilities.reshape(*shape, *responsibilities.shape[1:])
     first, second = (half.mean(1) for half in np.array_split(chains, 2, axis=1))
     whole = (first + second) / 2
 
@@ -62,8 +62,8 @@ def chain_disagreement(shares: Array, weight: Array, shape: tuple[int, int]) -> 
     return max(moved(whole - chain) for chain in whole), moved(first - second)
 
 
-def swapped_share(permutation: Array, homes: tuple[int, ...]) -> float:
+def swapped_share(permutation: Array, chain_modes: tuple[int, ...]) -> float:
     """The share of draws whose labels differ from the usual ones of the chains that started with theirs."""
-    by_chain = permutation.reshape(len(homes), -1, permutation.shape[1])
-    together = (by_chain[np.array(homes) == home].reshape(-1, permutation.shape[1]) for home in set(homes))
+    by_chain = permutation.reshape(len(chain_modes), -1, permutation.shape[1])
+    together = (by_chain[np.array(chain_modes) == mode].reshape(-1, permutation.shape[1]) for mode in set(chain_modes))
     return 1 - sum(np.unique(draws, axis=0, return_counts=True)[1].max() for draws in together) / len(permutation)

@@ -20,21 +20,24 @@ def copies(weight: Array) -> Array:
     return np.ceil(weight).astype(np.int64)
 
 
-def draw_z(shares: Array, rng: np.random.Generator) -> Array:
+def draw_z(responsibilities: Array, rng: np.random.Generator) -> Array:
     """z [N, S] from responsibilities [N, S, K]."""
-    n_components = shares.shape[2]
-    left, z = rng.random(shares.shape[:2]), np.zeros(shares.shape[:2], np.min_scalar_type(n_components))
+    n_components = responsibilities.shape[2]
+    left, z = (
+        rng.random(responsibilities.shape[:2]),
+        np.zeros(responsibilities.shape[:2], np.min_scalar_type(n_components)),
+    )
     for k in range(n_components - 1):
-        left -= shares[..., k]
+        left -= responsibilities[..., k]
         z += left >= 0
     return z
 
 
-def draw_occupied(shares: Array, n_copies: Array, rng: np.random.Generator) -> Array:
+def draw_occupied(responsibilities: Array, n_copies: Array, rng: np.random.Generator) -> Array:
     """Which components [S, K] get a row, when each copy of a row draws its own z from [N, S, K]."""
     single = n_copies == 1
-    occupied: Array = rng.multinomial(n_copies[~single, None], shares[~single]).any(0)
-    occupied[np.arange(len(occupied)), draw_z(shares[single], rng)] = True
+    occupied: Array = rng.multinomial(n_copies[~single, None], responsibilities[~single]).any(0)
+    occupied[np.arange(len(occupied)), draw_z(responsibilities[single], rng)] = True
     return occupied
 
 

@@ -18,7 +18,7 @@ from bayesmix.runtime import Progress
 from bayesmix.runtime.numerics import Array
 
 _SEARCH_WORK = 1e7  # rows x draws x starts
-_MOST_STARTS = 16
+_MAX_STARTS = 16
 _ROUNDING = 1e-9
 
 
@@ -85,14 +85,14 @@ class CrossTable:
     def _move_rows(self) -> bool:
         before = self.labels.copy()
         for row, draws in enumerate(self.z):
-            home, cells = self.labels[row], self._offsets + draws
-            self.counts[home, cells] -= 1
-            self.sizes[home] -= 1
+            mode, cells = self.labels[row], self._offsets + draws
+            self.counts[mode, cells] -= 1
+            self.sizes[mode] -= 1
             costs = self.costs(draws)
-            best = self.labels[row] = costs.argmin() if costs.min() < costs[home] - _ROUNDING else home
+            best = self.labels[row] = costs.argmin() if costs.min() < costs[mode] - _ROUNDING else mode
             self.counts[best, cells] += 1
             self.sizes[best] += 1
-            if best != home and self.sizes.all():
+            if best != mode and self.sizes.all():
                 self.sizes, self.counts = np.append(self.sizes, 0), np.pad(self.counts, [(0, 1), (0, 0)])
         return bool((before != self.labels).any())
 
@@ -117,9 +117,9 @@ class CrossTable:
 def least_expected_vi(z: Array, n_components: int, progress: Progress) -> Array:
     """Labels [N] for draws z [N, S], by moving rows and merging clusters from several starts."""
     n_rows, n_draws = z.shape
-    n_sampled = int(min(_MOST_STARTS, n_draws, _SEARCH_WORK // z.size))
+    n_sampled = int(min(_MAX_STARTS, n_draws, _SEARCH_WORK // z.size))
     starts = [_usual(z), np.zeros(n_rows, int), *z[:, np.linspace(0, n_draws - 1, n_sampled, dtype=int)].T]
-    if n_rows <= _MOST_STARTS:
+    if n_rows <= _MAX_STARTS:
         starts.append(np.arange(n_rows))
     progress.stage("Searching partitions", len(starts))
 

@@ -18,7 +18,7 @@ class Relabelled(NamedTuple):
 
     permutation: Array  # [S, K]
     reported: Params
-    shares: Array  # responsibilities [S, K, landmarks]
+    responsibilities: Array  # [S, K, relabelling rows]
     narrowest: Array  # [S, K]: each component's least width, over the rounding error of that column
 
 
@@ -46,23 +46,23 @@ def _permute_all(reported: Params, variables: dict[str, Variable], permutation: 
 
 
 def relabel(draws: Draws, variables: dict[str, Variable], progress: Progress) -> Relabelled:
-    target, landmarks, n_draws = draws.target, draws.landmarks, int(np.prod(draws.shape))
+    target, relabelling_rows, n_draws = draws.target, draws.relabelling_rows, int(np.prod(draws.shape))
     everyone = tuple(range(target.n_components))
     as_sampled = Scorer(target, draws.flat, np.tile(everyone, (n_draws, 1)))
     (by_row,) = as_sampled.map(
-        landmarks, lambda r, _: (r.transpose(2, 0, 1).astype(np.float32),), progress, "Relabelling"
+        relabelling_rows, lambda r, _: (r.transpose(2, 0, 1).astype(np.float32),), progress, "Relabelling"
     )
-    shares = np.ascontiguousarray(by_row.transpose(1, 2, 0))
+    responsibilities = np.ascontiguousarray(by_row.transpose(1, 2, 0))
     pivot = int(np.nan_to_num(draws.stats["total_log_likelihood"][0], nan=-np.inf).argmax())
-    permutation = match_draws(shares, landmarks.weight, target.exchangeable, pivot)
+    permutation = match_draws(responsibilities, relabelling_rows.weight, target.exchangeable, pivot)
 
     reported, narrowest = _describe(target, draws.flat)
     has_pi = "pi" in variables and variables["pi"].dims == ("component",)
-    sizes = reported["pi"] if has_pi else shares @ landmarks.weight.astype(np.float32)
+    sizes = reported["pi"] if has_pi else responsibilities @ relabelling_rows.weight.astype(np.float32)
     permutation = permutation[:, falling_order(permute(sizes, permutation, 0, everyone).mean(0), target.exchangeable)]
     return Relabelled(
         permutation,
         _permute_all(reported, variables, permutation),
-        permute(shares, permutation, 0, everyone),
+        permute(responsibilities, permutation, 0, everyone),
         permute(narrowest, permutation, 0, everyone),
     )

@@ -10,7 +10,7 @@ from bayesmix.density.base import Target
 from bayesmix.engines.base import as_key, random_key
 from bayesmix.runtime.numerics import Array, Params
 
-_MOST_DRAWS = 256
+_MAX_DRAWS = 256
 
 
 @traced
@@ -20,7 +20,7 @@ def _draw_rows(target: Target, keys: Array, params: Params, fields: Params) -> t
 
 def draw_rows(scorer: Scorer, like: Rows, rng: np.random.Generator) -> tuple[Array, Params]:
     """A relabelled z and new observations for each row of `like`, whose covariates are kept."""
-    n_rows, n_draws = len(like), min(len(like), len(scorer.permutation), _MOST_DRAWS)
+    n_rows, n_draws = len(like), min(len(like), len(scorer.permutation), _MAX_DRAWS)
     draws = rng.choice(len(scorer.permutation), n_draws, replace=False)
     slots = np.resize(np.arange(n_rows), (-(-n_rows // n_draws), n_draws)).T
     params = {name: values[draws] for name, values in scorer.params.items()}

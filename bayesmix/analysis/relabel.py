@@ -9,28 +9,28 @@ from scipy.optimize import linear_sum_assignment
 
 from bayesmix.runtime.numerics import Array
 
-_MOST_ROUNDS = 20
+_MAX_ROUNDS = 20
 
 Groups = tuple[tuple[int, ...], ...]
 
 
-def match_draws(shares: Array, weight: Array, groups: Groups, pivot: int) -> Array:
+def match_draws(responsibilities: Array, weight: Array, groups: Groups, pivot: int) -> Array:
     """The permutation [S, K] that brings responsibilities [S, K, N] nearest their mean, in KL divergence.
 
     Labels move only within `groups`. Matching begins from draw `pivot`.
     """
-    n_draws, n_components, _ = shares.shape
+    n_draws, n_components, _ = responsibilities.shape
     permutation = np.tile(np.arange(n_components), (n_draws, 1))
-    reference, stacked = shares[pivot], shares.reshape(n_draws * n_components, -1)
-    for round_ in range(_MOST_ROUNDS):
-        log_reference = (weight * np.log(reference + 1e-6)).astype(shares.dtype)
+    reference, stacked = responsibilities[pivot], responsibilities.reshape(n_draws * n_components, -1)
+    for round_ in range(_MAX_ROUNDS):
+        log_reference = (weight * np.log(reference + 1e-6)).astype(responsibilities.dtype)
         gain = (stacked @ log_reference.T).reshape(n_draws, n_components, n_components)  # [draw, raw, new]
         before = permutation.copy()
         for members in (np.array(group) for group in groups if len(group) > 1):
             permutation[:, members] = members[_assign(gain[:, members[:, None], members])]
         if round_ and (permutation != before).any(1).mean() < 1e-3:
             break
-        selection = np.eye(n_components, dtype=shares.dtype)[permutation].transpose(1, 0, 2)
+        selection = np.eye(n_components, dtype=responsibilities.dtype)[permutation].transpose(1, 0, 2)
         reference = selection.reshape(n_components, -1) @ stacked / n_draws
     return permutation
 

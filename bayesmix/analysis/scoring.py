@@ -21,7 +21,7 @@ from bayesmix.runtime import Progress
 from bayesmix.runtime.numerics import Array, Params, Tree
 from bayesmix.runtime.tasks import map_tasks
 
-_MOST_NUMBERS_IN_BLOCK = 3_000_000
+_MAX_NUMBERS_IN_BLOCK = 3_000_000
 
 # From responsibilities [S, K, B] and log-likelihoods [S, B] to arrays that lead with the B rows.
 Reducer = Callable[[Array, Array], tuple[Array, ...]]
@@ -45,7 +45,7 @@ class Scorer:
         codes, _ = pd.factorize(rows.hashes())
         distinct = rows.take(np.unique(codes, return_index=True)[1]) if codes.max() + 1 < len(rows) else rows
         backend, gaps, labelled = backends.current(), has_gaps(distinct), distinct.label.max() >= 0
-        sizes = [size for size in backend.block_sizes if size * self.permutation.size <= _MOST_NUMBERS_IN_BLOCK]
+        sizes = [size for size in backend.block_sizes if size * self.permutation.size <= _MAX_NUMBERS_IN_BLOCK]
         size = max(sizes, default=backend.block_sizes[0])
         layout = plan(self.target, distinct, size)
 
@@ -59,8 +59,8 @@ class Scorer:
             # Padding spares a compile for each size of block.
             own = layout.source[block, : None if backend.compiles else n_real]
             fields = {name: field[own] for name, field in distinct.fields.items()}
-            shares, log_likelihood = scorer(pattern)(fields, distinct.label[own] if labelled else None, gaps)
-            reduced = reduce(shares[..., :n_real], log_likelihood[..., :n_real])
+            responsibilities, log_likelihood = scorer(pattern)(fields, distinct.label[own] if labelled else None, gaps)
+            reduced = reduce(responsibilities[..., :n_real], log_likelihood[..., :n_real])
             progress.advance()
             return reduced
 

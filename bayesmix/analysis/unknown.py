@@ -11,10 +11,10 @@ from bayesmix.engines.base import Draws
 from bayesmix.errors import listing
 from bayesmix.runtime.numerics import Array
 
-_MOST_ERROR = 0.04  # the Monte Carlo error of a probability in n_clusters()
+_MAX_ERROR = 0.04  # the Monte Carlo error of a probability in n_clusters()
 
 
-def diagnose_open(draws: Draws, earlier: list[Finding]) -> Diagnostics:
+def diagnose_unknown_k(draws: Draws, earlier: list[Finding]) -> Diagnostics:
     n_clusters, most = draws.stats["n_occupied"], draws.target.n_components
     mixing = measure_mixing({"the log-likelihood": draws.stats["total_log_likelihood"]}, draws.shape)
     findings = earlier + (list(_number_of_clusters(n_clusters)) or poor_mixing(mixing))
@@ -39,6 +39,6 @@ def _number_of_clusters(n_clusters: Array) -> Iterator[Finding]:
     if np.abs(by_chain - by_chain.mean(0)).sum(1).max() / 2 > 0.4:
         message = f"The chains disagree on the number of clusters, favouring {listing(values[by_chain.argmax(1)])}."
         yield Finding("modes", f"{message} Ask for more draws and a longer warm-up.")
-    elif (error := halves.std(0, ddof=1).max() / np.sqrt(len(halves))) > _MOST_ERROR:
+    elif (error := halves.std(0, ddof=1).max() / np.sqrt(len(halves))) > _MAX_ERROR:
         message = f"The number of clusters mixed slowly: its probabilities may be off by {2 * error:.2f}."
         yield Finding("mixing", f"{message} Ask for more draws: four times as many halve that.")

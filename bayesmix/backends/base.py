@@ -9,7 +9,7 @@ import numpy as np
 
 from bayesmix.data.rows import Rows
 from bayesmix.density.base import Target
-from bayesmix.density.blocks import Tilt
+from bayesmix.density.blocks import FirstOrderCorrection
 from bayesmix.runtime.devices import Placement
 from bayesmix.runtime.numerics import Array, Params, Tree
 
@@ -40,7 +40,7 @@ class EmState(NamedTuple):
         return cls(u, u, np.float64(-np.inf), np.float64(-np.inf), np.int64(0), np.int64(0))
 
 
-class Frame(NamedTuple):
+class Preconditioner(NamedTuple):
     """Coordinates x in which the posterior is near standard normal: u = centre + scale x.
 
     `scale` is a matrix [P, P], or its diagonal [P].
@@ -147,7 +147,7 @@ class Density(Protocol):
         """Iterate until `until` iterations in all, or until the objective is steady twice in a row or is NaN."""
 
     def nuts(
-        self, frame: Frame, state: ChainState, controls: Controls, momenta: Array, keys: Array
+        self, preconditioner: Preconditioner, state: ChainState, controls: Controls, momenta: Array, keys: Array
     ) -> tuple[ChainState, Trace]:
         """One transition for each of the momenta [n, P] and raw keys [n, 2], with a unit metric in x."""
 
@@ -172,7 +172,7 @@ class Density(Protocol):
     def pinned(self, label: Array, weight: Array) -> Self:
         """The same rows with other labels and weights [N]."""
 
-    def tilted(self, tilt: Tilt | None) -> Self:
+    def tilted(self, tilt: FirstOrderCorrection | None) -> Self:
         """With a first-order correction added to the log-likelihood."""
 
 

@@ -22,7 +22,7 @@ from bayesmix.fitting.selection import Selection, select
 from bayesmix.models.numpyro.user import Program
 from bayesmix.report import render, tables
 from bayesmix.result.fit import Fit
-from bayesmix.result.unknown import OpenFit
+from bayesmix.result.unknown import UnknownKFit
 from bayesmix.runtime import Progress
 
 _MEASUREMENTS = {"penguins": ["bill_length_mm", "bill_depth_mm", "flipper_length_mm", "body_mass_g"]}
@@ -146,11 +146,11 @@ def _load(options: Namespace) -> Fit:
 
 def _print_fit(result: Fit, assignments: pd.DataFrame, table: pd.DataFrame | None) -> None:
     print(result)
-    if isinstance(result, OpenFit):
+    if isinstance(result, UnknownKFit):
         likely = (f"{count}: {share:.2f}" for count, share in result.n_clusters().items() if share >= _NEGLIGIBLE)
         print(f"\nProbability of each number of clusters\n{', '.join(likely)}")
     rows = tables.least_certain(result, assignments, table, n_rows=8, n_columns=4)
-    row = "sampled row" if result._census else "row"
+    row = "sampled row" if result._full_data else "row"
     sure = f"No {row}'s component is in doubt."
     print(f"\nLeast certain {row}s\n{rows.to_string(index=False)}" if len(rows) else f"\n{sure}")
 

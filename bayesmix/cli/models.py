@@ -13,7 +13,7 @@ import pandas as pd
 from bayesmix import families
 from bayesmix.data.schema import require_columns
 from bayesmix.errors import ModelError, listing
-from bayesmix.families.base import Component
+from bayesmix.families.base import FamilySpec
 from bayesmix.families.columns import Columns
 from bayesmix.fitting.pipeline import as_engine
 from bayesmix.models.mixture.choice import guess_family
@@ -22,7 +22,7 @@ from bayesmix.models.numpyro.user import Program, from_numpyro
 
 _CONTINUOUS = "Gaussian", "StudentT", "LogNormal", "Gamma", "Beta", "VonMises"
 _DISCRETE = "Bernoulli", "Categorical", "Poisson", "NegativeBinomial", "Binomial", "Multinomial"
-FAMILIES: dict[str, type[Component]] = {name.lower(): getattr(families, name) for name in _CONTINUOUS + _DISCRETE}
+FAMILIES: dict[str, type[FamilySpec]] = {name.lower(): getattr(families, name) for name in _CONTINUOUS + _DISCRETE}
 
 
 def column_list(words: Sequence[str], table: pd.DataFrame) -> list[str]:
@@ -41,7 +41,7 @@ def mixtures(k: range | str | None, family_flags: list[str] | None, table: pd.Da
     return [Mixture(size, family) for size in sizes]
 
 
-def _family_of_table(flags: list[str], table: pd.DataFrame) -> Component | Columns:
+def _family_of_table(flags: list[str], table: pd.DataFrame) -> FamilySpec | Columns:
     """Columns that no flag names get the flag without columns, or else the automatic choice."""
     parts = [flag.rpartition("=") for flag in flags]
     general = [_family(name) for columns, _, name in parts if not columns]
@@ -57,7 +57,7 @@ def _family_of_table(flags: list[str], table: pd.DataFrame) -> Component | Colum
     return Columns(dict(named))
 
 
-def _family(flag: str) -> Component:
+def _family(flag: str) -> FamilySpec:
     name, _, option = flag.partition(":")
     kind: Any = FAMILIES.get(name.lower().replace("-", "").replace("_", ""))
     if kind is None:

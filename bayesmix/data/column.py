@@ -12,7 +12,7 @@ from bayesmix.data.domains import BINARY, LEVEL, Domain
 from bayesmix.errors import DataError, DataWarning, TooLargeError, listing, warn
 from bayesmix.runtime.numerics import Array
 
-MOST_LEVELS = 1000
+MAX_LEVELS = 1000
 ANSWERS = {"no": 0.0, "n": 0.0, "false": 0.0, "0": 0.0, "yes": 1.0, "y": 1.0, "true": 1.0, "1": 1.0}
 
 
@@ -120,9 +120,9 @@ def _plain(value: Any) -> str:
 
 def _levels(cells: pd.Series) -> tuple[Any, ...]:
     seen = {_trimmed(value) for value in distinct(cells)}
-    if len(seen) > MOST_LEVELS:
+    if len(seen) > MAX_LEVELS:
         raise TooLargeError(
-            f"Column {cells.name!r} has {len(seen):,} levels, and the limit is {MOST_LEVELS:,}. "
+            f"Column {cells.name!r} has {len(seen):,} levels, and the limit is {MAX_LEVELS:,}. "
             "Drop it if it is an ID, or merge its rare levels."
         )
     if isinstance(cells.dtype, pd.CategoricalDtype):

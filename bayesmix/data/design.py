@@ -194,8 +194,8 @@ class Design:
         dependent = np.abs(np.diag(root)) <= _COLLINEAR * lengths
         if dependent.any():
             last = int(dependent.argmax())
-            shares = np.linalg.solve(root[:last, :last], root[:last, last]) * lengths[:last]
-            others = [self.names[j] for j in order[:last][np.abs(shares) > 1e-6 * lengths[last]]]
+            loadings = np.linalg.solve(root[:last, :last], root[:last, last]) * lengths[:last]
+            others = [self.names[j] for j in order[:last][np.abs(loadings) > 1e-6 * lengths[last]]]
             name = self.names[order[last]]
             relation = f"is collinear with {listing(others)}" if others else "is 0"
             raise DataError(

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import minimize
 
-from bayesmix.data.column import MOST_LEVELS
+from bayesmix.data.column import MAX_LEVELS
 from bayesmix.data.sources import join
 from bayesmix.errors import DataError, listing
 from bayesmix.runtime.devices import Placement
@@ -27,11 +27,11 @@ def digest(batches: Iterable[pd.DataFrame], size: int, placement: Placement) -> 
     """About `size` rows from the batches of all processes, with a WEIGHT column in and out."""
     own = _Survey(size)
     placement.agree(lambda: own.read(batches, placement.process))
-    shares, moments = placement.gather_tables(own.rows()), placement.gather_tables(own.moments())
-    if odd := {name for share in shares for name in share.columns.symmetric_difference(shares[0].columns)}:
+    samples, moments = placement.gather_tables(own.rows()), placement.gather_tables(own.moments())
+    if odd := {name for own in samples for name in own.columns.symmetric_difference(samples[0].columns)}:
         raise DataError(f"Only some processes have {listing(sorted(odd))}. Give all the same columns and options.")
     whole = _Survey(size)
-    whole.keep(join(shares))
+    whole.keep(join(samples))
     rows, n_rows = whole.rows(), int(placement.gather(own.n_rows).sum())
     if n_rows > len(rows):
         # A witness stands for itself, and the sample for all the other rows.
@@ -85,7 +85,7 @@ class _Survey:
         """The first in the draw of each level's rows, or if levels are many, of the extremes and the gaps."""
         if name not in self._many_valued:
             codes, levels = pd.factorize(cells, use_na_sentinel=False)
-            if len(levels) <= MOST_LEVELS + 1:
+            if len(levels) <= MAX_LEVELS + 1:
                 yield pd.Series(place).groupby(codes).idxmin().to_numpy()
                 return
             self._many_valued.add(name)
@@ -134,12 +134,12 @@ def _raked(rows: pd.DataFrame, weight: Array, moments: pd.DataFrame) -> Array:
     errors = np.nan_to_num(np.concatenate([scores, scores**2 - 1]))
     errors /= np.sqrt(errors**2 @ weight / weight.sum() + 1e-9)[:, None]
 
-    def shares(tilt: Array) -> tuple[Array, Array]:
+    def proportions(tilt: Array) -> tuple[Array, Array]:
         return log_normalise(np.log(weight) + tilt @ errors, 0)
 
     def dual(tilt: Array) -> tuple[Array, Array]:
-        tilted, log_total = shares(tilt)
+        tilted, log_total = proportions(tilt)
         return log_total, errors @ tilted
 
     options = {"maxiter": 100, "ftol": 0.0, "gtol": 1e-9}
-    return shares(minimize(dual, np.zeros(len(errors)), jac=True, method="L-BFGS-B", options=options).x)[0]
+    return proportions(minimize(dual, np.zeros(len(errors)), jac=True, method="L-BFGS-B", options=options).x)[0]

@@ -13,7 +13,7 @@ from bayesmix.runtime.numerics import Array
 
 GATE = "gate"  # the field of the class predictors, which belongs to a subject and not to a measurement
 PRESENT = "present"
-_MOST_PADDING = 5e7  # measurements
+_MAX_PADDING = 5e7  # measurements
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Subjects:
     def gather(self, fields: dict[str, Array]) -> Rows:
         """Fields [N, ...] as [subjects, T, ...]. Padding has gaps for `y`, and a real measurement's covariates."""
         lengths = np.bincount(self.codes)
-        if len(lengths) * lengths.max() - len(self.codes) > _MOST_PADDING:
+        if len(lengths) * lengths.max() - len(self.codes) > _MAX_PADDING:
             raise TooLargeError(
                 f"Subject {listing(self.index[[lengths.argmax()]])} of {self.index.name!r} has {lengths.max():,} rows, "
                 f"and all {len(lengths):,} subjects are padded to that. Thin its rows, or check the groups column."

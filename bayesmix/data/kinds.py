@@ -18,8 +18,8 @@ _DATE = re.compile(rf"({'|'.join(_DAYS)}|\d\d?[- ]{_MONTH}[- ]\d{{2,4}}|{_MONTH}
 # Signs, brackets, currencies, per cent, and marks between the digits, in any script's digits.
 _DRESSED_NUMBER = re.compile(r"[-+\u2212(]?[$€£¥₩]?\s?[-+\u2212]?[.,]?\d[\d,.'\u2019\s]*([eE][-+]?\d+)?[%$€£¥₩)-]?")
 _NUMBER_WITH_UNIT = re.compile(r"[-+]?\d[\d,.]*\s?([^\d\s,.+-]\S{0,5})")
-_MOST_CODES = 10
-_MOST_REFUSALS = 5
+_MAX_CODES = 10
+_MAX_REFUSALS = 5
 _SKEWED = 2  # the skewness of an exponential distribution
 
 
@@ -32,7 +32,7 @@ def guess_domains(frame: pd.DataFrame) -> dict[str, Domain]:
         except DataError as error:
             refusals.append(str(error))
     if refusals:  # together, so that one round of mending is enough
-        raise DataError(" ".join(refusals[:_MOST_REFUSALS]))
+        raise DataError(" ".join(refusals[:_MAX_REFUSALS]))
     binary = [name for name, domain in domains.items() if domain is BINARY]
     if all(types.is_numeric_dtype(frame[name]) and frame[name].nunique() < 2 for name in binary):
         # A constant 0 or 1 is an answer only in the company of other answers.
@@ -76,7 +76,7 @@ def _guess_text(cells: pd.Series) -> Domain:
     if mostly(plain):
         # Refuses a stray word, which would otherwise turn measurements into categories.
         return _guess(pd.Series(as_numbers(cells)))
-    if len(words) > max(_MOST_CODES, len(codes) / 2):
+    if len(words) > max(_MAX_CODES, len(codes) / 2):
         raise DataError(
             f"Column {cells.name!r} has {len(words):,} different values in {len(codes):,} rows, like an "
             "ID or free text. Drop it, or make it the index."
@@ -92,7 +92,7 @@ def _measured_in_one_unit(words: pd.Index) -> Array:
     """Which words are like "5.1 mm". A few whole numbers with a suffix, such as "2wd" and "4wd", are names."""
     units = [match[1] if (match := _NUMBER_WITH_UNIT.fullmatch(word)) else None for word in words]
     found = np.array([unit is not None for unit in units])
-    many = found.sum() > _MOST_CODES or any("." in word for word in words[found])
+    many = found.sum() > _MAX_CODES or any("." in word for word in words[found])
     return found & (many and len(set(units) - {None}) == 1)
 
 

@@ -29,7 +29,7 @@ class Target(Node, ABC):
     size: int  # P, which also counts parameters of the prior
     exchangeable: tuple[tuple[int, ...], ...]  # sets of components whose labels mean nothing
     unit_free = True  # u is of about unit scale, whatever the units of the data
-    open_ended = False  # K is unknown, and `n_components` is the most that it may be
+    unknown_k = False  # K is unknown, and `n_components` is the most that it may be
 
     @abstractmethod
     def visit(self, choose: Chooser) -> Params:

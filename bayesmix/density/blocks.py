@@ -24,7 +24,7 @@ _ACCELERATOR_SCALE = 64  # how many times both are larger on a device that has t
 _HERE = Placement()
 
 
-class Tilt(NamedTuple):
+class FirstOrderCorrection(NamedTuple):
     """What a sample's log-likelihood lacks of the whole's, to first order around some coefficients."""
 
     coefficients: Tree
@@ -44,7 +44,7 @@ class Blocks(NamedTuple):
     pattern: Array | None  # [blocks, D]: the cells that all rows of the block observe
     count: Array
     placement: Placement = _HERE
-    tilt: Tilt | None = None
+    tilt: FirstOrderCorrection | None = None
 
 
 class Layout(NamedTuple):

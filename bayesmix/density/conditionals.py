@@ -1,6 +1,6 @@
-"""The conditional posteriors of conjugate updates. Each has a peak for EM, and draws and a density for Gibbs.
+"""The conditional posteriors of conjugate updates. Each has a mode for EM, and draws and a density for Gibbs.
 
-A peak is the mode with positive parameters on the log scale and probabilities on the log-odds scale, which
+The mode is taken with positive parameters on the log scale and probabilities on the log-odds scale, which
 never lies on the edge of the support. For a precision matrix it is the mode on the log-determinant scale, which
 doesn't depend on the order of the columns.
 """
@@ -20,7 +20,7 @@ from bayesmix.runtime.numerics import LOG_TWO_PI, Array
 
 
 class Conditional(Protocol):
-    def peak(self) -> Array: ...
+    def mode(self) -> Array: ...
     def draw(self, key: Array) -> Array: ...
     def log_prob(self, value: Array) -> Array: ...
 
@@ -55,7 +55,7 @@ class Gamma(NamedTuple):
     shape: Array
     rate: Array
 
-    def peak(self) -> Array:
+    def mode(self) -> Array:
         return jnp.maximum(self.shape / self.rate, 1e-300)
 
     def draw(self, key: Array) -> Array:
@@ -73,7 +73,7 @@ class Dirichlet(NamedTuple):
 
     concentration: Array
 
-    def peak(self) -> Array:
+    def mode(self) -> Array:
         return _off_the_edge(self.concentration)
 
     def draw(self, key: Array) -> Array:
@@ -96,7 +96,7 @@ class Beta(NamedTuple):
     def _pair(self) -> Dirichlet:
         return Dirichlet(jnp.stack(self, -1))
 
-    def peak(self) -> Array:
+    def mode(self) -> Array:
         return _off_the_ends(self.yes / (self.yes + self.no))
 
     def draw(self, key: Array) -> Array:
@@ -115,7 +115,7 @@ class Normal(NamedTuple):
     mean: Array
     sd: Array
 
-    def peak(self) -> Array:
+    def mode(self) -> Array:
         return self.mean
 
     def draw(self, key: Array) -> Array:
@@ -131,7 +131,7 @@ class MultivariateNormal(NamedTuple):
     mean: Array
     factor: Array
 
-    def peak(self) -> Array:
+    def mode(self) -> Array:
         return self.mean
 
     def draw(self, key: Array) -> Array:
@@ -153,7 +153,7 @@ class WishartCholesky(NamedTuple):
     def _squares(self) -> Gamma:
         return Gamma((self.df - np.arange(len(self.root))) / 2, 0.5)
 
-    def peak(self) -> Array:
+    def mode(self) -> Array:
         return solve_triangular(self.root, jnp.sqrt(self.df) * jnp.eye(len(self.root)), lower=True)
 
     def draw(self, key: Array) -> Array:

@@ -21,7 +21,7 @@ TRACE_OF_PRIOR = 1e-8
 
 
 class Rule:
-    """Takes each conditional's peak. An update multiplies its prior's pseudo-counts by `prior_weight`."""
+    """Takes each conditional's mode. An update multiplies its prior's pseudo-counts by `prior_weight`."""
 
     def __init__(self, prior_weight: Array) -> None:
         self.prior_weight = prior_weight
@@ -36,11 +36,11 @@ class Rule:
         return lax.psum(value, COMPONENT_AXIS)
 
     def pick(self, name: str, conditional: Conditional, shared: bool = False) -> Array:
-        return conditional.peak()
+        return conditional.mode()
 
     def pick_above(self, floor: Array, conditional: Gamma, current: Array) -> Array:
         """For a shared parameter whose prior is cut off at `floor`."""
-        return floor + conditional.peak()
+        return floor + conditional.mode()
 
     def log_gamma(self, shape: Array) -> Array:
         """Stands for log Gamma(shape, 1) variates, from which mixing weights are made."""
@@ -93,7 +93,7 @@ class Proposal(Sampler):
         if shared:
             return self.given[name]
         value = jnp.where(self.keep, self.given[name], super().pick(name, conditional))
-        value = jnp.where(self.last, value, conditional.peak())
+        value = jnp.where(self.last, value, conditional.mode())
         self.log_density += conditional.log_prob(value)
         return value
 

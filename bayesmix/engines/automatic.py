@@ -13,7 +13,7 @@ from bayesmix.engines.feed import Feed
 from bayesmix.engines.gibbs import Gibbs
 from bayesmix.engines.gibbs.chains import sweep_seconds
 from bayesmix.engines.gibbs.thinning import affordable
-from bayesmix.engines.laplace import MOST_DENSE
+from bayesmix.engines.laplace import MAX_DENSE
 from bayesmix.engines.nuts import NUTS
 from bayesmix.runtime import Progress
 
@@ -60,7 +60,7 @@ class Automatic(Engine):
 
 
 def _is_large(target: Target) -> bool:
-    return target.size > MOST_DENSE
+    return target.size > MAX_DENSE
 
 
 def _suits_gibbs(target: Target, feed: Feed) -> bool:

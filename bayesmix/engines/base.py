@@ -16,7 +16,7 @@ from bayesmix.engines.feed import Feed
 from bayesmix.runtime import Progress, require_memory
 from bayesmix.runtime.numerics import Array, Params
 
-MOST_DRAWS = 1_000_000
+MAX_DRAWS = 1_000_000
 REAL_MASS = 0.03  # a mode with this share of the posterior may not be ignored
 
 
@@ -44,8 +44,8 @@ class Draws:
     params: Params
     stats: dict[str, Array]
     optima: tuple[Optimum, ...]
-    landmarks: Rows  # a few hundred rows from every component, on which draws are matched
-    homes: tuple[int, ...] = (0,)  # the optimum at which each chain started
+    relabelling_rows: Rows  # a few hundred rows from every component, on which draws are matched
+    chain_modes: tuple[int, ...] = (0,)  # the optimum at which each chain started
     converged: bool = True
     elbo: Array = field(default_factory=lambda: np.zeros(0))
     pareto_k: float = np.nan
@@ -95,7 +95,7 @@ def constrain_draws(target: Target, u: Array) -> tuple[Params, Array]:
 
 def require_room_for_draws(target: Target, n_draws: int) -> None:
     what = f"{n_draws:,} draws of {target.size:,} parameters"
-    instead = "lower max_components" if target.open_ended else 'use engine="em"'
+    instead = "lower max_components" if target.unknown_k else 'use engine="em"'
     require_memory(4 * n_draws * target.size, what, f"Ask for fewer draws, or {instead}.", share=0.5)
 
 

@@ -42,4 +42,4 @@ class EM(Engine):
         best = found.optima[0]
         params, _ = constrain_draws(found.target, best.u[None, None])
         stats = {"total_log_likelihood": np.full((1, 1), best.log_likelihood)}
-        return Draws(found.target, params, stats, tuple(found.optima), found.landmarks, converged=best.converged)
+        return Draws(found.target, params, stats, tuple(found.optima), found.relabelling_rows, converged=best.converged)

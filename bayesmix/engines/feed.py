@@ -14,7 +14,7 @@ from bayesmix.backends.base import Density
 from bayesmix.data.rows import Rows
 from bayesmix.data.stream import Stream
 from bayesmix.density.base import Target
-from bayesmix.density.blocks import Tilt, plan
+from bayesmix.density.blocks import FirstOrderCorrection, plan
 from bayesmix.runtime import Progress, checkpoint
 from bayesmix.runtime.devices import Placement
 from bayesmix.runtime.numerics import Array, Params, Tree
@@ -126,7 +126,7 @@ class Feed:
 def tilted_to(statistics: list[Tree], u: Array, sample: Density) -> Density:
     """The sample's density, corrected to first order so that at u it has these `Feed.statistics`."""
     coefficients, *own = sample.tilted(None).statistics(u)
-    return sample.tilted(Tilt(coefficients, *jax.tree.map(np.subtract, list(statistics), own)))
+    return sample.tilted(FirstOrderCorrection(coefficients, *jax.tree.map(np.subtract, list(statistics), own)))
 
 
 def gradients_at(density: Density, u: Array, prior_weight: float, progress: Progress) -> tuple[Array, Array]:

@@ -7,27 +7,29 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import softmax
 
-from bayesmix.backends.base import Frame
+from bayesmix.backends.base import Preconditioner
 from bayesmix.engines.base import Optimum
-from bayesmix.engines.starts import Found
+from bayesmix.engines.starts import SearchResult
 from bayesmix.runtime import Progress
 from bayesmix.runtime.numerics import Array
 from bayesmix.runtime.tasks import map_tasks
 
-MOST_DENSE = 600  # parameters; beyond this a dense matrix costs more than the pass over the data
+MAX_DENSE = 600  # parameters; beyond this a dense matrix costs more than the pass over the data
 _HOPELESS_GAP = 25.0
-_MOST_WEIGHED = 5
+_MAX_WEIGHED = 5
 
 
 class Modes(NamedTuple):
     """Where chains start."""
 
-    found: Found
+    found: SearchResult
     optima: list[Optimum]  # by falling posterior mass
-    frames: list[Frame]
+    preconditioners: list[Preconditioner]
 
 
-def weigh_modes(found: Found, dense: bool, seed: int, progress: Progress) -> tuple[list[Optimum], list[Frame]]:
+def weigh_modes(
+    found: SearchResult, dense: bool, seed: int, progress: Progress
+) -> tuple[list[Optimum], list[Preconditioner]]:
     """The optima by falling posterior mass, and a frame for each that has any.
 
     mass is proportional to p(y, u) |H|^(-1/2) at the mode. H comes from differences of the gradient,
@@ -35,21 +37,21 @@ def weigh_modes(found: Found, dense: bool, seed: int, progress: Progress) -> tup
     """
     progress.stage("Measuring curvature")
     best = found.optima[0].objective
-    serious = [optimum for optimum in found.optima[:_MOST_WEIGHED] if optimum.objective > best - _HOPELESS_GAP]
+    serious = [optimum for optimum in found.optima[:_MAX_WEIGHED] if optimum.objective > best - _HOPELESS_GAP]
 
     def gradient(u: Array) -> Array:
         progress.advance()
         slopes = found.sample.value_and_gradient(u, 1.0)[2]
         return np.where(np.isfinite(slopes), slopes, 0.0)
 
-    def measure(optimum: Optimum) -> tuple[Frame, float]:
+    def measure(optimum: Optimum) -> tuple[Preconditioner, float]:
         scale = _dense_scale(gradient, optimum.u) if dense else _diagonal_scale(gradient, optimum.u, seed)
-        frame, height = _recentre(found, Frame(optimum.u, scale))
-        return frame, height + frame.log_volume
+        preconditioner, height = _recentre(found, Preconditioner(optimum.u, scale))
+        return preconditioner, height + preconditioner.log_volume
 
     progress.extend(len(serious) * (2 * found.target.size if dense else 80))
     gradient(serious[0].u)  # compiles once, before the threads
-    frames, log_masses = zip(*map_tasks(measure, serious), strict=True)
+    preconditioners, log_masses = zip(*map_tasks(measure, serious), strict=True)
     masses = softmax(log_masses)
     order = np.argsort(-masses, kind="stable")
     optima = [replace(serious[place], mass=float(masses[place])) for place in order]
@@ -59,7 +61,7 @@ def weigh_modes(found: Found, dense: bool, seed: int, progress: Progress) -> tup
         optima[highest] = replace(optima[highest], moved=optima[0].moved, gap_se=optima[0].gap_se)
         optima[0] = replace(optima[0], moved=0.0, gap_se=0.0)
     optima += [replace(optimum, mass=0.0) for optimum in found.optima[len(serious) :]]
-    return optima, [frames[place] for place in order]
+    return optima, [preconditioners[place] for place in order]
 
 
 def _dense_scale(gradient: Callable[[Array], Array], u: Array) -> Array:
@@ -85,18 +87,18 @@ def _diagonal_scale(gradient: Callable[[Array], Array], u: Array, seed: int) -> 
     return scale
 
 
-def _recentre(found: Found, frame: Frame) -> tuple[Frame, float]:
+def _recentre(found: SearchResult, preconditioner: Preconditioner) -> tuple[Preconditioner, float]:
     """A few Newton steps on all rows, since EM's fixed point is only near the mode in these coordinates."""
-    height, _, gradient = found.density.value_and_gradient(frame.centre, 1.0)
+    height, _, gradient = found.density.value_and_gradient(preconditioner.centre, 1.0)
     length = 1.0
     for _ in range(8):
-        step = length * frame.pull(gradient)
+        step = length * preconditioner.pull(gradient)
         if step @ step < 1e-3:
             break
-        centre = frame.position(step)
+        centre = preconditioner.position(step)
         new_height, _, new_gradient = found.density.value_and_gradient(centre, 1.0)
         if new_height > height:
-            frame, height, gradient = frame._replace(centre=centre), new_height, new_gradient
+            preconditioner, height, gradient = preconditioner._replace(centre=centre), new_height, new_gradient
         else:
             length /= 3
-    return frame, float(height)
+    return preconditioner, float(height)

@@ -48,7 +48,7 @@ class Cells(NamedTuple):
 
 
 @dataclass(frozen=True, repr=False)
-class Component(Node, ABC):
+class FamilySpec(Node, ABC):
     """What every family has before it meets data: options, priors that replace the defaults, and known values.
 
     priors: NumPyro distributions in the data's units.
@@ -109,7 +109,7 @@ class Component(Node, ABC):
         """The family with its priors scaled to these cells."""
 
 
-class Family(Component):
+class Family(FamilySpec):
     """Write `parameters` and `distribution`. The rest is optional, and buys speed or reach.
 
     Once bound, `self.scales` describes the training columns.

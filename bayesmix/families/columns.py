@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from bayesmix.errors import ModelError, listing
-from bayesmix.families.base import Component
+from bayesmix.families.base import FamilySpec
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -15,9 +15,9 @@ class Columns:
     A key is a column's name or position, or a tuple of them. Columns that no key names are not used.
     """
 
-    blocks: tuple[tuple[Any, Component], ...]
+    blocks: tuple[tuple[Any, FamilySpec], ...]
 
-    def __init__(self, blocks: Mapping[Any, Component]) -> None:
+    def __init__(self, blocks: Mapping[Any, FamilySpec]) -> None:
         if not isinstance(blocks, Mapping) or not blocks:
             raise ModelError('Columns takes a dict from columns to families, such as {("a", "b"): Gaussian()}.')
         for family in blocks.values():
@@ -37,7 +37,7 @@ def key_columns(key: Any) -> tuple[Any, ...]:
 
 
 def require_family(family: Any) -> None:
-    if isinstance(family, type) and issubclass(family, Component):
+    if isinstance(family, type) and issubclass(family, FamilySpec):
         raise ModelError(f"Write {family.__name__}() with its parentheses.")
-    if not isinstance(family, Component):
+    if not isinstance(family, FamilySpec):
         raise ModelError(f"{family!r} is not a family. Pass one such as bm.Gaussian().")

@@ -22,8 +22,8 @@ from bayesmix.families.independent import VARIANCE_FLOOR, has_conjugate_priors, 
 from bayesmix.families.scale_priors import EXTRA_DF, WishartFactor, shared_scale
 from bayesmix.runtime.numerics import LOG_TWO_PI, Array, Params, Tree
 
-_MOST_COLUMNS_FOR_PRODUCT = 16  # the D^2 / 2 statistics of a wider block no longer fit in cache
-_MOST_COLUMNS_UNROLLED = 6
+_MAX_COLUMNS_FOR_PRODUCT = 16  # the D^2 / 2 statistics of a wider block no longer fit in cache
+_MAX_COLUMNS_UNROLLED = 6
 
 
 class Whitener(NamedTuple):
@@ -46,7 +46,7 @@ class CorrelatedGaussian(Family):
     def bind(self, cells: Cells) -> Family:
         scales = Scales.of(cells.y, cells.weight)
         check_collinearity(cells.y, [column.name for column in cells.columns], scales)
-        return self.replace(scales=scales, direct=self.direct or len(cells.columns) > _MOST_COLUMNS_FOR_PRODUCT)
+        return self.replace(scales=scales, direct=self.direct or len(cells.columns) > _MAX_COLUMNS_FOR_PRODUCT)
 
     @property
     def _by_sigma(self) -> bool:
@@ -145,7 +145,7 @@ class CorrelatedGaussian(Family):
             ), None
 
         cells = np.eye(1 + self.n_columns)[1:], pattern, self.scales.sd
-        return lax.scan(integrate, whitener, cells, unroll=self.n_columns <= _MOST_COLUMNS_UNROLLED)[0]
+        return lax.scan(integrate, whitener, cells, unroll=self.n_columns <= _MAX_COLUMNS_UNROLLED)[0]
 
     def restrict(self, coefficients: Whitener, pattern: Array | None) -> Tree:
         matrix, constant = whitener = self.marginal(coefficients, pattern)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from bayesmix.errors import ModelError, listing
-from bayesmix.families.base import Cells, Component, Family
+from bayesmix.families.base import Cells, Family, FamilySpec
 from bayesmix.families.correlated import CorrelatedGaussian
 from bayesmix.families.independent import IndependentGaussian
 
@@ -11,7 +11,7 @@ COVARIANCES = ("full", "tied", "diag", "spherical")
 
 
 @dataclass(frozen=True, repr=False)
-class Gaussian(Component):
+class Gaussian(FamilySpec):
     """y ~ Normal(mu, cov).
 
     covariance: "full" (each component has its own), "tied" (all share one), "diag" (no correlation) or

@@ -16,7 +16,7 @@ from bayesmix.families.scale_priors import EXTRA_DF, FlooredGamma, scale_floor, 
 from bayesmix.runtime.numerics import LOG_TWO_PI, Array, Params, Tree
 
 _DF = 1 + EXTRA_DF
-_MOST_COLUMNS_WITH_COV = 32  # beyond this, a matrix of zeros in every draw costs real memory
+_MAX_COLUMNS_WITH_COV = 32  # beyond this, a matrix of zeros in every draw costs real memory
 VARIANCE_FLOOR = 1e-4  # under maximum likelihood, in squared steps of the column's resolution
 
 
@@ -86,7 +86,7 @@ class IndependentGaussian(Family):
 
     def report(self, params: Params) -> Params:
         sigma = self.sigma(params)
-        cov = {"cov": jnp.diag(sigma**2)} if self.n_columns <= _MOST_COLUMNS_WITH_COV else {}
+        cov = {"cov": jnp.diag(sigma**2)} if self.n_columns <= _MAX_COLUMNS_WITH_COV else {}
         return {"mu": params["mu"], "sigma": sigma, **cov}
 
     def from_report(self, reported: Params) -> Params:

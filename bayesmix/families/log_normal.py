@@ -8,7 +8,7 @@ import numpyro.distributions as dist
 
 from bayesmix.data.domains import POSITIVE
 from bayesmix.errors import ModelError
-from bayesmix.families.base import Cells, Component, Family
+from bayesmix.families.base import Cells, Family, FamilySpec
 from bayesmix.families.fixed import known, positive
 from bayesmix.families.independent import IndependentGaussian, Whitener, held_width
 from bayesmix.runtime.numerics import Array, Params, Tree
@@ -16,7 +16,7 @@ from bayesmix.runtime.numerics import Array, Params, Tree
 _GAUSSIAN_NAMES = {"meanlog": "mu", "sdlog": "sigma", "scale": "scale"}
 
 
-class LogNormal(Component):
+class LogNormal(FamilySpec):
     """log y_d ~ Normal(meanlog_d, sdlog_d), under the priors of `Gaussian("diag")` on the logarithms.
 
     The reported `mu` is the mean of y_d itself, exp(meanlog_d + sdlog_d^2 / 2).

@@ -18,7 +18,7 @@ from bayesmix.families.exponential import SparseStatistics, product, sketch
 from bayesmix.runtime.numerics import Array, Params, Tree
 
 _N_TOTALS = 128  # quantiles of the training rows' totals, from which new rows take theirs
-_MOST_COLUMNS_UNSKETCHED = 512
+_MAX_COLUMNS_UNSKETCHED = 512
 
 
 class Shares(NamedTuple):
@@ -127,4 +127,4 @@ class Multinomial(Family):
         if sparse.issparse(y):
             return sketch(y.sqrt())
         roots = np.sqrt(np.nan_to_num(y) / np.maximum(np.nansum(y, 1, keepdims=True), 1))
-        return sketch(roots) if self.n_columns > _MOST_COLUMNS_UNSKETCHED else 3 * roots
+        return sketch(roots) if self.n_columns > _MAX_COLUMNS_UNSKETCHED else 3 * roots

@@ -10,14 +10,14 @@ import numpyro.distributions as dist
 from jax.scipy.special import gammaln
 
 from bayesmix.errors import ModelError, require_between
-from bayesmix.families.base import Cells, Component, Family, Parameter
+from bayesmix.families.base import Cells, Family, FamilySpec, Parameter
 from bayesmix.families.bounded import bounded
 from bayesmix.families.correlated import CorrelatedGaussian, Whitener
 from bayesmix.runtime.numerics import Array, Params, Tree
 
 
 @dataclass(frozen=True, repr=False)
-class StudentT(Component):
+class StudentT(FamilySpec):
     """y ~ multivariate t(df, mu, cov). `cov` is the scale matrix; the covariance is cov df / (df - 2).
 
     df: a fixed number of degrees of freedom. By default the components share df ~ Gamma(2, 0.1), above 1.

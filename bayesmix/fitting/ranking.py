@@ -18,7 +18,7 @@ from bayesmix.result.fit import Fit
 PENALISED = ("bic", "aic", "icl")
 CRITERIA = ("loo", "waic", "kfold", *PENALISED)
 _FOLDS = 10
-_MOST_WAIC_VARIANCE = 0.4  # of a row's log-likelihood (Vehtari, Gelman and Gabry 2017)
+_MAX_WAIC_VARIANCE = 0.4  # of a row's log-likelihood (Vehtari, Gelman and Gabry 2017)
 
 
 def compare(
@@ -52,7 +52,7 @@ def compare(
         warn(
             f"subsample is ignored, because {'refit=True' if refit else repr(criterion)} takes all rows. Leave it out."
         )
-    require_same_data({name: (fit._binding, fit._rows, fit._census) for name, fit in fits.items()})
+    require_same_data({name: (fit._binding, fit._rows, fit._full_data) for name, fit in fits.items()})
     with refits.JobProgress(progress and (refit or criterion == "kfold")) as bar:
         scores = {name: score(name, fit, criterion, bar, refit, folds, seed, subsample) for name, fit in fits.items()}
     if doubts := [doubt for name, fit in fits.items() if (doubt := doubt_about(name, fit, scores[name]))]:
@@ -88,8 +88,8 @@ def score(
 ) -> Elpd:
     fit = fit._unconditional
     if criterion == "kfold":
-        shares = refits.deal_folds(fit._counted.weight, folds, seed, row_noun(fit._binding))
-        return refits.kfold(fit, shares, bar, str(name))
+        left_out = refits.deal_folds(fit._counted.weight, folds, seed, row_noun(fit._binding))
+        return refits.kfold(fit, left_out, bar, str(name))
     if criterion == "loo":
         return refits.mend_loo(fit, bar) if refit else fit._loo(subsample)
     return fit.waic(subsample=subsample) if criterion == "waic" else fit._penalised(criterion)
@@ -100,10 +100,10 @@ def doubt_about(name: Hashable, fit: Fit, elpd: Elpd) -> str:
         return f"Model {name!r} has no {elpd.method.upper()}, because its fit is not finite. See its diagnostics."
     if len(elpd.doubtful):
         return f"LOO of model {name!r} is unreliable {fit._name_doubtful(elpd)}. {fit._loo_remedy(elpd)}"
-    if elpd.method == "waic" and len(rows := elpd.index[(elpd.p_i > _MOST_WAIC_VARIANCE) & (elpd.weight > 0)]):
+    if elpd.method == "waic" and len(rows := elpd.index[(elpd.p_i > _MAX_WAIC_VARIANCE) & (elpd.weight > 0)]):
         return (
             f"WAIC of model {name!r} is unreliable for {len(rows):,} {row_noun(fit._binding)}(s) whose log-likelihood "
-            f'has a variance above {_MOST_WAIC_VARIANCE}, at index {listing(rows)}. Use criterion="loo".'
+            f'has a variance above {_MAX_WAIC_VARIANCE}, at index {listing(rows)}. Use criterion="loo".'
         )
     return ""
 

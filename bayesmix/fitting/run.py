@@ -14,7 +14,7 @@ import numpy as np
 from bayesmix import backends
 from bayesmix.analysis.diagnostics import Finding, diagnose, diagnose_not_finite
 from bayesmix.analysis.posterior import relabel
-from bayesmix.analysis.unknown import collapsed_clusters, diagnose_open
+from bayesmix.analysis.unknown import collapsed_clusters, diagnose_unknown_k
 from bayesmix.backends.choice import for_fit
 from bayesmix.data.rows import Rows
 from bayesmix.density.base import Binding
@@ -22,7 +22,7 @@ from bayesmix.engines.base import Draws, Engine
 from bayesmix.engines.feed import Feed
 from bayesmix.errors import DataError, ModelError
 from bayesmix.result.component_checks import ComponentChecks, describe_collapse, row_noun
-from bayesmix.result.core import Census
+from bayesmix.result.core import FullData
 from bayesmix.result.fit import Fit
 from bayesmix.result.unknown import condition
 from bayesmix.runtime import Progress
@@ -31,7 +31,7 @@ from bayesmix.runtime.devices import Placement
 from bayesmix.runtime.tasks import limit_threads
 
 _N_PROBED_DRAWS = 8
-_MOST_ROUNDING = 0.5  # in the log-likelihood of all rows: as much as one posterior sd of a parameter
+_MAX_ROUNDING = 0.5  # in the log-likelihood of all rows: as much as one posterior sd of a parameter
 
 
 class Bound(NamedTuple):
@@ -40,7 +40,7 @@ class Bound(NamedTuple):
     binding: Binding
     rows: Rows
     feed: Feed
-    census: Census | None = None
+    full_data: FullData | None = None
     doubts: tuple[Finding, ...] = ()
 
 
@@ -96,37 +96,48 @@ def conclude(
     requested: str = "auto",
 ) -> Fit:
     """Diagnostics come after relabelling, or swapped labels would read as poor mixing."""
-    binding, rows, feed, census, doubts = bound
+    binding, rows, feed, full_data, doubts = bound
     findings = list(doubts)
     permutation = np.tile(np.arange(draws.target.n_components), (int(np.prod(draws.shape)), 1))
     with backends.using(backends.preferred(requested)):
         if broken := diagnose_not_finite(draws, engine.kind, findings):
-            if draws.target.open_ended:  # there is no number of clusters to condition on
+            if draws.target.unknown_k:  # there is no number of clusters to condition on
                 raise ModelError(" ".join(broken.messages))
             diagnostics = broken
-        elif draws.target.open_ended:
+        elif draws.target.unknown_k:
             if (collapsed := collapsed_clusters(draws)) is not None:
                 message = describe_collapse(binding, draws, permutation, collapsed)
                 findings.append(Finding("collapsed", f"Some clusters {message}"))
-            diagnostics = diagnose_open(draws, findings)
+            diagnostics = diagnose_unknown_k(draws, findings)
         else:
             relabelled = relabel(draws, binding.variables, progress)
             progress.stage("Checking")
-            findings += ComponentChecks(binding, draws, relabelled, feed.sample, census is not None).findings()
+            findings += ComponentChecks(binding, draws, relabelled, feed.sample, full_data is not None).findings()
             diagnostics = diagnose(draws, relabelled, engine, findings, row_noun(binding))
             permutation = relabelled.permutation
         diagnostics = replace(diagnostics, findings=(*diagnostics.findings, *_rounding(draws, feed)))
     fit = Fit(
-        model, engine, seed, diagnostics, binding, rows, draws, permutation, progress.show, census, backend, requested
+        model,
+        engine,
+        seed,
+        diagnostics,
+        binding,
+        rows,
+        draws,
+        permutation,
+        progress.show,
+        full_data,
+        backend,
+        requested,
     )
-    return condition(fit, progress) if draws.target.open_ended else fit
+    return condition(fit, progress) if draws.target.unknown_k else fit
 
 
 def _rounding(draws: Draws, feed: Feed) -> Iterator[Finding]:
-    """Float32 against float64 on the landmarks. Rounding errors add up as the square root of their number."""
+    """Float32 against float64 on the relabelling rows. Rounding errors add up as the square root of their number."""
     if not feed.placement.single:
         return
-    rows = replace(draws.landmarks, weight=np.ones(len(draws.landmarks)))
+    rows = replace(draws.relabelling_rows, weight=np.ones(len(draws.relabelling_rows)))
     params = {name: values[:_N_PROBED_DRAWS] for name, values in draws.flat.items()}
     with backends.using(backends.preferred("xla")):
         single, double = (
@@ -134,7 +145,7 @@ def _rounding(draws: Draws, feed: Feed) -> Iterator[Finding]:
             for single in (True, False)
         )
     error = np.sqrt(np.mean((single - double) ** 2) * feed.sample.weight.sum() / len(rows))
-    if not error < _MOST_ROUNDING:
+    if not error < _MAX_ROUNDING:
         yield Finding(
             "precision",
             f"Float32 puts an error of about {error:.2g} into the log-likelihood, which is enough to move the "

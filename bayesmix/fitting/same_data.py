@@ -12,12 +12,12 @@ from bayesmix.data.groups import PRESENT
 from bayesmix.data.rows import Rows
 from bayesmix.density.base import Binding
 from bayesmix.errors import DataError
-from bayesmix.result.core import Census
+from bayesmix.result.core import FullData
 from bayesmix.runtime.numerics import Array
 
 _N_PROBES = 3
 
-Seen = tuple[Binding, Rows, Census | None]
+Seen = tuple[Binding, Rows, FullData | None]
 
 
 class _Columns(NamedTuple):
@@ -40,7 +40,7 @@ def require_same_data(bound: Mapping[Hashable, Seen]) -> None:
 
 def _difference(one: Seen, other: Seen) -> str:
     a, b = one[1], other[1]
-    counts = [census.n_rows if census else len(rows) for _, rows, census in (one, other)]
+    counts = [full_data.n_rows if full_data else len(rows) for _, rows, full_data in (one, other)]
     if counts[0] != counts[1]:
         return f"one has {counts[0]:,} rows and the other {counts[1]:,}"
     if len(a) != len(b) or bool(one[2]) != bool(other[2]):

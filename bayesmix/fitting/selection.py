@@ -84,7 +84,7 @@ def select(
         # All at once, so that bad input is refused before any long fit.
         with backends.using(backends.preferred(backend)):
             bound = {name: bind(model, data, given, engines[name], placement, bar) for name, model in named.items()}
-        require_same_data({name: (own.binding, own.rows, own.census) for name, own in bound.items()})
+        require_same_data({name: (own.binding, own.rows, own.full_data) for name, own in bound.items()})
         ignored = {doubt.message: None for own in bound.values() for doubt in own.doubts if doubt.kind == "ignored"}
         for message in ignored:  # it changes the ranking, whichever model is recommended
             warn(message)
@@ -145,6 +145,6 @@ def _recommend(table: pd.DataFrame, fits: Mapping[Any, Fit], criterion: str) -> 
     else:
         reason += f"the simplest within max(4, 2 dse) of the best by {criterion.upper()}, {called(top)}."
     sizes = table["n_parameters"]
-    if sizes.min() < sizes[chosen] == sizes.max() and not fits[chosen]._unconditional._draws.target.open_ended:
+    if sizes.min() < sizes[chosen] == sizes.max() and not fits[chosen]._unconditional._draws.target.unknown_k:
         reason += " It is the largest model tried, so a larger one may do better."
     return chosen, reason

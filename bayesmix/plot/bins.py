@@ -12,8 +12,8 @@ from bayesmix.plot.observed import Observed, per_cell
 from bayesmix.plot.text import label, name_ticks, short
 from bayesmix.runtime.numerics import Array
 
-_MOST_BINS = 50
-_MOST_NAMED_LEVELS = 30
+_MAX_BINS = 50
+_MAX_NAMED_LEVELS = 30
 _LETTERS_ACROSS = 36
 _LONGEST_UPRIGHT = 16
 
@@ -25,7 +25,7 @@ def edges(column: Observed, rows: Rows) -> Array:
     values = cells[~np.isnan(cells) & (per_cell(rows.weight, cells) > 0)]
     low, high, steps = values.min(), values.max(), np.diff(np.unique(values))
     if not column.domain.continuous:
-        width = np.ceil((high - low + 1) / _MOST_BINS)
+        width = np.ceil((high - low + 1) / _MAX_BINS)
         return np.arange(low, high + width + 0.5, width) - 0.5
     if not len(steps):
         return low + np.array([-0.5, 0.5])
@@ -34,7 +34,7 @@ def edges(column: Observed, rows: Rows) -> Array:
     width = min(2 * np.ptp(np.quantile(values, [0.25, 0.75])) / len(values) ** (1 / 3), (high - low) / usual_count)
     # Whole steps of the recording resolution, or rounded values would make a comb of the histogram.
     grain = steps.min()
-    width = grain * np.ceil(max(width, (high - low) / _MOST_BINS) / grain)
+    width = grain * np.ceil(max(width, (high - low) / _MAX_BINS) / grain)
     return low - grain / 2 + width * np.arange(np.floor((high - low + grain / 2) / width) + 2)
 
 
@@ -50,7 +50,7 @@ def heights(cells: Array, bounds: Array, weight: Array | None = None) -> Array:
 def crowded(column: Observed) -> bool:
     """Whether the names of its levels must stand upright, which takes room below the panel."""
     lengths = [len(str(level)) + 1 for level in column.levels or ()]
-    return 0 < len(lengths) <= _MOST_NAMED_LEVELS and max(lengths) * len(lengths) > _LETTERS_ACROSS
+    return 0 < len(lengths) <= _MAX_NAMED_LEVELS and max(lengths) * len(lengths) > _LETTERS_ACROSS
 
 
 def draw(ax: Axes, column: Observed, bounds: Array, values: Array) -> Any:
@@ -62,6 +62,6 @@ def draw(ax: Axes, column: Observed, bounds: Array, values: Array) -> Any:
     if crowded(column):
         names = [short(level, _LONGEST_UPRIGHT) for level in column.levels]
         name_ticks(ax.xaxis, names, rotation=90, fontsize=min(8, 150 / len(names)))
-    elif len(column.levels) <= _MOST_NAMED_LEVELS:
+    elif len(column.levels) <= _MAX_NAMED_LEVELS:
         name_ticks(ax.xaxis, column.levels)
     return ax.bar(range(len(values)), values, color=style.PALE)

@@ -111,7 +111,7 @@ def _column_entries(fit: Fit, binding: MixtureBinding, columns: list[Observed]) 
     with fit._computing():
         means = _expected_rows(scorer.target, scorer.params, blank_rows(fit, 1))
     means = permute(means, scorer.permutation, 0, tuple(range(len(binding.classes))))
-    kept, posterior = draws.spaced(len(fit._permutation), draws.MOST_DRAWS), fit.posterior
+    kept, posterior = draws.spaced(len(fit._permutation), draws.MAX_DRAWS), fit.posterior
     owner = {column: (part, place) for part in binding.target.parts for place, column in enumerate(part.columns)}
     probs = {
         p: draws.by_component(fit, name)[kept]

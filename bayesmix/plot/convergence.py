@@ -13,7 +13,7 @@ from bayesmix.plot.text import label, short
 from bayesmix.result.fit import Fit
 from bayesmix.runtime.numerics import Array
 
-_MOST_DRAWS_IN_CHAIN = 500
+_MAX_DRAWS_IN_CHAIN = 500
 _SMOOTHING = 50  # steps
 
 
@@ -53,7 +53,7 @@ def _most_telling(values: Array) -> int:
 
 def _draw_chains(ax: Axes, values: Array) -> None:
     n_chains, n_draws, _ = values.shape
-    kept = draws.spaced(n_draws, _MOST_DRAWS_IN_CHAIN)
+    kept = draws.spaced(n_draws, _MAX_DRAWS_IN_CHAIN)
     for chain, own in enumerate(values):
         for k, line in enumerate(own[kept].T):
             ax.plot(chain + kept / n_draws, line, color=style.colour(k), linewidth=0.5, alpha=0.85)

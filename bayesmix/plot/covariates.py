@@ -38,9 +38,9 @@ def curves(
     response, parts = fit._regressions(response)
     x, (y,) = _covariate(fit, [part.field for part in parts.values()], along), choose(all_columns(fit), response)
     table = fit.predict_response(along=x.name, at=at, by_component=True, prob=prob, response=response)
-    cells, shares = scatter.points(fit, [x, y], jitter=0.1)
+    cells, responsibilities = scatter.points(fit, [x, y], jitter=0.1)
     ax = style.axes(ax, 6.8, 4.2)
-    scatter.draw_points(ax, cells[0], cells[1], shares, True, 12)
+    scatter.draw_points(ax, cells[0], cells[1], responsibilities, True, 12)
     keys = _draw_means(ax, fit, x, table, ("mean_lower", "mean_upper"), prob)
     if x.levels is None and y.levels is None:
         for k in parts:
@@ -48,7 +48,7 @@ def curves(
             ax.plot(table.index, ends.to_numpy(), ":", color=style.colour(k), linewidth=1)
         keys[f"{prob:.0%} of new values"] = Line2D([], [], color=style.GREY, linestyle=":")
     scatter.name_axes(ax, x, y)
-    style.legend(ax, keys | scatter.ring_key(shares))
+    style.legend(ax, keys | scatter.ring_key(responsibilities))
     return ax
 
 

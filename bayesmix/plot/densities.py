@@ -14,8 +14,8 @@ from bayesmix.plot.text import label
 from bayesmix.result.fit import Fit
 from bayesmix.runtime.numerics import Array, interval_ends
 
-_MOST_PANELS = 6
-_MOST_POINTS = 2000
+_MAX_PANELS = 6
+_MAX_POINTS = 2000
 _MASSES = (0.95, 0.8, 0.5)
 
 
@@ -26,7 +26,7 @@ def density(fit: Fit, columns: Any = None, *, prob: float = 0.89, ax: Axes | Non
     """
     require_between("prob", prob, 0, 1)
     modelled = [column for column in all_columns(fit) if column.modelled]
-    chosen = choose(modelled, columns, _MOST_PANELS)
+    chosen = choose(modelled, columns, _MAX_PANELS)
     grids = [_line(column, column.cells(fit._rows.fields)) for column in chosen]
     marginals = [marginal(fit, [column], grid[:, None]) for column, grid in zip(chosen, grids, strict=True)]
     ax, panels = style.panels(ax, len(chosen), any(map(bins.crowded, chosen)))
@@ -83,7 +83,7 @@ def contours(fit: Fit, columns: Any = None, *, ax: Axes | None = None) -> Axes:
     pair, (x, y), joint, total = _plane(fit, columns, follow_data=True)
     ax = style.axes(ax, 6.4, 4.4)
     ax.contourf(x, y, total, np.linspace(0.02, 1, 12) * total.max(), cmap="Greys", vmin=0, vmax=2.5 * total.max())
-    rows = some_rows(fit, _MOST_POINTS)
+    rows = some_rows(fit, _MAX_POINTS)
     ax.scatter(pair[0].cells(rows.fields), pair[1].cells(rows.fields), s=4, color=style.INK, alpha=0.4, linewidths=0)
     area = np.outer(np.gradient(y), np.gradient(x))
     for k, weight in enumerate(draws.weights(fit)):

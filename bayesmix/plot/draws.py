@@ -11,7 +11,7 @@ from bayesmix.errors import ModelError, listing
 from bayesmix.result.fit import Fit
 from bayesmix.runtime.numerics import Array
 
-MOST_DRAWS = 400
+MAX_DRAWS = 400
 
 
 def spaced(count: int, most: int) -> Array:
@@ -19,7 +19,7 @@ def spaced(count: int, most: int) -> Array:
     return np.linspace(0, count - 1, min(count, most)).round().astype(int)
 
 
-def thinned(fit: Fit, most: int = MOST_DRAWS) -> Scorer:
+def thinned(fit: Fit, most: int = MAX_DRAWS) -> Scorer:
     scorer = fit._scorer
     kept = spaced(len(scorer.permutation), most)
     return Scorer(scorer.target, {name: value[kept] for name, value in scorer.params.items()}, scorer.permutation[kept])
@@ -78,4 +78,4 @@ def weights(fit: Fit) -> Array:
 
 def probabilities(fit: Fit, rows: Rows) -> Array:
     """`predict_proba` [N, K] of rows that are already encoded."""
-    return fit._reduce(rows, lambda shares, _: (shares.mean(0).T,))[0]
+    return fit._reduce(rows, lambda responsibilities, _: (responsibilities.mean(0).T,))[0]

@@ -43,8 +43,8 @@ def _score(fit: Fit, columns: list[Observed], points: Array) -> Marginal:
     rows = Rows.of(fields, pd.RangeIndex(len(points))).take(np.flatnonzero(possible))
     reweighting = _gate_to_pi(fit)
 
-    def reduce(shares: Array, log_density: Array) -> tuple[Array, Array]:
-        joint = np.nan_to_num(reweighting * shares * np.exp(log_density)[:, None])
+    def reduce(responsibilities: Array, log_density: Array) -> tuple[Array, Array]:
+        joint = np.nan_to_num(reweighting * responsibilities * np.exp(log_density)[:, None])
         return joint.mean(0).T, joint.sum(1).T
 
     with fit._computing(), Progress(False) as progress:
@@ -60,8 +60,10 @@ def _gate_to_pi(fit: Fit) -> Array:
         return 1.0
     blank = Rows.of(blank_rows(fit, 1), pd.RangeIndex(1))
     with fit._computing(), Progress(False) as progress:
-        (gate,) = draws.thinned(fit).map(blank, lambda shares, _: (shares.transpose(2, 0, 1),), progress)
-    pi = draws.by_component(fit, "pi")[draws.spaced(len(fit._permutation), draws.MOST_DRAWS)]
+        (gate,) = draws.thinned(fit).map(
+            blank, lambda responsibilities, _: (responsibilities.transpose(2, 0, 1),), progress
+        )
+    pi = draws.by_component(fit, "pi")[draws.spaced(len(fit._permutation), draws.MAX_DRAWS)]
     return (pi / np.maximum(gate[0], 1e-300))[..., None]
 
 

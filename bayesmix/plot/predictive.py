@@ -17,11 +17,11 @@ from bayesmix.plot.observed import Observed, all_columns, choose, representative
 from bayesmix.result.fit import Fit
 from bayesmix.runtime.numerics import Array, Params, interval_ends
 
-_MOST_PANELS = 6
+_MAX_PANELS = 6
 _N_REPLICATES = 200
-_MOST_ROWS = 5000
+_MAX_ROWS = 5000
 _FEWEST_ROWS = 100
-_MOST_NUMBERS = 500_000  # rows x columns x components in one replicate
+_MAX_NUMBERS = 500_000  # rows x columns x components in one replicate
 
 
 def ppc(fit: Fit, columns: Any = None, *, prob: float = 0.89, seed: int = 0, ax: Axes | None = None) -> Axes:
@@ -33,11 +33,11 @@ def ppc(fit: Fit, columns: Any = None, *, prob: float = 0.89, seed: int = 0, ax:
     require_between("prob", prob, 0, 1)
     require_count("seed", seed, 0)
     modelled = [column for column in all_columns(fit) if column.modelled]
-    chosen = choose(modelled, columns, _MOST_PANELS)
+    chosen = choose(modelled, columns, _MAX_PANELS)
     fit = fit._unconditional
     width = sum(math.prod(field.shape[1:]) for field in fit._rows.fields.values())
-    affordable = _MOST_NUMBERS // (width * len(fit._binding.classes))
-    rows = fit._rows.take(representative(fit._rows, max(_FEWEST_ROWS, min(_MOST_ROWS, affordable))))
+    affordable = _MAX_NUMBERS // (width * len(fit._binding.classes))
+    rows = fit._rows.take(representative(fit._rows, max(_FEWEST_ROWS, min(_MAX_ROWS, affordable))))
     replicates = _replicate(fit, rows, chosen, seed)
     ax, panels = style.panels(ax, len(chosen), any(map(bins.crowded, chosen)))
     for panel, column, replicated in zip(panels, chosen, replicates, strict=True):

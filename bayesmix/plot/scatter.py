@@ -16,8 +16,8 @@ from bayesmix.plot.text import label, name_ticks
 from bayesmix.result.fit import Fit
 from bayesmix.runtime.numerics import Array
 
-_MOST_COLUMNS = 4
-_MOST_POINTS = 5000
+_MAX_COLUMNS = 4
+_MAX_POINTS = 5000
 _N_ELLIPSES = 20
 _SURE = 0.9
 
@@ -34,17 +34,17 @@ def clusters(
         in bold, among twenty draws.
     """
     chosen = _default_columns(fit) if columns is None else choose(all_columns(fit), columns)
-    cells, shares = points(fit, chosen)
+    cells, responsibilities = points(fit, chosen)
 
     side = len(chosen) - 1
     ax = style.axes(ax, 6.4, 4.4) if side < 2 else style.axes(ax, 0.9 + 2.2 * side, 0.7 + 2.0 * side)
     if not side:
-        draw_points(ax, cells[0], shares.max(1), shares, soft, 18)
+        draw_points(ax, cells[0], responsibilities.max(1), responsibilities, soft, 18)
         name_axes(ax, chosen[0], None)
         ax.set(ylim=(0, 1.04), ylabel="probability of the row's component")
     for i, j in itertools.combinations(range(len(chosen)), 2):
         panel = ax if side == 1 else style.panel(ax, j - 1, i, (side, side), (0.06, 0.06))
-        draw_points(panel, cells[i], cells[j], shares, soft, 18 if side == 1 else 10)
+        draw_points(panel, cells[i], cells[j], responsibilities, soft, 18 if side == 1 else 10)
         if ellipses:
             _draw_ellipses(panel, fit, chosen[i], chosen[j])
         name_axes(panel, chosen[i] if j == side else None, chosen[j] if i == 0 else None)
@@ -53,14 +53,16 @@ def clusters(
 
     if columns is None:
         style.note_columns(ax, len(chosen), len(all_columns(fit)))
-    style.legend(ax, style.component_keys(fit._binding.classes) | (ring_key(shares) if soft else {}), outside=side < 2)
+    style.legend(
+        ax, style.component_keys(fit._binding.classes) | (ring_key(responsibilities) if soft else {}), outside=side < 2
+    )
     return ax
 
 
-def ring_key(shares: Array) -> dict[str, Line2D]:
+def ring_key(responsibilities: Array) -> dict[str, Line2D]:
     """The legend's entry for doubtful rows, if there are any."""
     ring = Line2D([], [], color=style.INK, marker="o", fillstyle="none", linestyle="")
-    return {f"under {_SURE:.0%} sure": ring} if (shares.max(1) < _SURE).any() else {}
+    return {f"under {_SURE:.0%} sure": ring} if (responsibilities.max(1) < _SURE).any() else {}
 
 
 def _default_columns(fit: Fit) -> list[Observed]:
@@ -68,12 +70,12 @@ def _default_columns(fit: Fit) -> list[Observed]:
     every = all_columns(fit)
     measured = [column for column in every if column.modelled and column.domain.continuous]
     ranked = measured if len(measured) > 1 else sorted(every, key=lambda c: (not c.modelled, not c.domain.continuous))
-    return sorted(ranked[:_MOST_COLUMNS], key=lambda column: column.modelled)
+    return sorted(ranked[:_MAX_COLUMNS], key=lambda column: column.modelled)
 
 
 def points(fit: Fit, columns: list[Observed], jitter: float = 0.3) -> tuple[list[Array], Array]:
     """Each column's cells in some of the rows, and the probabilities [cells, K] of those rows' components."""
-    rows, rng = some_rows(fit, _MOST_POINTS), np.random.default_rng(0)
+    rows, rng = some_rows(fit, _MAX_POINTS), np.random.default_rng(0)
     cells = [column.cells(rows.fields) for column in columns]
     shifts = rng.uniform(-jitter, jitter, np.shape(cells)) * [[not column.domain.continuous] for column in columns]
     return list(cells + shifts), per_cell(draws.probabilities(fit, rows), cells[0])
@@ -93,9 +95,9 @@ def name_axes(ax: Axes, *columns: Observed | None) -> None:
             name_ticks(axis, column.levels)
 
 
-def draw_points(ax: Axes, x: Array, y: Array, shares: Array, soft: bool, size: float) -> None:
-    component, doubtful = shares.argmax(1), soft & (shares.max(1) < _SURE)
-    colours = style.blend(shares) if soft else style.colour(component)
+def draw_points(ax: Axes, x: Array, y: Array, responsibilities: Array, soft: bool, size: float) -> None:
+    component, doubtful = responsibilities.argmax(1), soft & (responsibilities.max(1) < _SURE)
+    colours = style.blend(responsibilities) if soft else style.colour(component)
     size *= min(1.0, (400 / len(x)) ** 0.5)
     for ringed, k in itertools.product((False, True), np.unique(component)):
         own = (component == k) & (doubtful == ringed)

@@ -19,7 +19,7 @@ _PALETTE = to_rgba_array(
     ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#332288", "#999933", "#882255", "#DDCC77"]
 )[:, :3]
 _MARKERS = "os^Dv"
-_MOST_IN_LEGEND = 30
+_MAX_IN_LEGEND = 30
 _LEGEND_LINES = 10
 
 INK = "#222222"
@@ -32,9 +32,9 @@ def colour(component: Any) -> Array:
     return _PALETTE[np.asarray(component) % len(_PALETTE)]
 
 
-def blend(shares: Array) -> Array:
+def blend(responsibilities: Array) -> Array:
     """The components' colours, mixed in the proportions [..., K]."""
-    return (shares @ colour(range(shares.shape[-1]))).clip(0, 1)
+    return (responsibilities @ colour(range(responsibilities.shape[-1]))).clip(0, 1)
 
 
 def marker(component: int) -> str:
@@ -92,7 +92,7 @@ def component_keys(classes: Sequence[Any]) -> dict[str, Artist]:
         short(name) if isinstance(name, str) else f"{word}{name}": Line2D(
             [], [], color=colour(k), marker=marker(k), linestyle=""
         )
-        for k, name in enumerate(classes[:_MOST_IN_LEGEND])
+        for k, name in enumerate(classes[:_MAX_IN_LEGEND])
     }
 
 

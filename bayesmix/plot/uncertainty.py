@@ -14,7 +14,7 @@ from bayesmix.result import memberships
 from bayesmix.result.component_checks import row_noun
 from bayesmix.result.fit import Fit
 
-_MOST_ROWS_IN_MATRIX = 500
+_MAX_ROWS_IN_MATRIX = 500
 _NEGLIGIBLE = 0.005
 
 
@@ -45,11 +45,11 @@ def coclustering(fit: Fit, rows: Any = None, *, ax: Axes | None = None) -> Axes:
     rows: positions, a slice or a mask. By default all rows, or 500 at random from a larger table.
     """
     require_fit(fit)
-    sampled = np.unique(representative(fit._rows, _MOST_ROWS_IN_MATRIX))
+    sampled = np.unique(representative(fit._rows, _MAX_ROWS_IN_MATRIX))
     chosen = fit._rows.take(sampled) if rows is None else fit._read(rows=rows)
-    matrix, shares = memberships.together(fit._unconditional, chosen), draws.probabilities(fit, chosen)
-    order = np.lexsort((-shares.max(1), shares.argmax(1)))
-    colours = style.colour(shares.argmax(1)[order])
+    matrix, responsibilities = memberships.together(fit._unconditional, chosen), draws.probabilities(fit, chosen)
+    order = np.lexsort((-responsibilities.max(1), responsibilities.argmax(1)))
+    colours = style.colour(responsibilities.argmax(1)[order])
 
     ax = style.axes(ax, 6.4, 4.6)
     image = ax.imshow(matrix[np.ix_(order, order)], cmap="Greys", vmin=0, vmax=1)

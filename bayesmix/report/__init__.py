@@ -15,7 +15,7 @@ from bayesmix.report.markup import element, text
 from bayesmix.result import display
 from bayesmix.result.component_checks import row_noun
 from bayesmix.result.fit import Fit
-from bayesmix.result.unknown import OpenFit
+from bayesmix.result.unknown import UnknownKFit
 
 __all__ = ["render"]
 
@@ -42,7 +42,7 @@ def render(fit: Fit, title: str, assignments: pd.DataFrame, table: Any, selectio
 
 
 def _row(fit: Fit) -> str:
-    return "sampled row" if fit._census else row_noun(fit._binding)
+    return "sampled row" if fit._full_data else row_noun(fit._binding)
 
 
 def _verdict(fit: Fit, assignments: pd.DataFrame) -> str:
@@ -88,7 +88,7 @@ def _uncertain_rows(fit: Fit, assignments: pd.DataFrame, table: Any) -> Iterator
 
 
 def _comparison(fit: Fit, selection: Selection | None) -> Iterator[str]:
-    if isinstance(fit, OpenFit):
+    if isinstance(fit, UnknownKFit):
         yield figure("n_clusters", fit, "The number of components was left to the data.")
     elif selection is None:
         yield text("p", "One model was fitted. To compare numbers of components, give a range such as -k 1-6.")

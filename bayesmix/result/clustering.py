@@ -22,11 +22,11 @@ class Clustering(FitCore):
 
     def predict_proba(self, data: Any = None) -> Array:
         """P(z_n = k | y), averaged over the posterior: [rows, components]."""
-        return self._reduce_data(data, lambda shares, _: (shares.mean(0).T,))[1]
+        return self._reduce_data(data, lambda responsibilities, _: (responsibilities.mean(0).T,))[1]
 
     def predict(self, data: Any = None) -> Array:
         """Each row's most probable component."""
-        _, component = self._reduce_data(data, lambda shares, _: (shares.mean(0).argmax(0),))
+        _, component = self._reduce_data(data, lambda responsibilities, _: (responsibilities.mean(0).argmax(0),))
         return np.array(self._binding.classes)[component]
 
     def responsibilities(self, data: Any = None, rows: Any = None) -> "xr.DataArray":
@@ -37,7 +37,7 @@ class Clustering(FitCore):
             f"Responsibilities for {len(self._permutation):,} draws of {len(chosen):,} rows",
             "Pass rows= to pick some, or use assignments() or predict_proba(), which work in chunks.",
         )
-        (by_row,) = self._reduce(chosen, lambda shares, _: (shares.transpose(2, 0, 1),))
+        (by_row,) = self._reduce(chosen, lambda responsibilities, _: (responsibilities.transpose(2, 0, 1),))
         coords = {"row": labelled.row_labels(chosen.index), "component": self._binding.classes}
         values, dims = {"responsibility": by_row.swapaxes(0, 1)}, {"responsibility": tuple(coords)}
         return labelled.dataset(values, dims, coords, self._draws.shape)["responsibility"]
@@ -49,7 +49,7 @@ class Clustering(FitCore):
         """
         require_between("prob", prob, 0, 1)
         index, component, *rest = self._reduce_data(
-            data, lambda shares, _: assignments.assess(shares, prob), "Assigning rows"
+            data, lambda responsibilities, _: assignments.assess(responsibilities, prob), "Assigning rows"
         )
         columns = np.array(self._binding.classes)[component], *rest
         return pd.DataFrame(dict(zip(assignments.COLUMNS, columns, strict=True)), index)

@@ -40,7 +40,7 @@ def row_noun(binding: Binding) -> str:
 
 
 class ComponentChecks:
-    """The landmarks are a random few rows, so they only raise a suspicion. All rows decide it.
+    """The relabelling rows are a random few rows, so they only raise a suspicion. All rows decide it.
 
     `sampled` says that `rows` are themselves a sample of a stream.
     """
@@ -48,18 +48,18 @@ class ComponentChecks:
     def __init__(self, binding: Binding, draws: Draws, relabelled: Relabelled, rows: Rows, sampled: bool) -> None:
         self.binding, self.draws, self.relabelled, self.sampled = binding, draws, relabelled, sampled
         self.parts = binding.target.parts if isinstance(binding, MixtureBinding) else ()
-        self.noun, self.shares = row_noun(binding), relabelled.shares
-        self.rows = without_blanks(binding, draws.landmarks)
+        self.noun, self.responsibilities = row_noun(binding), relabelled.responsibilities
+        self.rows = without_blanks(binding, draws.relabelling_rows)
         if len(rows) > len(self.rows) and self._suspicious():
             self.rows = without_blanks(binding, rows)
-            self.shares = _responsibilities(draws, relabelled.permutation, rows)
+            self.responsibilities = _responsibilities_of(draws, relabelled.permutation, rows)
 
     def _suspicious(self) -> bool:
-        shares, weight = self.shares, self.rows.weight
-        if components.doubtful(shares, weight):
+        responsibilities, weight = self.responsibilities, self.rows.weight
+        if components.doubtful(responsibilities, weight):
             return True
         observed = self._observed()
-        return observed is not None and bool(components.seldom_observed(shares, weight, observed).any())
+        return observed is not None and bool(components.seldom_observed(responsibilities, weight, observed).any())
 
     def _observed(self) -> Array | None:
         """Which columns each row has [N, D], if there are gaps."""
@@ -74,7 +74,7 @@ class ComponentChecks:
 
     @cached_property
     def _empty(self) -> Array:
-        empty = components.empty(self.shares, self.rows.weight)
+        empty = components.empty(self.responsibilities, self.rows.weight)
         if self.sampled and self.parts:  # a small component may have no row in the sample
             empty &= self.relabelled.reported["pi"].mean(0) * self.rows.weight.sum() < 1 + self._prior_rows()
         return empty
@@ -82,15 +82,15 @@ class ComponentChecks:
     def _prior_rows(self) -> float:
         """How many rows' worth of weight the prior may leave in an empty component."""
         weights = getattr(self.draws.target, "weights", None)
-        return 0.0 if len(self.shares) == 1 else 2 * float(np.max(getattr(weights, "concentration", 1.0)))
+        return 0.0 if len(self.responsibilities) == 1 else 2 * float(np.max(getattr(weights, "concentration", 1.0)))
 
     def findings(self) -> Iterator[Finding]:
         if self._empty.any():
-            intended = self.draws.target.sparse and len(self.shares) > 1
+            intended = self.draws.target.sparse and len(self.responsibilities) > 1
             remedy = "Sparse weights intend this." if intended else "Use fewer components."
             message = f"{self._named(self._empty)}: empty, with less than one {self.noun}"
             yield Finding("empty", f"{message}, and so no description of the data. {remedy}", intended)
-        for members in components.twins(self.shares, self.rows.weight, self._empty):
+        for members in components.twins(self.responsibilities, self.rows.weight, self._empty):
             yield Finding(
                 "twins",
                 f"{self._named(members)} are twins: they cover the same {self.noun}s, and the data can hardly tell "
@@ -101,8 +101,8 @@ class ComponentChecks:
 
     def _collapse(self) -> Iterator[Finding]:
         narrowest, weight = self.relabelled.narrowest, self.rows.weight
-        lone = components.on_one_row(self.shares, weight, narrowest) & ~self._empty
-        heaviest = (self.shares.mean(0) * weight).argmax(1)
+        lone = components.on_one_row(self.responsibilities, weight, narrowest) & ~self._empty
+        heaviest = (self.responsibilities.mean(0) * weight).argmax(1)
         if (collapsed := components.collapsed(narrowest) & ~self._empty).any():
             message = describe_collapse(self.binding, self.draws, self.relabelled.permutation, collapsed)
             if (lone & collapsed).any():
@@ -133,7 +133,11 @@ class ComponentChecks:
         estimated = np.zeros((len(self._empty), observed.shape[1]), bool)
         for part in self.parts:
             estimated[np.ix_(part.components, part.columns)] = not (part.all_held or isinstance(part.family, Flat))
-        silent = components.never_observed(self.shares, self.rows.weight, observed) & estimated & ~self._empty[:, None]
+        silent = (
+            components.never_observed(self.responsibilities, self.rows.weight, observed)
+            & estimated
+            & ~self._empty[:, None]
+        )
         for k in np.flatnonzero(silent.any(1))[:_MAX_NAMED]:
             yield Finding(
                 "unobserved",
@@ -149,12 +153,14 @@ def _thinned(draws: Draws, most: int) -> tuple[Params, Array]:
     return {name: values[kept] for name, values in draws.flat.items()}, kept
 
 
-def _responsibilities(draws: Draws, permutation: Array, rows: Rows) -> Array:
+def _responsibilities_of(draws: Draws, permutation: Array, rows: Rows) -> Array:
     """[S, K, N] for as many draws as fit in little memory."""
     most = int(np.clip(_MAX_RESPONSIBILITIES // (len(rows) * permutation.shape[1]), 2, _MAX_DRAWS))
     params, kept = _thinned(draws, most)
     scorer = Scorer(draws.target, params, permutation[kept])
-    (by_row,) = scorer.map(rows, lambda shares, _: (shares.transpose(2, 0, 1).astype(np.float32),), Progress(False))
+    (by_row,) = scorer.map(
+        rows, lambda responsibilities, _: (responsibilities.transpose(2, 0, 1).astype(np.float32),), Progress(False)
+    )
     return np.ascontiguousarray(by_row.transpose(1, 2, 0))
 
 
@@ -175,7 +181,7 @@ def describe_collapse(binding: Any, draws: Draws, permutation: Array, collapsed:
             narrow &= collapsed[:, part.components, None]
             if (columns := narrow.any(1).mean(0) > 0.1).any():
                 names |= dict.fromkeys(np.array(binding.schema.names)[np.array(part.columns)[columns]])
-                remedies |= dict.fromkeys(_remedies(part, narrow[..., columns].mean(0) > 0.1, draws.target.open_ended))
+                remedies |= dict.fromkeys(_remedies(part, narrow[..., columns].mean(0) > 0.1, draws.target.unknown_k))
     where = f" in column{'s' * (len(names) > 1)} {listing(names)}" if names else ""
     return (
         f"collapsed{where}: narrower than the step to which the data was recorded, which inflates the likelihood. "

@@ -29,7 +29,7 @@ _QUIET_WORK = 1e8  # draws x rows x components that finish before a bar could be
 _IN_PARTS = "Pass a part of the data at a time."
 
 
-class Census(NamedTuple):
+class FullData(NamedTuple):
     """The rows of a fit that holds only a weighted sample of them."""
 
     n_rows: int  # in all processes
@@ -47,7 +47,7 @@ class FitCore:
     _draws: Draws
     _permutation: Array  # [S, K]: component k of draw s is component _permutation[s, k] of the raw draw
     _show_progress: bool = True
-    _census: Census | None = None
+    _full_data: FullData | None = None
     backend: str = "xla"
     _requested_backend: str = "auto"
 
@@ -71,21 +71,21 @@ class FitCore:
 
     @property
     def _n_rows(self) -> int:
-        return self._census.n_rows if self._census else len(self._rows)
+        return self._full_data.n_rows if self._full_data else len(self._rows)
 
     @property
     def _on_held_rows(self) -> Self:
         """The fit as if it had no rows but those in memory, for pictures."""
-        return replace(self, _census=None) if self._census else self
+        return replace(self, _full_data=None) if self._full_data else self
 
     def _stream(self, data: Any) -> Stream | None:
         """`data`, or the training rows, where they are read in batches."""
-        if data is None and self._census:
-            if self._census.stream is None:
+        if data is None and self._full_data:
+            if self._full_data.stream is None:
                 raise DataError(
                     f"The saved fit holds only a sample of its {self._n_rows:,} rows. Pass the data, or its path."
                 )
-            return self._census.stream
+            return self._full_data.stream
         by_rows = isinstance(self._binding, MixtureBinding) and self._binding.groups is None
         return Stream(source, self._binding.read) if by_rows and (source := as_source(data)) else None
 
@@ -112,8 +112,8 @@ class FitCore:
     def _score(self, rows: Rows, reduce: Reducer, progress: Progress, stage: str) -> tuple[Array, ...]:
         """Refuses a row whose density overflows under every component, where argmax would pick the first."""
 
-        def checked(shares: Array, log_likelihood: Array) -> tuple[Array, ...]:
-            return *reduce(shares, log_likelihood), ~np.isfinite(log_likelihood).all(0)
+        def checked(responsibilities: Array, log_likelihood: Array) -> tuple[Array, ...]:
+            return *reduce(responsibilities, log_likelihood), ~np.isfinite(log_likelihood).all(0)
 
         *results, broken = self._scorer.map(rows, checked, progress, stage)
         if broken.any() and not any(finding.kind == "not finite" for finding in self.diagnostics.findings):

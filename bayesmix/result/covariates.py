@@ -64,13 +64,13 @@ class Covariates(FitCore):
         if by_component:
             columns = _by_component([binding.classes[k] for k in parts], responses.COLUMNS)
             return pd.DataFrame(self._in_chunks(alone, len(table)), table.index, columns)
-        shares = self._shares(table, response, training=table is binding.table)
+        responsibilities = self._responsibilities(table, response, training=table is binding.table)
         components = range(len(binding.classes))
         constants = {k: self._constant(k, response) for k in components if k not in parts}
 
         def together(rows: Array) -> Array:
             curves = [curve(k, rows) if k in parts else constants[k] for k in components]
-            return responses.summarise(curves, shares(rows), prob)
+            return responses.summarise(curves, responsibilities(rows), prob)
 
         return pd.DataFrame(self._in_chunks(together, len(table)), table.index, list(responses.COLUMNS))
 
@@ -164,7 +164,7 @@ class Covariates(FitCore):
         data = self._loaded(data)
         return binding.table if data is None else binding.schema.align(data)
 
-    def _shares(self, table: pd.DataFrame, response: str, training: bool) -> Callable[[Array], Array]:
+    def _responsibilities(self, table: pd.DataFrame, response: str, training: bool) -> Callable[[Array], Array]:
         """A function from positions in `table` to the weights [K, S, B] on the components."""
         binding = self._mixture
         if binding.groups not in table:
@@ -176,11 +176,13 @@ class Covariates(FitCore):
         if training:
             rows = replace(rows, label=self._read().label)
 
-        def shares(positions: Array) -> Array:
-            (by_row,) = self._reduce(rows.take(owner[positions]), lambda shares, _: (shares.transpose(2, 1, 0),))
+        def responsibilities(positions: Array) -> Array:
+            (by_row,) = self._reduce(
+                rows.take(owner[positions]), lambda responsibilities, _: (responsibilities.transpose(2, 1, 0),)
+            )
             return by_row.transpose(1, 2, 0)
 
-        return shares
+        return responsibilities
 
     def _in_chunks(self, summarise: Callable[[Array], Array], n_rows: int) -> Array:
         n_chunks = min(n_rows, 1 + n_rows * self._permutation.size // _CHUNK_NUMBERS)

@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from bayesmix.result.fit import Fit
 
 PROB = 0.89
-_MOST_LINES = 30
-_MOST_COMPONENTS = 10
+_MAX_LINES = 30
+_MAX_COMPONENTS = 10
 
 
 def estimate(draws: Array) -> str:
@@ -38,16 +38,16 @@ def component_table(fit: "Fit") -> tuple[pd.DataFrame, int]:
     # Entries that are zero by construction, such as a level that a column lacks, say nothing.
     n_entries = sum(int(variable.to_numpy().any((0, 1)).sum()) for variable in shown.data_vars.values())
     component_dims = [dim for dim in shown.dims if str(dim).split(".")[-1] == "component"]
-    shown = shown.isel({dim: slice(_MOST_LINES) for dim in shown.dims if dim not in ("chain", "draw")})
+    shown = shown.isel({dim: slice(_MAX_LINES) for dim in shown.dims if dim not in ("chain", "draw")})
     by_component = [name for name in shown.data_vars if set(shown[name].dims) & set(component_dims)]
     pieces = {}
-    for name in fit._binding.classes[:_MOST_COMPONENTS]:
+    for name in fit._binding.classes[:_MAX_COMPONENTS]:
         absent = [dim for dim in component_dims if name not in shown[dim].to_numpy().tolist()]
         own = shown[by_component].drop_dims(absent, errors="ignore")
         pieces[f"component {name}"] = entries(own.sel({dim: name for dim in component_dims if dim in own.dims}))
     pieces["all components"] = entries(shown.drop_vars(by_component))
     cells = {title: {n: estimate(d.to_numpy()) for n, d in draws.items() if d.any()} for title, draws in pieces.items()}
-    table = pd.DataFrame({title: own for title, own in cells.items() if own}).head(_MOST_LINES)
+    table = pd.DataFrame({title: own for title, own in cells.items() if own}).head(_MAX_LINES)
     return table.fillna(""), n_entries - int(table.notna().sum().sum())
 
 

@@ -15,7 +15,7 @@ _CHUNK_NUMBERS = 8_000_000
 _QUIET_ROWS = 2000
 _FEWEST_DRAWS = 1000
 _FEWEST_ASSIGNMENTS = 250_000  # rows x draws: a tiny table can afford many z for each draw of the parameters
-_MOST_ASSIGNMENTS = 20_000_000
+_MAX_ASSIGNMENTS = 20_000_000
 
 
 def progress_for(fit: FitCore, rows: Rows) -> Progress:
@@ -27,10 +27,10 @@ def _scorer_of(fit: FitCore, draws: Array) -> Scorer:
     return Scorer(fit._scorer.target, params, fit._permutation[draws])
 
 
-def _shares(scorer: Scorer, rows: Rows) -> Array:
+def _responsibilities(scorer: Scorer, rows: Rows) -> Array:
     """Responsibilities [N, S, K]."""
     with Progress(False) as silent:
-        return scorer.map(rows, lambda shares, _: (shares.transpose(2, 0, 1),), silent)[0]
+        return scorer.map(rows, lambda responsibilities, _: (responsibilities.transpose(2, 0, 1),), silent)[0]
 
 
 def _chunks(
@@ -41,9 +41,9 @@ def _chunks(
     progress.stage("Drawing assignments", len(positions))
     for start in range(0, len(positions), size):
         chunk = slice(start, start + size)
-        shares = _shares(scorer, rows.take(positions[chunk]))
-        yield chunk, shares.repeat(repeats, 1) if repeats > 1 else shares
-        progress.advance(len(shares))
+        responsibilities = _responsibilities(scorer, rows.take(positions[chunk]))
+        yield chunk, responsibilities.repeat(repeats, 1) if repeats > 1 else responsibilities
+        progress.advance(len(responsibilities))
 
 
 def together(fit: FitCore, rows: Rows) -> Array:
@@ -58,8 +58,8 @@ def together(fit: FitCore, rows: Rows) -> Array:
     with fit._computing(), progress_for(fit, rows) as progress:
         progress.stage("Pairing rows", n_batches)
         for draws in np.array_split(np.arange(n_draws), min(n_batches, n_draws)):
-            shares = _shares(_scorer_of(fit, draws), rows).reshape(len(rows), -1)
-            total += shares @ shares.T
+            responsibilities = _responsibilities(_scorer_of(fit, draws), rows).reshape(len(rows), -1)
+            total += responsibilities @ responsibilities.T
             progress.advance()
     total /= n_draws
     np.fill_diagonal(total, 1)
@@ -69,7 +69,7 @@ def together(fit: FitCore, rows: Rows) -> Array:
 def draw_z(fit: FitCore, rows: Rows, n_copies: Array, progress: Progress) -> Array:
     """Posterior draws of z [sum(n_copies), S]. Each copy of a row has its own."""
     n_rows, (n_draws, n_components) = int(n_copies.sum()), fit._permutation.shape
-    n_kept = min(n_draws, max(_FEWEST_DRAWS, _MOST_ASSIGNMENTS // n_rows // _FEWEST_DRAWS * _FEWEST_DRAWS))
+    n_kept = min(n_draws, max(_FEWEST_DRAWS, _MAX_ASSIGNMENTS // n_rows // _FEWEST_DRAWS * _FEWEST_DRAWS))
     repeats = max(-(-_FEWEST_DRAWS // n_kept), _FEWEST_ASSIGNMENTS // (max(n_rows, 8) * n_kept))
     shape, dtype = (n_rows, n_kept * repeats), np.min_scalar_type(n_components)
     require_memory(
@@ -79,8 +79,8 @@ def draw_z(fit: FitCore, rows: Rows, n_copies: Array, progress: Progress) -> Arr
     )
     scorer, rng = _scorer_of(fit, np.arange(n_kept) * n_draws // n_kept), np.random.default_rng([fit.seed, 7])
     z = np.empty(shape, dtype)
-    for chunk, shares in _chunks(scorer, rows, np.repeat(np.arange(len(rows)), n_copies), repeats, progress):
-        z[chunk] = occupancy.draw_z(shares, rng)
+    for chunk, responsibilities in _chunks(scorer, rows, np.repeat(np.arange(len(rows)), n_copies), repeats, progress):
+        z[chunk] = occupancy.draw_z(responsibilities, rng)
     return z
 
 
@@ -93,8 +93,8 @@ def count_occupied(fit: FitCore) -> Array:
     # In random order, a large table usually fills every component within the first chunk.
     positions = rng.permutation(np.flatnonzero(n_copies))
     with fit._computing(), progress_for(fit, rows) as progress:
-        for chunk, shares in _chunks(fit._scorer, rows, positions, repeats, progress):
-            occupied |= occupancy.draw_occupied(shares, n_copies[positions[chunk]], rng)
+        for chunk, responsibilities in _chunks(fit._scorer, rows, positions, repeats, progress):
+            occupied |= occupancy.draw_occupied(responsibilities, n_copies[positions[chunk]], rng)
             if occupied.all():
                 break
     return occupied.sum(1)

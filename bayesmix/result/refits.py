@@ -22,7 +22,7 @@ from bayesmix.result.core import FitCore
 from bayesmix.runtime import Progress
 from bayesmix.runtime.numerics import Array
 
-MOST_REFITS = 100
+MAX_REFITS = 100
 
 
 class JobProgress(Progress):
@@ -40,7 +40,7 @@ def held_out_density(fit: FitCore, left_out: Array, progress: Progress) -> Array
         raise ModelError("A stacked fit can't be refitted. Use loo() as it is, or the fit from before stack_chains().")
     rest = replace(fit._rows, weight=np.maximum(fit._rows.weight - left_out, 0)).distinct
     target = fit._binding.target
-    require_rows(rest, 1 if target.open_ended else target.n_components)
+    require_rows(rest, 1 if target.unknown_k else target.n_components)
     with backends.using(backends.preferred(fit.backend)):
         with hurried():
             draws = fit.engine.run(target, Feed(rest), fit.seed, progress)
@@ -50,7 +50,7 @@ def held_out_density(fit: FitCore, left_out: Array, progress: Progress) -> Array
 
 
 def _require_all_rows(fit: FitCore) -> None:
-    if fit._census:
+    if fit._full_data:
         raise ModelError(
             f"Refitting needs all {fit._n_rows:,} rows in one memory, and this fit holds a sample. "
             "Use loo() or bic as they are, or score_samples() of rows that you have held out."
@@ -65,9 +65,9 @@ def mend_loo(fit: Any, progress: JobProgress) -> Elpd:
     if not len(doubtful):
         return loo
     kinds, distinct = pd.MultiIndex.from_arrays([fit._rows.take(doubtful).hashes(), left_out[doubtful]]).factorize()
-    if len(distinct) > MOST_REFITS:
+    if len(distinct) > MAX_REFITS:
         raise TooLargeError(
-            f"Exact LOO would take {len(distinct):,} refits, and the limit is {MOST_REFITS}. "
+            f"Exact LOO would take {len(distinct):,} refits, and the limit is {MAX_REFITS}. "
             'Use bm.compare(fits, "kfold"), which takes 10.'
         )
     elpd_i, pareto_k = loo.elpd_i.copy(), np.array(loo.pareto_k)

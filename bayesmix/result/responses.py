@@ -20,7 +20,7 @@ from bayesmix.models.mixture.part import Part
 from bayesmix.runtime.numerics import Array, Params, interval_ends
 
 COLUMNS = ("mean", "mean_lower", "mean_upper", "lower", "upper")
-_MOST_DRAWS = 400  # under a predictive quantile, where the noise matters far more than the parameters
+_MAX_DRAWS = 400  # under a predictive quantile, where the noise matters far more than the parameters
 _BISECTIONS = 26
 _N_VALUES = 200_000  # drawn from a component that has no regression
 
@@ -81,7 +81,7 @@ class Constant(NamedTuple):
 
 
 def _thinned(n_draws: int) -> slice:
-    return slice(None, None, -(-n_draws // _MOST_DRAWS))
+    return slice(None, None, -(-n_draws // _MAX_DRAWS))
 
 
 @traced
@@ -93,15 +93,18 @@ def _mean_and_values(part: Part, params: Params, thinned: Params, keys: Array) -
     return mean, values(keys, thinned)
 
 
-def summarise(curves: Sequence[Curve | Constant], shares: Array, prob: float) -> Array:
+def summarise(curves: Sequence[Curve | Constant], responsibilities: Array, prob: float) -> Array:
     """[B, COLUMNS] for the mixture of `curves` with shares [curves, S, B]."""
-    means = sum(share * curve.means() for curve, share in zip(curves, shares, strict=True))
+    means = sum(share * curve.means() for curve, share in zip(curves, responsibilities, strict=True))
     parts, whole = [curve.distribution() for curve in curves], all(curve.whole for curve in curves)
-    ends = [_quantile(parts, shares[:, _thinned(shares.shape[1])], level, whole) for level in interval_ends(prob)]
+    ends = [
+        _quantile(parts, responsibilities[:, _thinned(responsibilities.shape[1])], level, whole)
+        for level in interval_ends(prob)
+    ]
     return np.column_stack([np.mean(means, 0), *np.quantile(means, interval_ends(prob), axis=0), *ends])
 
 
-def _quantile(parts: list[Array], shares: Array, level: float, whole: bool) -> Array:
+def _quantile(parts: list[Array], responsibilities: Array, level: float, whole: bool) -> Array:
     """A mixture's quantile lies between those of its parts."""
     own = np.concatenate(np.broadcast_arrays(*(part.ppf(level) for part in parts)))
     low, high = own.min(0) - whole, own.max(0)
@@ -109,7 +112,10 @@ def _quantile(parts: list[Array], shares: Array, level: float, whole: bool) -> A
         if (high - low <= whole).all():
             break
         middle = np.ceil((low + high) / 2) if whole else (low + high) / 2
-        reached = sum((share * part.cdf(middle)).mean(0) for part, share in zip(parts, shares, strict=True)) >= level
+        reached = (
+            sum((share * part.cdf(middle)).mean(0) for part, share in zip(parts, responsibilities, strict=True))
+            >= level
+        )
         low, high = np.where(reached, low, middle), np.where(reached, middle, high)
     if whole:
         return high

@@ -61,11 +61,11 @@ class Scores(FitCore):
     def _loo_remedy(self, loo: Elpd) -> str:
         if np.max(np.asarray(loo.pareto_k)[loo.doubtful]) <= GOOD_K:
             return f"Fit again with {criteria.DRAWS_FOR_GOOD_K:,} draws or more, which raise that limit to {GOOD_K}."
-        if self._census or "source_chain" in self._draws.stats:  # neither can be refitted
+        if self._full_data or "source_chain" in self._draws.stats:  # neither can be refitted
             return "They may be outliers. Look at them, or judge the models on data that you have held out."
         if self._draws.pareto_k > GOOD_K:
             return 'The approximation is too rough to correct. Use bm.compare(fits, "kfold"), or engine="nuts".'
-        if len(loo.doubtful) > refits.MOST_REFITS:
+        if len(loo.doubtful) > refits.MAX_REFITS:
             return 'They are too many to refit one by one. Use bm.compare(fits, "kfold").'
         return 'Pass refit=True to loo or bm.compare to leave them out exactly, or use bm.compare(fits, "kfold").'
 
@@ -156,13 +156,15 @@ class Scores(FitCore):
     def icl(self) -> float:
         """BIC plus twice the entropy of the assignments, which favours separate clusters. Lower is better."""
         bic = self.bic
-        (entropies,) = self._reduce(self._rows, lambda shares, _: (entropy(shares[0], 0),))
+        (entropies,) = self._reduce(self._rows, lambda responsibilities, _: (entropy(responsibilities[0], 0),))
         return bic + 2 * criteria.total(entropies, self._counted.weight)
 
     def _penalised(self, criterion: str) -> Elpd:
         """Minus half of "aic", "bic" or "icl", shared out over the rows so that differences have standard errors."""
         value, weight = getattr(self, criterion), self._counted.weight
-        terms, entropies = self._reduce(self._rows, lambda shares, values: (values[0], entropy(shares[0], 0)))
+        terms, entropies = self._reduce(
+            self._rows, lambda responsibilities, values: (values[0], entropy(responsibilities[0], 0))
+        )
         terms = terms - entropies if criterion == "icl" else terms
         penalty = criteria.total(terms, weight) + value / 2
         n_free = np.full(len(weight), self._draws.target.n_free / weight.sum())

@@ -37,7 +37,7 @@ def stack_chains(fit: AnyFit) -> AnyFit:
         before,
         params={name: values[chain, draw][None] for name, values in before.params.items()},
         stats=stats | {"source_chain": chain[None], "source_draw": draw[None]},
-        homes=before.homes[:1],
+        chain_modes=before.chain_modes[:1],
     )
     with fit._computing(), Progress(False) as silent:
         permutation = relabel(draws, fit._binding.variables, silent).permutation

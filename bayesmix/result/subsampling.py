@@ -16,14 +16,14 @@ from bayesmix.errors import require_count
 from bayesmix.result.core import FitCore
 from bayesmix.runtime.numerics import Array
 
-_MOST_SCORED_WHOLE = 100_000
+_MAX_SCORED_WHOLE = 100_000
 _DEFAULT_SIZE = 10_000
 
 
 def choose(fit: FitCore, size: int | None) -> Rows | None:
     """The rows to score, or None for all. Fits to the same data get the same rows."""
     if size is None:
-        size = fit._n_rows if fit._n_rows <= _MOST_SCORED_WHOLE else _DEFAULT_SIZE
+        size = fit._n_rows if fit._n_rows <= _MAX_SCORED_WHOLE else _DEFAULT_SIZE
     else:
         require_count("subsample", size, 100)
     if size >= fit._n_rows == len(fit._rows):

@@ -18,7 +18,7 @@ from bayesmix.runtime.numerics import Array
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
-class OpenFit(Fit):
+class UnknownKFit(Fit):
     _all_draws: Fit
 
     @property
@@ -47,7 +47,7 @@ class OpenFit(Fit):
         raise ModelError('The chains of Mixture("auto") should agree without stacking. Ask for more draws.')
 
 
-def condition(fit: Fit, progress: Progress) -> OpenFit:
+def condition(fit: Fit, progress: Progress) -> UnknownKFit:
     """Keep the draws with the most probable number of clusters, and of those the occupied components."""
     draws: Any = fit._draws
     binding: Any = fit._binding
@@ -67,12 +67,12 @@ def condition(fit: Fit, progress: Progress) -> OpenFit:
     with fit._computing():
         fixed = binding.with_components(draws.target, n_clusters, remark)
         stats = {name: values[kept] for name, values in draws.stats.items()}
-        chosen = replace(draws, target=fixed.target, params=params, stats=stats, homes=(0,) * len(slots))
+        chosen = replace(draws, target=fixed.target, params=params, stats=stats, chain_modes=(0,) * len(slots))
         relabelled = relabel(chosen, fixed.variables, progress)
         unobserved = ComponentChecks(fixed, chosen, relabelled, fit._rows.distinct, sampled=False).unobserved()
         fit = replace(fit, diagnostics=replace(fit.diagnostics, findings=(*fit.diagnostics.findings, *unobserved)))
     changes = {"_binding": fixed, "_draws": chosen, "_permutation": relabelled.permutation, "_all_draws": fit}
-    return OpenFit(**{name: getattr(fit, name) for name in Fit.__dataclass_fields__} | changes)
+    return UnknownKFit(**{name: getattr(fit, name) for name in Fit.__dataclass_fields__} | changes)
 
 
 def _evenly(wanted: Array) -> tuple[Array, Array]:

@@ -51,12 +51,12 @@ class Node:
 
 def log_normalise(table: Array, axis: int) -> tuple[Array, Array]:
     """The softmax of `table` along `axis` and its logsumexp, for one round of exponentials."""
-    peak = table.max(axis, keepdims=True)
-    shares = table - peak
-    np.exp(shares, out=shares)
-    total = shares.sum(axis, keepdims=True)
-    shares /= total
-    return shares, np.squeeze(peak + np.log(total), axis)
+    largest = table.max(axis, keepdims=True)
+    responsibilities = table - largest
+    np.exp(responsibilities, out=responsibilities)
+    total = responsibilities.sum(axis, keepdims=True)
+    responsibilities /= total
+    return responsibilities, np.squeeze(largest + np.log(total), axis)
 
 
 def standardise(values: Array) -> Array:

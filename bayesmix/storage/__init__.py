@@ -18,9 +18,9 @@ from bayesmix.errors import BayesmixError, BayesmixWarning, DataError, FitWarnin
 from bayesmix.models.mixture.spec import Mixture
 from bayesmix.models.numpyro.user import Program
 from bayesmix.result import arviz_groups
-from bayesmix.result.core import Census
+from bayesmix.result.core import FullData
 from bayesmix.result.fit import Fit
-from bayesmix.result.unknown import OpenFit
+from bayesmix.result.unknown import UnknownKFit
 from bayesmix.runtime import computing
 from bayesmix.runtime.numerics import Array
 from bayesmix.storage import outcome
@@ -47,10 +47,10 @@ def save(fit: Fit, path: str | os.PathLike[str]) -> None:
             "seed": int(fit.seed),
             "backend": fit.backend,
             "data": write_training(whole, arrays),
-            "sampled_from": fit._census and fit._census.n_rows,
+            "sampled_from": fit._full_data and fit._full_data.n_rows,
             "priors": write_priors(whole._draws) if isinstance(fit.model, Mixture) else None,
             **_write_posterior(whole, arrays),
-            "conditional": _write_conditional(fit, arrays) if isinstance(fit, OpenFit) else None,
+            "conditional": _write_conditional(fit, arrays) if isinstance(fit, UnknownKFit) else None,
             "diagnostics": outcome.write_diagnostics(fit.diagnostics, arrays),
             "check": to_json(_check(fit).tolist()),
         }
@@ -107,7 +107,7 @@ def _rebuild(document: Json, arrays: Arrays, given: Any) -> tuple[Fit, list[str]
         "backend": document["backend"],
         "diagnostics": outcome.read_diagnostics(document["diagnostics"], arrays),
         "_rows": rows,
-        "_census": Census(document["sampled_from"]) if document["sampled_from"] else None,
+        "_full_data": FullData(document["sampled_from"]) if document["sampled_from"] else None,
     }
     whole = Fit(**common, **_read_posterior(document, binding, rows, arrays))
     if (conditional := document["conditional"]) is None:
@@ -115,7 +115,7 @@ def _rebuild(document: Json, arrays: Arrays, given: Any) -> tuple[Fit, list[str]
     if not 0 < conditional["n_components"] <= binding.target.n_components:
         raise ValueError(f"{conditional['n_components']} clusters in {binding.target.n_components} components")
     fixed = binding.with_components(whole._draws.target, conditional["n_components"], conditional["remark"])
-    return OpenFit(**common, **_read_posterior(conditional, fixed, rows, arrays), _all_draws=whole), other_priors
+    return UnknownKFit(**common, **_read_posterior(conditional, fixed, rows, arrays), _all_draws=whole), other_priors
 
 
 def _write_posterior(fit: Fit, arrays: Arrays) -> Json:
@@ -123,7 +123,7 @@ def _write_posterior(fit: Fit, arrays: Arrays) -> Json:
     return {"draws": draws, "permutation": arrays.add(fit._permutation)}
 
 
-def _write_conditional(fit: OpenFit, arrays: Arrays) -> Json:
+def _write_conditional(fit: UnknownKFit, arrays: Arrays) -> Json:
     """The draws that have the most probable number of clusters, when K is unknown."""
     about = {"n_components": len(fit._binding.classes), "remark": fit._binding.description[-1]}
     return about | _write_posterior(fit, arrays)

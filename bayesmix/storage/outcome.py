@@ -27,10 +27,10 @@ def write_draws(draws: Draws, bound: Target, rows: Rows, arrays: Arrays) -> Json
         "stats": {name: arrays.add(values) for name, values in draws.stats.items()},
         "exact": str(jax.tree.structure(draws.target)) != str(jax.tree.structure(bound)),
         "optima": [_write_fields(optimum, but=("u",)) for optimum in draws.optima],
-        "chain_optima": list(draws.homes),
+        "chain_optima": list(draws.chain_modes),
         "landmarks": {
-            "rows": arrays.add(first_rows.loc[draws.landmarks.hashes()].to_numpy()),
-            "weights": arrays.add(draws.landmarks.weight),
+            "rows": arrays.add(first_rows.loc[draws.relabelling_rows.hashes()].to_numpy()),
+            "weights": arrays.add(draws.relabelling_rows.weight),
         },
         "converged": bool(draws.converged),
         "elbo": arrays.add(draws.elbo) if len(draws.elbo) else None,
@@ -41,7 +41,7 @@ def write_draws(draws: Draws, bound: Target, rows: Rows, arrays: Arrays) -> Json
 def read_draws(saved: Json, bound: Target, rows: Rows, arrays: Arrays) -> Draws:
     params, stats = ({name: arrays.read(at) for name, at in saved[part].items()} for part in ("parameters", "stats"))
     _require_parameters_of(bound, params)
-    landmarks = rows.take(arrays.read(saved["landmarks"]["rows"]))
+    relabelling_rows = rows.take(arrays.read(saved["landmarks"]["rows"]))
     # An optimum's position is in the engine's own coordinates, and of no use once it has run.
     optima = (_read_fields(Optimum, one, u=np.zeros(0)) for one in saved["optima"])
     return Draws(
@@ -49,8 +49,8 @@ def read_draws(saved: Json, bound: Target, rows: Rows, arrays: Arrays) -> Draws:
         params=params,
         stats=stats,
         optima=tuple(optima),
-        landmarks=replace(landmarks, weight=arrays.read(saved["landmarks"]["weights"])),
-        homes=tuple(saved["chain_optima"]),
+        relabelling_rows=replace(relabelling_rows, weight=arrays.read(saved["landmarks"]["weights"])),
+        chain_modes=tuple(saved["chain_optima"]),
         converged=saved["converged"],
         elbo=arrays.read(saved["elbo"]) if saved["elbo"] else np.zeros(0),
         pareto_k=from_json(saved["pareto_k"]),

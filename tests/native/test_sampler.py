@@ -9,7 +9,7 @@ from scipy import stats
 
 import bayesmix as bm
 from bayesmix import backends
-from bayesmix.backends.base import Frame
+from bayesmix.backends.base import Preconditioner
 from bayesmix.engines.feed import Feed
 from bayesmix.engines.nuts.chain import Chain
 from bayesmix.runtime import Progress
@@ -56,10 +56,10 @@ def test_a_chain_that_enters_a_funnel_from_its_mouth_reports_divergences_in_the_
     with backends.using(backends.preferred("native")):
         binding, rows = beside_a_mixture(funnel)._bind(DATA, None, None)
         size, sites = binding.target.size, list(binding.target.site_sizes().items())
-        density, frame = Feed(rows).density(binding.target), Frame(np.zeros(size), np.ones(size))
+        density, preconditioner = Feed(rows).density(binding.target), Preconditioner(np.zeros(size), np.ones(size))
         traces = []
         for seed in range(4):
-            chain = Chain(density, frame, np.random.default_rng(seed), Progress(False))
+            chain = Chain(density, preconditioner, np.random.default_rng(seed), Progress(False))
             chain.run(500, 8, target_accept=0.8)
             traces.append(chain.run(2000, 8))
     assert sites[0] == ("v", 1)

@@ -8,13 +8,13 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from bayesmix.backends.base import ChainState, Controls, EmState, Frame, Minibatch, Round, Trace
+from bayesmix.backends.base import ChainState, Controls, EmState, Minibatch, Preconditioner, Round, Trace
 from bayesmix.backends.native import core, lowering
 from bayesmix.backends.native.lowering import RowForm, Types
 from bayesmix.backends.native.tiles import TILE, FeatureForm, aligned, in_order
 from bayesmix.data.rows import Rows
 from bayesmix.density.base import Target
-from bayesmix.density.blocks import Tilt, by_pattern, has_gaps
+from bayesmix.density.blocks import FirstOrderCorrection, by_pattern, has_gaps
 from bayesmix.runtime.numerics import Array, Params, Tree
 from bayesmix.runtime.tasks import allowance
 
@@ -51,7 +51,7 @@ class NativeDensity:
     patterns: Array  # of each group
     label: Array
     weight: Array
-    tilt: Tilt | None = None
+    tilt: FirstOrderCorrection | None = None
     _tapes: dict[Any, Any] = field(default_factory=dict)
 
     @classmethod
@@ -125,14 +125,14 @@ class NativeDensity:
         return EmState(inputs[:-1], outputs[2:], outputs[0], outputs[1], np.int64(n_steady), state.iterations + n_steps)
 
     def nuts(
-        self, frame: Frame, state: ChainState, controls: Controls, momenta: Array, keys: Array
+        self, preconditioner: Preconditioner, state: ChainState, controls: Controls, momenta: Array, keys: Array
     ) -> tuple[ChainState, Trace]:
         averaging, table = core.sample(
             self._tape(lowering.gradient_tape),
             self._rows,
             np.ones(1),
-            frame.centre,
-            frame.scale.ravel(),
+            preconditioner.centre,
+            preconditioner.scale.ravel(),
             state.x,
             list(map(float, state.averaging)),
             controls.target_accept if controls.adapt else 0.0,
@@ -189,5 +189,5 @@ class NativeDensity:
     def pinned(self, label: Array, weight: Array) -> Self:
         return replace(self, label=label, weight=weight)
 
-    def tilted(self, tilt: Tilt | None) -> Self:
+    def tilted(self, tilt: FirstOrderCorrection | None) -> Self:
         return replace(self, tilt=tilt, _tapes={})

@@ -20,7 +20,7 @@ from bayesmix.backends.native.interpreter import call
 from bayesmix.backends.native.nodes import Graph, Nodes, UnsupportedError, split_like
 from bayesmix.backends.native.tiles import TRACED_ROWS, FeatureForm
 from bayesmix.density.base import Target, constrain
-from bayesmix.density.blocks import Tilt
+from bayesmix.density.blocks import FirstOrderCorrection
 from bayesmix.runtime.numerics import Array, Params, Tree
 
 Built = TypeVar("Built")
@@ -107,7 +107,7 @@ class _Pass:
     """The part of a graph from the coefficients to the log-likelihood."""
 
     def __init__(
-        self, graph: Graph, target: Target, coefficients: Tree, form: RowForm, tilt: Tilt | None = None
+        self, graph: Graph, target: Target, coefficients: Tree, form: RowForm, tilt: FirstOrderCorrection | None = None
     ) -> None:
         pattern = graph.inputs(form.pattern_stage, np.empty(form.n_columns, bool)) if form.n_columns else None
         flat, features = form.features.inputs(graph)
@@ -146,7 +146,7 @@ def _from_u(graph: Graph, target: Target) -> tuple[Nodes, Params, Array, Tree]:
 
 
 def _with_statistics(
-    graph: Graph, target: Target, coefficients: Tree, form: RowForm, tilt: Tilt | None
+    graph: Graph, target: Target, coefficients: Tree, form: RowForm, tilt: FirstOrderCorrection | None
 ) -> tuple[_Pass, Tree]:
     """The pass, and the log-likelihood's gradient with respect to each coefficient, even a constant or a repeat."""
     handles = Types.of(coefficients).inputs(graph, "Start")
@@ -155,7 +155,7 @@ def _with_statistics(
     return rows, jax.tree.unflatten(structure, rows.gradient(leaves))
 
 
-def gradient_tape(target: Target, form: RowForm, tilt: Tilt | None = None) -> Any:
+def gradient_tape(target: Target, form: RowForm, tilt: FirstOrderCorrection | None = None) -> Any:
     """(u, prior weight) to (objective, log-likelihood, gradient)."""
     graph = Graph(differentiable=True)
     u, _, log_prior, coefficients = _from_u(graph, target)
@@ -166,7 +166,7 @@ def gradient_tape(target: Target, form: RowForm, tilt: Tilt | None = None) -> An
     )
 
 
-def em_tape(target: Target, form: RowForm, tilt: Tilt | None = None) -> Any:
+def em_tape(target: Target, form: RowForm, tilt: FirstOrderCorrection | None = None) -> Any:
     """(u, prior weight) to (objective, log-likelihood, the next u)."""
     graph = Graph(differentiable=True)
     u, params, log_prior, coefficients = _from_u(graph, target)

@@ -82,7 +82,7 @@ class Xla:
 
     def map_chains(self, work: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
         """An accelerator takes them as one vectorised computation."""
-        items, size = list(items), lockstep.MOST_MEMBERS
+        items, size = list(items), lockstep.MAX_MEMBERS
         if not on_accelerator() or len(items) < 2:
             return tasks.map_tasks(work, items)
         work = tasks.inheriting(work, 1, tasks.allowance().stop)

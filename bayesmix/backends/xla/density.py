@@ -9,12 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from bayesmix.backends.base import RUN_LENGTH, ChainState, Controls, EmState, Frame, Minibatch, Round, Trace
+from bayesmix.backends.base import RUN_LENGTH, ChainState, Controls, EmState, Minibatch, Preconditioner, Round, Trace
 from bayesmix.backends.xla import gibbs, nuts
 from bayesmix.backends.xla.compiled import Compiled
 from bayesmix.backends.xla.kernel import block_table, density_and_gradient, log_density, minibatch, sweep
 from bayesmix.density.base import Target
-from bayesmix.density.blocks import Blocks, Layout, Tilt
+from bayesmix.density.blocks import Blocks, FirstOrderCorrection, Layout
 from bayesmix.runtime.numerics import Array, Params, Tree, log_normalise
 
 
@@ -81,10 +81,10 @@ class XlaDensity:
         return _em_steps(self.target, self.blocks, state, prior_weight, until, tol)
 
     def nuts(
-        self, frame: Frame, state: ChainState, controls: Controls, momenta: Array, keys: Array
+        self, preconditioner: Preconditioner, state: ChainState, controls: Controls, momenta: Array, keys: Array
     ) -> tuple[ChainState, Trace]:
         padded = (np.pad(own, [(0, RUN_LENGTH - len(own)), (0, 0)]) for own in (momenta, keys))
-        state, trace = nuts.advance(self.target, self.blocks, frame, state, controls, *padded)
+        state, trace = nuts.advance(self.target, self.blocks, preconditioner, state, controls, *padded)
         return state, Trace(*(column[: len(momenta)] for column in trace))
 
     def gibbs(self, round: Round, state: tuple[Tree, Tree], key: Array, n_kept: int, thin: int) -> tuple[Tree, Tree]:
@@ -111,5 +111,5 @@ class XlaDensity:
         label, weight = jax.device_put([layout.fill(layout.spread(label, -1)), layout.fill(layout.spread(weight, 0))])
         return replace(self, blocks=self.blocks._replace(label=label, weight=weight))
 
-    def tilted(self, tilt: Tilt | None) -> Self:
+    def tilted(self, tilt: FirstOrderCorrection | None) -> Self:
         return replace(self, blocks=self.blocks._replace(tilt=tilt))

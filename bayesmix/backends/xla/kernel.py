@@ -74,11 +74,11 @@ def table_and_pull_back(target: Target, kernel: Tree, block: Blocks) -> tuple[Ar
 def _block_pass(target: Target, kernel: Tree, block: Blocks) -> tuple[Array, Tree]:
     """Whatever the block's precision, both results are float64, and so are the sums over blocks."""
     table, pull_back = table_and_pull_back(target, kernel, block)
-    peak = table.max(0)
-    shares = jnp.exp(table - peak)
-    total = shares.sum(0)
-    gradient = pull_back(shares * (block.weight.astype(table.dtype) / total))
-    return block.weight @ (peak + jnp.log(total)), gradient
+    largest = table.max(0)
+    responsibilities = jnp.exp(table - largest)
+    total = responsibilities.sum(0)
+    gradient = pull_back(responsibilities * (block.weight.astype(table.dtype) / total))
+    return block.weight @ (largest + jnp.log(total)), gradient
 
 
 def _first_order(gradient: Tree, here: Tree, there: Tree) -> Array:

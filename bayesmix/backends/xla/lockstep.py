@@ -16,7 +16,7 @@ import numpy as np
 
 from bayesmix.runtime.numerics import Node, Tree
 
-MOST_MEMBERS = 64
+MAX_MEMBERS = 64
 
 _member = threading.local()
 

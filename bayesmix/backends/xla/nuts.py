@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax import lax
 from numpyro.infer import hmc_util
 
-from bayesmix.backends.base import MAX_DEPTH, RUN_LENGTH, ChainState, Controls, Frame, Trace
+from bayesmix.backends.base import MAX_DEPTH, RUN_LENGTH, ChainState, Controls, Preconditioner, Trace
 from bayesmix.backends.xla.compiled import Compiled
 from bayesmix.backends.xla.kernel import log_density
 from bayesmix.density.base import Target
@@ -16,12 +16,20 @@ from bayesmix.runtime.numerics import Array
 
 @Compiled
 def advance(
-    target: Target, blocks: Blocks, frame: Frame, state: ChainState, controls: Controls, momenta: Array, keys: Array
+    target: Target,
+    blocks: Blocks,
+    preconditioner: Preconditioner,
+    state: ChainState,
+    controls: Controls,
+    momenta: Array,
+    keys: Array,
 ) -> tuple[ChainState, Trace]:
     def kinetic(_mass: Array, momentum: Array) -> Array:
         return momentum @ momentum / 2
 
-    _, leapfrog = hmc_util.velocity_verlet(lambda x: -log_density(target, frame.position(x), blocks)[0], kinetic)
+    _, leapfrog = hmc_util.velocity_verlet(
+        lambda x: -log_density(target, preconditioner.position(x), blocks)[0], kinetic
+    )
     _, average = hmc_util.dual_averaging()
 
     def iterate(i: Array, carry: tuple[ChainState, Trace]) -> tuple[ChainState, Trace]:

@@ -68,7 +68,7 @@ class Sweeper:
     def __init__(self, target: Target, feed: Feed, progress: Progress) -> None:
         self.target, self.progress = target, progress
         self.n_rows = np.float64(feed.placement.gather(len(feed.rows)).sum())
-        self.moves = target.open_ended and feed.sample.label.max() < 0  # rows pinned to a component stay put
+        self.moves = target.unknown_k and feed.sample.label.max() < 0  # rows pinned to a component stay put
         self.seconds = sweep_seconds(self.n_rows, target.size) * (_SWEEPS_IN_MOVE if self.moves else 1)
         self.density = feed.density(target)
         self.fill = None if target.patterns(feed.sample.fields) is None else Filler(target, feed)

@@ -11,18 +11,18 @@ import numpy as np
 from bayesmix import backends
 from bayesmix.data.rows import Rows
 from bayesmix.density.base import Target
-from bayesmix.engines.base import MOST_DRAWS, Draws, Engine, constrain_draws, require_room_for_draws, share_chains
+from bayesmix.engines.base import MAX_DRAWS, Draws, Engine, constrain_draws, require_room_for_draws, share_chains
 from bayesmix.engines.feed import Feed
 from bayesmix.engines.gibbs import thinning
 from bayesmix.engines.gibbs.chains import Sweeper, joined, last_params, one_by_one
 from bayesmix.engines.gibbs.sweeps import Record
-from bayesmix.engines.laplace import MOST_DENSE, Modes, weigh_modes
+from bayesmix.engines.laplace import MAX_DENSE, Modes, weigh_modes
 from bayesmix.engines.starts import Seeder, Settings, require_starts, search
 from bayesmix.errors import ModelError, require_count
 from bayesmix.runtime import Progress
 from bayesmix.runtime.numerics import Array, Params
 
-_N_LANDMARKS = 1536
+_N_RELABELLING_ROWS = 1536
 _PINNED_SWEEPS = 10
 
 
@@ -50,15 +50,15 @@ class Gibbs(Engine):
 
     def __post_init__(self) -> None:
         require_starts(self.starts)
-        require_count("draws", self.draws, 4, MOST_DRAWS)
+        require_count("draws", self.draws, 4, MAX_DRAWS)
         require_count("chains", self.chains, most=1000)
-        require_count("warmup", self.warmup, 0, MOST_DRAWS)
+        require_count("warmup", self.warmup, 0, MAX_DRAWS)
         for name in ("thin", "start_clusters"):
             if getattr(self, name) is not None:
                 require_count(name, getattr(self, name))
 
     def rehearse(self, target: Target, rows: Rows) -> None:
-        if not target.open_ended:
+        if not target.unknown_k:
             super().rehearse(target, rows)
         if target.conjugate:
             feed = one_by_one(Feed(replace(rows, weight=np.ones(len(rows)))))
@@ -73,19 +73,21 @@ class Gibbs(Engine):
             )
         require_room_for_draws(target, self.chains * self.draws)
         copies = one_by_one(feed)  # before the search, so that weights that it can't take are refused at once
-        if target.open_ended:
-            return self._run_open(_sampled_form(target), copies, feed.sample, seed, progress)
+        if target.unknown_k:
+            return self._run_unknown_k(_sampled_form(target), copies, feed.sample, seed, progress)
         found = search(feed, feed.density(target), seed, progress, Settings(starts=self.starts))
-        modes = Modes(found, *weigh_modes(found, target.size <= MOST_DENSE, seed, progress))
+        modes = Modes(found, *weigh_modes(found, target.size <= MAX_DENSE, seed, progress))
         return self.sample(modes, copies, seed, progress)
 
     def sample(self, modes: Modes, feed: Feed, seed: int, progress: Progress) -> Draws:
-        target, homes = modes.found.target, share_chains(modes.optima, self.chains)
-        starts = [_params_at(target, modes.optima[home].u) for home in homes]
+        target, chain_modes = modes.found.target, share_chains(modes.optima, self.chains)
+        starts = [_params_at(target, modes.optima[mode].u) for mode in chain_modes]
         record = self._run_chains(Sweeper(target, one_by_one(feed), progress), lambda number, _: starts[number], seed)
-        return Draws(target, record.params, _stats(record), tuple(modes.optima), modes.found.landmarks, homes)
+        return Draws(
+            target, record.params, _stats(record), tuple(modes.optima), modes.found.relabelling_rows, chain_modes
+        )
 
-    def _run_open(self, target: Any, copies: Feed, rows: Rows, seed: int, progress: Progress) -> Draws:
+    def _run_unknown_k(self, target: Any, copies: Feed, rows: Rows, seed: int, progress: Progress) -> Draws:
         """Chains start with different numbers of clusters, so that a failure to mix between them shows."""
         neutral = _params_at(target, np.zeros(target.size))
         seeds = replace(copies.sample, weight=np.ones(len(copies.sample)))
@@ -100,9 +102,9 @@ class Gibbs(Engine):
             return last_params(Sweeper(target, pinned, Progress(False)).run(neutral, 1, _PINNED_SWEEPS, rng))
 
         record = self._run_chains(Sweeper(target, copies, progress), start, seed)
-        landmarks = rows.subsample(_N_LANDMARKS, np.random.default_rng(seed))
+        relabelling_rows = rows.subsample(_N_RELABELLING_ROWS, np.random.default_rng(seed))
         stats = _stats(record) | {"n_components": target.n_active(record.params)}
-        return Draws(target, record.params | {"counts": record.counts}, stats, (), landmarks, (0,) * self.chains)
+        return Draws(target, record.params | {"counts": record.counts}, stats, (), relabelling_rows, (0,) * self.chains)
 
     def _run_chains(self, sweeper: Sweeper, start: Callable[[int, np.random.Generator], Params], seed: int) -> Record:
         """[chain, draw, ...]."""
@@ -139,7 +141,7 @@ def _stats(record: Record) -> dict[str, Array]:
 @lru_cache(1)  # so that the run finds the tapes of its rehearsal
 def _sampled_form(target: Target) -> Target:
     """With K unknown, no start search shows whether the fast form is precise enough."""
-    return target.exact() if target.open_ended else target
+    return target.exact() if target.unknown_k else target
 
 
 def _params_at(target: Target, u: Array) -> Params:

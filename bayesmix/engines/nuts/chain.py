@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from bayesmix.backends.base import RUN_LENGTH, ChainState, Controls, Density, Frame, Trace
+from bayesmix.backends.base import RUN_LENGTH, ChainState, Controls, Density, Preconditioner, Trace
 from bayesmix.engines.base import random_key
 from bayesmix.runtime import Progress, checkpoint
 from bayesmix.runtime.numerics import Array
@@ -15,8 +15,10 @@ _WORK_BETWEEN_CHECKS = 3e9  # rows x parameters x leapfrog steps
 class Chain:
     """NUTS with a unit metric, in the coordinates of a frame that warm-up may replace."""
 
-    def __init__(self, density: Density, frame: Frame, rng: np.random.Generator, progress: Progress) -> None:
-        self.density, self.frame, self.rng, self.progress = density, frame, rng, progress
+    def __init__(
+        self, density: Density, preconditioner: Preconditioner, rng: np.random.Generator, progress: Progress
+    ) -> None:
+        self.density, self.preconditioner, self.rng, self.progress = density, preconditioner, rng, progress
         self.size = density.target.size
         self._steps_per_draw = 32.0
         # Start as spread out as the posterior is thought to be, or nearer if that lands far below the mode.
@@ -27,8 +29,8 @@ class Chain:
         self.restart_step_size(self.ideal_step_size)
 
     def _state_at(self, x: Array) -> ChainState:
-        height, _, gradient = self.density.value_and_gradient(self.frame.position(x), 1.0)
-        return ChainState(x, -height, -self.frame.pull(gradient), None)
+        height, _, gradient = self.density.value_and_gradient(self.preconditioner.position(x), 1.0)
+        return ChainState(x, -height, -self.preconditioner.pull(gradient), None)
 
     @property
     def ideal_step_size(self) -> float:
@@ -44,10 +46,10 @@ class Chain:
         averaging = log_step, log_step, np.float64(0), np.int64(0), log_step + np.log(2)
         self.state = self.state._replace(averaging=averaging)
 
-    def move_to(self, frame: Frame) -> None:
-        u, step_size = self.frame.position(self.state.x), self.step_size
-        self.frame = frame
-        self.state = self._state_at(frame.coordinates(u))
+    def move_to(self, preconditioner: Preconditioner) -> None:
+        u, step_size = self.preconditioner.position(self.state.x), self.step_size
+        self.preconditioner = preconditioner
+        self.state = self._state_at(preconditioner.coordinates(u))
         self.restart_step_size(max(step_size, self.ideal_step_size / 4))
 
     def run(self, n_iterations: int, depth: int, target_accept: float | None = None) -> Trace:
@@ -58,7 +60,7 @@ class Chain:
             n = int(np.clip(_WORK_BETWEEN_CHECKS / cost, 1, min(n_iterations, RUN_LENGTH)))
             momenta, keys = self.rng.normal(size=(n, self.size)), random_key(self.rng, RUN_LENGTH)
             controls = Controls(n, target_accept is not None, target_accept or 0.0, depth)
-            advance = partial(self.density.nuts, self.frame, self.state, controls, momenta, keys[:n])
+            advance = partial(self.density.nuts, self.preconditioner, self.state, controls, momenta, keys[:n])
             self.state, trace = checkpoint.step(keys, advance, (self.state, Trace(*Trace._fields)))
             pieces.append(trace)
             self._steps_per_draw = float(pieces[-1].n_steps.mean())
@@ -70,5 +72,5 @@ class Chain:
 def compile_chain(density: Density, dense: bool) -> None:
     """One throwaway iteration, so that the real chains find their code ready."""
     size = density.target.size
-    frame = Frame(np.zeros(size), 1e-3 * (np.eye(size) if dense else np.ones(size)))
-    Chain(density, frame, np.random.default_rng(0), Progress(False)).run(1, 1)
+    preconditioner = Preconditioner(np.zeros(size), 1e-3 * (np.eye(size) if dense else np.ones(size)))
+    Chain(density, preconditioner, np.random.default_rng(0), Progress(False)).run(1, 1)

@@ -8,10 +8,10 @@ import numpy as np
 from bayesmix import backends
 from bayesmix.backends.base import MAX_DEPTH, Trace
 from bayesmix.density.base import Target
-from bayesmix.engines.base import MOST_DRAWS, Draws, Engine, constrain_draws, require_room_for_draws, share_chains
+from bayesmix.engines.base import MAX_DRAWS, Draws, Engine, constrain_draws, require_room_for_draws, share_chains
 from bayesmix.engines.convergence import largest_rhat
 from bayesmix.engines.feed import Feed
-from bayesmix.engines.laplace import MOST_DENSE, Modes, weigh_modes
+from bayesmix.engines.laplace import MAX_DENSE, Modes, weigh_modes
 from bayesmix.engines.nuts import warmup
 from bayesmix.engines.nuts.chain import Chain, compile_chain
 from bayesmix.engines.starts import Settings, require_starts, search
@@ -21,8 +21,8 @@ from bayesmix.runtime.devices import on_accelerator
 from bayesmix.runtime.numerics import Array
 from bayesmix.runtime.tasks import in_background
 
-_MOST_PRACTICAL_SIZE = 2000
-_MOST_PRACTICAL_WORK = 5e7  # rows x parameters: about ten minutes on two cores
+_MAX_PRACTICAL_SIZE = 2000
+_MAX_PRACTICAL_WORK = 5e7  # rows x parameters: about ten minutes on two cores
 # The largest of dozens of R-hats can pass 1.01 by chance. Within this range, twice the iterations settle it.
 _BORDERLINE = 1.008, 1.05
 
@@ -49,11 +49,11 @@ class NUTS(Engine):
 
     def __post_init__(self) -> None:
         require_starts(self.starts)
-        require_count("draws", self.draws, 4, MOST_DRAWS)
+        require_count("draws", self.draws, 4, MAX_DRAWS)
         require_count("chains", self.chains, most=1000)
         require_count("max_tree_depth", self.max_tree_depth, most=MAX_DEPTH)
         if self.warmup is not None:
-            require_count("warmup", self.warmup, most=MOST_DRAWS)
+            require_count("warmup", self.warmup, most=MAX_DRAWS)
         if self.target_accept is not None:
             require_between("target_accept", self.target_accept, 0, 1)
 
@@ -61,7 +61,7 @@ class NUTS(Engine):
         return self.sample(self.find_modes(target, feed, seed, progress), seed, progress)
 
     def find_modes(self, target: Target, feed: Feed, seed: int, progress: Progress) -> Modes:
-        if target.size > _MOST_PRACTICAL_SIZE or target.size * feed.n_rows > _MOST_PRACTICAL_WORK:
+        if target.size > _MAX_PRACTICAL_SIZE or target.size * feed.n_rows > _MAX_PRACTICAL_WORK:
             gibbs = ' engine="gibbs" gives the same posterior, and copes with many parameters.'
             warn(
                 f"With {target.size:,} parameters and {feed.n_rows:,} distinct rows, NUTS may take a very long time. "
@@ -69,7 +69,7 @@ class NUTS(Engine):
                 + (gibbs if target.conjugate else "")
             )
         require_room_for_draws(target, self.chains * self.draws)
-        density, dense = feed.density(target), target.size <= MOST_DENSE
+        density, dense = feed.density(target), target.size <= MAX_DENSE
         ahead = backends.current().compiles and not (feed.placement.mesh is not None or on_accelerator())
         with in_background(lambda: compile_chain(density, dense) if ahead else None):
             found = search(feed, density, seed, progress, Settings(starts=self.starts))
@@ -77,11 +77,11 @@ class NUTS(Engine):
 
     def sample(self, modes: Modes, seed: int, progress: Progress, insist: bool = True) -> Any:
         """The draws. Unless told to `insist`, it returns None in place of a fuller warm-up."""
-        (found, optima, frames), homes = modes, share_chains(modes.optima, self.chains)
+        (found, optima, preconditioners), chain_modes = modes, share_chains(modes.optima, self.chains)
 
         def sample(number: int) -> _Run | None:
             rng = np.random.default_rng([seed, 3, number])
-            return self._sample(Chain(found.density, frames[homes[number]], rng, progress), insist)
+            return self._sample(Chain(found.density, preconditioners[chain_modes[number]], rng, progress), insist)
 
         progress.stage("Sampling", self.chains * ((self.warmup or warmup.SHORT) + self.draws))
         runs = backends.current().map_chains(sample, range(self.chains))
@@ -93,7 +93,7 @@ class NUTS(Engine):
         params, log_prior = constrain_draws(found.target, np.array([run.positions for run in runs]))
         stats = {name: np.array([run.stats[name] for run in runs]) for name in runs[0].stats}
         stats["total_log_likelihood"] = stats["lp"] - log_prior
-        return Draws(found.target, params, stats, tuple(optima), found.landmarks, homes)
+        return Draws(found.target, params, stats, tuple(optima), found.relabelling_rows, chain_modes)
 
     def _sample(self, chain: Chain, insist: bool) -> "_Run | None":
         depth, chosen = self.max_tree_depth, self.warmup is not None
@@ -120,7 +120,7 @@ class _Run(NamedTuple):
 
     @property
     def positions(self) -> Array:
-        return self.chain.frame.position(self.trace.x)
+        return self.chain.preconditioner.position(self.trace.x)
 
     @property
     def stats(self) -> dict[str, Array]:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bayesmix.backends.base import Frame, Trace
+from bayesmix.backends.base import Preconditioner, Trace
 from bayesmix.engines.nuts.chain import Chain
 from bayesmix.runtime.numerics import Array
 
@@ -39,27 +39,27 @@ def warm_up_fully(chain: Chain, n_iterations: int, depth: int, target_accept: fl
     windows = [int(share * n_iterations) for share in _WINDOWS if share * n_iterations >= 10]
     for window in windows:
         trace = chain.run(window, min(depth, _EARLY_DEPTH), 0.8)
-        chain.move_to(_refit(chain.frame, trace))
+        chain.move_to(_refit(chain.preconditioner, trace))
     chain.run(n_iterations - sum(windows), depth, target_accept)
 
 
-def _refit(frame: Frame, trace: Trace) -> Frame:
+def _refit(preconditioner: Preconditioner, trace: Trace) -> Preconditioner:
     """The frame in which draws and gradients have the same covariance (Seyboldt, Carlson and Carpenter).
 
     For a normal posterior that is exact after P draws, where the draws' own covariance needs many more.
     """
-    centre = frame.position(trace.x.mean(0))
+    centre = preconditioner.position(trace.x.mean(0))
     n_draws, size = trace.x.shape
     # Both covariances shrink toward the old frame, which stays in force along directions not yet explored.
     shrinkage = (5 + size / 4) / n_draws
     sd = ((trace.x.var(0) + 5 / n_draws) / (trace.gradient.var(0) + 5 / n_draws)) ** 0.25
-    if frame.scale.ndim == 1:
-        return Frame(centre, frame.scale * sd)
+    if preconditioner.scale.ndim == 1:
+        return Preconditioner(centre, preconditioner.scale * sd)
     spread = np.cov(trace.x / sd, rowvar=False) + shrinkage * np.eye(size)
     steepness = np.cov(trace.gradient * sd, rowvar=False) + shrinkage * np.eye(size)
     root, inverse_root = _power(steepness, 0.5), _power(steepness, -0.5)
     covariance = inverse_root @ _power(root @ spread @ root, 0.5) @ inverse_root
-    return Frame(centre, (frame.scale * sd) @ _power(covariance, 0.5))
+    return Preconditioner(centre, (preconditioner.scale * sd) @ _power(covariance, 0.5))
 
 
 def _power(matrix: Array, exponent: float) -> Array:

@@ -15,11 +15,11 @@ from bayesmix.runtime import Progress, checkpoint
 from bayesmix.runtime.numerics import Array
 from bayesmix.runtime.tasks import raise_if_stopped
 
-_MOST_RESCALED = 200  # parameters; each costs a gradient
+_MAX_RESCALED = 200  # parameters; each costs a gradient
 _WORK_BETWEEN_CHECKS = 2e9  # rows x parameters x iterations: a fraction of a second, so Ctrl-C is prompt
 
 
-class Climber(NamedTuple):
+class Optimiser(NamedTuple):
     """Climbs log p(y | u) + prior_weight log p(u), where the weight is 0 or 1."""
 
     density: Density
@@ -54,7 +54,7 @@ class Climber(NamedTuple):
 
     def _by_gradient(self, u: Array, max_iter: int, tol: float) -> Optimum:
         """Coordinates in the user's units may differ in scale a millionfold, so they are rescaled as it goes."""
-        if self.target.unit_free or self.target.size > _MOST_RESCALED:
+        if self.target.unit_free or self.target.size > _MAX_RESCALED:
             return self._l_bfgs(u, 1.0, max_iter, tol)
         reached = Optimum(u, -np.inf, -np.inf, converged=False, iterations=0)
         while reached.iterations < max_iter and not reached.converged:
@@ -98,7 +98,7 @@ class Climber(NamedTuple):
         return Optimum(best[2], best[0], best[1], result.status != 1, result.nit)
 
 
-def climb_stream(climb: Climber, feed: Feed, u: Array, max_iter: int, tol: float) -> tuple[Optimum, Density]:
+def climb_stream(climb: Optimiser, feed: Feed, u: Array, max_iter: int, tol: float) -> tuple[Optimum, Density]:
     """An optimum of all rows of a stream in a few passes, and the digest's density tilted there.
 
     Between passes it climbs on the digest, tilted to the gradient of all rows where the last pass was made.
@@ -119,7 +119,7 @@ def climb_stream(climb: Climber, feed: Feed, u: Array, max_iter: int, tol: float
         if promised <= slack:
             return replace(best, converged=True), density
         found, tilted = anchored(hoped.u, best.iterations + 1) if np.isfinite(promised) else (hoped, density)
-        # Under a prior, EM's fixed point is only near the peak of the objective, so a promise may be a small fall.
+        # Under a prior, EM's fixed point is only near the mode of the objective, so a promise may be a small fall.
         kept = found.objective > hoped.objective - promised / 2
         if np.isfinite(found.objective) and (kept or found.objective > best.objective):
             best, density = found, tilted

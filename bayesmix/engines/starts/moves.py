@@ -114,8 +114,8 @@ class Moves:
 
     def _joined(self, rng: np.random.Generator) -> tuple[int, Array, Array]:
         """A component, the labels once it has joined the one that it overlaps most, and the rows of both."""
-        spare, shares = self._spare(rng), self.solution.responsibilities
-        overlap = shares @ (shares[spare] * self.weight)
+        spare, responsibilities = self._spare(rng), self.solution.responsibilities
+        overlap = responsibilities @ (responsibilities[spare] * self.weight)
         overlap[spare] = -1
         labels = np.where(self.labels == spare, overlap.argmax(), self.labels)
         return spare, labels, np.flatnonzero(labels == overlap.argmax())
@@ -136,9 +136,11 @@ class Moves:
     @cached_property
     def _least_missed(self) -> Array:
         """The components, by the log-likelihood that is lost if the others take over their weight."""
-        shares, total = self.solution.responsibilities, self.weight.sum()
-        lost = -np.log(np.maximum(1 - shares, np.exp(-_MAX_ROW_LOSS))) @ self.weight
-        return np.argsort(lost + total * np.log(np.maximum(1 - shares @ self.weight / total, 1e-12)), kind="stable")
+        responsibilities, total = self.solution.responsibilities, self.weight.sum()
+        lost = -np.log(np.maximum(1 - responsibilities, np.exp(-_MAX_ROW_LOSS))) @ self.weight
+        return np.argsort(
+            lost + total * np.log(np.maximum(1 - responsibilities @ self.weight / total, 1e-12)), kind="stable"
+        )
 
     @cached_property
     def _splits(self) -> list[_Split]:

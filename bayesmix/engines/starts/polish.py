@@ -5,9 +5,9 @@ from dataclasses import replace
 from bayesmix import backends
 from bayesmix.backends.base import Density
 from bayesmix.engines.feed import Feed
-from bayesmix.engines.starts.climb import Climber, climb_stream
+from bayesmix.engines.starts.climb import Optimiser, climb_stream
 from bayesmix.engines.starts.effort import Effort
-from bayesmix.engines.starts.solutions import Judge, Solution, rank, ranked
+from bayesmix.engines.starts.solutions import Evaluator, Solution, rank, ranked
 
 MAX_OPTIMA = 8  # that a fit reports
 _MAX_CHEAP_CONTENDERS = 24
@@ -17,35 +17,35 @@ _ITERATIONS_TO_SCORE = 2  # for an optimum that can't be the best
 Shortlist = list[tuple[Solution, bool]]  # each solution, and whether it is a contender
 
 
-def shortlist(solutions: list[Solution], judge: Judge, effort: Effort) -> Shortlist:
+def shortlist(solutions: list[Solution], evaluator: Evaluator, effort: Effort) -> Shortlist:
     """A contender might yet be the best, given more iterations or the rows left out of the sample."""
     best, most = solutions[0], effort.n_followed or _MAX_CHEAP_CONTENDERS
 
     def contends(solution: Solution) -> bool:
-        slack = _CONTENDING_GAP + _CONTENDING_ERRORS * judge.sample_se(best, solution)
+        slack = _CONTENDING_GAP + _CONTENDING_ERRORS * evaluator.sample_se(best, solution)
         return rank(solution) <= (best.optimum.collapsed, slack - best.objective)
 
     marked = [(solution, place < most and contends(solution)) for place, solution in enumerate(solutions)]
     return [(solution, close) for place, (solution, close) in enumerate(marked) if close or place < MAX_OPTIMA]
 
 
-def polish(listed: Shortlist, climb: Climber, judge: Judge, max_iter: int, tol: float) -> list[Solution]:
+def polish(listed: Shortlist, climb: Optimiser, evaluator: Evaluator, max_iter: int, tol: float) -> list[Solution]:
     """The distinct optima of the rows that `climb` holds, best first."""
 
     def finish(entry: tuple[Solution, bool]) -> Solution | None:
         before, contends = entry[0].optimum, entry[1]
-        spent = before.iterations - 1 if climb.density is judge.density else 0  # all rows get a budget of their own
+        spent = before.iterations - 1 if climb.density is evaluator.density else 0  # all rows get a budget of their own
         left = max(1, max_iter - spent)
         after = climb(before.u, left if contends else min(left, _ITERATIONS_TO_SCORE), tol)
         climb.progress.advance()
-        return judge.examine(replace(after, iterations=before.iterations + after.iterations - 1), entry[0].origins)
+        return evaluator.examine(replace(after, iterations=before.iterations + after.iterations - 1), entry[0].origins)
 
     climb.progress.extend(len(listed))
-    return _best(backends.current().map_chains(finish, listed), judge)
+    return _best(backends.current().map_chains(finish, listed), evaluator)
 
 
 def polish_stream(
-    listed: Shortlist, climb: Climber, feed: Feed, judge: Judge, max_iter: int, tol: float
+    listed: Shortlist, climb: Optimiser, feed: Feed, evaluator: Evaluator, max_iter: int, tol: float
 ) -> tuple[list[Solution], Density]:
     """Passes are costly, so an optimum that can't be the best only keeps the gap that it had on the sample."""
     contenders = [solution for solution, close in listed if close]
@@ -55,9 +55,9 @@ def polish_stream(
     shift = optima[0].log_likelihood - contenders[0].optimum.log_likelihood
     for rest in (solution.optimum for solution in others):
         optima.append(replace(rest, objective=rest.objective + shift, log_likelihood=rest.log_likelihood + shift))
-    examined = map(judge.examine, optima, (solution.origins for solution in contenders + others))
-    return _best(list(examined), judge), max(climbed, key=lambda pair: pair[0].objective)[1]
+    examined = map(evaluator.examine, optima, (solution.origins for solution in contenders + others))
+    return _best(list(examined), evaluator), max(climbed, key=lambda pair: pair[0].objective)[1]
 
 
-def _best(solutions: list[Solution | None], judge: Judge) -> list[Solution]:
-    return ranked(judge.distinct([solution for solution in solutions if solution is not None]))[:MAX_OPTIMA]
+def _best(solutions: list[Solution | None], evaluator: Evaluator) -> list[Solution]:
+    return ranked(evaluator.distinct([solution for solution in solutions if solution is not None]))[:MAX_OPTIMA]

@@ -12,11 +12,11 @@ import numpy as np
 
 from bayesmix import backends
 from bayesmix.engines.base import Optimum
-from bayesmix.engines.starts.climb import Climber
+from bayesmix.engines.starts.climb import Optimiser
 from bayesmix.engines.starts.effort import Effort
 from bayesmix.engines.starts.moves import Moves
 from bayesmix.engines.starts.seeding import Seeder
-from bayesmix.engines.starts.solutions import Judge, Solution, rank, ranked
+from bayesmix.engines.starts.solutions import Evaluator, Solution, rank, ranked
 from bayesmix.runtime.numerics import Array
 from bayesmix.runtime.tasks import limit_threads
 
@@ -32,10 +32,10 @@ _START_STREAM, _MOVE_STREAM = 1, 11  # of random numbers
 class Explorer:
     """Finds optima of the rows that `judge` holds."""
 
-    def __init__(self, climb: Climber, judge: Judge, seed: int, max_iter: int, tol: float) -> None:
-        self.climb, self.judge, self.seed = climb, judge, seed
+    def __init__(self, climb: Optimiser, evaluator: Evaluator, seed: int, max_iter: int, tol: float) -> None:
+        self.climb, self.evaluator, self.seed = climb, evaluator, seed
         self.max_iter, self.tol = max_iter, max(tol, _ROUGH_TOLERANCE)
-        target, rows = climb.target, judge.rows
+        target, rows = climb.target, evaluator.rows
         alike = {k for members in target.exchangeable if len(members) > 1 for k in members}
         odd = tuple(k for k in range(target.n_components) if k not in alike)
         self.seeder = Seeder(target.embed(rows.fields), rows.weight, rows.label, target.n_components, odd)
@@ -67,7 +67,7 @@ class Explorer:
         labels = self.seeder(number, rng)
         u = np.zeros(target.size) if target.conjugate or not number else rng.normal(size=target.size) / 4
         optimum = self._climb_from(u, labels, _FULL_CLIMB if self.effort.cheap else _SHORT_CLIMB)
-        return self.judge.examine(optimum, frozenset([number]))
+        return self.evaluator.examine(optimum, frozenset([number]))
 
     def _round(self, numbers: range) -> list[Solution]:
         alone = int(numbers.start == 0 and backends.current().compiles)  # the others then find everything compiled
@@ -85,8 +85,8 @@ class Explorer:
         return rank(solution) <= self._leading[-1]
 
     def _climb_from(self, u: Array, labels: Array, n_iter: int) -> Optimum:
-        weight = self.judge.rows.weight
-        weight = np.maximum(weight / self.judge.scale, np.minimum(weight, 1))  # as if the sample were the table
+        weight = self.evaluator.rows.weight
+        weight = np.maximum(weight / self.evaluator.scale, np.minimum(weight, 1))  # as if the sample were the table
         u = self.climb.from_labels(u, labels, np.where(labels >= 0, weight, 0))
         optimum = self.climb(u, min(n_iter, self.max_iter), self.tol)
         self.climb.progress.advance()
@@ -97,15 +97,15 @@ class Explorer:
             spent = optimum.iterations - 1
             further = self.climb(optimum.u, max(1, min(_FULL_CLIMB, self.max_iter - spent)), self.tol)
             optimum = replace(further, iterations=spent + further.iterations)
-        return self.judge.examine(optimum, origins)
+        return self.evaluator.examine(optimum, origins)
 
     def _record(self, reached: list[Solution]) -> None:
-        self._solutions = ranked(self.judge.distinct(reached, self._solutions))[:_MAX_HELD]
+        self._solutions = ranked(self.evaluator.distinct(reached, self._solutions))[:_MAX_HELD]
 
     def _improve(self, champion: Solution, first: int) -> None:
         """Moves from a round's best start, which may reach the best optimum anew, and then from that optimum."""
         best = self._solutions[0]
-        if not self.judge.same(champion, best) and len(best.origins) < _REPLICATES:
+        if not self.evaluator.same(champion, best) and len(best.origins) < _REPLICATES:
             self._descend(champion, (first, 0), stop_at=best)
         best = self._solutions[0]
         if not (self._clear_winner() and self._name(best) in self._n_tried):
@@ -122,7 +122,7 @@ class Explorer:
                     return
                 continue
             self._record([better])
-            if stop_at is not None and self.judge.same(better, stop_at):
+            if stop_at is not None and self.evaluator.same(better, stop_at):
                 return
             moves, n_failed = Moves(better, self.seeder), 0
 
@@ -138,22 +138,22 @@ class Explorer:
         tried = _in_parallel(lambda labels: self._climb_from(u, labels, n_iter), guesses)
         for optimum in sorted((one for one in tried if np.isfinite(one.objective)), key=lambda one: -one.objective):
             gap = solution.objective - optimum.objective
-            hopeless = gap > (-self.judge.tolerance / 5 if optimum.converged else self.judge.slack)
+            hopeless = gap > (-self.evaluator.tolerance / 5 if optimum.converged else self.evaluator.slack)
             if hopeless and not solution.optimum.collapsed:
                 continue
             found = self._finish(optimum, solution.origins)
-            if found is not None and self.judge.improves(found, solution):
+            if found is not None and self.evaluator.improves(found, solution):
                 return found
         return None
 
     def _name(self, solution: Solution) -> int:
         """Nearly always the same for two solutions at one optimum."""
-        return round(solution.objective / self.judge.tolerance)
+        return round(solution.objective / self.evaluator.tolerance)
 
     def _clear_winner(self) -> bool:
         """The best optimum has recurred. Close rivals suggest more of their kind, so it must then recur often."""
         best, *rest = self._solutions
-        contested = any(self.judge.contests(rival, best) for rival in rest)
+        contested = any(self.evaluator.contests(rival, best) for rival in rest)
         return len(best.origins) >= (_CONTESTED_REPLICATES if contested else _REPLICATES)
 
     def _settled(self, n_started: int) -> bool:

@@ -102,8 +102,8 @@ class Seeder:
 
     def _slices(self, rows: Array, rng: np.random.Generator) -> Array:
         position = self.views.sphered[rows] @ rng.normal(size=self.views.sphered.shape[1])
-        shares = np.cumsum(rng.dirichlet(np.full(self.n_components, 3.0)))[:-1]
-        cuts = np.sort(position)[(shares * (len(rows) - 1)).astype(int)]
+        responsibilities = np.cumsum(rng.dirichlet(np.full(self.n_components, 3.0)))[:-1]
+        cuts = np.sort(position)[(responsibilities * (len(rows) - 1)).astype(int)]
         return rng.permutation(self.n_components)[np.searchsorted(cuts, position)]
 
     def _respect_known(self, labels: Array) -> Array:

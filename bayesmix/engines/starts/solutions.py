@@ -14,7 +14,7 @@ from bayesmix.density.base import Target
 from bayesmix.engines.base import Optimum
 from bayesmix.runtime.numerics import Array
 
-_N_LANDMARKS = 384
+_N_RELABELLING_ROWS = 384
 _MAX_ROUNDING_ERROR = 1e-8
 # Two solutions are one optimum if they differ by less than these: in nats, in nats a row, and in the share of rows.
 _SAME_OBJECTIVE, _SAME_FOR_A_ROW, _SAME_CLUSTERING = 0.5, 5e-5, 0.03
@@ -48,7 +48,7 @@ def _look(target: Target, u: Array) -> tuple[Array, Array]:
     return target.spread(params), target.rounding_error(params)
 
 
-class Judge(NamedTuple):
+class Evaluator(NamedTuple):
     density: Density
     rows: Rows
     has_prior: bool  # a proper prior leaves no spurious optimum to set aside
@@ -68,28 +68,28 @@ class Judge(NamedTuple):
         """None if the climb broke down."""
         if not np.isfinite(optimum.objective):
             return None
-        shares, log_likelihood = self.density.responsibilities(optimum.u)
+        responsibilities, log_likelihood = self.density.responsibilities(optimum.u)
         if not self.has_prior:
             (spread,), _ = _look(self.density.target, optimum.u[None])
-            optimum = replace(optimum, collapsed=self._collapsed(shares, log_likelihood, spread))
-        return Solution(optimum, shares.astype(np.float32), log_likelihood.copy(), origins)
+            optimum = replace(optimum, collapsed=self._collapsed(responsibilities, log_likelihood, spread))
+        return Solution(optimum, responsibilities.astype(np.float32), log_likelihood.copy(), origins)
 
     def precise(self, solution: Solution) -> bool:
         """Whether the target's fast form keeps its digits here. A collapse may be a sign that it doesn't."""
         _, (rounding_error,) = _look(self.density.target, solution.optimum.u[None])
         return not (solution.optimum.collapsed or rounding_error > _MAX_ROUNDING_ERROR)
 
-    def _collapsed(self, shares: Array, log_likelihood: Array, spread: Array) -> bool:
+    def _collapsed(self, responsibilities: Array, log_likelihood: Array, spread: Array) -> bool:
         """The likelihood of a continuous mixture is unbounded, so its highest peaks may be artefacts."""
-        n_rows = shares.sum(1)
+        n_rows = responsibilities.sum(1)
         n_columns = np.isfinite(spread).sum(1)
         if spread.size:
             typical = np.nansum(np.where(np.isfinite(spread), spread, np.nan) * n_rows[:, None], 0) / n_rows.sum()
             sliver = (n_rows < 5 * (n_columns + 1)) & (spread < 0.03 * typical).any(1)
             return bool((spread < 1).any() or sliver.any())
         # Without widths, a spike shows as one or two distinct rows with a density far above the rest.
-        peak = shares @ log_likelihood / np.maximum(n_rows, 1e-300)
-        return bool(((n_rows < 2.5) & (peak > max(np.median(log_likelihood), 0) + 7)).any())
+        largest = responsibilities @ log_likelihood / np.maximum(n_rows, 1e-300)
+        return bool(((n_rows < 2.5) & (largest > max(np.median(log_likelihood), 0) + 7)).any())
 
     def moved(self, first: Solution, second: Solution) -> float:
         """The share of rows that change component, under the best match of labels."""
@@ -140,13 +140,13 @@ class Judge(NamedTuple):
     def _falling(self, solution: Solution) -> bool:
         return bool((np.diff(solution.responsibilities @ self.rows.weight) <= 0).all())
 
-    def landmarks(self, solution: Solution, rng: np.random.Generator) -> Rows:
+    def relabelling_rows(self, solution: Solution, rng: np.random.Generator) -> Rows:
         """Rows drawn evenly from the components, weighted to stand for all, so that small ones are seen."""
-        size = max(_N_LANDMARKS, 12 * self.density.target.n_components)
+        size = max(_N_RELABELLING_ROWS, 12 * self.density.target.n_components)
         if len(self.rows) <= size:
             return self.rows
-        shares, weight = solution.responsibilities.astype(float), self.rows.weight
-        odds = weight * (1 / np.maximum(shares @ weight, 1) @ shares + 1 / weight.sum())
+        responsibilities, weight = solution.responsibilities.astype(float), self.rows.weight
+        odds = weight * (1 / np.maximum(responsibilities @ weight, 1) @ responsibilities + 1 / weight.sum())
         # Priority sampling (Duffield, Lund and Thorup 2007), whose weights are unbiased.
         priority = odds / rng.random(len(odds))
         order = np.argsort(-priority)

@@ -12,11 +12,11 @@ from bayesmix.data.rows import Rows
 from bayesmix.density.base import Target
 from bayesmix.engines.base import Optimum
 from bayesmix.engines.feed import Feed
-from bayesmix.engines.starts.climb import Climber
+from bayesmix.engines.starts.climb import Optimiser
 from bayesmix.engines.starts.polish import polish, polish_stream, shortlist
 from bayesmix.engines.starts.rounds import Explorer
 from bayesmix.engines.starts.sample import random_rows, with_worst_rows
-from bayesmix.engines.starts.solutions import Judge
+from bayesmix.engines.starts.solutions import Evaluator
 from bayesmix.errors import ModelError, require_count
 from bayesmix.runtime import Progress
 from bayesmix.runtime.devices import on_accelerator
@@ -38,11 +38,11 @@ def require_starts(starts: int | None) -> None:
         require_count("starts", starts, most=100_000)
 
 
-class Found(NamedTuple):
+class SearchResult(NamedTuple):
     density: Density  # of all rows, or of a stream's digest, tilted at the best optimum
     sample: Density  # of the rows that were searched, weighted up to all
     optima: list[Optimum]  # sound before collapsed, then best first
-    landmarks: Rows
+    relabelling_rows: Rows
 
     @property
     def target(self) -> Target:
@@ -52,7 +52,7 @@ class Found(NamedTuple):
 
 def search(
     feed: Feed, density: Density, seed: int, progress: Progress, settings: Settings, block_size: int | None = None
-) -> Found:
+) -> SearchResult:
     """`density` comes from `feed.density`, with this `block_size`."""
     found, precise = _search(feed, density, seed, progress, settings)
     target, exact = density.target, density.target.exact()
@@ -66,34 +66,36 @@ def search(
     return found
 
 
-def _search(feed: Feed, whole: Density, seed: int, progress: Progress, settings: Settings) -> tuple[Found | None, bool]:
+def _search(
+    feed: Feed, whole: Density, seed: int, progress: Progress, settings: Settings
+) -> tuple[SearchResult | None, bool]:
     """What was found, if anything, and whether the target's fast form was precise enough there."""
     progress.stage("Searching for starts")
     rng = np.random.default_rng([seed, 0])
     explorer, searched = _prepare(feed, whole, seed, progress, settings, rng)
-    climb, judge = explorer.climb, explorer.judge
+    climb, evaluator = explorer.climb, explorer.evaluator
     if not (solutions := explorer.explore(settings.starts)):
         return None, False
 
-    listed = shortlist(solutions, judge, explorer.effort)
+    listed = shortlist(solutions, evaluator, explorer.effort)
     if searched is not whole:
         progress.stage("Climbing on all rows")
         climb = climb._replace(density=whole, recorded=not feed.stream)
     tol = max(settings.tol, _FLOAT32_NOISE * feed.placement.single / feed.n_rows**0.5)
     if feed.stream:
-        solutions, whole = polish_stream(listed, climb, feed, judge, settings.max_iter, tol)
+        solutions, whole = polish_stream(listed, climb, feed, evaluator, settings.max_iter, tol)
     else:
         with limit_threads(1 if explorer.effort.cheap and searched is whole else None):
-            solutions = polish(listed, climb, judge, settings.max_iter, tol)
+            solutions = polish(listed, climb, evaluator, settings.max_iter, tol)
     if not solutions:
         return None, False
 
     best = solutions[0]
     optima = [
-        replace(s.optimum, starts=len(s.origins), moved=judge.moved(best, s), gap_se=judge.gap_se(best, s))
+        replace(s.optimum, starts=len(s.origins), moved=evaluator.moved(best, s), gap_se=evaluator.gap_se(best, s))
         for s in solutions
     ]
-    return Found(whole, searched, optima, judge.landmarks(best, rng)), judge.precise(best)
+    return SearchResult(whole, searched, optima, evaluator.relabelling_rows(best, rng)), evaluator.precise(best)
 
 
 def _prepare(
@@ -106,9 +108,9 @@ def _prepare(
         density = whole if feed.plain and rows is feed.rows else Feed(rows).density(target)
         # Starts pin rows by their labels, so one compiled climb serves pinned and free rows alike.
         labelled = density.pinned(rows.label, rows.weight)
-        climb = Climber(labelled, float(feed.sample.weight.sum()), settings.prior_weight, progress)
-        judge = Judge(labelled, rows, settings.prior_weight > 0, feed.n_rows / len(rows))
-        return Explorer(climb, judge, seed, settings.max_iter, settings.tol), density
+        climb = Optimiser(labelled, float(feed.sample.weight.sum()), settings.prior_weight, progress)
+        evaluator = Evaluator(labelled, rows, settings.prior_weight > 0, feed.n_rows / len(rows))
+        return Explorer(climb, evaluator, seed, settings.max_iter, settings.tol), density
 
     sample = random_rows(feed.sample, target.n_components, rng)
     explorer, density = explorer_of(sample)

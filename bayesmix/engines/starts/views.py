@@ -92,9 +92,9 @@ def _negentropy(projected: Array) -> Array:
     n_projections, n_rows = projected.shape
     bins = ((projected / _OUTLYING + 1) * (_N_BINS / 2)).clip(0, _N_BINS - 1).astype(int)
     bins += _N_BINS * np.arange(n_projections)[:, None]
-    shares = np.bincount(bins.ravel(), minlength=n_projections * _N_BINS).reshape(-1, _N_BINS) / n_rows
+    responsibilities = np.bincount(bins.ravel(), minlength=n_projections * _N_BINS).reshape(-1, _N_BINS) / n_rows
     by_chance = (_N_BINS - 1) / (2 * n_rows)
-    return np.maximum(xlogy(shares, shares / _NORMAL_SHARES).sum(1) - by_chance, 1e-3)
+    return np.maximum(xlogy(responsibilities, responsibilities / _NORMAL_SHARES).sum(1) - by_chance, 1e-3)
 
 
 def _unit(rows: Array) -> Array:

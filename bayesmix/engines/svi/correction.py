@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bayesmix.backends.base import Density, Frame
+from bayesmix.backends.base import Density, Preconditioner
 from bayesmix.engines.base import constrain_draws
 from bayesmix.engines.feed import Feed
 from bayesmix.engines.importance import efficiency, good_k, resample, smooth
@@ -21,7 +21,13 @@ _CLOSE, _HOPELESS = 0.7, 0.1
 
 
 def corrected_draws(
-    guide: Guide, frame: Frame, feed: Feed, density: Density, n_draws: int, rng: np.random.Generator, progress: Progress
+    guide: Guide,
+    preconditioner: Preconditioner,
+    feed: Feed,
+    density: Density,
+    n_draws: int,
+    rng: np.random.Generator,
+    progress: Progress,
 ) -> tuple[Params, dict[str, Array], float]:
     """The parameters and stats [1, n_draws, ...], and the Pareto k of the importance ratios.
 
@@ -33,7 +39,7 @@ def corrected_draws(
     work = feed.n_rows * (target.size + _ROW_OVERHEAD)
     affordable = min(_MAX_PROPOSALS_FOR_A_DRAW * n_draws, _SPARE_WORK / work, _MAX_SPARE_NUMBERS / target.size)
     sample = guide.sample(max(n_draws, int(affordable)), rng)
-    params, (log_prior,) = constrain_draws(target, frame.position(sample.x)[None])
+    params, (log_prior,) = constrain_draws(target, preconditioner.position(sample.x)[None])
     log_prior_ratio, totals = log_prior - sample.log_density, np.full(len(log_prior), np.nan)
 
     done, wanted = 0, int(max(_MIN_CHECKED, _CHECK_WORK / work))

@@ -5,12 +5,12 @@ from functools import partial
 
 import numpy as np
 
-from bayesmix.backends.base import Density, Frame, Minibatch
+from bayesmix.backends.base import Density, Minibatch, Preconditioner
 from bayesmix.density.base import Target
 from bayesmix.density.blocks import BLOCK_SIZES
-from bayesmix.engines.base import MOST_DRAWS, Draws, Engine, random_key, require_room_for_draws
+from bayesmix.engines.base import MAX_DRAWS, Draws, Engine, random_key, require_room_for_draws
 from bayesmix.engines.feed import Feed
-from bayesmix.engines.laplace import MOST_DENSE, weigh_modes
+from bayesmix.engines.laplace import MAX_DENSE, weigh_modes
 from bayesmix.engines.starts import Settings, require_starts, search
 from bayesmix.engines.svi import expansion
 from bayesmix.engines.svi.correction import corrected_draws
@@ -57,13 +57,13 @@ class SVI(Engine):
             vars(self)["guide"] = guide
         if self.batch_size is not None:
             require_count("batch_size", self.batch_size)
-        require_count("draws", self.draws, 4, MOST_DRAWS)
+        require_count("draws", self.draws, 4, MAX_DRAWS)
         require_count("max_steps", self.max_steps)
 
     def run(self, target: Target, feed: Feed, seed: int, progress: Progress) -> Draws:
         size, rng = target.size, np.random.default_rng([seed, 4])
         kind = self.guide or (
-            "full-rank" if size <= MOST_DENSE else "low-rank" if size <= _MAX_LOW_RANK else "mean-field"
+            "full-rank" if size <= MAX_DENSE else "low-rank" if size <= _MAX_LOW_RANK else "mean-field"
         )
         dense = kind == "full-rank"
         if dense:
@@ -76,20 +76,22 @@ class SVI(Engine):
             feed = replace(feed, rows=feed.rows.take(np.random.default_rng([seed, 10]).permutation(len(feed.rows))))
         block_size = min(batch_size, BLOCK_SIZES[-1]) if batched else None
         found = search(feed, feed.density(target, block_size), seed, progress, Settings(starts=self.starts), block_size)
-        optima, (frame, *_) = weigh_modes(found, dense, seed, progress)
+        optima, (preconditioner, *_) = weigh_modes(found, dense, seed, progress)
 
         control = None
         if dense and (batched or feed.stream):
-            control, frame = expansion.second_order(feed, found.density, frame, rng, progress)
+            control, preconditioner = expansion.second_order(feed, found.density, preconditioner, rng, progress)
         elif batched:
-            control = expansion.first_order(found.density, frame.centre)
-        log_posterior = partial(_log_posterior, found.density, frame, control, batch_size if batched else None)
+            control = expansion.first_order(found.density, preconditioner.centre)
+        log_posterior = partial(_log_posterior, found.density, preconditioner, control, batch_size if batched else None)
         particles = int(np.clip(_WORK_IN_STEP / (min(batch_size, n_rows) * size), _MIN_PARTICLES, _MAX_PARTICLES))
         optimiser = Optimiser(log_posterior, particles, importance_weighted=dense and not batched)
         guide, elbo, converged = self._optimise(optimiser, Guide.standard(kind, size), rng, progress)
 
-        params, stats, pareto_k = corrected_draws(guide, frame, feed, found.density, self.draws, rng, progress)
-        return Draws(found.target, params, stats, tuple(optima), found.landmarks, (0,), converged, elbo, pareto_k)
+        params, stats, pareto_k = corrected_draws(guide, preconditioner, feed, found.density, self.draws, rng, progress)
+        return Draws(
+            found.target, params, stats, tuple(optima), found.relabelling_rows, (0,), converged, elbo, pareto_k
+        )
 
     def _optimise(
         self, optimiser: Optimiser, guide: Guide, rng: np.random.Generator, progress: Progress
@@ -111,7 +113,7 @@ class SVI(Engine):
 
 def _log_posterior(
     density: Density,
-    frame: Frame,
+    preconditioner: Preconditioner,
     control: Expansion | None,
     batch_size: int | None,
     x: Array,
@@ -119,9 +121,9 @@ def _log_posterior(
 ) -> tuple[Array, Array]:
     """Values [S] and gradients at x [S, P]. They are exact where there is no control variate."""
     raise_if_stopped()
-    u, batch = frame.position(x), None if batch_size is None else Minibatch(batch_size, random_key(rng))
+    u, batch = preconditioner.position(x), None if batch_size is None else Minibatch(batch_size, random_key(rng))
     values, gradients = density.gradients(u, batch) if control is None else control.estimate(density, u, batch)
-    return values, frame.pull(gradients)
+    return values, preconditioner.pull(gradients)
 
 
 def _has_levelled(before: Array, after: Array) -> bool:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesmix.backends.base import Density, Frame, Minibatch
+from bayesmix.backends.base import Density, Minibatch, Preconditioner
 from bayesmix.engines.feed import Feed, gradients_at, tilted_to
 from bayesmix.runtime import Progress
 from bayesmix.runtime.numerics import Array
@@ -46,8 +46,8 @@ def first_order(density: Density, centre: Array) -> Expansion:
 
 
 def second_order(
-    feed: Feed, density: Density, frame: Frame, rng: np.random.Generator, progress: Progress
-) -> tuple[Expansion, Frame]:
+    feed: Feed, density: Density, preconditioner: Preconditioner, rng: np.random.Generator, progress: Progress
+) -> tuple[Expansion, Preconditioner]:
     """The expansion, and the frame that it whitens. `frame` is dense, and rests on the curvature of a small sample.
 
     Where components overlap, the curvature along a ridge is a small difference of large sums, which a sample misses.
@@ -57,44 +57,48 @@ def second_order(
     def on_all_rows(u: Array) -> tuple[Array, Array]:
         return feed.gradients(u, density, progress)
 
-    size = len(frame.centre)
-    sample = _sufficient_sample(feed, density, frame, rng, progress) if size > _ALWAYS_EXACT else None
+    size = len(preconditioner.centre)
+    sample = _sufficient_sample(feed, density, preconditioner, rng, progress) if size > _ALWAYS_EXACT else None
     evaluate = on_all_rows if sample is None else lambda u: gradients_at(sample, u, 1.0, progress)
-    value, gradient, products = _differences(evaluate, frame, np.eye(size))
+    value, gradient, products = _differences(evaluate, preconditioner, np.eye(size))
     if not np.isfinite(products).all():
-        return first_order(density, frame.centre), frame
-    whitened, inverse = (products + products.T) / 2, np.linalg.inv(frame.scale)
+        return first_order(density, preconditioner.centre), preconditioner
+    whitened, inverse = (products + products.T) / 2, np.linalg.inv(preconditioner.scale)
     values, vectors = np.linalg.eigh(whitened)
     # The optimiser widens a guide more easily than it narrows one, so no direction is widened over tenfold.
-    scale = frame.scale @ (vectors / np.sqrt(np.maximum(np.abs(values), 1e-2))) @ vectors.T
-    return Expansion(frame.centre, value, gradient, inverse.T @ whitened @ inverse), frame._replace(scale=scale)
+    scale = preconditioner.scale @ (vectors / np.sqrt(np.maximum(np.abs(values), 1e-2))) @ vectors.T
+    return Expansion(preconditioner.centre, value, gradient, inverse.T @ whitened @ inverse), preconditioner._replace(
+        scale=scale
+    )
 
 
 def _differences(
-    evaluate: Callable[[Array], tuple[Array, Array]], frame: Frame, directions: Array
+    evaluate: Callable[[Array], tuple[Array, Array]], preconditioner: Preconditioner, directions: Array
 ) -> tuple[Array, Array, Array]:
     """The value and gradient at the centre, and the whitened curvature times each of the unit `directions` [S, P]."""
-    values, gradients = evaluate(np.vstack([frame.centre, frame.position(_STEP * directions)]))
-    return values[0], gradients[0], frame.pull(gradients[0] - gradients[1:]) / _STEP
+    values, gradients = evaluate(np.vstack([preconditioner.centre, preconditioner.position(_STEP * directions)]))
+    return values[0], gradients[0], preconditioner.pull(gradients[0] - gradients[1:]) / _STEP
 
 
 def _sufficient_sample(
-    feed: Feed, density: Density, frame: Frame, rng: np.random.Generator, progress: Progress
+    feed: Feed, density: Density, preconditioner: Preconditioner, rng: np.random.Generator, progress: Progress
 ) -> Density | None:
     """A sample whose curvature matches that of all rows in a few random directions, if a small one does.
 
     It is tilted to the sufficient statistics of all rows, which leaves only the overlap of components to chance.
     """
-    n_rows, max_rows, size = _FIRST_SAMPLE, min(len(feed.sample), feed.n_rows // 2), len(frame.centre)
+    n_rows, max_rows, size = _FIRST_SAMPLE, min(len(feed.sample), feed.n_rows // 2), len(preconditioner.centre)
     if n_rows > max_rows:
         return None
     probes = rng.choice([-1.0, 1.0], (_N_PROBES, size)) / np.sqrt(size)
-    exact = _differences(lambda u: feed.gradients(u, density, progress), frame, probes)[2]
-    statistics = feed.statistics(frame.centre, density, progress)
+    exact = _differences(lambda u: feed.gradients(u, density, progress), preconditioner, probes)[2]
+    statistics = feed.statistics(preconditioner.centre, density, progress)
     while True:
         sample = Feed(feed.sample.subsample(n_rows, rng)).density(density.target)
-        sample = tilted_to(statistics, frame.centre, sample)
-        products = _differences(partial(gradients_at, sample, prior_weight=1.0, progress=progress), frame, probes)[2]
+        sample = tilted_to(statistics, preconditioner.centre, sample)
+        products = _differences(
+            partial(gradients_at, sample, prior_weight=1.0, progress=progress), preconditioner, probes
+        )[2]
         error = size * np.square(products - exact).sum(1).mean()
         if error <= _MAX_ERROR:
             return sample

@@ -7,7 +7,7 @@ from bayesmix.data.design import Design
 from bayesmix.data.domains import Domain
 from bayesmix.data.formula import parse
 from bayesmix.errors import ModelError, listing
-from bayesmix.families.base import Cells, Component, Family
+from bayesmix.families.base import Cells, Family, FamilySpec
 from bayesmix.families.bernoulli import Bernoulli
 from bayesmix.families.binomial import Binomial
 from bayesmix.families.columns import require_family
@@ -31,7 +31,7 @@ _NOISE: dict[type, tuple[str, ...]] = {
 
 
 @dataclass(frozen=True, repr=False)
-class Regression(Component):
+class Regression(FamilySpec):
     """y ~ family(link^-1(offset + x @ coef)), with its own `coef` in each component.
 
     formula: such as "y ~ x + C(g) + offset(log(exposure))". It is evaluated as Python code.
@@ -45,7 +45,7 @@ class Regression(Component):
     """
 
     formula: str
-    family: Component = field(default_factory=Gaussian)
+    family: FamilySpec = field(default_factory=Gaussian)
     _: KW_ONLY
     shared: Any = ()
 

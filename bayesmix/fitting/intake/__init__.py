@@ -24,12 +24,12 @@ from bayesmix.fitting.run import Bound
 from bayesmix.models.mixture.spec import Mixture
 from bayesmix.models.numpyro.binding import ProgramBinding
 from bayesmix.models.numpyro.user import Program
-from bayesmix.result.core import Census
+from bayesmix.result.core import FullData
 from bayesmix.runtime import Progress
 from bayesmix.runtime.devices import Placement
 
 DIGEST_CELLS = 2_000_000  # a source that is no larger is simply loaded
-_MOST_DIGEST_ROWS = 250_000
+_MAX_DIGEST_ROWS = 250_000
 
 
 class Annotations(NamedTuple):
@@ -86,7 +86,7 @@ def bind_in_memory(model: Mixture | Program, data: Any, given: Annotations) -> t
 
 
 def _digest_rows(source: Source) -> int:
-    return int(np.clip(DIGEST_CELLS // len(source.names), SAMPLE_ROWS, _MOST_DIGEST_ROWS))
+    return int(np.clip(DIGEST_CELLS // len(source.names), SAMPLE_ROWS, _MAX_DIGEST_ROWS))
 
 
 def is_large(source: Source) -> bool:
@@ -123,7 +123,7 @@ def _bind_digest(
     how = "read in batches" if placement.n_processes == 1 else f"shared among {placement.n_processes} processes"
     widths = "posterior widths, " if streamed and engine.kind != "point" else ""
     remark = f"The rows were {how}. Starts, {widths}plots and LOO use a sample of {len(sample):,}."
-    return Bound(replace(binding, remarks=[*binding.remarks, remark]), sample, feed, Census(n_rows, stream))
+    return Bound(replace(binding, remarks=[*binding.remarks, remark]), sample, feed, FullData(n_rows, stream))
 
 
 def _extra_columns(source: Source, given: Annotations) -> dict[str, Any]:

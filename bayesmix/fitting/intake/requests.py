@@ -27,7 +27,7 @@ def doubts_about_requests(model: Any, binding: Binding, rows: Rows, engine: Engi
             f"EM maximises the likelihood, and ignores {' and '.join(priors)}. Use engine=bm.EM(map=True) for the "
             'posterior mode or engine="nuts" for the posterior, or leave the priors out.',
         )
-    if isinstance(engine, Gibbs) and engine.start_clusters is not None and not binding.target.open_ended:
+    if isinstance(engine, Gibbs) and engine.start_clusters is not None and not binding.target.unknown_k:
         yield Finding("ignored", 'Gibbs ignores start_clusters when K is fixed. Leave it out, or use Mixture("auto").')
 
 
@@ -47,7 +47,7 @@ def _given_priors(model: Any, binding: Binding) -> list[str]:
 def _identification(binding: Binding, rows: Rows) -> Iterator[Finding]:
     target = binding.target
     free_labels = any(len(group) > 1 for group in target.exchangeable) or (rows.label == UNLABELLED).all()
-    if target.n_free > binding.n_cells - 1 and free_labels and not (target.open_ended or target.sparse):
+    if target.n_free > binding.n_cells - 1 and free_labels and not (target.unknown_k or target.sparse):
         yield Finding(
             "unidentified",
             f"The data can't identify this model: it has {target.n_free} parameters, and the table of possible answers "

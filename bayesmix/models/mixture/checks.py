@@ -11,12 +11,12 @@ from bayesmix.data.domains import ANGLE, TURN
 from bayesmix.data.groups import Subjects
 from bayesmix.data.rows import Rows
 from bayesmix.errors import DataError, DataWarning, listing, warn
-from bayesmix.families.base import Component
+from bayesmix.families.base import FamilySpec
 from bayesmix.models.mixture.choice import Choice
 from bayesmix.models.mixture.part import Part
 from bayesmix.runtime.numerics import Array
 
-Support = tuple[Component, Sequence[int], tuple[int, ...]]  # a family, its columns and its components
+Support = tuple[FamilySpec, Sequence[int], tuple[int, ...]]  # a family, its columns and its components
 
 MAX_ANGLE = 2 * TURN + 0.01  # an angle in radians may have been moved by a turn, but hardly by more
 _MAX_VALUE = 1e150  # its square is still finite
@@ -131,7 +131,7 @@ def check_subjects(rows: Rows, subjects: Subjects, parts: Sequence[Part], names:
         )
 
 
-def check_variation(y: Array, names: Sequence[str], family: Component, partial: bool) -> None:
+def check_variation(y: Array, names: Sequence[str], family: FamilySpec, partial: bool) -> None:
     """`partial` says that y holds only the rows that the family can produce, and other components have the rest."""
     remedy = "Give that component another family, or leave it out." if partial else "Drop it."
     if sparse.issparse(y):

@@ -12,7 +12,7 @@ from bayesmix.data.kinds import guess_domains
 from bayesmix.data.schema import require_columns
 from bayesmix.data.table import Table, column_names
 from bayesmix.errors import DataError, ModelError, listing
-from bayesmix.families.base import Component
+from bayesmix.families.base import FamilySpec
 from bayesmix.families.bernoulli import Bernoulli
 from bayesmix.families.categorical import Categorical
 from bayesmix.families.columns import Columns, key_columns
@@ -22,12 +22,12 @@ from bayesmix.families.regression import Regression
 
 class Choice(NamedTuple):
     prefix: str  # of the block's variables in the posterior
-    family: Component
+    family: FamilySpec
     columns: tuple[str, ...]
     components: tuple[int, ...]
 
 
-def guess_family(table: Table) -> Component | Columns:
+def guess_family(table: Table) -> FamilySpec | Columns:
     if sparse.issparse(table):
         return Bernoulli()
     domains = guess_domains(table)

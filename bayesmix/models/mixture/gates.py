@@ -21,7 +21,7 @@ from bayesmix.models.mixture.weights import Weights
 from bayesmix.runtime.numerics import Array, Params
 
 _CHUNK = 256
-_MOST_ROWS = 64 * _CHUNK  # that `pi` is averaged over, in every draw
+_MAX_ROWS = 64 * _CHUNK  # that `pi` is averaged over, in every draw
 
 
 @dataclass(frozen=True, repr=False)
@@ -38,13 +38,13 @@ class Gated(Weights):
     formula: str
     scale: float = 2.0
 
-    traced = ("scale", "root", "basis", "rows", "shares")
+    traced = ("scale", "root", "basis", "rows", "proportions")
 
     if TYPE_CHECKING:  # set by `bind`
         root: ClassVar[Array]
         basis: ClassVar[Array]
         rows: ClassVar[Array]
-        shares: ClassVar[Array]
+        proportions: ClassVar[Array]
 
     def __post_init__(self) -> None:
         parsed = parse(self.formula)
@@ -62,8 +62,8 @@ class Gated(Weights):
         """The gate for the training rows' design x [N, P + 1]."""
         root = design.root(x, weight)
         basis = solve_triangular(root, np.eye(len(root)))
-        rows, shares = _representatives(x[:, :-1], weight)
-        return self.replace(root=root, basis=basis, rows=rows @ basis, shares=shares)
+        rows, proportions = _representatives(x[:, :-1], weight)
+        return self.replace(root=root, basis=basis, rows=rows @ basis, proportions=proportions)
 
     def alike(self, n_components: int) -> list[Any]:
         return [None] * n_components
@@ -90,7 +90,7 @@ class Gated(Weights):
         def add(total: Array, chunk: tuple[Array, Array]) -> tuple[Array, None]:
             return total + jax.nn.softmax(effects @ chunk[0].T, axis=0) @ chunk[1], None
 
-        return jnp.log(lax.scan(add, jnp.zeros(len(effects)), (self.rows, self.shares))[0])
+        return jnp.log(lax.scan(add, jnp.zeros(len(effects)), (self.rows, self.proportions))[0])
 
     def report(self, params: Params) -> Params:
         return {"gate": self.effects(params) @ self.basis.T}
@@ -111,9 +111,11 @@ class Gated(Weights):
 def _representatives(x: Array, weight: Array) -> tuple[Array, Array]:
     """The distinct rows [chunks, B, P] and their shares of the weight; of very many, an evenly spaced sample."""
     x, kind = np.unique(x, axis=0, return_inverse=True)
-    shares = np.bincount(kind.ravel(), weight) / weight.sum()
-    if len(x) > _MOST_ROWS:
-        x = x[np.searchsorted(np.cumsum(shares), (np.arange(_MOST_ROWS) + 0.5) / _MOST_ROWS)]
-        shares = np.full(_MOST_ROWS, 1 / _MOST_ROWS)
+    proportions = np.bincount(kind.ravel(), weight) / weight.sum()
+    if len(x) > _MAX_ROWS:
+        x = x[np.searchsorted(np.cumsum(proportions), (np.arange(_MAX_ROWS) + 0.5) / _MAX_ROWS)]
+        proportions = np.full(_MAX_ROWS, 1 / _MAX_ROWS)
     size = round_up(-(-len(x) // _CHUNK)) * _CHUNK
-    return np.resize(x, (size // _CHUNK, _CHUNK, x.shape[1])), np.pad(shares, (0, size - len(x))).reshape(-1, _CHUNK)
+    return np.resize(x, (size // _CHUNK, _CHUNK, x.shape[1])), np.pad(proportions, (0, size - len(x))).reshape(
+        -1, _CHUNK
+    )

@@ -9,15 +9,15 @@ from bayesmix.errors import TooLargeError
 from bayesmix.models.mixture.choice import Choice
 from bayesmix.runtime import require_memory
 
-MOST_COLUMNS = 100_000
+MAX_COLUMNS = 100_000
 _COPIES_OF_PARAMETERS = 16  # the start search holds at least this many
 _COPIES_OF_CELLS = 3  # as given, as read, and in blocks
 
 
 def require_few_columns(table: Table) -> None:
-    if not sparse.issparse(table) and table.shape[1] > MOST_COLUMNS:
+    if not sparse.issparse(table) and table.shape[1] > MAX_COLUMNS:
         raise TooLargeError(
-            f"The data has {table.shape[1]:,} columns, and the limit is {MOST_COLUMNS:,}. If rows and columns are "
+            f"The data has {table.shape[1]:,} columns, and the limit is {MAX_COLUMNS:,}. If rows and columns are "
             "swapped, transpose it; otherwise pick fewer columns, or pass a sparse matrix."
         )
 

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from bayesmix.data.domains import ANGLE, BINARY, COUNT, REAL, TURN, UNIT
 from bayesmix.errors import ModelError, listing
-from bayesmix.families.base import Component
+from bayesmix.families.base import FamilySpec
 from bayesmix.families.multinomial import Multinomial
 from bayesmix.families.point_mass import PointMass
 from bayesmix.families.regression import Regression
@@ -32,11 +32,11 @@ def share_spaces(choices: list[Choice], y: Array, names: list[str]) -> list[Choi
     _refuse_mixed_totals(choices)
     cells = dict(zip(names, y.T, strict=True))
 
-    def beside(name: str) -> list[Component]:
+    def beside(name: str) -> list[FamilySpec]:
         families = (choice.family for choice in choices if name in choice.columns)
         return [family for family in families if not isinstance(family, Uniform | PointMass)]
 
-    def adapted(choice: Choice) -> Component:
+    def adapted(choice: Choice) -> FamilySpec:
         if isinstance(choice.family, Uniform):
             return choice.family.replace(spaces=tuple(_space(beside(name), cells[name]) for name in choice.columns))
         if isinstance(choice.family, VonMises):
@@ -56,7 +56,7 @@ def as_in_format_1(choices: list[Choice]) -> list[Choice]:
     ]
 
 
-def _space(families: list[Component], cells: Array) -> Space:
+def _space(families: list[FamilySpec], cells: Array) -> Space:
     domains = {family.domain for family in families}
     if domains == {ANGLE}:
         return Space(ANGLE)
@@ -69,7 +69,7 @@ def _space(families: list[Component], cells: Array) -> Space:
     return Space(COUNT, None if None in trials else (0.0, float(max(filter(None, trials)))))
 
 
-def _window(families: list[Component], cells: Array) -> tuple[float, float]:
+def _window(families: list[FamilySpec], cells: Array) -> tuple[float, float]:
     """All of the line where it wraps into a circle, and otherwise the usual turn that holds more of the cells."""
     if all(family.domain is ANGLE for family in families):
         return -np.inf, np.inf

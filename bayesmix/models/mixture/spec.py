@@ -13,11 +13,11 @@ from bayesmix.families.columns import Columns, require_family
 from bayesmix.models.mixture.assembly import bind
 from bayesmix.models.mixture.binding import MixtureBinding
 from bayesmix.models.mixture.program import write_program
-from bayesmix.models.mixture.unknown import OpenBinding, read_k_prior
+from bayesmix.models.mixture.unknown import UnknownKBinding, read_k_prior
 from bayesmix.models.mixture.weights import Dirichlet, Weights
 from bayesmix.runtime import computing
 
-MOST_COMPONENTS = 1000
+MAX_COMPONENTS = 1000
 
 
 @dataclass(frozen=True, repr=False)
@@ -45,7 +45,7 @@ class Mixture:
         elif self.k_prior is not None or self.max_components is not None:
             raise ModelError('k_prior and max_components are for Mixture("auto").')
         else:
-            require_count('n_components, unless it is "auto",', self.n_components, most=MOST_COMPONENTS)
+            require_count('n_components, unless it is "auto",', self.n_components, most=MAX_COMPONENTS)
             vars(self)["n_components"] = int(self.n_components)
         if isinstance(self.family, list | tuple):
             vars(self)["family"] = tuple(self.family)
@@ -67,7 +67,7 @@ class Mixture:
     def _check_auto(self) -> None:
         """Also turns the prior on K into plain numbers."""
         if self.max_components is not None:
-            require_count("max_components", self.max_components, most=MOST_COMPONENTS)
+            require_count("max_components", self.max_components, most=MAX_COMPONENTS)
         with computing():
             vars(self)["k_prior"] = tuple(read_k_prior(self.k_prior, self.max_components).tolist())
         vars(self)["max_components"] = len(self.k_prior)
@@ -102,7 +102,7 @@ class Mixture:
         if not has_names(data):
             binding = replace(binding, schema=replace(binding.schema, labels=column_labels(data)))
         if auto:
-            return OpenBinding.of(binding, np.array(self.k_prior)), rows
+            return UnknownKBinding.of(binding, np.array(self.k_prior)), rows
         require_rows(rows.distinct, self.n_components, "row" if groups is None else "subject")
         return binding, rows
 

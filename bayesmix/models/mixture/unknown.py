@@ -41,11 +41,11 @@ def read_k_prior(k_prior: Any, most: int | None) -> Array:
     return odds / odds.sum()
 
 
-class OpenTarget(MixtureTarget):
+class UnknownKTarget(MixtureTarget):
     traced = (*MixtureTarget.traced, "prior_on_k")
 
     prior_on_k: Array
-    open_ended = True
+    unknown_k = True
 
     def _log_k_given(self, n_occupied: Array, n_rows: Array) -> Array:
         """log p(K) K! / (K - K+)! Gamma(gamma K) / Gamma(N + gamma K), for each K."""
@@ -134,13 +134,13 @@ class OpenTarget(MixtureTarget):
         return params | {name: neutral[name] for name in self.per_component()}
 
 
-class OpenBinding(MixtureBinding):
+class UnknownKBinding(MixtureBinding):
     @classmethod
-    def of(cls, binding: MixtureBinding, prior_on_k: Array) -> "OpenBinding":
-        target = object.__new__(OpenTarget).replace(**vars(binding.target), prior_on_k=prior_on_k)
+    def of(cls, binding: MixtureBinding, prior_on_k: Array) -> "UnknownKBinding":
+        target = object.__new__(UnknownKTarget).replace(**vars(binding.target), prior_on_k=prior_on_k)
         return cls(**vars(replace(binding, target=target)))
 
-    def with_components(self, target: OpenTarget, n_components: int, remark: str) -> MixtureBinding:
+    def with_components(self, target: UnknownKTarget, n_components: int, remark: str) -> MixtureBinding:
         """The same model with K fixed, for summaries that are conditional on it."""
         slots = target.with_slots(n_components)
         fixed = replace(
