@@ -1,4 +1,4 @@
-"""One of two processes on this machine: `python -m tests.worker PORT NUMBER FOLDER JOB...`."""
+"""One of two processes on this machine: `python -m tests.runtime.worker PORT NUMBER FOLDER JOB...`."""
 
 import sys
 from pathlib import Path

@@ -12,9 +12,9 @@ from bayesmix import backends
 from bayesmix.engines.feed import Feed
 from bayesmix.fitting.intake import Annotations, bind_in_memory
 from tests.conftest import ROOT
+from tests.families.test_conformance import CASES as CONFORMING
+from tests.families.test_conformance import Logistic
 from tests.regressions import padded, visits
-from tests.test_conformance import CASES as CONFORMING
-from tests.test_conformance import Logistic
 
 N_ROWS = 150  # two tiles and a part of one
 RNG = np.random.default_rng(0)

@@ -19,10 +19,10 @@ assert native.core.__file__ == sys.argv[1]
 sys.exit(pytest.main(["-q", "-x", "--capture=no", *sys.argv[2:]]))
 """
 _TESTS = (
-    "tests/native/test_fuzz.py",
-    "tests/native/test_programs.py::test_vector_functions_over_their_whole_range",
-    "tests/native/test_threads.py::test_the_same_seed_gives_the_same_draws_on_any_number_of_threads",
-    "tests/native/test_models.py::test_value_and_gradient_equal_xlas[gaps, weights and labels]",
+    "tests/backends/native/test_fuzz.py",
+    "tests/backends/native/test_programs.py::test_vector_functions_over_their_whole_range",
+    "tests/backends/native/test_threads.py::test_the_same_seed_gives_the_same_draws_on_any_number_of_threads",
+    "tests/backends/native/test_models.py::test_value_and_gradient_equal_xlas[gaps, weights and labels]",
 )
 
 

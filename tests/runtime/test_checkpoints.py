@@ -37,7 +37,9 @@ def n_steps(path):
 @pytest.mark.parametrize("engine", ["nuts", *(pytest.param(name, marks=pytest.mark.slow) for name in ("gibbs", "svi"))])
 def test_a_killed_run_resumes_to_identical_draws(engine, tmp_path, monkeypatch):
     path, unbroken = tmp_path / "run.checkpoint", quiet_fit(MODEL, GEYSER, ENGINES[engine])
-    code = "from tests import conftest, test_checkpoints as t; conftest.pytest_configure(None); "
+    code = (
+        "from tests import conftest; from tests.runtime import test_checkpoints as t; conftest.pytest_configure(None); "
+    )
     killed = subprocess.run([sys.executable, "-c", f"{code} t.run_until_killed({engine!r}, {str(path)!r})"], cwd=ROOT)
     assert killed.returncode == -signal.SIGKILL
     n_kept, computed, keep = n_steps(path), [], Journal.step

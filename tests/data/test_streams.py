@@ -14,8 +14,8 @@ from bayesmix.data.stream import annotated
 from bayesmix.fitting import intake
 from bayesmix.runtime.devices import Placement
 from benchmarks.workloads import gaussian
+from tests.cli.test_cli import run
 from tests.helpers import quiet_fit
-from tests.test_cli import run
 
 N_ROWS, MODEL = 30_000, bm.Mixture(3)
 CELLS, Z = gaussian(N_ROWS, 2, 3)

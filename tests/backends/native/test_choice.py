@@ -119,7 +119,7 @@ def explore(folder):
 
 def test_the_default_path_makes_xla_compile_nothing(tmp_path):
     """In a new process, since this one may hold compiled code already."""
-    code = f"from tests.native.test_choice import explore; explore({str(tmp_path)!r})"
+    code = f"from tests.backends.native.test_choice import explore; explore({str(tmp_path)!r})"
     done = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]
     assert [line.split()[0] for line in done.stdout.splitlines()] == ["control"], done.stdout

@@ -12,7 +12,7 @@ import pytest
 import bayesmix as bm
 from tests.conftest import ROOT
 from tests.helpers import assert_same_posterior, quiet_fit
-from tests.worker import ENGINES, MODEL, SHARES, TABLE
+from tests.runtime.worker import ENGINES, MODEL, SHARES, TABLE
 
 PATIENCE = 400  # seconds, after which a process counts as hung
 
@@ -20,7 +20,7 @@ PATIENCE = 400  # seconds, after which a process counts as hung
 @contextmanager
 def workers(folder, *jobs):
     with socket.create_server(("127.0.0.1", 0)) as free:
-        command = [sys.executable, "-m", "tests.worker", str(free.getsockname()[1])]
+        command = [sys.executable, "-m", "tests.runtime.worker", str(free.getsockname()[1])]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "cwd": ROOT}
     with (
         subprocess.Popen([*command, "0", folder, *jobs], **pipes) as first,

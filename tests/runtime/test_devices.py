@@ -26,7 +26,8 @@ def posterior():
 
 def on_devices(check):
     """The number of devices is fixed once JAX has started, so the check runs in a new process."""
-    code = f"from tests import conftest, test_devices; conftest.pytest_configure(None); test_devices.{check}()"
+    code = "from tests import conftest; from tests.runtime import test_devices; "
+    code += f"conftest.pytest_configure(None); test_devices.{check}()"
     done = subprocess.run(
         [sys.executable, "-c", code],
         cwd=ROOT,
