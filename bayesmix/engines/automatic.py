@@ -8,7 +8,7 @@ import numpy as np
 from bayesmix import backends
 from bayesmix.data.rows import Rows
 from bayesmix.density.base import Target
-from bayesmix.engines.base import Choice, Draws, Engine
+from bayesmix.engines.base import Choice, Draws, Engine, Stats
 from bayesmix.engines.feed import Feed
 from bayesmix.engines.gibbs import Gibbs
 from bayesmix.engines.gibbs.chains import sweep_seconds
@@ -29,6 +29,7 @@ class Automatic(Engine):
     draws: int = 1000
 
     kind = "chains"
+    has_chains = True
 
     def __post_init__(self) -> None:
         NUTS(self.draws)
@@ -75,6 +76,6 @@ def _suits_gibbs(target: Target, feed: Feed) -> bool:
 
 def _by_gibbs(gibbs: Gibbs, draws: Draws, reason: str) -> Choice:
     """Programs that use the default engine may count its divergences. Gibbs has none."""
-    stats = draws.stats | {"diverging": np.zeros(draws.shape, bool)}
+    stats: Stats = {**draws.stats, "diverging": np.zeros(draws.shape, bool)}
     note = f'Sampled by Gibbs, which is exact too, because {reason}. Pass engine="nuts" to insist on NUTS.'
     return Choice(gibbs, replace(draws, stats=stats), note)

@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, Literal, NamedTuple, TypeAlias
 
 import jax
 import numpy as np
@@ -36,13 +36,36 @@ class Optimum:
     mass: float = np.nan  # its share of the posterior, by Laplace's approximation
 
 
+# What an engine records of each draw. The names are part of the file format.
+Statistic: TypeAlias = Literal[
+    "total_log_likelihood",  # from every engine; NaN for the draws of SVI that were not scored
+    # NUTS, by ArviZ's names
+    "lp",
+    "energy",
+    "n_steps",
+    "step_size",
+    "acceptance_rate",
+    "diverging",
+    "reached_max_treedepth",
+    # Gibbs
+    "n_occupied",
+    "n_components",  # with K unknown
+    # SVI: log p(theta) - log q(theta)
+    "log_prior_ratio",
+    # Stacked chains: where each draw came from
+    "source_chain",
+    "source_draw",
+]
+Stats: TypeAlias = dict[Statistic, Array]
+
+
 @dataclass(frozen=True)
 class Draws:
     """Raw draws, before relabelling. Arrays in `params` and `stats` lead with [chain, draw]."""
 
     target: Target
     params: Params
-    stats: dict[str, Array]
+    stats: Stats
     optima: tuple[Optimum, ...]
     relabelling_rows: Rows  # a few hundred rows from every component, on which draws are matched
     chain_modes: tuple[int, ...] = (0,)  # the optimum at which each chain started
@@ -70,6 +93,8 @@ class Choice(NamedTuple):
 
 class Engine(ABC):
     kind: ClassVar[str]  # "chains" of MCMC, draws from an "approximation", or one "point"
+    has_posterior: ClassVar[bool] = True
+    has_chains: ClassVar[bool] = False
     streams: ClassVar[bool] = False  # it needs so few passes over the rows that they can come from disk
 
     def rehearse(self, target: Target, rows: Rows) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesmix.density.base import Target
-from bayesmix.engines.base import Draws, Engine, constrain_draws
+from bayesmix.engines.base import Draws, Engine, Stats, constrain_draws
 from bayesmix.engines.feed import Feed
 from bayesmix.engines.starts import Settings, require_starts, search
 from bayesmix.errors import require_between, require_count
@@ -28,6 +28,7 @@ class EM(Engine):
     map: bool = False
 
     kind = "point"
+    has_posterior = False
     streams = True
 
     def __post_init__(self) -> None:
@@ -41,5 +42,5 @@ class EM(Engine):
         found = search(feed, feed.density(target), seed, progress, settings)
         best = found.optima[0]
         params, _ = constrain_draws(found.target, best.u[None, None])
-        stats = {"total_log_likelihood": np.full((1, 1), best.log_likelihood)}
+        stats: Stats = {"total_log_likelihood": np.full((1, 1), best.log_likelihood)}
         return Draws(found.target, params, stats, tuple(found.optima), found.relabelling_rows, converged=best.converged)

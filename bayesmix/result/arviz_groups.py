@@ -23,7 +23,7 @@ _MAX_DRAWS_IN_CHUNK = 100
 
 
 def of_parameters(fit: FitCore, posterior: "xr.Dataset") -> dict[str, "xr.Dataset"]:
-    stats = {name: values.ravel() for name, values in fit._draws.stats.items()}
+    stats: dict[str, Any] = {name: values.ravel() for name, values in fit._draws.stats.items()}
     sample_stats = labelled.dataset(stats, dict.fromkeys(stats, ()), {}, fit._draws.shape)
     return {"posterior": posterior, "sample_stats": sample_stats}
 

@@ -11,7 +11,7 @@ import numpy as np
 from bayesmix import backends
 from bayesmix.data.rows import Rows
 from bayesmix.density.base import Target
-from bayesmix.engines.base import MAX_DRAWS, Draws, Engine, constrain_draws, require_room_for_draws, share_chains
+from bayesmix.engines.base import MAX_DRAWS, Draws, Engine, Stats, constrain_draws, require_room_for_draws, share_chains
 from bayesmix.engines.feed import Feed
 from bayesmix.engines.gibbs import thinning
 from bayesmix.engines.gibbs.chains import Sweeper, joined, last_params, one_by_one
@@ -47,6 +47,7 @@ class Gibbs(Engine):
     starts: int | None = None
 
     kind = "chains"
+    has_chains = True
 
     def __post_init__(self) -> None:
         require_starts(self.starts)
@@ -103,7 +104,7 @@ class Gibbs(Engine):
 
         record = self._run_chains(Sweeper(target, copies, progress), start, seed)
         relabelling_rows = rows.subsample(_N_RELABELLING_ROWS, np.random.default_rng(seed))
-        stats = _stats(record) | {"n_components": target.n_active(record.params)}
+        stats: Stats = {**_stats(record), "n_components": target.n_active(record.params)}
         return Draws(target, record.params | {"counts": record.counts}, stats, (), relabelling_rows, (0,) * self.chains)
 
     def _run_chains(self, sweeper: Sweeper, start: Callable[[int, np.random.Generator], Params], seed: int) -> Record:
@@ -134,7 +135,7 @@ class Gibbs(Engine):
         return record
 
 
-def _stats(record: Record) -> dict[str, Array]:
+def _stats(record: Record) -> Stats:
     return {"total_log_likelihood": record.log_likelihood, "n_occupied": (record.counts > 0).sum(-1)}
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from bayesmix import backends
 from bayesmix.backends.base import MAX_DEPTH, Trace
 from bayesmix.density.base import Target
-from bayesmix.engines.base import MAX_DRAWS, Draws, Engine, constrain_draws, require_room_for_draws, share_chains
+from bayesmix.engines.base import MAX_DRAWS, Draws, Engine, Stats, constrain_draws, require_room_for_draws, share_chains
 from bayesmix.engines.convergence import largest_rhat
 from bayesmix.engines.feed import Feed
 from bayesmix.engines.laplace import MAX_DENSE, Modes, weigh_modes
@@ -46,6 +46,7 @@ class NUTS(Engine):
     starts: int | None = None
 
     kind = "chains"
+    has_chains = True
 
     def __post_init__(self) -> None:
         require_starts(self.starts)
@@ -123,9 +124,16 @@ class _Run(NamedTuple):
         return self.chain.preconditioner.position(self.trace.x)
 
     @property
-    def stats(self) -> dict[str, Array]:
-        columns = {name: column for name, column in self.trace._asdict().items() if column.ndim == 1}
-        return columns | {"step_size": np.full(len(self.trace.x), self.chain.step_size)}
+    def stats(self) -> Stats:
+        trace = self.trace
+        return {
+            "lp": trace.lp,
+            "energy": trace.energy,
+            "n_steps": trace.n_steps,
+            "acceptance_rate": trace.acceptance_rate,
+            "diverging": trace.diverging,
+            "step_size": np.full(len(trace.x), self.chain.step_size),
+        }
 
     def doubled(self) -> "_Run":
         """As many draws from twice the iterations. A divergence in either of a pair stays on record."""

@@ -3,7 +3,7 @@
 import numpy as np
 
 from bayesmix.backends.base import Density, Preconditioner
-from bayesmix.engines.base import constrain_draws
+from bayesmix.engines.base import Stats, constrain_draws
 from bayesmix.engines.feed import Feed
 from bayesmix.engines.importance import efficiency, good_k, resample, smooth
 from bayesmix.engines.svi.variational import Guide
@@ -28,7 +28,7 @@ def corrected_draws(
     n_draws: int,
     rng: np.random.Generator,
     progress: Progress,
-) -> tuple[Params, dict[str, Array], float]:
+) -> tuple[Params, Stats, float]:
     """The parameters and stats [1, n_draws, ...], and the Pareto k of the importance ratios.
 
     "log_prior_ratio" is log p(theta) - log q(theta) up to a constant, where q is what the draws follow. On a large
@@ -56,7 +56,7 @@ def corrected_draws(
     if reliable and done == len(totals):
         # The draws then follow the posterior itself, which leaves LOO nothing to correct.
         kept, log_prior_ratio = resample(log_weights, n_draws, rng), -totals
-    stats = {"log_prior_ratio": log_prior_ratio[None, kept], "total_log_likelihood": totals[None, kept]}
+    stats: Stats = {"log_prior_ratio": log_prior_ratio[None, kept], "total_log_likelihood": totals[None, kept]}
     return {name: values[:, kept] for name, values in params.items()}, stats, pareto_k
 
 
