@@ -2,12 +2,12 @@
 
 import importlib
 import json
-import resource
 import sys
+
+from benchmarks import scoring
 
 if __name__ == "__main__":
     entry, args, options = json.loads(sys.argv[1])
     module, function = entry.split(".")
-    figures = getattr(importlib.import_module(f"benchmarks.{module}"), function)(*args, **options)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
-    print(json.dumps(figures | {"peak_mb": peak}))
+    scoring.limit = options.pop("limit", None)
+    scoring.report(getattr(importlib.import_module(f"benchmarks.{module}"), function)(*args, **options))

@@ -2,6 +2,7 @@
 
 import warnings
 
+import jax
 import numpy as np
 import pandas as pd
 
@@ -13,16 +14,16 @@ warnings.simplefilter("ignore", bm.BayesmixWarning)
 
 
 def _model(workload, shape):
-    families = {"election": bm.Categorical, "regression": lambda: bm.Regression("x1 ~ x0")}
+    families = {"election": bm.Categorical, "bfi": bm.Categorical, "regression": lambda: bm.Regression("x1 ~ x0")}
     return bm.Mixture(shape[-1], families.get(workload, lambda: None)())
 
 
-def sampler(workload, shape, engine="nuts", warm=True):
+def sampler(workload, shape, engine="nuts"):
     def sample(y, _z):
         posterior = bm.fit(_model(workload, shape), y, engine, progress=False).posterior
         return posterior["pi"].to_numpy(), posterior["coef" if workload == "regression" else "mu"].to_numpy()
 
-    return sampler_figures(sample, workload, shape, warm)
+    return sampler_figures(sample, workload, shape)
 
 
 def own_program(workload, shape):
@@ -35,6 +36,49 @@ def own_program(workload, shape):
     return sampler_figures(sample, workload, shape)
 
 
+def exploring(backend="auto", n_steps=3):
+    """A session on the penguins: `fit` and `summary()` with K=3, then K=2, then with one column fewer."""
+    compilations = []
+    jax.monitoring.register_event_duration_secs_listener(
+        lambda event, *_, **__: compilations.append(event.endswith("backend_compile_duration"))
+    )
+    table = pd.DataFrame(load("penguins", ())[0])
+
+    def step(k, data):
+        compilations.clear()
+        seconds, _ = timed(lambda: bm.fit(bm.Mixture(k), data, backend=backend, progress=False).summary())
+        return {"seconds": seconds, "check": f"{sum(compilations)} compilations"}
+
+    first, *later = (step(*own) for own in [(3, table), (2, table), (2, table.iloc[:, :-1])][:n_steps])
+    return first | {"later": later}
+
+
+def selection(most):
+    """`select` over K = 1, ..., `most` on the penguins."""
+    y, models = load("penguins", ())[0], [bm.Mixture(k) for k in range(1, most + 1)]
+    seconds, found = timed(lambda: bm.select(models, y, progress=False))
+    return {"seconds": seconds, "check": f"recommends K={found.best.model.n_components}"}
+
+
+def default_fit(workload, shape, **options):
+    """`options` are those of `bm.fit`."""
+    y, _ = load(workload, shape)
+    seconds, fit = timed(lambda: bm.fit(_model(workload, shape), y, progress=False, **options))
+    engine, found = type(fit.engine).__name__, fit.diagnostics
+    return {"seconds": seconds, "check": f"{engine}: R-hat {found.max_rhat:.3f}, ESS {found.min_ess:.0f}"}
+
+
+def spare_components(workload, shape, seed):
+    """The worst R-hat and bulk ESS of the relabelled weights and the log-likelihood, by ArviZ."""
+    from arviz_stats.base import array_stats
+
+    y, _ = load(workload, shape)
+    seconds, fit = timed(lambda: bm.fit(_model(workload, shape), y, seed=seed, progress=False))
+    log_likelihood = fit.to_arviz()["sample_stats"]["total_log_likelihood"].to_numpy()
+    entries = np.array([log_likelihood, *np.moveaxis(fit.posterior["pi"].to_numpy(), -1, 0)])
+    return {"seconds": seconds, "rhat": array_stats.rhat(entries).max(), "ess": array_stats.ess(entries).min()}
+
+
 def em_iteration(workload, shape, many=60):
     y, _ = load(workload, shape)
 
@@ -45,20 +89,8 @@ def em_iteration(workload, shape, many=60):
     return {"seconds": seconds_per_iteration(run, 10, many)}
 
 
-def gibbs_sweep(workload, shape):
-    from bayesmix.density.blocks import arrange
-    from bayesmix.engines import sweeps
-    from bayesmix.runtime import computing
-
-    y, _ = load(workload, shape)
-    fit = bm.fit(_model(workload, shape), y, bm.EM(starts=1, max_iter=20, map=True), progress=False)
-    with computing():
-        target, params = fit._draws.target, {name: value[0] for name, value in fit._draws.flat.items()}
-        blocks, key = arrange(target, fit._rows), np.array([0, 1], np.uint32)
-        return {"seconds": seconds_per_iteration(lambda n: sweeps.advance(target, blocks, params, key, 1, n), 10, 60)}
-
-
 def whole_fit(workload, shape, engine, held_out=0, warm=False, **options):
+    """`options` are the engine's."""
     y, _ = load(workload, (shape[0] + held_out, *shape[1:]))
     engine = {"em": bm.EM, "svi": bm.SVI, "nuts": bm.NUTS, "gibbs": bm.Gibbs}[engine](**options)
 
@@ -68,58 +100,27 @@ def whole_fit(workload, shape, engine, held_out=0, warm=False, **options):
     if warm:
         run()
     seconds, fit = timed(run)
-    return {"seconds": seconds, "log_density": float(fit.score_samples(y[: held_out or 2000]).mean())}
+    return {"seconds": seconds, "check": f"log density {fit.score_samples(y[: held_out or 2000]).mean():.4f}"}
 
 
-def waiting(what):
-    """Where the wait for penguins goes. Compiling is also counted within the stages where it happens."""
-    import jax
+def one_pass(workload, shape):
+    """One core's pass for the likelihood and its gradient, beside its two matrix products and one read of its data."""
+    from threadpoolctl import threadpool_limits
 
-    from bayesmix.runtime import Progress
+    from bayesmix import backends
+    from bayesmix.engines.feed import Feed
+    from bayesmix.runtime.tasks import limit_threads
 
-    spent, close = {}, Progress.__exit__
-
-    def add(name, seconds):
-        spent[name] = spent.get(name, 0) + seconds
-
-    def close_and_record(progress, *args):
-        close(progress, *args)
-        for name, seconds in progress.seconds.items():
-            add(name, seconds)
-
-    Progress.__exit__ = close_and_record
-    jax.monitoring.register_event_duration_secs_listener(
-        lambda event, seconds, **_: add("compiling", seconds) if event.endswith("backend_compile_duration") else None
-    )
-    figures = {}
-    for stage in ("cold", "warm"):
-        y = pd.DataFrame(load("penguins", (), again=stage == "warm")[0])
-        if what == "select":
-            seconds, fit = timed(lambda y=y: bm.select([bm.Mixture(k) for k in range(1, 6)], y, progress=False).best)
-        else:
-            seconds, fit = timed(lambda y=y: bm.fit(bm.Mixture(3), y, progress=False))
-        figures[stage] = {"total": seconds, **spent, "summary": timed(fit.summary)[0]}
-        spent.clear()
-    return figures
-
-
-def kernel(workload, shape):
-    """One pass for the likelihood and its gradient, beside its two matrix products and one read of its data."""
-    import jax
-
-    from bayesmix.backends.xla.kernel import density_and_gradient
-    from bayesmix.density.blocks import arrange
-    from bayesmix.runtime import computing
-
-    with computing():
+    n_passes, rows_in_block = 10, 512
+    with backends.using(backends.preferred("native")), limit_threads(1), threadpool_limits(1):
         binding, rows = _model(workload, shape)._bind(load(workload, shape)[0])
-        target = binding.target
-        blocks = arrange(target, rows)
-        table = np.array(jax.tree.leaves(blocks.features)[0][: int(blocks.count)])
+        density = Feed(rows).density(binding.target)
+        u = np.zeros((n_passes, binding.target.size))
+        table = np.ones((-(-len(rows) // rows_in_block), density.tiles.shape[1], rows_in_block))
         eta = np.ones((shape[-1], table.shape[1]))
         works = {
-            "pass": lambda: density_and_gradient(target, np.zeros(target.size), blocks, 1.0),
-            "products": lambda: [(eta @ block) @ block.T for block in table],
-            "read": table.sum,
+            "pass": lambda: density.gradients(u, None),
+            "products": lambda: [(eta @ block) @ block.T for _ in u for block in table],
+            "read": lambda: [table.sum() for _ in u],
         }
-        return {name: min(timed(work)[0] for _ in range(20)) for name, work in works.items()}
+        return {name: min(timed(work)[0] for _ in range(5)) / n_passes for name, work in works.items()}

@@ -15,10 +15,11 @@ CHAINS = 2
 
 
 def _doubled(run):
-    return run | {"rate": CHAINS * run["rate"]}
+    return run | {name: CHAINS * run[name] for name in ("rate", "tail_rate")}
 
 
-def _truth(workload, y, z):
+def truth(workload, y, z):
+    """The parameters of the true clustering."""
     groups = [y[z == k] for k in range(z.max() + 1)]
     start = {"pi": np.bincount(z) / len(z), "mu": np.array([group.mean(0) for group in groups])}
     if workload == "gaussian":
@@ -32,7 +33,7 @@ def _truth(workload, y, z):
     return start
 
 
-def numpyro_nuts(workload, shape, warm=False, enumerate_z=False):
+def numpyro_nuts(workload, shape, enumerate_z=False):
     """Parallel chains hang or exhaust memory on the large workloads, so there one chain's rate is doubled."""
     import numpyro
 
@@ -70,7 +71,7 @@ def numpyro_nuts(workload, shape, warm=False, enumerate_z=False):
         ):
             multivariate_gaussian.model(y, k)
 
-    start = init_to_value(values=jax.tree.map(jnp.asarray, _truth(workload, *load(workload, shape))))
+    start = init_to_value(values=jax.tree.map(jnp.asarray, truth(workload, *load(workload, shape))))
     kernel = NUTS(enumerated if enumerate_z else marginal, init_strategy=start)
     mcmc = MCMC(kernel, num_warmup=1000, num_samples=1000, num_chains=chains, progress_bar=False, jit_model_args=True)
 
@@ -79,8 +80,8 @@ def numpyro_nuts(workload, shape, warm=False, enumerate_z=False):
         draws = mcmc.get_samples(group_by_chain=True)
         return np.asarray(draws["pi"]), np.asarray(draws["mu"])
 
-    figures = sampler_figures(sample, workload, shape, warm)
-    return figures if chains == CHAINS else {stage: _doubled(run) for stage, run in figures.items()}
+    figures = sampler_figures(sample, workload, shape)
+    return figures if chains == CHAINS else _doubled(figures)
 
 
 def nutpie_nuts(workload, shape):
@@ -92,14 +93,14 @@ def nutpie_nuts(workload, shape):
     _, n_columns, k = shape
 
     def sample(y, z):
-        truth = _truth(workload, y, z)
-        start = {"pi": truth["pi"], "mu": truth["mu"]}
+        true = truth(workload, y, z)
+        start = {"pi": true["pi"], "mu": true["mu"]}
         with pm.Model() as model:
             pi, mu, parts = pm.Dirichlet("pi", np.full(k, 4.0)), pm.Normal("mu", 0, 3, shape=(k, n_columns)), []
             for j in range(k):
                 sd = pm.HalfNormal.dist(2, shape=n_columns)
                 root, _, _ = pm.LKJCholeskyCov(f"root{j}", n=n_columns, eta=2, sd_dist=sd, store_in_trace=False)
-                start[f"root{j}"] = (truth["sigma"][j][:, None] * truth["corr"][j])[np.tril_indices(n_columns)]
+                start[f"root{j}"] = (true["sigma"][j][:, None] * true["corr"][j])[np.tril_indices(n_columns)]
                 parts.append(pm.MvNormal.dist(mu[j], chol=root))
             pm.Mixture("y", pi, parts, observed=y)
         compiled = nutpie.compile_pymc_model(model, initial_points=start, jitter_rvs=set())
@@ -137,7 +138,7 @@ def bayesm_gibbs(workload, shape):
             runs.append(
                 judge_draws(table[None, :, 1 : 1 + k], table[:, 1 + k :].reshape(1, len(table), k, -1), table[0, 0])
             )
-    return {"cold": _doubled(max(runs, key=lambda run: run["rate"]))}
+    return _doubled(max(runs, key=lambda run: run["rate"]))
 
 
 def sklearn_iteration(workload, shape):
@@ -157,7 +158,7 @@ def sklearn_fit(workload, shape, bayesian=False, held_out=0, **options):
         n_components=shape[-1], random_state=0, **options
     )
     seconds, _ = timed(lambda: model.fit(y[held_out:]))
-    return {"seconds": seconds, "log_density": float(model.score(y[: held_out or 2000]))}
+    return {"seconds": seconds, "check": f"log density {model.score(y[: held_out or 2000]):.4f}"}
 
 
 def stepmix_iteration(workload, shape, many=30):
