@@ -141,7 +141,7 @@ class Density(Protocol):
         """The objective, the log-likelihood, and the objective's gradient [P]."""
 
     def gradients(self, u: Array, batch: Minibatch | None) -> tuple[Array, Array]:
-        """The log posterior [S] and its gradient [S, P] at each of u [S, P]. A batch has no tilt."""
+        """The log posterior [S] and its gradient [S, P] at each of u [S, P]. A batch has no correction."""
 
     def em_steps(self, state: EmState, prior_weight: float, until: int, tol: float) -> EmState:
         """Iterate until `until` iterations in all, or until the objective is steady twice in a row or is NaN."""
@@ -172,7 +172,7 @@ class Density(Protocol):
     def pinned(self, label: Array, weight: Array) -> Self:
         """The same rows with other labels and weights [N]."""
 
-    def tilted(self, tilt: FirstOrderCorrection | None) -> Self:
+    def corrected(self, correction: FirstOrderCorrection | None) -> Self:
         """With a first-order correction added to the log-likelihood."""
 
 

@@ -44,7 +44,7 @@ class Blocks(NamedTuple):
     pattern: Array | None  # [blocks, D]: the cells that all rows of the block observe
     count: Array
     placement: Placement = _HERE
-    tilt: FirstOrderCorrection | None = None
+    correction: FirstOrderCorrection | None = None
 
 
 class Layout(NamedTuple):

@@ -59,15 +59,15 @@ class Feed:
         return backends.current().density(target, self.rows, self.sample, placement, block_size)
 
     def near(self, u: Array, density: Density, progress: Progress) -> Density:
-        """A density with the log-likelihood and gradient of all rows at u. A stream's digest is tilted to have them."""
-        return density if self.stream is None else tilted_to(self.statistics(u, density, progress), u, density)
+        """A density with the log-likelihood and gradient of all rows at u: for a stream, its digest, corrected."""
+        return density if self.stream is None else corrected_to(self.statistics(u, density, progress), u, density)
 
     def statistics(self, u: Array, density: Density, progress: Progress) -> list[Tree]:
         """The log-likelihood of all rows at u, and its gradient with respect to the coefficients."""
         if self.stream is None:
             return density.statistics(u)[1:]
         add_up = partial(self._add_up, density.target, lambda batch, _: batch.statistics(u)[1:], progress)
-        return list(checkpoint.step(u, add_up, density.tilted(None).statistics(u)[1:]))
+        return list(checkpoint.step(u, add_up, density.corrected(None).statistics(u)[1:]))
 
     def gradients(self, u: Array, density: Density, progress: Progress) -> tuple[Array, Array]:
         """The log posterior of all rows [S] and its gradient at each of u [S, P]. A stream is read once for all."""
@@ -123,10 +123,10 @@ class Feed:
         return jax.tree.map(lambda terms: terms.sum(0), self.placement.gather(self.placement.agree(add_own)))
 
 
-def tilted_to(statistics: list[Tree], u: Array, sample: Density) -> Density:
+def corrected_to(statistics: list[Tree], u: Array, sample: Density) -> Density:
     """The sample's density, corrected to first order so that at u it has these `Feed.statistics`."""
-    coefficients, *own = sample.tilted(None).statistics(u)
-    return sample.tilted(FirstOrderCorrection(coefficients, *jax.tree.map(np.subtract, list(statistics), own)))
+    coefficients, *own = sample.corrected(None).statistics(u)
+    return sample.corrected(FirstOrderCorrection(coefficients, *jax.tree.map(np.subtract, list(statistics), own)))
 
 
 def gradients_at(density: Density, u: Array, prior_weight: float, progress: Progress) -> tuple[Array, Array]:

@@ -51,7 +51,7 @@ class NativeDensity:
     patterns: Array  # of each group
     label: Array
     weight: Array
-    tilt: FirstOrderCorrection | None = None
+    correction: FirstOrderCorrection | None = None
     _tapes: dict[Any, Any] = field(default_factory=dict)
 
     @classmethod
@@ -84,9 +84,11 @@ class NativeDensity:
 
     def _tape(self, build: Callable[..., Any]) -> Any:
         if build not in self._tapes:
-            plain = self.tilt is None
+            plain = self.correction is None
             own = (
-                lowering.untilted(self.target, build, self.form) if plain else build(self.target, self.form, self.tilt)
+                lowering.uncorrected(self.target, build, self.form)
+                if plain
+                else build(self.target, self.form, self.correction)
             )
             self._tapes[build] = own
         return self._tapes[build]
@@ -106,7 +108,7 @@ class NativeDensity:
         else:
             n_tiles = min(max(1, round(batch.n_rows / TILE)), len(self.tiles))
             chosen = np.sort(np.random.default_rng(batch.key).choice(len(self.tiles), n_tiles, replace=False))
-            tape = lowering.untilted(self.target, lowering.gradient_tape, self.form)
+            tape = lowering.uncorrected(self.target, lowering.gradient_tape, self.form)
             rows = self._rows_in(chosen, len(self.tiles) / n_tiles)
         outputs = core.evaluate(tape, rows, np.column_stack([u, np.ones(len(u))]), allowance())
         return outputs[:, 0], outputs[:, 2:]
@@ -189,5 +191,5 @@ class NativeDensity:
     def pinned(self, label: Array, weight: Array) -> Self:
         return replace(self, label=label, weight=weight)
 
-    def tilted(self, tilt: FirstOrderCorrection | None) -> Self:
-        return replace(self, tilt=tilt, _tapes={})
+    def corrected(self, correction: FirstOrderCorrection | None) -> Self:
+        return replace(self, correction=correction, _tapes={})

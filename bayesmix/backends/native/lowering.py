@@ -107,7 +107,12 @@ class _Pass:
     """The part of a graph from the coefficients to the log-likelihood."""
 
     def __init__(
-        self, graph: Graph, target: Target, coefficients: Tree, form: RowForm, tilt: FirstOrderCorrection | None = None
+        self,
+        graph: Graph,
+        target: Target,
+        coefficients: Tree,
+        form: RowForm,
+        correction: FirstOrderCorrection | None = None,
     ) -> None:
         pattern = graph.inputs(form.pattern_stage, np.empty(form.n_columns, bool)) if form.n_columns else None
         flat, features = form.features.inputs(graph)
@@ -124,9 +129,9 @@ class _Pass:
             seeds=seeds,
             log_likelihood=total,
         )
-        if tilt is not None:
-            self.log_likelihood = total + tilt.value
-            for here, there, slope in zip(*map(jax.tree.leaves, (coefficients, *tilt[::2])), strict=True):
+        if correction is not None:
+            self.log_likelihood = total + correction.value
+            for here, there, slope in zip(*map(jax.tree.leaves, (coefficients, *correction[::2])), strict=True):
                 # The graph drops a product with a constant 0, so a coefficient with no slope may be infinite.
                 change = np.where(slope == 0, 0.0, slope * (here - there))
                 self.log_likelihood = self.log_likelihood + np.add.reduce(change, axis=tuple(range(change.ndim)))
@@ -146,33 +151,33 @@ def _from_u(graph: Graph, target: Target) -> tuple[Nodes, Params, Array, Tree]:
 
 
 def _with_statistics(
-    graph: Graph, target: Target, coefficients: Tree, form: RowForm, tilt: FirstOrderCorrection | None
+    graph: Graph, target: Target, coefficients: Tree, form: RowForm, correction: FirstOrderCorrection | None
 ) -> tuple[_Pass, Tree]:
     """The pass, and the log-likelihood's gradient with respect to each coefficient, even a constant or a repeat."""
     handles = Types.of(coefficients).inputs(graph, "Start")
-    rows = _Pass(graph, target, jax.tree.map(graph.override, coefficients, handles), form, tilt)
+    rows = _Pass(graph, target, jax.tree.map(graph.override, coefficients, handles), form, correction)
     leaves, structure = jax.tree.flatten(handles)
     return rows, jax.tree.unflatten(structure, rows.gradient(leaves))
 
 
-def gradient_tape(target: Target, form: RowForm, tilt: FirstOrderCorrection | None = None) -> Any:
+def gradient_tape(target: Target, form: RowForm, correction: FirstOrderCorrection | None = None) -> Any:
     """(u, prior weight) to (objective, log-likelihood, gradient)."""
     graph = Graph(differentiable=True)
     u, _, log_prior, coefficients = _from_u(graph, target)
-    weight, rows = graph.inputs("Start", _NUMBER), _Pass(graph, target, coefficients, form, tilt)
+    weight, rows = graph.inputs("Start", _NUMBER), _Pass(graph, target, coefficients, form, correction)
     objective = rows.log_likelihood + weight * log_prior
     return rows.tape(
         inputs=[u, weight], outputs=[objective, rows.log_likelihood, rows.gradient([u], log_prior, weight)]
     )
 
 
-def em_tape(target: Target, form: RowForm, tilt: FirstOrderCorrection | None = None) -> Any:
+def em_tape(target: Target, form: RowForm, correction: FirstOrderCorrection | None = None) -> Any:
     """(u, prior weight) to (objective, log-likelihood, the next u)."""
     graph = Graph(differentiable=True)
     u, params, log_prior, coefficients = _from_u(graph, target)
     weight, (rows, statistics) = (
         graph.inputs("Start", _NUMBER),
-        _with_statistics(graph, target, coefficients, form, tilt),
+        _with_statistics(graph, target, coefficients, form, correction),
     )
     graph.differentiable = False
     objective = rows.log_likelihood + np.where(weight > 0, log_prior, 0.0)
@@ -181,7 +186,7 @@ def em_tape(target: Target, form: RowForm, tilt: FirstOrderCorrection | None = N
 
 
 @_kept_with_target
-def untilted(target: Target, build: Callable[..., Any], form: RowForm) -> Any:
+def uncorrected(target: Target, build: Callable[..., Any], form: RowForm) -> Any:
     return build(target, form)
 
 

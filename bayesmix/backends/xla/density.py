@@ -111,5 +111,5 @@ class XlaDensity:
         label, weight = jax.device_put([layout.fill(layout.spread(label, -1)), layout.fill(layout.spread(weight, 0))])
         return replace(self, blocks=self.blocks._replace(label=label, weight=weight))
 
-    def tilted(self, tilt: FirstOrderCorrection | None) -> Self:
-        return replace(self, blocks=self.blocks._replace(tilt=tilt))
+    def corrected(self, correction: FirstOrderCorrection | None) -> Self:
+        return replace(self, blocks=self.blocks._replace(correction=correction))

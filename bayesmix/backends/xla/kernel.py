@@ -22,7 +22,7 @@ from bayesmix.runtime.numerics import Array, Params, Tree
 
 
 def block_at(blocks: Blocks, position: Array) -> Blocks:
-    return jax.tree.map(lambda leaf: leaf[position], blocks._replace(count=None, tilt=None))
+    return jax.tree.map(lambda leaf: leaf[position], blocks._replace(count=None, correction=None))
 
 
 def block_table(target: Target, params: Params, block: Blocks) -> Array:
@@ -90,10 +90,10 @@ def _first_order(gradient: Tree, here: Tree, there: Tree) -> Array:
 def sweep(target: Target, coefficients: Tree, blocks: Blocks) -> tuple[Array, Tree]:
     """The log-likelihood, and its gradient with respect to the coefficients."""
     _, (value, gradient) = on_each_device(_sweep_own, blocks, target, coefficients)
-    if (tilt := blocks.tilt) is None:
+    if (correction := blocks.correction) is None:
         return value, gradient
-    value += tilt.value + _first_order(tilt.gradient, tilt.coefficients, coefficients)
-    return value, jax.tree.map(jnp.add, gradient, tilt.gradient)
+    value += correction.value + _first_order(correction.gradient, correction.coefficients, coefficients)
+    return value, jax.tree.map(jnp.add, gradient, correction.gradient)
 
 
 def _sweep_own(blocks: Blocks, _device: Array, target: Target, coefficients: Tree) -> tuple[None, tuple[Array, Tree]]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesmix.backends.base import Density, Minibatch, Preconditioner
-from bayesmix.engines.feed import Feed, gradients_at, tilted_to
+from bayesmix.engines.feed import Feed, corrected_to, gradients_at
 from bayesmix.runtime import Progress
 from bayesmix.runtime.numerics import Array
 
@@ -85,7 +85,7 @@ def _sufficient_sample(
 ) -> Density | None:
     """A sample whose curvature matches that of all rows in a few random directions, if a small one does.
 
-    It is tilted to the sufficient statistics of all rows, which leaves only the overlap of components to chance.
+    It is corrected to the sufficient statistics of all rows, which leaves only the overlap of components to chance.
     """
     n_rows, max_rows, size = _FIRST_SAMPLE, min(len(feed.sample), feed.n_rows // 2), len(preconditioner.centre)
     if n_rows > max_rows:
@@ -95,7 +95,7 @@ def _sufficient_sample(
     statistics = feed.statistics(preconditioner.centre, density, progress)
     while True:
         sample = Feed(feed.sample.subsample(n_rows, rng)).density(density.target)
-        sample = tilted_to(statistics, preconditioner.centre, sample)
+        sample = corrected_to(statistics, preconditioner.centre, sample)
         products = _differences(
             partial(gradients_at, sample, prior_weight=1.0, progress=progress), preconditioner, probes
         )[2]
