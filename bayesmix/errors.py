@@ -10,31 +10,96 @@ _PACKAGE = os.path.dirname(__file__) + os.sep
 
 
 class BayesmixError(ValueError):
-    """Base of every error that bad input causes."""
+    """The base of every error that bad input causes. It is a `ValueError`.
+
+    Examples
+    --------
+    >>> try:
+    ...     bm.Gaussian("round")
+    ... except bm.BayesmixError as error:
+    ...     print(error)
+    covariance must be one of 'full', 'tied', 'diag' and 'spherical', not 'round'.
+    """
 
 
 class DataError(BayesmixError):
-    """The table can't be used as it is."""
+    """The table or file can't be used as it is. The message names the column or row.
+
+    Examples
+    --------
+    >>> bm.fit(bm.Mixture(2), {"x": [1.5, np.inf, 2.5]})
+    Traceback (most recent call last):
+        ...
+    bayesmix.errors.DataError: Column 'x' holds inf in row 1. Replace infinity with a finite value or NaN.
+    """
 
 
 class ModelError(BayesmixError):
-    """The model, an option or a request makes no sense."""
+    """The model, an option or a request makes no sense.
+
+    Examples
+    --------
+    >>> bm.Binomial(0)
+    Traceback (most recent call last):
+        ...
+    bayesmix.errors.ModelError: trials must be a whole number of at least 1, not 0.
+    """
 
 
 class TooLargeError(BayesmixError):
-    """The answer would not fit in memory, or a stated limit is passed."""
+    """The answer would not fit in memory, or a stated limit is passed. It is raised before the work starts.
+
+    Examples
+    --------
+    >>> bm.NUTS(chains=5000)
+    Traceback (most recent call last):
+        ...
+    bayesmix.errors.TooLargeError: chains is 5,000, and the limit is 1,000. Ask for fewer.
+    """
 
 
 class BayesmixWarning(UserWarning):
-    """Base of every doubt that the library voices."""
+    """The base of every warning that the library gives.
+
+    Examples
+    --------
+    To stop at the first doubt:
+
+    >>> import warnings
+    >>> with warnings.catch_warnings(action="error", category=bm.BayesmixWarning):
+    ...     fit = bm.fit(bm.Mixture(2), bm.datasets.faithful(), "em")
+    >>> fit.diagnostics.ok
+    True
+    """
 
 
 class DataWarning(BayesmixWarning):
-    """A column is probably not what the model takes it for."""
+    """A column is probably not what the model takes it for.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> with warnings.catch_warnings(action="error", category=bm.DataWarning):
+    ...     bm.fit(bm.Mixture(2), bm.datasets.faithful().reset_index())
+    Traceback (most recent call last):
+        ...
+    bayesmix.errors.DataWarning: Column 'index' looks like an ID: ...
+    """
 
 
 class FitWarning(BayesmixWarning):
-    """A fit, or a figure computed from it, can't be trusted as it is."""
+    """A fit, or a figure computed from it, can't be trusted as it is. `fit.diagnostics` keeps a fit's reasons.
+
+    Examples
+    --------
+    Two yes/no answers can't identify three classes:
+
+    >>> import warnings
+    >>> with warnings.catch_warnings(action="ignore", category=bm.FitWarning):
+    ...     fit = bm.fit(bm.Mixture(3), [[0, 0], [0, 1], [1, 0], [1, 1]] * 20, "em")
+    >>> fit.diagnostics.ok
+    False
+    """
 
 
 class InputWarning(DataWarning, FitWarning):

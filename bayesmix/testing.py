@@ -37,18 +37,37 @@ _MAX_MASS_ERROR = 2e-3
 def check_family(
     family: FamilySpec, params: Mapping[str, Any], log_density: Callable[..., Array], *, like: Any = None, seed: int = 0
 ) -> None:
-    """Simulate a mixture of the family, fit it by EM, and raise an AssertionError that names any fault.
+    """Simulate a mixture of the family, fit it by EM, and check the result against an independent formula.
 
-    params: values for two or more well separated components, as `bm.simulate` takes them, with `pi`.
-    log_density: an independent formula, such as SciPy's, called as `log_density(y, **one_component)` with
-        rows y [N, D] and the values of `fit.posterior`. It returns [N, D], one value for each cell, if the
-        columns are independent, and otherwise [N]. A NaN it returns for a row with gaps skips that row.
-    like: a table of the family's columns, where `bm.simulate` can't make one up.
+    The checks: the density equals the formula, both as fitted and as the NumPyro distribution; gaps are integrated
+    out, leave gradients finite and are filled with possible values; the likelihood-ratio test accepts the true
+    parameters; one column's density integrates to one; and a closed-form update ends where numerical optimisation does.
 
-    The checks: the density equals the formula, both as fitted and as the NumPyro distribution; gaps are
-    integrated out, leave gradients finite and are filled with possible values; the likelihood-ratio test
-    accepts the true parameters; one column's density integrates to one; and a
-    closed-form update ends where numerical optimisation does.
+    Parameters
+    ----------
+    family : family
+        The one to check.
+    params : dict
+        Values for two or more well separated components, as `simulate` takes them, with "pi".
+    log_density : callable
+        A formula such as SciPy's, called as `log_density(y, **one_component)` with rows y [N, D] and the values of
+        `fit.posterior`. It returns [N, D] if the columns are independent, and otherwise [N]. A NaN that it returns
+        for a row with gaps skips that row.
+    like : table, optional
+        The family's columns, where `simulate` can't make them up.
+    seed : int, default 0
+        For the simulation and the fit.
+
+    Raises
+    ------
+    AssertionError
+        Naming the first check that fails.
+
+    Examples
+    --------
+    >>> from scipy import stats
+    >>> from bayesmix.testing import check_family
+    >>> check_family(bm.Poisson(), {"pi": [0.6, 0.4], "mu": [2, 20]}, lambda y, mu: stats.poisson.logpmf(y, mu))
     """
     model = Mixture(len(params["pi"]), family)
     data, _, truth = simulate(model, _N_ROWS, params, like=like, seed=seed)
@@ -69,9 +88,26 @@ def check_family(
 
 
 def check_mixture(families: Sequence[FamilySpec], data: Any, *, seed: int = 0) -> None:
-    """Fit one component of each family by EM, and raise an AssertionError unless the mixture integrates to one.
+    """Fit one component of each family by EM, and check that the mixture integrates to one.
 
-    data: a column that the families share. Of a wider table, the first column's marginal density is checked.
+    Parameters
+    ----------
+    families : list of family
+        Unlike families that describe the same columns.
+    data : table
+        A column that they share. Of a wider table, the first column's marginal density is checked.
+    seed : int, default 0
+        For the fit.
+
+    Raises
+    ------
+    AssertionError
+        If the total mass is not within 0.002 of 1.
+
+    Examples
+    --------
+    >>> from bayesmix.testing import check_mixture
+    >>> check_mixture([bm.Poisson(), bm.Uniform()], [0, 1, 1, 2, 2, 3, 17, 30])
     """
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", BayesmixWarning)  # a poor fit is a density all the same

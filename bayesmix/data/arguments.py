@@ -38,8 +38,9 @@ def read_arguments(
 
 def argument_labels(data: Any, first: str) -> dict[str, tuple[str, ...]]:
     """The column labels of each argument that is given as a table. A numbered table is the argument `first`."""
-    given = data if isinstance(data, Mapping) else {} if has_names(data) else {first: data}
-    return {name: column_labels(value) or () for name, value in given.items() if isinstance(value, pd.DataFrame)}
+    if not isinstance(data, Mapping):
+        data = {} if has_names(data) else {first: data}
+    return {name: column_labels(value) or () for name, value in data.items() if isinstance(value, pd.DataFrame)}
 
 
 def in_training_order(array: Array, given: tuple[str, ...], trained: tuple[str, ...] | None) -> Array:
@@ -52,7 +53,7 @@ def in_training_order(array: Array, given: tuple[str, ...], trained: tuple[str, 
     return array
 
 
-def like(name: str, array: Array, trained: Array) -> Array:
+def as_trained(name: str, array: Array, trained: Array) -> Array:
     """New values in the dtype that the program was fitted with, on which the meaning of `~` and indexing rests."""
     with np.errstate(invalid="ignore"):
         cast = array.astype(trained.dtype)

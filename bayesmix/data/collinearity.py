@@ -7,12 +7,13 @@ from bayesmix.errors import DataError, DataWarning, listing, warn
 from bayesmix.runtime.numerics import Array, standardise
 
 _REMEDY = 'Drop one, or use Gaussian(covariance="diag").'
-_THIN = 0.05  # in sds: a coarse column, such as a rating, is within a step of anything
+_N_SAMPLED = 20_000
+_THIN = 0.05  # in sds. Without this cap, a coarse column such as a rating would seem to follow from any other
 
 
 def check_collinearity(y: Array, names: list[str], scales: Scales) -> None:
     """Refuse an exact linear relation in y [N, D], and warn of one that only rounding keeps from being exact."""
-    sample = y[:: max(1, len(y) // 20_000)]
+    sample = y[:: max(1, len(y) // _N_SAMPLED)]
     sample = standardise(sample[~np.isnan(sample).any(1)])
     if len(sample) < 2 * len(names) + 2 or not sample.any(0).all():
         return

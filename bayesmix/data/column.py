@@ -18,7 +18,7 @@ ANSWERS = {"no": 0.0, "n": 0.0, "false": 0.0, "0": 0.0, "yes": 1.0, "y": 1.0, "t
 
 @dataclass(frozen=True)
 class Column:
-    """`levels` gives the value that each code 0, 1, ... stands for; it is None for plain numbers."""
+    """How a column is coded. `levels` holds the value behind each code 0, 1, ..., and is None for plain numbers."""
 
     name: str
     levels: tuple[Any, ...] | None = None
@@ -55,11 +55,8 @@ class Column:
             return as_numbers(cells)
         known = {level: float(code) for code, level in enumerate(self.levels)}
         # One file may hold the level 1 as a number and another as text, according to what else is in the column.
-        spelled = {str(level).removesuffix(".0"): code for level, code in known.items()}
-        codes = {
-            value: known.get(_trimmed(value), spelled.get(str(_trimmed(value)).removesuffix(".0")))
-            for value in distinct(cells)
-        }
+        spelled = {_spelling(level): code for level, code in known.items()}
+        codes = {value: known.get(_trimmed(value), spelled.get(_spelling(value))) for value in distinct(cells)}
         remedy = f"was not seen in training ({listing(self.levels)}). Recode it, blank it, or fit again with it"
         return self._look_up(cells, codes, remedy)
 
@@ -114,8 +111,13 @@ def _trimmed(value: Any) -> Any:
     return value.strip() if isinstance(value, str) else value
 
 
+def _spelling(value: Any) -> str:
+    """The same text for 1, 1.0 and " 1"."""
+    return str(value).strip().removesuffix(".0")
+
+
 def _plain(value: Any) -> str:
-    return str(value).strip().lower().removesuffix(".0")
+    return _spelling(value).lower()
 
 
 def _levels(cells: pd.Series) -> tuple[Any, ...]:

@@ -18,7 +18,7 @@ from bayesmix.errors import BayesmixError, DataError, ModelError, TooLargeError,
 from bayesmix.runtime import require_memory
 from bayesmix.runtime.numerics import Array
 
-_COLLINEAR = 1e-11  # of a term's length that the earlier terms leave unexplained
+_COLLINEAR = 1e-11  # the fraction of a term's length that the earlier terms leave unexplained
 _N_LONE_ROWS = 6  # random rows that are encoded alone, beside each column's extremes
 
 
@@ -145,7 +145,7 @@ class Design:
 
     @property
     def names(self) -> list[str]:
-        """Of the coefficients."""
+        """The coefficients' names."""
         return [name for name in self.spec.column_names if not is_offset(name)]
 
     def _term(self, name: str) -> Any:

@@ -1,7 +1,7 @@
 """The sets of values that a family can describe."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -12,7 +12,7 @@ TURN = 2 * np.pi
 
 @dataclass(frozen=True)
 class Domain:
-    """A family that narrows a domain with `supports` may reword `description`, and it stays the same domain."""
+    """A set of values. Two that differ only in `description` are equal, so a family that narrows one may reword it."""
 
     description: str = field(compare=False)
     contains: Callable[[Array], Array]
@@ -23,10 +23,15 @@ class Domain:
 REAL = Domain("numbers", np.isfinite, 0.0, continuous=True)
 POSITIVE = Domain("numbers above 0", lambda y: y > 0, 1.0, continuous=True)
 UNIT = Domain("numbers strictly between 0 and 1", lambda y: (y > 0) & (y < 1), 0.5, continuous=True)
-ANGLE = Domain("angles in radians", lambda y: np.isfinite(y), 0.0, continuous=True)
+ANGLE = Domain("angles in radians", lambda y: np.isfinite(y), 0.0, continuous=True)  # a lambda, or it would equal REAL
 COUNT = Domain("whole numbers from 0 up", lambda y: (y >= 0) & (y == np.floor(y)), 0.0, continuous=False)
 BINARY = Domain("0 and 1", lambda y: (y == 0) | (y == 1), 0.0, continuous=False)
 LEVEL = Domain("categories", np.isfinite, 0.0, continuous=False)
+
+
+def counts_up_to(trials: int) -> Domain:
+    """COUNT, described for a family whose `supports` stops at `trials`."""
+    return replace(COUNT, description=f"whole numbers from 0 to {trials}")
 
 
 def angle_origin(angles: Array) -> Array:

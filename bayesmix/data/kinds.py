@@ -20,6 +20,7 @@ _DRESSED_NUMBER = re.compile(r"[-+\u2212(]?[$€£¥₩]?\s?[-+\u2212]?[.,]?\d[\
 _NUMBER_WITH_UNIT = re.compile(r"[-+]?\d[\d,.]*\s?([^\d\s,.+-]\S{0,5})")
 _MAX_CODES = 10
 _MAX_REFUSALS = 5
+_N_INSPECTED = 10_000  # rows, for remarks that refuse nothing
 _SKEWED = 2  # the skewness of an exponential distribution
 
 
@@ -35,7 +36,7 @@ def guess_domains(frame: pd.DataFrame) -> dict[str, Domain]:
         raise DataError(" ".join(refusals[:_MAX_REFUSALS]))
     binary = [name for name, domain in domains.items() if domain is BINARY]
     if all(types.is_numeric_dtype(frame[name]) and frame[name].nunique() < 2 for name in binary):
-        # A constant 0 or 1 is an answer only in the company of other answers.
+        # A column of only 0 or only 1 counts as yes/no only if another yes/no column is there too.
         domains.update(dict.fromkeys(binary, REAL))
     return domains
 
@@ -47,7 +48,8 @@ def _guess(cells: pd.Series) -> Domain:
         if BINARY.contains(seen).all():
             return BINARY
         low, high = seen.min(), seen.max()
-        return LEVEL if low < high and len(seen) > 2 and ((seen == low) | (seen == high)).all() else REAL
+        two_values = low < high and len(seen) > 2 and ((seen == low) | (seen == high)).all()
+        return LEVEL if two_values else REAL
     if is_yes_no(cells):
         return BINARY
     return LEVEL if isinstance(cells.dtype, pd.CategoricalDtype) else _guess_text(cells)
@@ -97,7 +99,7 @@ def _measured_in_one_unit(words: pd.Index) -> Array:
 
 
 def _is_id(name: str, values: Array) -> bool:
-    head = values[:10_000]
+    head = values[:_N_INSPECTED]
     if len(head) < 10 or (head != np.floor(head)).any() or len(np.unique(head)) < len(head):
         return False
     return bool(np.ptp(values) == len(values) - 1 or _ID_NAME.search(name))
@@ -114,11 +116,12 @@ def warn_if_id(name: str, values: Array) -> None:
 
 def hint(name: str, values: Array) -> str | None:
     """A remark on a column that was taken for a Gaussian measurement and may be something else."""
-    seen = values[:10_000][~np.isnan(values[:10_000])]
+    head = values[:_N_INSPECTED]
+    seen = head[~np.isnan(head)]
     if not len(seen) or _is_id(name, values):
         return None
     if COUNT.contains(seen).all() and seen.min() <= 2:
-        if seen.max() <= 10 and seen.min() > 0:
+        if seen.max() <= _MAX_CODES and seen.min() > 0:
             return f"Column {name!r} looks like codes. If it is, give it Categorical() through Columns."
         family = "Poisson()" if seen.var() < 2 * seen.mean() else "NegativeBinomial()"
         return f"Column {name!r} looks like counts or codes. If so, give it {family} or Categorical() through Columns."

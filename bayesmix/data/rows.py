@@ -47,7 +47,7 @@ class Rows:
         codes, fingerprints = pd.factorize(rows.hashes())
         if len(fingerprints) == len(rows):
             return replace(rows)  # a copy, or the cache would make a cycle that outlives its use
-        first = np.unique(codes, return_index=True)[1]
+        _, first = np.unique(codes, return_index=True)
         return replace(rows.take(first), weight=np.bincount(codes, rows.weight))
 
     def subsample(self, size: int, rng: np.random.Generator) -> Self:
@@ -58,7 +58,12 @@ class Rows:
         return replace(rows, weight=rows.weight * self.weight.sum() / rows.weight.sum())
 
 
+def count_rows(fields: dict[str, Array]) -> int:
+    return next(iter(fields.values())).shape[0]
+
+
 def _flat(field: Array) -> Array:
+    """[N, any], to be hashed. Two random projections tell sparse rows apart without making them dense."""
     if sparse.issparse(field):
         return field @ np.random.default_rng(0).normal(size=(field.shape[1], 2))
     return field.reshape(len(field), -1)
@@ -109,8 +114,6 @@ def name_classes(known: list[Any], n_components: int) -> list[Any]:
     """Known classes keep their names, and the others are numbered."""
     if all(type(name) is int for name in known):
         return [*known, *(k for k in range(2 * n_components) if k not in known)][:n_components]
-    return (
-        known
-        if len(known) == n_components
-        else [*map(str, known), *map("other {}".format, range(len(known), n_components))]
-    )
+    if len(known) == n_components:
+        return known
+    return [*map(str, known), *(f"other {k}" for k in range(len(known), n_components))]

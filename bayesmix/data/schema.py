@@ -19,6 +19,7 @@ from bayesmix.data.table import (
     column_labels,
     default_names,
     has_names,
+    is_numbered,
     numbered,
     renamed,
     row_index,
@@ -77,8 +78,9 @@ class Schema:
         if isinstance(data, pd.Series) and len(self.used) > 1 and set(self.used) <= set(map(str, data.index)):
             raise DataError("A Series is read as a column, and this one holds a row. Pass table.iloc[[position]].")
         table = as_table(data)
-        for design in (design for design in self.designs.values() if design.reads_other_rows):
-            warn(design.coupling, DataWarning)
+        for design in self.designs.values():
+            if design.reads_other_rows:
+                warn(design.coupling, DataWarning)
         labels = column_labels(data)
         if labels is not None and (names := self._names_behind(labels)):
             return renamed(table, names)
@@ -97,7 +99,7 @@ class Schema:
         """Our names for columns that bear the training table's labels, in any order. None if they don't."""
         unnamed = list(self.inputs) == default_names(len(self.inputs))
         trained = self.labels or (numbered(len(self.inputs)) if unnamed else self.inputs)
-        if numbered(len(labels)) == labels != trained == numbered(len(trained)):
+        if is_numbered(labels) and is_numbered(trained) and len(labels) != len(trained):
             return None  # two arrays of different widths
         known = dict(zip(trained, self.inputs, strict=True))
         names = [known.get(label, label) for label in labels]
@@ -111,11 +113,14 @@ class Schema:
         require_columns(table, self.names)
         return np.column_stack([column.encode(table[column.name]) for column in self.columns])
 
+    def _covariates_of(self, design: str) -> tuple[Column, ...]:
+        read = parse(self.designs[design].formula).columns
+        return tuple(column for column in self.covariates if column.name in read)
+
     def design_matrix(self, name: str, table: Table) -> Array:
         """One formula's [N, P + 1], for which the table needs no other columns."""
-        design = self.designs[name]
-        own = tuple(column for column in self.covariates if column.name in parse(design.formula).columns)
-        return design.matrix(as_frame(own, _codes(own, table), table.index))
+        own = self._covariates_of(name)
+        return self.designs[name].matrix(as_frame(own, _codes(own, table), table.index))
 
     def measurements(self, table: Table) -> Rows:
         """One row for each of the table's."""
@@ -131,8 +136,7 @@ class Schema:
             return None
         require_columns(table, [self.groups])
         subjects = Subjects.of(table[self.groups])
-        predictors = parse(self.designs[GATE].formula).columns if GATE in self.designs else ()
-        for column in (column for column in self.covariates if column.name in predictors):
+        for column in self._covariates_of(GATE) if GATE in self.designs else ():
             remedy = "A subject has one class, so Gated needs one value for each, such as the first or the mean."
             subjects.one_each(f"Column {column.name!r}", _codes((column,), table)[:, 0], remedy)
         return subjects

@@ -50,9 +50,13 @@ def numbered(n_columns: int) -> tuple[str, ...]:
     return tuple(map(str, range(n_columns)))
 
 
+def is_numbered(labels: tuple[str, ...]) -> bool:
+    return labels == numbered(len(labels))
+
+
 def warn_of_other_labels(given: tuple[str, ...], trained: tuple[str, ...]) -> None:
-    """For columns that are about to be matched by position."""
-    if numbered(len(given)) != given != trained:
+    """Warn if columns that are about to be matched by position have labels that disagree."""
+    if not is_numbered(given) and given != trained:
         warn(
             f"The new columns are labelled {listing(given)}, and those of the training data {listing(trained)}, so "
             "they are matched by position. Give them the same labels, or pass an array.",

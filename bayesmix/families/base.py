@@ -1,7 +1,7 @@
 """A family describes one component. It never sees K, z or an engine."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -20,14 +20,29 @@ from bayesmix.runtime.numerics import Array, Node, Params, Tree, standardise
 
 
 class Parameter(NamedTuple):
-    """One parameter of a component, in the data's units.
+    """One parameter of a component, as `Family.parameters` declares it, in the data's units.
 
-    prior: a NumPyro distribution, or a function from the earlier parameters to one.
-    shape: by default, one value for each column.
-    shared: all components have the same value.
-    hyper: it belongs to the prior, and the likelihood doesn't use it.
-    centre, unit: its rough location and size, so that optimisers work free of units.
-    bijection: a map from the real line, where the one for the prior's support won't do.
+    Parameters
+    ----------
+    prior : Distribution or callable
+        A NumPyro distribution, or a function from a dict of the earlier parameters to one.
+    shape : tuple of int, optional
+        By default there is one value for each column. `()` gives one for the component.
+    shared : bool, default False
+        All components have the same value.
+    hyper : bool, default False
+        It belongs to the prior: the likelihood doesn't use it, it is not reported, and AIC and BIC don't count it.
+    centre, unit : float or array, default 0 and 1
+        Its rough location and size, so that optimisers work free of units.
+    bijection : Transform, optional
+        A map from the real line, in place of the usual one for the prior's support.
+
+    Examples
+    --------
+    >>> import numpyro.distributions as dist
+    >>> df = bm.Parameter(dist.Gamma(2.0, 0.1), shape=(), shared=True)
+    >>> df.shared, df.hyper
+    (True, False)
     """
 
     prior: Distribution | Callable[[Params], Distribution]
@@ -40,7 +55,7 @@ class Parameter(NamedTuple):
 
 
 class Cells(NamedTuple):
-    """What a family is shown of the training data."""
+    """The training data of one family's columns."""
 
     y: Array  # [N, D], NaN for gaps
     weight: Array  # [N]
@@ -77,27 +92,32 @@ class FamilySpec(Node, ABC):
                 raise ModelError(f"The prior for {name!r} must be a NumPyro distribution, not {prior!r}.")
         vars(self)["priors"] = jax.tree.map(lambda leaf: np.asarray(leaf, float), priors)
         vars(self)["fixed"] = read_fixed(self.fixed)
-        if self.fixed_names and (unknown := [name for name in self.fixed if name not in self.fixed_names]):
+        unknown = [name for name in self.fixed if name not in self.fixed_names]
+        if self.fixed_names and unknown:
             raise ModelError(
                 f"{type(self).__name__} has no parameter {listing(unknown)} to fix. It has {listing(self.fixed_names)}."
             )
         if both := [name for name, value in self.fixed.items() if name in priors and not isinstance(value, dict)]:
             raise ModelError(f"{listing(both)} is both fixed and given a prior. Drop one of the two.")
 
-    def refuse_unknown_priors(self, known: Any) -> None:
+    def refuse_unknown_priors(self, known: Collection[str]) -> None:
         unknown = [name for name in self.priors or {} if name not in known]
         if unknown:
             raise ModelError(
                 f"{type(self).__name__} has no parameter {listing(unknown)}. It takes priors for {listing(known)}."
             )
 
-    def __repr__(self) -> str:
+    def _shown_options(self) -> list[str]:
         shown = [f.name for f in fields(self) if f.repr and f.name not in ("priors", "fixed")]
-        options = [f"{name}={getattr(self, name)!r}" for name in shown]
+        return [f"{name}={getattr(self, name)!r}" for name in shown]
+
+    def __repr__(self) -> str:
+        options = self._shown_options()
         if self.fixed:
             options.append(f"fixed={self.fixed!r}")
         if self.priors:
-            options.append("priors={" + ", ".join(f"{n!r}: {type(p).__name__}" for n, p in self.priors.items()) + "}")
+            kinds = ", ".join(f"{name!r}: {type(prior).__name__}" for name, prior in self.priors.items())
+            options.append(f"priors={{{kinds}}}")
         return f"{type(self).__name__}({', '.join(options)})"
 
     def supports(self, y: Array) -> Array:
@@ -109,10 +129,39 @@ class FamilySpec(Node, ABC):
         """The family with its priors scaled to these cells."""
 
 
-class Family(FamilySpec):
-    """Write `parameters` and `distribution`. The rest is optional, and buys speed or reach.
+Component = FamilySpec  # its released name
 
-    Once bound, `self.scales` describes the training columns.
+
+class Family(FamilySpec):
+    """The base class of your own family. Write `parameters` and `distribution`; the rest buys speed or reach.
+
+    Both methods are traced by JAX, so they use `jax.numpy`. `bayesmix.testing.check_family` checks the result.
+
+    Parameters
+    ----------
+    priors : dict of str to Distribution, optional
+        NumPyro distributions in place of those that `parameters` gives.
+    fixed : dict, optional
+        Known values, under the names that `report` gives.
+
+    Attributes
+    ----------
+    scales : Scales
+        Each training column's `mean`, `sd`, `low`, `high`, `middle`, `span` and `resolution`, for scaling the priors.
+
+    Examples
+    --------
+    >>> import numpyro.distributions as dist
+    >>> class Exponential(bm.Family):
+    ...     domain = bm.Gamma.domain
+    ...     def parameters(self):
+    ...         return {"mu": bm.Parameter(dist.HalfNormal(self.scales.high), unit=self.scales.mean)}
+    ...     def distribution(self, params):
+    ...         return dist.Exponential(1 / params["mu"])
+    >>> waits = np.random.default_rng(0).exponential([1] * 300 + [50] * 100)
+    >>> fit = bm.fit(bm.Mixture(2, Exponential()), waits, "em")
+    >>> fit.posterior["mu"].values.squeeze().round(0)
+    array([ 1., 53.])
     """
 
     scales: Scales
@@ -147,7 +196,7 @@ class Family(FamilySpec):
         return self.priors[name] if name in self.priors else self.parameters()[name].prior
 
     def report(self, params: Params) -> Params:
-        """What the user sees of one component."""
+        """One component's values as they appear in `fit.posterior`."""
         return {name: params[name] for name, parameter in self.parameters().items() if not parameter.hyper}
 
     def from_report(self, reported: Params) -> Params:
@@ -160,6 +209,7 @@ class Family(FamilySpec):
         return self.replace(held=jax.tree.map(off_the_bounds, held) if self.reaches_bounds else held)
 
     def coords(self, columns: tuple[Column, ...]) -> dict[str, list[Any]]:
+        """The labels along each axis that `dims` names."""
         return {"feature": [column.name for column in columns]}
 
     def n_cells(self) -> float:
@@ -169,17 +219,19 @@ class Family(FamilySpec):
     def features(self, y: Array, gaps: bool) -> Tree:
         """What `log_density` reads of rows y [B, D], in NumPy, with rows on the last axis."""
         missing = np.isnan(y.T)
-        return np.where(missing, self.domain.stand_in, y.T), ~missing if gaps else None
+        observed = ~missing if gaps else None
+        return np.where(missing, self.domain.stand_in, y.T), observed
 
     def coefficients(self, params: Params) -> Tree:
+        """The parameters in the form that the density uses, computed once for all rows."""
         return params
 
     def restrict(self, coefficients: Tree, pattern: Array | None) -> Tree:
-        """The kernel for rows that observe only the cells in `pattern` [D]."""
+        """The kernel: the coefficients for rows that observe only the cells in `pattern` [D]."""
         return coefficients
 
     def log_density(self, kernel: Tree, features: Tree) -> Array:
-        """[B]. Columns are independent, so a gap integrates to 1."""
+        """The log density [B] of a block of rows. Columns are independent, so a gap integrates to 1."""
         y, observed = features
         cells = jax.vmap(self.distribution(kernel).log_prob, -1, -1)(y)
         return (cells if observed is None else jnp.where(observed, cells, 0.0)).sum(0)
@@ -221,6 +273,7 @@ class Family(FamilySpec):
             return None
 
     def rounding_error(self, params: Params) -> Array:
+        """How far rounding may move a row's log density. Where that matters, the search turns to `exact`."""
         return jnp.zeros(())
 
     def normalised(self) -> Self:
@@ -228,6 +281,7 @@ class Family(FamilySpec):
         return self
 
     def exact(self) -> Self:
+        """A slower form of the same density that loses no digits."""
         return self
 
     def embed(self, y: Array) -> Array:

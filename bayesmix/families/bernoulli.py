@@ -14,7 +14,27 @@ from bayesmix.runtime.numerics import Array, Params
 
 
 class Bernoulli(ExponentialFamily):
-    """y_d ~ Bernoulli(mu_d), with mu_d ~ Beta(1, 1)."""
+    """Bernoulli components, for yes/no answers: the latent class model of binary items.
+
+        y_d ~ Bernoulli(mu_d)
+
+    A column holds 0 and 1, booleans, yes and no, or any two words. Sparse matrices are taken as they are.
+
+    Parameters
+    ----------
+    priors : dict of str to Distribution, optional
+        A NumPyro distribution for "mu", in place of Beta(1, 1). A Beta keeps the closed-form update.
+    fixed : dict, optional
+        Known values of "mu", which may be 0 or 1.
+
+    Examples
+    --------
+    >>> answers = np.random.default_rng(0).random((2000, 4)) < np.repeat([[0.9], [0.2]], [1500, 500], axis=0)
+    >>> fit = bm.fit(bm.Mixture(2, bm.Bernoulli()), answers, "em")
+    >>> fit.posterior["mu"].values.squeeze().round(1)
+    array([[0.9, 0.9, 0.9, 0.9],
+           [0.2, 0.2, 0.2, 0.2]])
+    """
 
     domain = BINARY
     reaches_bounds = True
@@ -45,9 +65,8 @@ class Bernoulli(ExponentialFamily):
     def update(self, params: Params, statistics: Natural, rule: Rule) -> Params:
         prior = self.prior("mu")
         yes = rule.prior_weight * prior.concentration1 + statistics.eta
-        no = rule.prior_weight * prior.concentration0 + jnp.maximum(
-            self.n_trials * statistics.constant - statistics.eta, 0
-        )
+        failures = jnp.maximum(self.n_trials * statistics.constant - statistics.eta, 0)
+        no = rule.prior_weight * prior.concentration0 + failures
         return {"mu": rule.pick("mu", conditionals.Beta(yes, no))}
 
     def embed(self, y: Array) -> Array:

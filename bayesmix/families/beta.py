@@ -14,7 +14,27 @@ from bayesmix.runtime.numerics import Array, Params, standardise
 
 
 class Beta(ExponentialFamily):
-    """y_d ~ Beta(mu_d concentration_d, (1 - mu_d) concentration_d), with the mean mu_d ~ Beta(1, 1)."""
+    """Beta components, for proportions strictly between 0 and 1.
+
+        y_d ~ Beta(mu_d concentration_d, (1 - mu_d) concentration_d)
+
+    The mean is `mu` and the variance is mu (1 - mu) / (1 + concentration). By default mu_d ~ Beta(1, 1), and
+    `concentration` has a wide log-normal prior.
+
+    Parameters
+    ----------
+    priors : dict of str to Distribution, optional
+        NumPyro distributions for "mu" or "concentration", in place of the defaults.
+    fixed : dict, optional
+        Known values of "mu" or "concentration".
+
+    Examples
+    --------
+    >>> proportions = np.random.default_rng(0).beta([2] * 300 + [32] * 100, 8)
+    >>> fit = bm.fit(bm.Mixture(2, bm.Beta()), proportions, "em")
+    >>> fit.posterior["mu"].values.squeeze().round(1)
+    array([0.2, 0.8])
+    """
 
     domain = UNIT
     prior_names = fixed_names = ("mu", "concentration")
@@ -22,7 +42,7 @@ class Beta(ExponentialFamily):
     def parameters(self) -> dict[str, Parameter]:
         mean, sd = self.scales.mean, self.scales.sd
         return {
-            "mu": bounded(self, "mu", dist.Beta(1.0, 1.0), mean, 0.0, 1.0),
+            "mu": bounded(self, "mu", dist.Beta(1.0, 1.0), start=mean, low=0.0, high=1.0),
             "concentration": concentration_parameter(self, jnp.maximum(mean * (1 - mean) / sd**2 - 1, 0.1)),
         }
 

@@ -1,11 +1,11 @@
 """Successes out of a fixed number of trials."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpyro.distributions as dist
 from scipy.special import gammaln
 
-from bayesmix.data.domains import COUNT, Domain
+from bayesmix.data.domains import COUNT, Domain, counts_up_to
 from bayesmix.errors import require_count
 from bayesmix.families.bernoulli import Bernoulli
 from bayesmix.runtime.numerics import Array, Params
@@ -13,9 +13,25 @@ from bayesmix.runtime.numerics import Array, Params
 
 @dataclass(frozen=True, repr=False)
 class Binomial(Bernoulli):
-    """y_d ~ Binomial(trials, mu_d), with the probability mu_d ~ Beta(1, 1).
+    """Binomial components, for successes out of a known number of trials.
 
-    For columns with different numbers of trials, give each its own Binomial through `Columns`.
+        y_d ~ Binomial(trials, mu_d)
+
+    Parameters
+    ----------
+    trials : int
+        The same for every cell. Where columns differ, give each its own Binomial through `Columns`.
+    priors : dict of str to Distribution, optional
+        A NumPyro distribution for the probability "mu", in place of Beta(1, 1).
+    fixed : dict, optional
+        Known values of "mu", which may be 0 or 1.
+
+    Examples
+    --------
+    >>> heads = np.random.default_rng(0).binomial(20, [0.5] * 300 + [0.9] * 100)
+    >>> fit = bm.fit(bm.Mixture(2, bm.Binomial(20)), heads, "em")
+    >>> fit.posterior["mu"].values.squeeze().round(1)
+    array([0.5, 0.9])
     """
 
     trials: int
@@ -27,7 +43,7 @@ class Binomial(Bernoulli):
 
     @property
     def domain(self) -> Domain:  # type: ignore[override]
-        return replace(COUNT, description=f"whole numbers from 0 to {self.trials}")
+        return counts_up_to(self.trials)
 
     @property
     def n_trials(self) -> Array:

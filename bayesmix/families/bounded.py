@@ -1,4 +1,4 @@
-"""Parameters that maximum likelihood can drive to infinity, kept where their densities still have digits."""
+"""Parameters that maximum likelihood can drive to infinity, bounded so that their densities stay accurate."""
 
 import jax
 import jax.numpy as jnp
@@ -40,4 +40,17 @@ def concentration_parameter(family: Family, pooled: Array) -> Parameter:
     On the log scale the prior's pull is slight, even on groups a thousand times tighter than that.
     """
     prior = dist.LogNormal(jnp.log(pooled) + 1, 2.0)
-    return bounded(family, "concentration", prior, pooled, 0.0, 1e7 + 1e3 * pooled)
+    return bounded(family, "concentration", prior, start=pooled, low=0.0, high=1e7 + 1e3 * pooled)
+
+
+def count_concentration_parameter(family: Family) -> Parameter:
+    """A negative binomial's concentration ~ LogNormal(2, 2). At its bound the counts are as good as Poisson."""
+    return bounded(family, "concentration", dist.LogNormal(2.0, 2.0), start=2.0, low=0.0, high=1e6)
+
+
+def df_parameter(family: Family) -> Parameter:
+    """A t's df ~ Gamma(2, 0.1), above 1.
+
+    Components share it. With one each, the posterior has a mode for every choice of the one that owns the outliers.
+    """
+    return bounded(family, "df", dist.Gamma(2.0, 0.1), start=4.0, low=1.0, high=1e6)._replace(shape=(), shared=True)

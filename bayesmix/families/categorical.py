@@ -16,10 +16,27 @@ from bayesmix.runtime.numerics import Array, Params
 
 
 class Categorical(Family):
-    """y_d ~ Categorical(probs_d), with probs_d ~ Dirichlet(1).
+    """Categorical components, for answers from a list of levels: the latent class model.
 
-    Columns with equally many levels L share one parameter, `probs_L`. The reported `probs` is
-    [feature, level] over the levels of all columns, with 0 where a column lacks a level.
+        y_d ~ Categorical(probs_d)
+
+    Levels are text or numbers. The posterior's `probs` is [component, feature, level] over the levels of all
+    columns, with 0 where a column lacks a level.
+
+    Parameters
+    ----------
+    priors : dict of str to Distribution, optional
+        A NumPyro distribution for "probs", in place of Dirichlet(1). All columns must then have as many levels.
+    fixed : dict, optional
+        Known values of "probs".
+
+    Examples
+    --------
+    >>> fit = bm.fit(bm.Mixture(1, bm.Categorical()), bm.datasets.penguins()["island"], "em")
+    >>> fit.posterior["level"].values.tolist()
+    ['Biscoe', 'Dream', 'Torgersen']
+    >>> fit.posterior["probs"].values.squeeze().round(2)
+    array([0.49, 0.36, 0.15])
     """
 
     domain = LEVEL
@@ -34,7 +51,7 @@ class Categorical(Family):
         slots = tuple(tuple(names.index(str(level)) for level in column.levels or ()) for column in cells.columns)
         sizes = {len(levels) for levels in slots}
         prior = self.priors.get("probs")
-        if prior is not None and {prior.event_shape} != {(size,) for size in sizes}:
+        if prior is not None and any(prior.event_shape != (size,) for size in sizes):
             raise ModelError(
                 f"The prior for 'probs' has shape {prior.event_shape}, and the columns have {sorted(sizes)} "
                 "levels. Use Columns to give each size its own Categorical."
@@ -47,7 +64,7 @@ class Categorical(Family):
         return {**super().coords(columns), "level": list(levels)}
 
     def _groups(self) -> dict[str, tuple[int, list[int]]]:
-        """Each parameter's number of levels, and its columns."""
+        """Each parameter's number of levels, and its columns. Those with L levels share the parameter `probs_L`."""
         sizes = [len(levels) for levels in self.slots]
         return {f"probs_{n}": (n, [d for d, size in enumerate(sizes) if size == n]) for n in sorted(set(sizes))}
 
@@ -66,6 +83,7 @@ class Categorical(Family):
         return dist.Categorical(jnp.concatenate(padded, -2)[..., order, :])
 
     def _cells(self, columns: list[int]) -> tuple[Array, Array]:
+        """Where one parameter's entries lie in the reported [feature, level] array."""
         return np.array(columns)[:, None], np.array([self.slots[column] for column in columns])
 
     def report(self, params: Params) -> Params:

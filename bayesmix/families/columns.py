@@ -10,9 +10,22 @@ from bayesmix.families.base import FamilySpec
 
 @dataclass(frozen=True, init=False, repr=False)
 class Columns:
-    """Blocks that are independent given the component: `Columns({("a", "b"): Gaussian(), "c": Bernoulli()})`.
+    """Blocks of columns, each with its own family, that are independent given the component.
 
-    A key is a column's name or position, or a tuple of them. Columns that no key names are not used.
+    The posterior's variables are called `<block>.<name>`. A block of one column takes that column's name, and any
+    other block its family's.
+
+    Parameters
+    ----------
+    blocks : dict
+        From a column's name or position, or a tuple of them, to a family. Other columns are not used.
+
+    Examples
+    --------
+    >>> blocks = bm.Columns({("bill_length_mm", "bill_depth_mm"): bm.Gaussian("diag"), "island": bm.Categorical()})
+    >>> fit = bm.fit(bm.Mixture(2, blocks), bm.datasets.penguins(), "em")
+    >>> sorted(fit.posterior)
+    ['gaussian.cov', 'gaussian.mu', 'gaussian.sigma', 'island.probs', 'pi']
     """
 
     blocks: tuple[tuple[Any, FamilySpec], ...]

@@ -39,7 +39,7 @@ class CorrelatedGaussian(Family):
 
     tied: bool = False
 
-    direct = False
+    direct = False  # whiten each row, in place of one product with precomputed squares
     joint = True
     dims: ClassVar = {"cov": ("feature", "feature_2")}
 
@@ -140,17 +140,18 @@ class CorrelatedGaussian(Family):
             precision = jnp.where(observed, 1.0, (column**2).sum())
             projection = column * (column * whitener.matrix).sum(0) / precision
             log_integral = jnp.log(sd) + (LOG_TWO_PI - jnp.log(precision)) / 2
-            return Whitener(
-                whitener.matrix - ~observed * projection, whitener.constant + ~observed * log_integral
-            ), None
+            missing = ~observed
+            return Whitener(whitener.matrix - missing * projection, whitener.constant + missing * log_integral), None
 
         cells = np.eye(1 + self.n_columns)[1:], pattern, self.scales.sd
         return lax.scan(integrate, whitener, cells, unroll=self.n_columns <= _MAX_COLUMNS_UNROLLED)[0]
 
     def restrict(self, coefficients: Whitener, pattern: Array | None) -> Tree:
-        matrix, constant = whitener = self.marginal(coefficients, pattern)
+        whitener = self.marginal(coefficients, pattern)
         if self.direct:
             return whitener
+        # The weight of each product of two entries of [1, y], in the order of `features`.
+        matrix, constant = whitener
         first, second = np.triu_indices(1 + self.n_columns)
         selector = np.eye(1 + self.n_columns)
         quadratic = ((matrix @ selector[:, first]) * (matrix @ selector[:, second])).sum(0)
@@ -183,7 +184,7 @@ class CorrelatedGaussian(Family):
         return has_conjugate_priors(self) and not self._by_sigma
 
     def update(self, params: Params, statistics: Whitener, rule: Rule) -> Params:
-        """Works in standardised units, on moments of y - mu."""
+        """The mean, the precision and the shared scale in turn, from standardised moments of y - mu."""
         size, sd, prior = self.n_columns, self.scales.sd, self.prior("mu")
         matrix = self.whitener(params).matrix
         whitening, count = matrix[:, 1:], statistics.constant

@@ -44,6 +44,7 @@ def known(reported: Params) -> Params:
 
 
 def positive(name: str, value: Array) -> Array:
+    """The value, which is refused unless it is above 0."""
     if not np.all(value > 0):
         raise ModelError(f"The fixed value of {name!r} must be above 0, not {np.min(value):g}.")
     return value
@@ -56,5 +57,6 @@ def off_the_bounds(probability: Array) -> Array:
 
 @traced
 def parameters_behind(family: Any, reported: Params) -> Params:
+    """The family's own parameters for these reported values, apart from hyperparameters."""
     values = family.from_report(reported)
     return {name: values[name] for name, one in family.parameters().items() if name in values and not one.hyper}

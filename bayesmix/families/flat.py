@@ -11,6 +11,8 @@ from bayesmix.runtime.numerics import Array, Params, Tree
 
 
 class Flat(Family):
+    """A family with no parameters. Its log density is computed once, as the rows' only feature."""
+
     def __post_init__(self) -> None:
         if self.priors or self.fixed:
             raise ModelError(f"{type(self).__name__} has no parameters, so it takes no priors and no fixed values.")
@@ -18,7 +20,7 @@ class Flat(Family):
 
     @abstractmethod
     def log_cell_density(self, y: Array) -> Array:
-        """Of the cells y [B, D], or a value that broadcasts to them, in NumPy."""
+        """The log density of each cell of y [B, D], or a value that broadcasts to them, in NumPy."""
 
     def parameters(self) -> dict[str, Parameter]:
         return {}

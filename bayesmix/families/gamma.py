@@ -13,9 +13,25 @@ from bayesmix.runtime.numerics import Array, Params, standardise
 
 
 class Gamma(ExponentialFamily):
-    """y_d ~ Gamma(concentration_d, concentration_d / mu_d): mean mu_d and sd mu_d / sqrt(concentration_d).
+    """Gamma components, for positive amounts such as waiting times.
 
-    log mu_d is Normal about the midrange of log y_d, with that range as its sd.
+        y_d ~ Gamma(shape=concentration_d, rate=concentration_d / mu_d)
+
+    The mean is `mu` and the variance is mu^2 / concentration. By default log mu_d is normal about the midrange of
+    log y_d, with that range as its sd, and `concentration` has a wide log-normal prior.
+
+    Parameters
+    ----------
+    priors : dict of str to Distribution, optional
+        NumPyro distributions for "mu" or "concentration", in place of the defaults.
+    fixed : dict, optional
+        Known values of "mu" or "concentration".
+
+    Examples
+    --------
+    >>> fit = bm.fit(bm.Mixture(2, bm.Gamma()), bm.datasets.faithful()["waiting"], "em")
+    >>> fit.posterior["mu"].values.squeeze().round(0)
+    array([80., 55.])
     """
 
     domain = POSITIVE

@@ -12,13 +12,29 @@ COVARIANCES = ("full", "tied", "diag", "spherical")
 
 @dataclass(frozen=True, repr=False)
 class Gaussian(FamilySpec):
-    """y ~ Normal(mu, cov).
+    """Normal components, for measurements.
 
-    covariance: "full" (each component has its own), "tied" (all share one), "diag" (no correlation) or
-        "spherical" (one variance for all columns of a component).
-    priors: NumPyro distributions in the data's units, for "mu", for "sigma" (each column's sd, with an
-        LKJ prior "corr" on the correlations), or for "scale" (the width that components have in common).
-    fixed: known values of "mu", and of "sigma" or "cov". With "sigma" alone, correlations are still estimated.
+        y ~ Normal(mu, cov)
+
+    The posterior has `mu`, `sigma` (each column's sd) and `cov`. By default mu_d ~ Normal(midrange_d, range_d), and
+    the precision has a Wishart prior whose scale is learned from all components, so units don't change the result.
+
+    Parameters
+    ----------
+    covariance : {"full", "tied", "diag", "spherical"}, default "full"
+        Each component has its own matrix, all share one, columns are uncorrelated, or they also share one variance.
+    priors : dict of str to Distribution, optional
+        NumPyro distributions in the data's units: for "mu", and either for "scale" (the width that components have
+        in common) or for "sigma" and "corr" (an `LKJCholesky`).
+    fixed : dict, optional
+        Known values of "mu", and of "sigma" or "cov". With "sigma" alone, correlations are still estimated.
+
+    Examples
+    --------
+    >>> fit = bm.fit(bm.Mixture(2, bm.Gaussian("diag")), bm.datasets.faithful(), "em")
+    >>> fit.posterior["mu"].values.squeeze().round(1)
+    array([[ 4.3, 80. ],
+           [ 2. , 54.5]])
     """
 
     covariance: str = "full"

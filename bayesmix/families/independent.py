@@ -61,7 +61,7 @@ class IndependentGaussian(Family):
     tied: bool = False
     spherical: bool = False
 
-    direct = False
+    direct = False  # whiten each cell, in place of one product with precomputed squares
     dims: ClassVar = {"cov": ("feature", "feature_2")}
 
     def parameters(self) -> dict[str, Parameter]:
@@ -113,7 +113,8 @@ class IndependentGaussian(Family):
         standard = ((y - self.scales.mean) / self.scales.sd).T
         observed = (~np.isnan(standard)).astype(float) if gaps else None
         standard = np.nan_to_num(standard)
-        return standard if self.direct else np.concatenate([standard, standard**2]), observed
+        statistics = standard if self.direct else np.concatenate([standard, standard**2])
+        return statistics, observed
 
     def coefficients(self, params: Params) -> Whitener:
         sigma = self.sigma(params)

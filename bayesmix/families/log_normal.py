@@ -17,9 +17,26 @@ _GAUSSIAN_NAMES = {"meanlog": "mu", "sdlog": "sigma", "scale": "scale"}
 
 
 class LogNormal(FamilySpec):
-    """log y_d ~ Normal(meanlog_d, sdlog_d), under the priors of `Gaussian("diag")` on the logarithms.
+    """Log-normal components, for positive amounts with a long right tail, such as incomes.
 
-    The reported `mu` is the mean of y_d itself, exp(meanlog_d + sdlog_d^2 / 2).
+        log y_d ~ Normal(meanlog_d, sdlog_d)
+
+    The posterior has `meanlog`, `sdlog`, and the mean of y_d itself, `mu` = exp(meanlog + sdlog^2 / 2). The default
+    priors are those of `Gaussian("diag")` on the logarithms.
+
+    Parameters
+    ----------
+    priors : dict of str to Distribution, optional
+        NumPyro distributions for "meanlog", and for "scale" or "sdlog".
+    fixed : dict, optional
+        Known values of "mu", "meanlog" or "sdlog".
+
+    Examples
+    --------
+    >>> incomes = np.random.default_rng(0).lognormal([1] * 300 + [4] * 100, 0.3)
+    >>> fit = bm.fit(bm.Mixture(2, bm.LogNormal()), incomes, "em")
+    >>> fit.posterior["meanlog"].values.squeeze().round(1)
+    array([1., 4.])
     """
 
     domain = POSITIVE

@@ -1,4 +1,4 @@
-"""Counts that share out each row's total, such as the words of a document."""
+"""Counts that divide each row's total, such as the words of a document."""
 
 from typing import NamedTuple
 
@@ -21,8 +21,8 @@ _N_TOTALS = 128  # quantiles of the training rows' totals, from which new rows t
 _MAX_COLUMNS_UNSKETCHED = 512
 
 
-class Shares(NamedTuple):
-    """Kept apart, so that the gradient of `log_mu` is the counts alone."""
+class Probabilities(NamedTuple):
+    """`mu` in two forms, so that the gradient with respect to `log_mu` is the counts alone."""
 
     log_mu: Array
     mu: Array
@@ -48,9 +48,27 @@ class GivenTotal(dist.Distribution):
 
 
 class Multinomial(Family):
-    """y ~ Multinomial(sum_d y_d, mu), with mu ~ Dirichlet(1). The total is taken as given.
+    """Multinomial components, for counts that divide each row's total, such as the words of a document.
 
-    In a row with gaps, the observed cells are multinomial given their own total, with mu rescaled to them.
+        y ~ Multinomial(sum_d y_d, mu)
+
+    The total is taken as given. In a row with gaps, the observed cells are multinomial given their own total, with
+    `mu` rescaled to them. Sparse matrices are taken as they are.
+
+    Parameters
+    ----------
+    priors : dict of str to Distribution, optional
+        A NumPyro distribution for "mu", in place of Dirichlet(1).
+    fixed : dict, optional
+        Known values of "mu", which sum to 1.
+
+    Examples
+    --------
+    >>> words = np.random.default_rng(0).multinomial(30, [[0.7, 0.2, 0.1]] * 150 + [[0.1, 0.3, 0.6]] * 50)
+    >>> fit = bm.fit(bm.Mixture(2, bm.Multinomial()), words, "em")
+    >>> fit.posterior["mu"].values.squeeze().round(1)
+    array([[0.7, 0.2, 0.1],
+           [0.1, 0.3, 0.6]])
     """
 
     domain = COUNT
@@ -69,11 +87,14 @@ class Multinomial(Family):
                 f"Multinomial needs a column for each outcome, and has only {columns[0].name!r}. "
                 "Use Categorical() for one column of labels, or Poisson() for one of counts."
             )
-        n_gaps = np.zeros(len(weight)) if sparse.issparse(y) else np.isnan(y).sum(1)
-        totals, fullest = y.sum(1) if sparse.issparse(y) else np.nansum(y, 1), n_gaps == n_gaps.min()
+        if sparse.issparse(y):
+            totals, n_gaps = y.sum(1), np.zeros(len(weight))
+        else:
+            totals, n_gaps = np.nansum(y, 1), np.isnan(y).sum(1)
+        fullest, partial = n_gaps == n_gaps.min(), (n_gaps > 0) & (n_gaps < len(columns))
         places = (np.arange(_N_TOTALS) + 0.5) / _N_TOTALS
         totals = np.quantile(totals[fullest], places, weights=weight[fullest], method="inverted_cdf")
-        return super().bind(cells).replace(totals=totals, has_partial_rows=bool((n_gaps % len(columns)).any()))
+        return super().bind(cells).replace(totals=totals, has_partial_rows=bool(partial.any()))
 
     def parameters(self) -> dict[str, Parameter]:
         return {"mu": Parameter(dist.Dirichlet(np.ones(self.n_columns), validate_args=False))}
@@ -91,12 +112,15 @@ class Multinomial(Family):
         observed = ~np.isnan(y.T) | np.isnan(y.T).all(0)
         return counts, (observed.astype(float), counts.sum(0)) if gaps else None, log_base
 
-    def coefficients(self, params: Params) -> Shares:
-        return Shares(jnp.log(params["mu"]), params["mu"])
+    def coefficients(self, params: Params) -> Probabilities:
+        return Probabilities(jnp.log(params["mu"]), params["mu"])
 
-    def log_density(self, kernel: Shares, features: Tree) -> Array:
+    def log_density(self, kernel: Probabilities, features: Tree) -> Array:
         counts, gaps, log_base = features
-        rescaling = 0.0 if gaps is None else gaps[1] * jnp.log(kernel.mu @ gaps[0])
+        rescaling: Array = 0.0
+        if gaps is not None:
+            observed, total = gaps
+            rescaling = total * jnp.log(kernel.mu @ observed)
         return product(kernel.log_mu, counts, len(log_base)) - rescaling + log_base
 
     def _observed(self, params: Params, y: Array) -> tuple[Array, Array]:
@@ -106,7 +130,8 @@ class Multinomial(Family):
 
     def draw(self, key: Array, params: Params, y: Array) -> Array:
         """Negative multinomial: the counts that come up before the observed total is reached."""
-        (total, share), (rate_key, key) = self._observed(params, y), jax.random.split(key)
+        total, share = self._observed(params, y)
+        rate_key, key = jax.random.split(key)
         counts = jax.random.poisson(key, params["mu"] * jax.random.gamma(rate_key, total) / share)
         return jnp.where(jnp.isnan(y), counts, y)
 
@@ -118,12 +143,12 @@ class Multinomial(Family):
     def conjugate(self) -> bool:
         return not self.has_partial_rows and type(self.priors.get("mu")) in (type(None), dist.Dirichlet)
 
-    def update(self, params: Params, statistics: Shares, rule: Rule) -> Params:
+    def update(self, params: Params, statistics: Probabilities, rule: Rule) -> Params:
         counts = rule.prior_weight * self.prior("mu").concentration + statistics.log_mu
         return {"mu": rule.pick("mu", conditionals.Dirichlet(counts))}
 
     def embed(self, y: Array) -> Array:
-        """Square roots of the shares, whose distances are Hellinger's and ignore the totals."""
+        """Square roots of the proportions, whose distances are Hellinger's and ignore the totals."""
         if sparse.issparse(y):
             return sketch(y.sqrt())
         roots = np.sqrt(np.nan_to_num(y) / np.maximum(np.nansum(y, 1, keepdims=True), 1))

@@ -8,23 +8,37 @@ from scipy import special
 
 from bayesmix.data.domains import COUNT
 from bayesmix.families.base import Family, Parameter
-from bayesmix.families.bounded import bounded
+from bayesmix.families.bounded import count_concentration_parameter
 from bayesmix.families.poisson import embed_counts, mean_count
 from bayesmix.runtime.numerics import Array, Params, Tree
 
 
 class NegativeBinomial(Family):
-    """y_d has mean mu_d and variance mu_d + mu_d^2 / concentration_d.
+    """Negative binomial components, for counts that vary more than Poisson ones.
 
-    mu_d ~ Gamma(1, 1 / max_d) and concentration_d ~ LogNormal(2, 2).
+    The mean is `mu` and the variance is mu + mu^2 / concentration. By default mu_d ~ Gamma(1, 1 / max_d) and
+    concentration_d ~ LogNormal(2, 2).
+
+    Parameters
+    ----------
+    priors : dict of str to Distribution, optional
+        NumPyro distributions for "mu" or "concentration", in place of the defaults.
+    fixed : dict, optional
+        Known values of "mu" or "concentration".
+
+    Examples
+    --------
+    >>> counts = np.random.default_rng(0).negative_binomial(10, [0.8] * 300 + [0.2] * 100)
+    >>> fit = bm.fit(bm.Mixture(2, bm.NegativeBinomial()), counts, "em")
+    >>> fit.posterior["mu"].values.squeeze().round(0)
+    array([ 3., 35.])
     """
 
     domain = COUNT
     prior_names = fixed_names = ("mu", "concentration")
 
     def parameters(self) -> dict[str, Parameter]:
-        concentration = bounded(self, "concentration", dist.LogNormal(2.0, 2.0), 2.0, 0.0, 1e6)
-        return {"mu": mean_count(self.scales), "concentration": concentration}
+        return {"mu": mean_count(self.scales), "concentration": count_concentration_parameter(self)}
 
     def distribution(self, params: Params) -> dist.Distribution:
         return dist.NegativeBinomial2(params["mu"], params["concentration"])

@@ -14,7 +14,22 @@ from bayesmix.runtime.numerics import Array, Params
 
 @dataclass(frozen=True, repr=False)
 class PointMass(Flat):
-    """Every cell equals `value`. `Mixture(2, [PointMass(), Poisson()])` is the zero-inflated Poisson."""
+    """A component in which every cell has one value, for an excess of zeros. It has no parameters to estimate.
+
+    Parameters
+    ----------
+    value : float, default 0
+        The value of every cell.
+
+    Examples
+    --------
+    The zero-inflated Poisson:
+
+    >>> counts = np.random.default_rng(0).poisson([0] * 100 + [4] * 400)
+    >>> fit = bm.fit(bm.Mixture(2, [bm.PointMass(), bm.Poisson()]), counts, "em")
+    >>> fit.posterior["pi"].values.squeeze().round(1)
+    array([0.2, 0.8])
+    """
 
     value: float = 0
 

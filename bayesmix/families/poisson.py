@@ -15,7 +15,7 @@ from bayesmix.runtime.numerics import Array, Params, standardise
 
 
 def mean_count(scales: Scales) -> Parameter:
-    """Scaled to the largest count, because a prior at the column's mean would shrink a rare, busy group."""
+    """A mean count. Its prior is scaled to the largest count, since one at the mean would shrink a rare, busy group."""
     return Parameter(dist.Gamma(1.0, 1 / jnp.maximum(scales.high, 1.0)), unit=scales.mean + 0.01)
 
 
@@ -25,7 +25,24 @@ def embed_counts(y: Array) -> Array:
 
 
 class Poisson(ExponentialFamily):
-    """y_d ~ Poisson(mu_d), with mu_d ~ Gamma(1, 1 / max_d)."""
+    """Poisson components, for counts. Sparse matrices are taken as they are.
+
+        y_d ~ Poisson(mu_d)
+
+    Parameters
+    ----------
+    priors : dict of str to Distribution, optional
+        A NumPyro distribution for "mu", in place of Gamma(1, 1 / max_d). A Gamma keeps the closed-form update.
+    fixed : dict, optional
+        Known values of "mu", which may be 0.
+
+    Examples
+    --------
+    >>> counts = np.random.default_rng(0).poisson([2] * 300 + [15] * 100)
+    >>> fit = bm.fit(bm.Mixture(2, bm.Poisson()), counts, "em")
+    >>> fit.posterior["mu"].values.squeeze().round(0)
+    array([ 2., 15.])
+    """
 
     domain = COUNT
     reaches_bounds = True

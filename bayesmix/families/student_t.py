@@ -11,17 +11,35 @@ from jax.scipy.special import gammaln
 
 from bayesmix.errors import ModelError, require_between
 from bayesmix.families.base import Cells, Family, FamilySpec, Parameter
-from bayesmix.families.bounded import bounded
+from bayesmix.families.bounded import df_parameter
 from bayesmix.families.correlated import CorrelatedGaussian, Whitener
 from bayesmix.runtime.numerics import Array, Params, Tree
 
 
 @dataclass(frozen=True, repr=False)
 class StudentT(FamilySpec):
-    """y ~ multivariate t(df, mu, cov). `cov` is the scale matrix; the covariance is cov df / (df - 2).
+    """Multivariate t components, for measurements with outliers.
 
-    df: a fixed number of degrees of freedom. By default the components share df ~ Gamma(2, 0.1), above 1.
-    priors, fixed: for "df", and those that `Gaussian` takes.
+        y ~ t(df, mu, cov)
+
+    The posterior has `mu`, `sigma`, `cov` and `df`. `cov` is the scale matrix, and the covariance is
+    cov df / (df - 2). The default priors on `mu` and `cov` are those of `Gaussian`.
+
+    Parameters
+    ----------
+    df : float, optional
+        The degrees of freedom. By default the components share df ~ Gamma(2, 0.1), above 1.
+    priors : dict of str to Distribution, optional
+        NumPyro distributions for "df", and for the names that `Gaussian` takes.
+    fixed : dict, optional
+        Known values of "df", "mu", and "sigma" or "cov".
+
+    Examples
+    --------
+    >>> waiting = [*bm.datasets.faithful()["waiting"], 130]
+    >>> fit = bm.fit(bm.Mixture(2, bm.StudentT(df=4)), waiting, "em")
+    >>> fit.posterior["mu"].values.squeeze().round(0)
+    array([80., 54.])
     """
 
     df: float | None = None
@@ -65,9 +83,7 @@ class CorrelatedStudentT(CorrelatedGaussian):
     def parameters(self) -> dict[str, Parameter]:
         if self.df is not None:
             return super().parameters()
-        # With a df each, the posterior has a mode for every choice of the component that owns the outliers.
-        df = bounded(self, "df", dist.Gamma(2.0, 0.1), 4.0, 1.0, 1e6)._replace(shape=(), shared=True)
-        return {**super().parameters(), "df": df}
+        return {**super().parameters(), "df": df_parameter(self)}
 
     def _df(self, params: Params) -> Array:
         return params["df"] if self.df is None else jnp.asarray(self.df)
@@ -82,8 +98,9 @@ class CorrelatedStudentT(CorrelatedGaussian):
         return self.whitener(params), self._df(params)
 
     def restrict(self, coefficients: Tree, pattern: Array | None) -> Kernel:
-        whitener: Whitener = self.marginal(coefficients[0], pattern)
-        df, half = coefficients[1], (self.n_columns if pattern is None else pattern.sum()) / 2
+        whole, df = coefficients
+        whitener: Whitener = self.marginal(whole, pattern)
+        half = (self.n_columns if pattern is None else pattern.sum()) / 2  # of the number of observed cells
         constant = whitener.constant + gammaln(df / 2 + half) - gammaln(df / 2) - half * jnp.log(df / 2)
         return Kernel(whitener.matrix / jnp.sqrt(df), constant, df / 2 + half)
 
@@ -92,7 +109,8 @@ class CorrelatedStudentT(CorrelatedGaussian):
 
     def draw(self, key: Array, params: Params, y: Array) -> Array:
         """The gaps are a t with a degree of freedom more for each observed cell, and wider if those are far out."""
-        (mean, root), df = self.conditional(params, y), self._df(params)
+        mean, root = self.conditional(params, y)
+        df = self._df(params)
         distance = ((self._whitening(params) @ ((mean - params["mu"]) / self.scales.sd)) ** 2).sum()
         normal_key, width_key = jax.random.split(key)
         width = jnp.sqrt((df + distance) / jax.random.chisquare(width_key, df + (~jnp.isnan(y)).sum()))

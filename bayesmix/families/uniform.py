@@ -26,11 +26,25 @@ class Space(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Uniform(Flat):
-    """y_d ~ Uniform(low, high), as in `Mixture(3, [Gaussian(), Gaussian(), Uniform()])`.
+    """A component of background noise, to take up outliers. It has no parameters to estimate.
 
-    Without bounds it spans the training data's box. Beside angles it is uniform on the circle, beside counts
-    on whole numbers, and beside proportions from 0 to 1. A new row beyond the box is assigned as if the box
-    reached it, so that a distant one is still called noise.
+        y_d ~ Uniform(low, high)
+
+    Beside angles it is uniform on the circle, beside counts on whole numbers, and beside proportions from 0 to 1.
+
+    Parameters
+    ----------
+    low, high : float, optional
+        Hard bounds for all columns; give both or neither. Without them it spans the training data's box, and a new
+        row beyond the box is assigned as if the box reached it, so that a distant one is still called noise.
+
+    Examples
+    --------
+    >>> rng = np.random.default_rng(0)
+    >>> readings = [*rng.normal(0, 1, 400), *rng.uniform(-30, 30, 100)]
+    >>> fit = bm.fit(bm.Mixture(2, [bm.Gaussian(), bm.Uniform()]), readings, "em")
+    >>> fit.predict([0.5, 20.0, 1000.0]).tolist()
+    [0, 1, 1]
     """
 
     low: float | None = None
@@ -48,10 +62,11 @@ class Uniform(Flat):
             require_between("low", self.low, -np.inf, np.inf)
             require_between("high", self.high, self.low, np.inf)
 
-    def __repr__(self) -> str:
-        return "Uniform()" if self.low is None else super().__repr__()
+    def _shown_options(self) -> list[str]:
+        return [] if self.low is None else super()._shown_options()
 
     def _on(self, domain: Domain) -> Array:
+        """Which columns have this domain."""
         return np.array([space.domain is domain for space in self.spaces])
 
     @property
@@ -80,13 +95,18 @@ class Uniform(Flat):
         if self.low is None:
             limits = np.array([space.limits or (np.inf, -np.inf) for space in self.spaces]).T
             low, high = np.minimum(low, limits[0]), np.maximum(high, limits[1])
-            low = np.where(self._on(ANGLE), -np.pi * (low < 0), low)
+            low = np.where(self._on(ANGLE), np.where(low < 0, -np.pi, 0.0), low)
             high = np.where(self._on(ANGLE), low + TURN, high)
         else:
             low, high = np.full_like(low, self.low), np.full_like(high, self.high)
         # A whole number stands for the unit interval that it starts.
         low, high = np.where(self.continuous, [low, high], [np.ceil(low), np.floor(high) + 1])
         return family.replace(start=low, width=np.where(self._on(ANGLE), np.minimum(high - low, TURN), high - low))
+
+    @property
+    def _end(self: Any) -> Array:
+        """The largest value in the box."""
+        return self.start + self.width - np.where(self.continuous, 0.0, 1.0)
 
     def normalised(self) -> Self:
         return self.replace(with_tails=True) if self.low is None else self
@@ -97,13 +117,14 @@ class Uniform(Flat):
     def log_cell_density(self: Any, y: Array) -> Array:
         if not self.with_tails:
             return -np.log(self.width)
-        beyond = np.maximum(self.start - y, y - (self.start + self.width - ~self.continuous)) / self.width
+        # The tails fall as 1 / (1 + beyond)^2, where `beyond` is the distance from the box in widths.
+        beyond = np.maximum(self.start - y, y - self._end) / self.width
         beyond = np.where(self._on(ANGLE) | ~(beyond > 1e-12), 0.0, beyond)
-        return (beyond > 0) * np.log(_TAIL_MASS) - 2 * np.log1p(beyond) - np.log(self.width)
+        return np.where(beyond > 0, np.log(_TAIL_MASS), 0.0) - 2 * np.log1p(beyond) - np.log(self.width)
 
     def sample(self: Any, key: Array, params: Params, n_rows: int) -> Array:
         cells = self.start + self.width * jax.random.uniform(key, (n_rows, self.n_columns))
         return jnp.where(self.continuous, cells, jnp.floor(cells))
 
     def expect(self: Any, params: Params, y: Array) -> Array:
-        return jnp.where(jnp.isnan(y), self.start + (self.width - ~self.continuous) / 2, y)
+        return jnp.where(jnp.isnan(y), (self.start + self._end) / 2, y)

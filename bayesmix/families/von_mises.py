@@ -11,12 +11,30 @@ from bayesmix.families.bounded import bounded
 from bayesmix.families.exponential import ExponentialFamily, Natural
 from bayesmix.runtime.numerics import LOG_TWO_PI, Array, Params
 
+_SMOOTHING = 30  # the concentration of a density estimate, about 0.2 radians wide
+
 
 class VonMises(ExponentialFamily):
-    """The angle y_d, in radians, has a density proportional to exp(concentration_d cos(y_d - mu_d)).
+    """Von Mises components, for directions, times of day and other angles, in radians.
 
-    mu_d ~ Normal(0, 2 pi), which is uniform once wrapped and puts no wall in a sampler's way.
-    concentration_d ~ LogNormal(1.5, 2).
+        p(y_d) is proportional to exp(concentration_d cos(y_d - mu_d))
+
+    By default concentration_d ~ LogNormal(1.5, 2) and mu_d ~ Normal(0, 2 pi), which is uniform once wrapped and
+    gives a sampler no boundary to cross.
+
+    Parameters
+    ----------
+    priors : dict of str to Distribution, optional
+        NumPyro distributions for "mu" or "concentration", in place of the defaults.
+    fixed : dict, optional
+        Known values of "mu" or "concentration".
+
+    Examples
+    --------
+    >>> angles = np.random.default_rng(0).vonmises([-2] * 300 + [1] * 100, 20)
+    >>> fit = bm.fit(bm.Mixture(2, bm.VonMises()), angles, "em")
+    >>> fit.posterior["mu"].values.squeeze().round(1)
+    array([-2.,  1.])
     """
 
     domain = ANGLE
@@ -38,7 +56,7 @@ class VonMises(ExponentialFamily):
         return super().bind(cells).replace(origin=origin, seam=np.array(seam))
 
     def parameters(self) -> dict[str, Parameter]:
-        concentration = bounded(self, "concentration", dist.LogNormal(1.5, 2.0), 1.0, 0.0, 1e7)
+        concentration = bounded(self, "concentration", dist.LogNormal(1.5, 2.0), start=1.0, low=0.0, high=1e7)
         return {"mu": Parameter(dist.Normal(0.0, TURN)), "concentration": concentration}
 
     def distribution(self, params: Params) -> dist.Distribution:
@@ -69,8 +87,12 @@ class VonMises(ExponentialFamily):
 
 
 def _emptiest_near(origin: float, angles: Array, weight: Array) -> float:
-    """Draws of a direction that straddled the seam would average to its opposite, so it avoids the data."""
+    """The angle within a radian of `origin` where the data is thinnest.
+
+    Reported directions wrap there, because draws on both sides of the seam would average to the opposite direction.
+    """
     seen = ~np.isnan(angles)
     counts, edges = np.histogram(angles[seen] % TURN, 360, (0, TURN), weights=weight[seen])
     candidates = origin + np.linspace(-1, 1, 41)
-    return candidates[(np.exp(30 * np.cos(candidates[:, None] - edges[1:])) @ counts).argmin()]
+    smoothed = np.exp(_SMOOTHING * np.cos(candidates[:, None] - edges[1:])) @ counts
+    return candidates[smoothed.argmin()]

@@ -8,7 +8,7 @@ MOUNT, MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
 def memory_limits() -> list[int]:
-    """In bytes."""
+    """The limits on memory, in bytes."""
     return [limit for (limit,) in (*_read("", "memory.max"), *_read("memory", "memory.limit_in_bytes"))]
 
 

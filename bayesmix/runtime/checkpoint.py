@@ -25,6 +25,8 @@ _APPLICATION_ID = int.from_bytes(b"bmix")
 
 
 class Journal:
+    """The results of finished steps, in an SQLite database that threads share."""
+
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database, self._lock = database, threading.Lock()
 

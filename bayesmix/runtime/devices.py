@@ -17,16 +17,17 @@ _PRECISIONS = "float64", "float32"
 
 
 def on_accelerator() -> bool:
-    """There, few large operations beat many small ones."""
+    """Whether JAX runs on a GPU or TPU, where a few large operations beat many small ones."""
     return jax.default_backend() != "cpu"
 
 
 def _line_up(devices: Any) -> Mesh:
+    """A mesh of one axis, in order of process."""
     return Mesh(np.array(sorted(devices, key=lambda d: (d.process_index, d.id))), (ROWS,), (AxisType.Auto,))
 
 
 class Placement(Node):
-    """`mesh` shares out the blocks of rows, and `single` reads them in float32."""
+    """Where and how the rows are held: `mesh` divides their blocks among devices, and `single` means float32."""
 
     def __init__(self, mesh: Mesh | None = None, single: bool = False) -> None:
         self.mesh, self.single = mesh, single

@@ -52,11 +52,11 @@ class Node:
 def log_normalise(table: Array, axis: int) -> tuple[Array, Array]:
     """The softmax of `table` along `axis` and its logsumexp, for one round of exponentials."""
     largest = table.max(axis, keepdims=True)
-    responsibilities = table - largest
-    np.exp(responsibilities, out=responsibilities)
-    total = responsibilities.sum(axis, keepdims=True)
-    responsibilities /= total
-    return responsibilities, np.squeeze(largest + np.log(total), axis)
+    softmax = table - largest
+    np.exp(softmax, out=softmax)
+    total = softmax.sum(axis, keepdims=True)
+    softmax /= total
+    return softmax, np.squeeze(largest + np.log(total), axis)
 
 
 def standardise(values: Array) -> Array:

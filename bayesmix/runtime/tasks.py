@@ -40,7 +40,7 @@ def allowance() -> _Allowance:
 
 @contextmanager
 def limit_threads(threads: int | None = None) -> Iterator[None]:
-    """With one thread, `map_tasks` takes its items in order. None keeps what the task has."""
+    """Cap the threads of the task in hand; None leaves them. With one, `map_tasks` takes its items in order."""
     before = allowance()
     token = _allowance.set(before._replace(threads=threads or before.threads))
     try:
@@ -50,13 +50,13 @@ def limit_threads(threads: int | None = None) -> Iterator[None]:
 
 
 def raise_if_stopped() -> None:
-    """Only the main thread sees Ctrl-C, so workers ask."""
+    """Stop a worker thread after Ctrl-C, which only the main thread receives."""
     if (own := _allowance.get()) and own.stop[0]:
         raise KeyboardInterrupt
 
 
 def inheriting(work: Callable[[Item], Result], threads: int, stop: Array) -> Callable[[Item], Result]:
-    """`work` for another thread, which starts with none of this thread's settings."""
+    """Wrap `work` so that another thread runs it with this thread's context, and in float64."""
     context = contextvars.copy_context()
 
     def run(item: Item) -> Result:

@@ -59,6 +59,8 @@ class Linear(Family):
     traced = (*Family.traced, "coef_prior", "root", "basis", "flat", "pooled", "level", "width", "unit")  # type: ignore[assignment]
     dims: ClassVar = {"coef": ("term",)}
 
+    noise_names: ClassVar[tuple[str, ...]] = ()  # the priors that it takes, beside "coef"
+
     terms: tuple[str, ...]
     own: tuple[int, ...]  # the terms that each component has for itself
     common: tuple[int, ...]
@@ -71,6 +73,11 @@ class Linear(Family):
     level: Array
     width: Array
     unit: Array
+
+    @classmethod
+    def of(cls, family: Any, priors: dict[str, Any]) -> Self:
+        """The regression whose response has this family, with its options."""
+        return cls(priors=priors)
 
     @abstractmethod
     def linked(self, y: Array) -> Array:
@@ -89,9 +96,11 @@ class Linear(Family):
         return linked.mean[0], np.maximum(linked.span[0], 2.5), np.float64(1.0)
 
     def noise_parameters(self) -> dict[str, Parameter]:
+        """The response's parameters other than its mean."""
         return {}
 
     def bind_design(self, cells: Cells, design: Design, x: Array, shared: Array, prior: Any) -> Self:
+        """`bind`, given the design x too. `shared` [P] marks the terms that all components have in common."""
         seen = ~np.isnan(cells.y[:, 0])
         y, x, weight = cells.y[seen], x[seen], cells.weight[seen]
         order = np.argsort(shared, kind="stable")
@@ -136,7 +145,7 @@ class Linear(Family):
                 later = [self.basis[:, at] @ earlier[key] for key, (at, _) in groups.items() if at.start > part.start]
                 return EffectsPrior(self.coef_prior, self.basis[:, part], sum(later, 0.0), places)
 
-            return Parameter(prior, (len(places),), name != "effects", centre=self.pooled[part], unit=self.unit)
+            return Parameter(prior, (len(places),), shared=name != "effects", centre=self.pooled[part], unit=self.unit)
 
         return {name: effects(name) for name in reversed(groups)} | self.noise_parameters()
 
@@ -145,12 +154,11 @@ class Linear(Family):
         first, *rest = (params[name] for name in self._groups())
         if not rest:
             return first
-        return jnp.concatenate(
-            [first, *(jnp.broadcast_to(one, (*first.shape[:-1], one.shape[-1])) for one in rest)], -1
-        )
+        repeated = [jnp.broadcast_to(one, (*first.shape[:-1], one.shape[-1])) for one in rest]
+        return jnp.concatenate([first, *repeated], -1)
 
     def fix(self, reported: Params) -> Self:
-        """Rotates the effects so that the last of them depend on the fixed coefficients alone."""
+        """Holds the known values, rotating the effects so that the last depend on the fixed coefficients alone."""
         held = known({name: value for name, value in reported.items() if name != "coef"})
         given = ~np.isnan(reported["coef"])
         if not given.any():
@@ -184,7 +192,7 @@ class Linear(Family):
         return self.given(params, self.eta(params, x))
 
     def distribution(self, params: Params) -> dist.Distribution:
-        """That of a row with average covariates and no offset."""
+        """The distribution of a row with average covariates and no offset."""
         return self.given(params, (self.effects(params) * self.flat).sum(-1, keepdims=True))
 
     def report(self, params: Params) -> Params:
@@ -208,12 +216,13 @@ class Linear(Family):
         return whitened, x[:, -1] * seen, np.nan_to_num(y[:, 0]), seen if gaps else None
 
     def log_density(self, kernel: Tree, features: Tree) -> Array:
-        (effects, noise), (whitened, offset, y, seen, *log_base) = kernel, features
-        density = sum(log_base, self.log_kernel(noise, effects @ whitened + offset, y))
+        effects, noise = kernel
+        whitened, offset, y, seen, *log_base = features
+        density = sum(log_base, self.log_response(noise, effects @ whitened + offset, y))
         return density if seen is None else jnp.where(seen, density, 0.0)
 
     @abstractmethod
-    def log_kernel(self, noise: Params, eta: Array, y: Array) -> Array:
+    def log_response(self, noise: Params, eta: Array, y: Array) -> Array:
         """The log density [B], less any terms that `design_features` appends."""
 
     def design_embed(self, y: Array, x: Array) -> Array:

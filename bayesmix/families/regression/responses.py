@@ -1,7 +1,7 @@
 """The distributions of a regression's response, each with its usual link."""
 
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -11,11 +11,11 @@ from jax.scipy.special import gammaln
 from scipy import special
 
 from bayesmix.data.design import Design
-from bayesmix.data.domains import COUNT, Domain
+from bayesmix.data.domains import COUNT, Domain, counts_up_to
 from bayesmix.data.scales import Scales
 from bayesmix.errors import DataError
 from bayesmix.families.base import Cells, Parameter
-from bayesmix.families.bounded import bounded
+from bayesmix.families.bounded import count_concentration_parameter, df_parameter
 from bayesmix.families.fixed import positive
 from bayesmix.families.independent import IndependentGaussian, held_width
 from bayesmix.families.regression.base import Linear
@@ -33,6 +33,12 @@ class GaussianLinear(Linear):
     """y ~ Normal(eta, sigma), where sigma has the hierarchical prior of a Gaussian component."""
 
     tied: bool = False
+
+    noise_names: ClassVar[tuple[str, ...]] = ("sigma", "scale")
+
+    @classmethod
+    def of(cls, family: Any, priors: dict[str, Any]) -> Self:
+        return cls(tied=family.covariance == "tied", priors=priors)
 
     def linked(self, y: Array) -> Array:
         return y
@@ -76,7 +82,7 @@ class GaussianLinear(Linear):
             held |= held_width(self, positive("sigma", held.pop("sigma"))[None])
         return family.replace(held=held)
 
-    def log_kernel(self, noise: Params, eta: Array, y: Array) -> Array:
+    def log_response(self, noise: Params, eta: Array, y: Array) -> Array:
         sigma = self.sigma(noise)
         return -(jnp.log(sigma) + LOG_TWO_PI / 2) - (y - eta) ** 2 * (0.5 / sigma**2)
 
@@ -86,16 +92,18 @@ class GaussianLinear(Linear):
 
 @dataclass(frozen=True, repr=False)
 class StudentLinear(GaussianLinear):
-    """y ~ t(df, eta, sigma), with df fixed or df ~ Gamma(2, 0.1) above 1.
-
-    Components share df. With one each, the posterior has a mode for each owner of the outliers.
-    """
+    """y ~ t(df, eta, sigma), with df known or shared by the components."""
 
     df: float | None = None
 
+    noise_names = ("sigma", "scale", "df")
+
+    @classmethod
+    def of(cls, family: Any, priors: dict[str, Any]) -> Self:
+        return cls(df=None if family.df is None else float(family.df), priors=priors)
+
     def noise_parameters(self) -> dict[str, Parameter]:
-        df = bounded(self, "df", dist.Gamma(2.0, 0.1), 4.0, 1.0, 1e6)._replace(shape=(), shared=True)
-        return super().noise_parameters() | ({"df": df} if self.df is None else {})
+        return super().noise_parameters() | ({"df": df_parameter(self)} if self.df is None else {})
 
     def given(self, params: Params, eta: Array) -> dist.Distribution:
         return dist.StudentT(params.get("df", self.df), eta, self.sigma(params))
@@ -106,7 +114,7 @@ class StudentLinear(GaussianLinear):
     def predictive(self, reported: Params, eta: Array) -> tuple[Array, Any]:
         return eta, _scipy("t", reported.get("df", self.df), eta, reported["sigma"])
 
-    def log_kernel(self, noise: Params, eta: Array, y: Array) -> Array:
+    def log_response(self, noise: Params, eta: Array, y: Array) -> Array:
         df: Array = noise.get("df", self.df)
         spread = df * self.sigma(noise) ** 2
         constant = gammaln((df + 1) / 2) - gammaln(df / 2) - jnp.log(np.pi * spread) / 2
@@ -130,18 +138,18 @@ class PoissonLinear(Linear):
     def design_features(self, y: Array, x: Array, gaps: bool) -> Tree:
         return *super().design_features(y, x, gaps), -special.gammaln(np.nan_to_num(y[:, 0]) + 1)
 
-    def log_kernel(self, noise: Params, eta: Array, y: Array) -> Array:
-        # A steep component may overflow on rows that others explain, and its share of 0 times infinity is NaN.
+    def log_response(self, noise: Params, eta: Array, y: Array) -> Array:
+        # A steep component may overflow on rows that others explain, and a responsibility of 0 times infinity is NaN.
         return y * eta - jnp.exp(jnp.minimum(eta, 300.0))
 
 
 class NegativeBinomialLinear(PoissonLinear):
     """y has mean mu = exp(eta) and variance mu + mu^2 / concentration, with concentration ~ LogNormal(2, 2)."""
 
+    noise_names = ("concentration",)
+
     def noise_parameters(self) -> dict[str, Parameter]:
-        return {
-            "concentration": bounded(self, "concentration", dist.LogNormal(2.0, 2.0), 2.0, 0.0, 1e6)._replace(shape=())
-        }
+        return {"concentration": count_concentration_parameter(self)._replace(shape=())}
 
     def given(self, params: Params, eta: Array) -> dist.Distribution:
         return dist.NegativeBinomial2(jnp.exp(eta), params["concentration"])
@@ -150,7 +158,7 @@ class NegativeBinomialLinear(PoissonLinear):
         size = reported["concentration"]
         return np.exp(eta), _scipy("nbinom", size, special.expit(np.log(size) - eta))
 
-    def log_kernel(self, noise: Params, eta: Array, y: Array) -> Array:
+    def log_response(self, noise: Params, eta: Array, y: Array) -> Array:
         size = noise["concentration"]
         log_odds = eta - jnp.log(size)
         return gammaln(y + size) - gammaln(size) + y * log_odds - (y + size) * jax.nn.softplus(log_odds)
@@ -162,9 +170,13 @@ class BinomialLinear(Linear):
 
     trials: int = 1
 
+    @classmethod
+    def of(cls, family: Any, priors: dict[str, Any]) -> Self:
+        return cls(trials=int(family.n_trials), priors=priors)
+
     @property
     def domain(self) -> Domain:  # type: ignore[override]
-        return replace(COUNT, description=f"whole numbers from 0 to {self.trials}")
+        return counts_up_to(self.trials)
 
     def supports(self, y: Array) -> Array:
         return COUNT.contains(y) & (y <= self.trials)
@@ -185,5 +197,5 @@ class BinomialLinear(Linear):
         yes, n = np.nan_to_num(y[:, 0]), self.trials
         return *super().design_features(y, x, gaps), -np.log(n + 1) - special.betaln(yes + 1, n - yes + 1)
 
-    def log_kernel(self, noise: Params, eta: Array, y: Array) -> Array:
+    def log_response(self, noise: Params, eta: Array, y: Array) -> Array:
         return y * eta - self.trials * jax.nn.softplus(eta)

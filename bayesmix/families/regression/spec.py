@@ -1,5 +1,6 @@
 """A response that depends on covariates."""
 
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
@@ -19,43 +20,63 @@ from bayesmix.families.regression.base import Linear
 from bayesmix.families.student_t import StudentT
 from bayesmix.runtime.numerics import Array
 
-# The priors that each response takes, beside "coef".
-_NOISE: dict[type, tuple[str, ...]] = {
-    Gaussian: ("sigma", "scale"),
-    StudentT: ("sigma", "scale", "df"),
-    Poisson: (),
-    NegativeBinomial: ("concentration",),
-    Bernoulli: (),
-    Binomial: (),
+_RESPONSES: dict[type[FamilySpec], type[Linear]] = {
+    Gaussian: responses.GaussianLinear,
+    StudentT: responses.StudentLinear,
+    Poisson: responses.PoissonLinear,
+    NegativeBinomial: responses.NegativeBinomialLinear,
+    Bernoulli: responses.BinomialLinear,
+    Binomial: responses.BinomialLinear,
 }
 
 
 @dataclass(frozen=True, repr=False)
 class Regression(FamilySpec):
-    """y ~ family(link^-1(offset + x @ coef)), with its own `coef` in each component.
+    """Components in which a response depends on covariates, each with its own coefficients.
 
-    formula: such as "y ~ x + C(g) + offset(log(exposure))". It is evaluated as Python code.
-    family: Gaussian or StudentT (identity link), Poisson or NegativeBinomial (log), Bernoulli or Binomial
+        link(mean of y) = offset + x @ coef
+
+    The posterior's `coef` is [component, term], in the data's units. Its default prior is Zellner's g-prior, which
+    no change of a covariate's unit or origin alters.
+
+    Parameters
+    ----------
+    formula : str
+        Such as "y ~ x + C(g) + offset(log(exposure))". It is evaluated as Python code.
+    family : family, default Gaussian()
+        `Gaussian` or `StudentT` (identity link), `Poisson` or `NegativeBinomial` (log), `Bernoulli` or `Binomial`
         (logit). `Gaussian("tied")` gives all components one sigma.
-    shared: the terms whose coefficients are the same in all components, such as ["Intercept", "C(g)"].
-    priors: in the data's units, for "coef" (one distribution, or a batch with one for each term) and for the
+    shared : str or list of str, optional
+        The terms whose coefficients are the same in all components, such as ["Intercept", "C(g)"].
+    priors : dict of str to Distribution, optional
+        NumPyro distributions in the data's units: for "coef" (one, or a batch with one for each term), and for the
         family's "sigma", "scale", "df" or "concentration".
-    fixed: known values of the family's "sigma", "df" or "concentration", and of "coef": one for each term, or a
-        dict for some of them, as in `{"coef": {"x": 1.0}}`.
+    fixed : dict, optional
+        Known values of the family's "sigma", "df" or "concentration", and of "coef": one for each term, or a dict
+        for some of them, as in `{"coef": {"x": 1.0}}`.
+
+    Examples
+    --------
+    >>> rng = np.random.default_rng(0)
+    >>> x, slope = rng.normal(size=300), np.repeat([2, -1], [200, 100])
+    >>> lines = pd.DataFrame({"x": x, "y": rng.normal(slope * x, 0.2)})
+    >>> fit = bm.fit(bm.Mixture(2, bm.Regression("y ~ x")), lines, "em")
+    >>> fit.posterior["coef"].sel(term="x").values.squeeze().round(1)
+    array([ 2., -1.])
     """
 
     formula: str
     family: FamilySpec = field(default_factory=Gaussian)
     _: KW_ONLY
-    shared: Any = ()
+    shared: str | Sequence[str] = ()
 
     def __post_init__(self) -> None:
         require_family(self.family)
-        if type(self.family) not in _NOISE:
-            names = listing(kind.__name__ for kind in _NOISE)
+        if type(self.family) not in _RESPONSES:
+            names = listing(kind.__name__ for kind in _RESPONSES)
             raise ModelError(f"Regression has no link for {self.family!r}. It takes {names}.")
         super().__post_init__()
-        known = "coef", *_NOISE[type(self.family)]
+        known = "coef", *_RESPONSES[type(self.family)].noise_names
         if unknown := [name for name in {**self.family.priors, **self.priors} if name not in known]:
             raise ModelError(f"{self!r} has no parameter {listing(unknown)}. It takes priors for {listing(known)}.")
         fixable = [name for name in known if name != "scale"]
@@ -72,14 +93,13 @@ class Regression(FamilySpec):
             raise ModelError(f'shared must be a list of terms, such as ["x", "C(g)"], not {self.shared!r}.')
         vars(self)["shared"] = tuple(shared)
 
-    def __repr__(self) -> str:
-        return (
-            super()
-            .__repr__()
-            .replace("formula=", "", 1)
-            .replace(", shared=()", "")
-            .replace(f", family={Gaussian()!r}", "")
-        )
+    def _shown_options(self) -> list[str]:
+        options = [repr(self.formula)]
+        if self.family != Gaussian():
+            options.append(f"family={self.family!r}")
+        if self.shared:
+            options.append(f"shared={self.shared!r}")
+        return options
 
     @property
     def response(self) -> str:
@@ -103,16 +123,5 @@ class Regression(FamilySpec):
     def bind_design(self, cells: Cells, design: Design, x: Array) -> Linear:
         priors = {**self.family.priors, **self.priors}
         coef_prior = priors.pop("coef", None)
-        return self._response(priors).bind_design(cells, design, x, design.select(self.shared), coef_prior)
-
-    def _response(self, priors: dict[str, Any]) -> Linear:
-        match self.family:
-            case Gaussian(covariance=covariance):
-                return responses.GaussianLinear(covariance == "tied", priors=priors)
-            case StudentT(df=df):
-                return responses.StudentLinear(df=None if df is None else float(df), priors=priors)
-            case NegativeBinomial():
-                return responses.NegativeBinomialLinear(priors=priors)
-            case Poisson():
-                return responses.PoissonLinear()
-        return responses.BinomialLinear(getattr(self.family, "trials", 1))
+        linear = _RESPONSES[type(self.family)].of(self.family, priors)
+        return linear.bind_design(cells, design, x, design.select(self.shared), coef_prior)

@@ -1,4 +1,4 @@
-"""A user's program that has met its data."""
+"""A user's program bound to its data: reads new rows as arguments, and writes drawn ones as a table."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesmix.data.arguments import argument_labels, in_training_order, like, read_arguments
+from bayesmix.data.arguments import argument_labels, as_trained, in_training_order, read_arguments
 from bayesmix.data.rows import Rows
 from bayesmix.density.base import Variable
 from bayesmix.errors import DataError, ModelError, listing
@@ -64,7 +64,7 @@ class ProgramBinding:
                     "from row to row, fit again with an array of one entry for each row."
                 )
         fields = {
-            name: like(name, arrays[name], own) if name in self.required else own[:1].repeat(n_rows, 0)
+            name: as_trained(name, arrays[name], own) if name in self.required else own[:1].repeat(n_rows, 0)
             for name, own in trained.items()
         }
         return Rows.of(fields, pd.RangeIndex(n_rows) if index is None else index)

@@ -1,5 +1,6 @@
 """Checks that the table of `ProgramTarget`, made a block of rows at a time, is the density of the program itself."""
 
+import math
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -7,7 +8,7 @@ import numpy as np
 from jax import lax
 
 from bayesmix.backends import traced
-from bayesmix.data.rows import Rows
+from bayesmix.data.rows import Rows, count_rows
 from bayesmix.errors import ModelError, listing
 from bayesmix.models.numpyro import sites
 from bayesmix.models.numpyro.outline import Outline, Structure
@@ -52,7 +53,7 @@ def _run_block(target: ProgramTarget, u: Array, params: Params, fields: Params, 
 
 @traced
 def _run_whole(target: ProgramTarget, u: Array, picked: Array) -> Whole:
-    """One component at a time, so that it takes no more memory than the program does."""
+    """Runs the program on all rows, one component at a time, so that it takes no more memory than the program does."""
     (params, log_prior), fields = target.constrain(u), target.prior_rows
     latents = {name: value for name, value in params.items() if name not in target.derived}
 
@@ -77,21 +78,23 @@ class Probe:
     def __init__(self, target: ProgramTarget, structure: Structure) -> None:
         rng = np.random.default_rng(0)
         self.target, self.fields = target, target.prior_rows
-        self.z = rng.integers(target.n_components, size=len(next(iter(self.fields.values()))))
+        self.z = rng.integers(target.n_components, size=count_rows(self.fields))
         shapes = structure.latents | {name: structure.early[name] for name in target.derived}
         self.params = {name: np.zeros(shape) for name, shape in shapes.items()}
         # Infinite densities agree whatever the program does, so look for parameters that leave few of them.
         tries = []
         for spread in 0.5 * 1.5 ** np.arange(_MAX_TRIES):
             self.u = spread * rng.normal(size=target.size)
-            self.params = self().params
-            self.block = self()
-            tries.append((np.isfinite(self.block.table).any(0).mean(), self.u, self.params, self.block))
-            if tries[-1][0] == 1:
+            self.params = self.run().params
+            self.block = self.run()
+            possible = np.isfinite(self.block.table).any(0).mean()
+            tries.append((possible, self.u, self.params, self.block))
+            if possible == 1:
                 break
         _, self.u, self.params, self.block = max(tries, key=lambda one: one[0])
 
-    def __call__(self, params: Params | None = None, fields: Params | None = None, z: Array = None) -> Block:
+    def run(self, params: Params | None = None, fields: Params | None = None, z: Array = None) -> Block:
+        """The program on one block, with any of the probe's own inputs replaced."""
         return _run_block(self.target, self.u, params or self.params, fields or self.fields, self.z if z is None else z)
 
     def table_matches_program(self) -> bool:
@@ -100,7 +103,7 @@ class Probe:
 
     def check_rows_are_independent(self) -> None:
         name, block = self.target.assignment, self.block
-        at_zero = self(z=np.zeros_like(self.z)).outside
+        at_zero = self.run(z=np.zeros_like(self.z)).outside
         coupled = [site for site, term in at_zero.items() if not agree(term, block.outside[site])]
         if coupled or not self.table_matches_program():
             through = f" through site {listing(coupled)}" if coupled else ""
@@ -109,8 +112,9 @@ class Probe:
                 f"outside plate {self.target.plate!r}, so it can't be summed out row by row. Let each row use its "
                 "own value only, inside the plate."
             )
+        # Copies of row 1 replace all later rows, which must leave the densities of rows 0 and 1 as they were.
         crowd = np.minimum(np.arange(len(self.z)), 1)
-        crowded = self(fields={key: field[crowd] for key, field in self.fields.items()})
+        crowded = self.run(fields={key: field[crowd] for key, field in self.fields.items()})
         if not agree(crowded.table[:, :2], block.table[:, :2]):
             self._refuse([site for site, term in block.terms.items() if not agree(term[:2], crowded.terms[site][:2])])
 
@@ -121,11 +125,12 @@ class Probe:
         picked = _pick_rows(rows, len(self.z))
         whole = _run_whole(self.target.replace(prior_rows=rows.fields, observed=observed), self.u, picked)
         for places in np.arange(len(picked)).reshape(-1, len(self.z)):
-            block = self(whole.params, {name: field[picked[places]] for name, field in rows.fields.items()})
+            block = self.run(whole.params, {name: field[picked[places]] for name, field in rows.fields.items()})
             terms = {site: table[:, places] for site, table in whole.terms.items()}
             if not agree(block.table, sum(terms.values())):
                 at_z = self.z, np.arange(len(self.z))
                 self._refuse([site for site, table in terms.items() if not agree(table[at_z], block.terms[site])])
+        # The prior can make do with the probe's few rows only if it doesn't read them.
         same = agree(whole.log_prior, self.block.log_prior)
         same &= all(agree(value, self.params[name]) for name, value in whole.params.items())
         same &= not any(names & set(rows.fields) for names in outline.outside.values())
@@ -146,12 +151,13 @@ class Probe:
 def _pick_rows(rows: Rows, block_size: int) -> Array:
     """Whole blocks of shuffled positions: all rows of a small table, or the ends, extremes and a sample."""
     n_rows, rng = len(rows), np.random.default_rng(1)
-    most = _MAX_COMPARED_BLOCKS * block_size
-    picked = rng.choice(n_rows, min(n_rows, most), replace=False)
-    if n_rows > most:
-        cells = [(field.argmin(), field.argmax(), field[0].size) for field in rows.fields.values() if field.size]
-        special = [0, n_rows - 1, *(cell // width for *ends, width in cells for cell in ends)][:most]
+    limit = _MAX_COMPARED_BLOCKS * block_size
+    picked = rng.choice(n_rows, min(n_rows, limit), replace=False)
+    if n_rows > limit:
+        fields = [field for field in rows.fields.values() if field.size]
+        extremes = [cell // field[0].size for field in fields for cell in (field.argmin(), field.argmax())]
+        special = [0, n_rows - 1, *extremes][:limit]
         picked[: len(special)] = special
     # With very few rows, one block could leave each of them in its place by chance.
-    n_blocks = max(-(-len(picked) // block_size), _MIN_COMPARED_BLOCKS)
+    n_blocks = max(math.ceil(len(picked) / block_size), _MIN_COMPARED_BLOCKS)
     return rng.permutation(np.resize(picked, n_blocks * block_size))

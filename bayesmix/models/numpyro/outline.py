@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro import handlers
 
+from bayesmix.data.rows import count_rows
 from bayesmix.density.bijections import bijection_to
 from bayesmix.errors import ModelError
 from bayesmix.models.numpyro import sites
@@ -93,8 +94,11 @@ def read_structure(fn: Callable[..., Any], assignment: str, arrays: Params, opti
 
 
 def read_outline(target: ProgramTarget, structure: Structure, fields: Params) -> Outline:
-    """Raises what the program raises on these rows, or ValueError if its shapes show that it is another model there."""
-    n_rows, found = len(next(iter(fields.values()))), dict[str, Any]()
+    """Trace the program on a block of rows.
+
+    Raises what the program raises there, or ValueError if its shapes show that it is another model on these rows.
+    """
+    n_rows, found = count_rows(fields), dict[str, Any]()
 
     def run(arrays: Params) -> dict[str, Params]:
         outside: Params = {}
@@ -158,6 +162,7 @@ def _steps(jaxpr: Any) -> Iterator[Any]:
 
 
 def _fingerprint(closed: Any) -> str:
+    """A hash of a traced program's operations and constants."""
     digest, places = hashlib.sha256(), dict[int, int]()
 
     def note(array: Array) -> None:

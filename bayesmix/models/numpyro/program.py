@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from numpyro import handlers
 
+from bayesmix.data.rows import count_rows
 from bayesmix.density.base import Chooser, Target
 from bayesmix.density.bijections import bijection_to
 from bayesmix.errors import ModelError
@@ -42,14 +43,14 @@ class ProgramTarget(Target):
 
     def run(self, fields: dict[str, Array], substitute: Callable[[Site], Any]) -> Any:
         """The program's trace on some rows, with `substitute` giving the values of sites."""
-        n_rows = len(next(iter(fields.values())))
+        n_rows = count_rows(fields)
         arguments = {**dict(self.options), **dict.fromkeys(self.row_counts, n_rows), **self.constants, **fields}
         program = handlers.substitute(self.fn, substitute_fn=lambda s: None if s["type"] == "plate" else substitute(s))
         with handlers.block():
             return handlers.trace(program).get_trace(**arguments)
 
     def given(self, params: Params, component: Array) -> Callable[[Site], Any]:
-        """`component` is one for all rows, or one for each row."""
+        """A `substitute` that sets the parameters, and z to `component`: one for all rows, or one for each."""
 
         def substitute(site: Site) -> Any:
             if site["name"] != self.assignment:

@@ -33,7 +33,7 @@ class Verified(NamedTuple):
 
 
 def verify(fn: Callable[..., Any], structure: Structure, arrays: Params, options: dict[str, Any]) -> Verified:
-    """The first choice that is true to the program. If none is, the likeliest one's fault is raised."""
+    """The first choice of per-row arguments that reproduces the program. If none does, raise the first one's fault."""
     plate = structure.plate
     long = [name for name, array in arrays.items() if len(array) == plate.size]
     counts = [name for name, value in options.items() if type(value) is int and value == plate.size]
@@ -66,29 +66,28 @@ def verify(fn: Callable[..., Any], structure: Structure, arrays: Params, options
         outline = read_outline(target, structure, target.prior_rows)
         return target.replace(derived=outline.derived, fingerprint=outline.fingerprint), outline
 
-    unfit: list[Exception] = []
-    untrue: list[BayesmixError] = []
-    for names, row_counts in itertools.islice(
-        _choices(long, counts), _MAX_AMBIGUOUS_CHOICES if ambiguous else _MAX_CHOICES
-    ):
+    crashes: list[Exception] = []
+    mismatches: list[BayesmixError] = []
+    limit = _MAX_AMBIGUOUS_CHOICES if ambiguous else _MAX_CHOICES
+    for names, row_counts in itertools.islice(_choices(long, counts), limit):
         try:
             target, outline = outlined(names, row_counts)
         except _SHAPE_ERRORS as error:
-            unfit.append(error)
+            crashes.append(error)
             continue
-        if plate.size in outline.batch_sizes and not ambiguous and untrue:
+        if plate.size in outline.batch_sizes and not ambiguous and mismatches:
             continue  # every row meets all rows of an array that was left whole: shapes [N, 1] and [N] by mistake
         try:
             rows = Rows.of({name: arrays[name] for name in names}, pd.RangeIndex(plate.size))
             return _compared(target, structure, outline, rows)
         except ModelError as error:
-            untrue.append(error)
-    if untrue:
-        raise untrue[0]
+            mismatches.append(error)
+    if mismatches:
+        raise mismatches[0]
     raise ModelError(
-        f"The program fails on {len(picked)} of the rows: {unfit[0]}\nIt runs on one block of rows at a time, so "
+        f"The program fails on {len(picked)} of the rows: {crashes[0]}\nIt runs on one block of rows at a time, so "
         f"take the size of plate {plate.name!r} from the data, and pass every per-row array as an argument."
-    ) from unfit[0]
+    ) from crashes[0]
 
 
 def _choices(long: list[str], counts: list[str]) -> Iterator[tuple[list[str], list[str]]]:
@@ -117,7 +116,7 @@ def _compared(target: ProgramTarget, structure: Structure, outline: Outline, row
 
 
 def _how_to_draw(target: ProgramTarget, outline: Outline) -> dict[str, Any]:
-    """New rows exist only where the program is a recipe for its own arguments."""
+    """The target's `n_passes`, or `undrawable` if sampling the observed sites would not give the arguments."""
     if outline.factors:
         return {"undrawable": f"factor {listing(outline.factors)} changes their density, and has no sampler."}
     owners = {argument: site for site, argument in target.observed}

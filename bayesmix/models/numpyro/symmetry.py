@@ -22,14 +22,16 @@ def _swappable(probe: Probe, axes: dict[str, int], order: Array) -> bool:
     """Whether reordering these axes reorders the table and leaves the prior as it is."""
     target, before = probe.target, probe.block
     swapped = probe.params | {name: np.take(probe.params[name], order, axis) for name, axis in axes.items()}
-    after = probe(swapped)
-    if not (agree(after.table, before.table[order]) and agree(*(sum(b.outside.values()) for b in (after, before)))):
+    after = probe.run(swapped)
+    same_prior = agree(sum(after.outside.values()), sum(before.outside.values()))
+    if not (same_prior and agree(after.table, before.table[order])):
         return False
     latents = {name: value for name, value in swapped.items() if name not in target.derived}
     return not target.derived or all(agree(value, swapped[name]) for name, value in _derive(target, latents).items())
 
 
 def exchangeable(probe: Probe, axes: dict[str, int]) -> list[list[int]]:
+    """The groups of components whose members may be swapped."""
     groups: list[list[int]] = []
     for k in range(probe.target.n_components):
         for group in groups:
@@ -44,7 +46,7 @@ def exchangeable(probe: Probe, axes: dict[str, int]) -> list[list[int]]:
 
 
 def component_axes(probe: Probe, declared: dict[str, int | None]) -> dict[str, int]:
-    """Axes that `dims` leaves open count as components only if the program proves symmetric in them."""
+    """Each parameter's component axis. One that `dims` leaves open counts only if the program is symmetric in it."""
     known = {name: axis for name, axis in declared.items() if axis is not None}
     n_components = probe.target.n_components
     options = {

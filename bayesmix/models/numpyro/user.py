@@ -24,7 +24,7 @@ _COPIES_OF_PARAMETERS = 16  # the start search holds at least this many
 
 @dataclass(frozen=True, repr=False)
 class Program:
-    """What `from_numpyro` returns."""
+    """A user's NumPyro program as a model. `from_numpyro` makes one."""
 
     fn: Callable[..., Any]
     assignment: str = "z"
@@ -38,7 +38,8 @@ class Program:
         arrays, options, index = read_arguments(data, *self._arguments(data))
         structure = read_structure(self.fn, self.assignment, arrays, options)
         _require_room(structure, len(index) if index is not None else None)
-        target, rows, outline, probe = verified = verify(self.fn, structure, arrays, options)
+        verified = verify(self.fn, structure, arrays, options)
+        target, rows, outline, probe = verified
         rows = rows if index is None else replace(rows, index=index)
         if sample_weight is not None:
             rows = replace(rows, weight=read_weights(sample_weight, rows.index))
@@ -159,10 +160,39 @@ def _labelled(rows: Rows, labels: Any, values: list[Any], symmetric: bool) -> tu
 def from_numpyro(
     fn: Callable[..., Any], assignment: str = "z", dims: Mapping[str, Sequence[str]] | None = None
 ) -> Program:
-    """Use your own hierarchical NumPyro program as a model. Its site `assignment` is summed out for you.
+    """Use your own NumPyro program as a model. Its discrete site is summed out for you.
 
-    The data is a DataFrame or a dict whose keys name `fn`'s arguments. `dims` names the axes of
-    sites, as in `{"mu": ["component", "feature"]}`; those called "component" are relabelled.
+    Write the model hierarchically, with that site in a plate over the rows. Fit it to a DataFrame or a dict whose
+    keys name the function's arguments, by NUTS, SVI or EM.
+
+    Parameters
+    ----------
+    fn : callable
+        The program.
+    assignment : str, default "z"
+        The name of the site that gives each row its component.
+    dims : dict of str to list of str, optional
+        Names for the axes of sites, as in `{"mu": ["component", "feature"]}`. Those called "component" are
+        relabelled, as are any others in which the program proves symmetric.
+
+    Returns
+    -------
+    Program
+        A model for `fit`, `select` and `simulate`.
+
+    Examples
+    --------
+    >>> import numpyro
+    >>> import numpyro.distributions as dist
+    >>> def model(waiting):
+    ...     pi = numpyro.sample("pi", dist.Dirichlet(np.ones(2)))
+    ...     mu = numpyro.sample("mu", dist.Normal(70, 30).expand([2]))
+    ...     with numpyro.plate("row", len(waiting)):
+    ...         z = numpyro.sample("z", dist.Categorical(pi))
+    ...         numpyro.sample("obs", dist.Normal(mu[z], 6), obs=waiting)
+    >>> fit = bm.fit(bm.from_numpyro(model), bm.datasets.faithful(), "em")
+    >>> fit.posterior["mu"].values.squeeze().round(0)
+    array([80., 55.])
     """
     if not callable(fn):
         raise ModelError(f"from_numpyro takes the program itself, a function, not {fn!r}.")
