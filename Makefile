@@ -3,8 +3,9 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 CORE := $(wildcard bayesmix/backends/native/core/*)
 SOURCES := pyproject.toml CMakeLists.txt $(CORE)
+COMMA := ,
 
-.PHONY: demo test test-slow lint bench bench-quick
+.PHONY: demo docs test test-slow lint bench bench-quick
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
@@ -17,10 +18,13 @@ $(VENV)/installed: $(SOURCES) | $(BIN)/python
 .PRECIOUS: $(VENV)/installed-%
 $(VENV)/installed-%: $(SOURCES) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[$*]'
-	touch $@ $(VENV)/installed
+	touch $@ $(VENV)/installed $(addprefix $(VENV)/installed-,$(subst $(COMMA), ,$*))
 
 demo: $(VENV)/installed
 	$(BIN)/bayesmix fit penguins -k 3
+
+docs: $(VENV)/installed-docs
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
