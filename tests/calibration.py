@@ -27,17 +27,17 @@ ENGINES = {
 }
 
 
-def simulate(blocks, rng):
-    params, columns = {"pi": rng.dirichlet([4, 4])}, []
-    z = rng.choice(2, N_ROWS, p=params["pi"])
+def simulate(blocks, rng, k=2, concentration=4):
+    params, columns = {"pi": rng.dirichlet([concentration] * k)}, []
+    z = rng.choice(k, N_ROWS, p=params["pi"])
     for name, size in blocks.items():
         if name == "gaussian":
-            mu = rng.normal(0, 2, (2, size))
-            precision = stats.wishart(size + 3, np.diag(1 / (2 * rng.gamma(10, 1 / 5, size)))).rvs(2, rng)
-            cov = params["gaussian.cov"] = np.linalg.inv(precision.reshape(2, size, size))
-            columns.append([rng.multivariate_normal(mu[k], cov[k]) for k in z])
+            mu = rng.normal(0, 2, (k, size))
+            precision = stats.wishart(size + 3, np.diag(1 / (2 * rng.gamma(10, 1 / 5, size)))).rvs(k, rng)
+            cov = params["gaussian.cov"] = np.linalg.inv(precision.reshape(k, size, size))
+            columns.append([rng.multivariate_normal(mu[own], cov[own]) for own in z])
         else:
-            mu = rng.random((2, size)) if name == "bernoulli" else rng.gamma(4, 1, (2, size))
+            mu = rng.random((k, size)) if name == "bernoulli" else rng.gamma(4, 1, (k, size))
             columns.append(rng.binomial(1, mu[z]) if name == "bernoulli" else rng.poisson(mu[z]))
         params[f"{name}.mu"] = mu
     return params, dict(zip(blocks, map(np.array, columns), strict=True))
@@ -58,7 +58,7 @@ def quantities(params, data):
     return np.column_stack([logsumexp(table, -1).sum(1), pi.max(1), (pi * first).sum(1), np.ptp(first, axis=1)])
 
 
-def ranks(model, engine, sample_weight=None):
+def ranks(model, engine, sample_weight=None, k=2, concentration=4):
     """[replicates, 4], each from 0 to N_RANKED."""
     blocks, found = MODELS[model], []
     ends = np.cumsum(list(blocks.values())).tolist()
@@ -66,11 +66,10 @@ def ranks(model, engine, sample_weight=None):
         {tuple(range(end - size, end)): FAMILIES[n] for (n, size), end in zip(blocks.items(), ends, strict=True)}
     )
     for seed in range(N_REPLICATES):
-        truth, data = simulate(blocks, np.random.default_rng(seed))
+        truth, data = simulate(blocks, np.random.default_rng(seed), k, concentration)
         y = np.column_stack(list(data.values()))
-        posterior = quiet_fit(
-            bm.Mixture(2, family), y, ENGINES[engine], seed=seed, sample_weight=sample_weight
-        ).posterior
+        mixture = bm.Mixture(k, family, weights=bm.Dirichlet(concentration))
+        posterior = quiet_fit(mixture, y, ENGINES[engine], seed=seed, sample_weight=sample_weight).posterior
         draws = {name: posterior[name].to_numpy().reshape(-1, *value.shape) for name, value in truth.items()}
         kept = np.linspace(0, len(draws["pi"]) - 1, N_RANKED).astype(int)
         drawn = quantities({name: values[kept] for name, values in draws.items()}, data)

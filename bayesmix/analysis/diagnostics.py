@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bayesmix.analysis.criteria import DRAWS_FOR_GOOD_K
-from bayesmix.analysis.mixing import Mixing, chain_disagreement, measure_mixing, swapped_share
+from bayesmix.analysis.mixing import Mixing, chain_disagreement, measure_mixing, swapped_share, visited_optima
 from bayesmix.analysis.posterior import Relabelled
 from bayesmix.analysis.settling import reach_of_draws, unsettled_rivals
 from bayesmix.engines.base import REAL_MASS, Draws, Engine, Optimum
@@ -21,6 +21,7 @@ _DIFFERENT, _QUITE_DIFFERENT = 0.1, 1 / 3  # shares of the rows
 _MANY_RIVALS = 3
 _AGREEING_RHAT = 1.05
 _MORE_STARTS = 200
+_CUT_SHORT = 0.01  # share of the trajectories
 # What these faults of the data lead to. The usual remedies for those would not apply.
 _SYMPTOMS = {
     "wild": ("collapsed", "single", "empty", "twins", "unconverged", "rivals", "search"),
@@ -38,9 +39,23 @@ class Finding(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Diagnostics:
-    """`max_rhat` and `min_ess` are NaN where there are no chains, and `pareto_k` is for SVI alone.
+    """Whether a fit can be trusted, and if not, what to do. It is `fit.diagnostics`.
 
-    `optima` lists the distinct solutions that the start search found.
+    Attributes
+    ----------
+    max_rhat, min_ess : float
+        The worst R-hat and bulk ESS of the relabelled draws. NaN where there are no chains.
+    divergences : int
+        How many of NUTS's draws diverged.
+    pareto_k : float
+        How well SVI's approximation covers the posterior. NaN for other engines.
+    optima : pandas.DataFrame
+        The distinct solutions that the start search found, best first.
+
+    Examples
+    --------
+    >>> bm.fit(bm.Mixture(2), bm.datasets.faithful(), "em", progress=False).diagnostics
+    No problems found.
     """
 
     findings: tuple[Finding, ...]
@@ -52,6 +67,7 @@ class Diagnostics:
 
     @property
     def ok(self) -> bool:
+        """Whether every finding is harmless."""
         return all(finding.harmless for finding in self.findings)
 
     @property
@@ -61,10 +77,12 @@ class Diagnostics:
 
     @property
     def messages(self) -> list[str]:
+        """Each finding with its remedy, the harmless ones last."""
         return [finding.message for finding in self.findings]
 
     @property
     def verdict(self) -> str:
+        """One sentence with the headline figures."""
         figures = ""
         if not np.isnan(self.max_rhat):
             figures = (
@@ -82,21 +100,23 @@ class Diagnostics:
 def diagnose(draws: Draws, relabelled: Relabelled, engine: Engine, earlier: list[Finding], noun: str) -> Diagnostics:
     """Add what the engine's own output shows to the `earlier` findings. `noun` is "row" or "subject"."""
     mixing, divergences = Mixing(), int(np.sum(draws.stats.get("diverging", 0)))
-    findings, kind = list(earlier), engine.kind
-    if kind == "chains":
+    findings = list(earlier)
+    if engine.has_chains:
         checked = relabelled.reported | {"the log-likelihood": draws.stats["total_log_likelihood"]}
         mixing = measure_mixing(checked, draws.shape)
         findings += _chains(draws, relabelled, mixing, noun)
-        findings += _divergences(divergences, getattr(engine, "target_accept", None), draws.target.n_components)
+        findings += _trajectories(draws, engine, mixed=not poor_mixing(mixing))
     else:
-        findings += _optimiser(draws, kind)
+        findings += _optimiser(draws, engine)
     findings += _search(draws, relabelled, mixing, engine, noun)
     if not any(finding.kind in ("unidentified", "modes", "search") and not finding.harmless for finding in findings):
-        findings += _rivals(draws, kind, noun)
+        findings += _rivals(draws, relabelled, mixing, engine, noun)
     symptoms = {symptom for finding in findings for symptom in _SYMPTOMS.get(finding.kind, ())}
     findings = [finding for finding in findings if finding.kind not in symptoms]
     findings.sort(key=lambda finding: finding.harmless)
-    return Diagnostics(tuple(findings), *mixing[:2], divergences, draws.pareto_k, optima_table(draws, kind))
+    return Diagnostics(
+        tuple(findings), *mixing[:2], divergences, draws.pareto_k, optima_table(draws, engine.has_chains)
+    )
 
 
 def diagnose_not_finite(draws: Draws, kind: str, earlier: list[Finding]) -> Diagnostics | None:
@@ -114,7 +134,9 @@ def diagnose_not_finite(draws: Draws, kind: str, earlier: list[Finding]) -> Diag
     )
     rhat, ess = (np.inf, 0.0) if kind == "chains" else (np.nan, np.nan)
     divergences = int(np.sum(draws.stats.get("diverging", 0)))
-    return Diagnostics((finding, *earlier), rhat, ess, divergences, draws.pareto_k, optima_table(draws, kind))
+    return Diagnostics(
+        (finding, *earlier), rhat, ess, divergences, draws.pareto_k, optima_table(draws, kind == "chains")
+    )
 
 
 def poor_mixing(mixing: Mixing) -> list[Finding]:
@@ -148,12 +170,17 @@ def _chains(draws: Draws, relabelled: Relabelled, mixing: Mixing, noun: str) -> 
         yield Finding("swapped", message, harmless=True)
 
 
-def _divergences(count: int, target_accept: float | None, n_components: int) -> Iterator[Finding]:
-    if count:
-        remedies = ["NUTS(target_accept=0.98)"] if target_accept is None or target_accept < 0.98 else []
-        remedies += ["fewer components"] if n_components > 1 else []
-        remedy = " or ".join([*remedies, "tighter priors"])
+def _trajectories(draws: Draws, engine: Engine, mixed: bool) -> Iterator[Finding]:
+    simpler = ["fewer components", "tighter priors"] if draws.target.n_components > 1 else ["tighter priors"]
+    if count := np.sum(draws.stats.get("diverging", 0)):
+        remedy = " or ".join(engine.remedies("divergences") + simpler)
         yield Finding("divergences", f"{count} draw(s) diverged, so part of the posterior may be missed. Use {remedy}.")
+    if (share := np.mean(draws.stats.get("reached_max_treedepth", 0))) >= _CUT_SHORT:
+        remedy = (
+            "The chains mixed all the same." if mixed else f"Use {' or '.join(engine.remedies('depth') + simpler)}."
+        )
+        message = f"{share:.0%} of the trajectories hit the depth limit, which slows mixing but adds no bias. {remedy}"
+        yield Finding("depth", message, harmless=mixed)
 
 
 def approximation_limit(draws: Draws) -> float:
@@ -161,12 +188,12 @@ def approximation_limit(draws: Draws) -> float:
     return good_k(int((~np.isnan(draws.stats["total_log_likelihood"])).sum()))
 
 
-def _optimiser(draws: Draws, kind: str) -> Iterator[Finding]:
+def _optimiser(draws: Draws, engine: Engine) -> Iterator[Finding]:
     if not draws.converged:
-        what, option = ("EM", "EM(max_iter=...)") if kind == "point" else ("SVI", "SVI(max_steps=...)")
+        what, option = ("SVI", "SVI(max_steps=...)") if engine.has_posterior else ("EM", "EM(max_iter=...)")
         simpler = ", or use fewer components" if draws.target.n_components > 1 else ""
         yield Finding("unconverged", f"{what} was still improving when it stopped. Raise {option}{simpler}.")
-    if kind == "approximation" and not draws.pareto_k <= (limit := approximation_limit(draws)):
+    if engine.has_posterior and not draws.pareto_k <= (limit := approximation_limit(draws)):
         start = (
             f"The approximation's Pareto k is {draws.pareto_k:.2f}, and the limit for this many draws is {limit:.2f}."
         )
@@ -187,15 +214,18 @@ def _masses(optima: tuple[Optimum, ...]) -> str:
     return f" Chains were started in each rival optimum; their estimated masses are {masses}."
 
 
+def _reach(draws: Draws, relabelled: Relabelled, mixing: Mixing) -> float:
+    """The share of rows that chains move between components as they go. 0 unless there are chains that agree."""
+    if not mixing.max_rhat <= _AGREEING_RHAT:
+        return 0.0
+    return reach_of_draws(relabelled.responsibilities, draws.relabelling_rows.weight)
+
+
 def _search(draws: Draws, relabelled: Relabelled, mixing: Mixing, engine: Engine, noun: str) -> Iterator[Finding]:
     """A best optimum that only one start reached. Chains that agree and move among such optima don't depend on it."""
-    if not (rivals := unsettled_rivals(draws.optima)):
+    if not (rivals := unsettled_rivals(draws.optima)) or rivals[0].moved < _reach(draws, relabelled, mixing):
         return
-    if mixing.max_rhat <= _AGREEING_RHAT and rivals[0].moved < reach_of_draws(
-        relabelled.responsibilities, draws.relabelling_rows.weight
-    ):
-        return
-    more = max(_MORE_STARTS, 4 * (getattr(engine, "starts", None) or 0))
+    more = max(_MORE_STARTS, 4 * (engine.starts or 0))
     yield Finding(
         "search",
         f"The search for the best optimum did not settle: only one start reached this one, and its rivals cluster up "
@@ -204,8 +234,11 @@ def _search(draws: Draws, relabelled: Relabelled, mixing: Mixing, engine: Engine
     )
 
 
-def _rivals(draws: Draws, kind: str, noun: str) -> Iterator[Finding]:
+def _rivals(draws: Draws, relabelled: Relabelled, mixing: Mixing, engine: Engine, noun: str) -> Iterator[Finding]:
     """Optima that the fit leaves out, though they have real mass or differ from the best only by luck."""
+
+    def is_heavy(rival: Optimum) -> bool:
+        return rival.mass >= REAL_MASS and rival.moved > 0.01
 
     def by_luck(rival: Optimum) -> bool:
         gap = draws.optima[0].log_likelihood - rival.log_likelihood
@@ -221,9 +254,11 @@ def _rivals(draws: Draws, kind: str, noun: str) -> Iterator[Finding]:
     if draws.target.n_free > draws.target.n_components * draws.relabelling_rows.weight.sum():
         wide = f". Each component has more parameters than there are {noun}s, so use fewer columns or more {noun}s."
     ignored = [rival for place, rival in enumerate(draws.optima) if place not in draws.chain_modes]
-    heavy = [rival for rival in ignored if rival.mass >= REAL_MASS and rival.moved > 0.01]
-    if heavy:
-        remedy = "Run more chains." if kind == "chains" else 'Use engine="nuts", which starts chains in each.'
+    if mixing.max_rhat <= _AGREEING_RHAT and any(is_heavy(r) or by_luck(r) or found_by_chance(r) for r in ignored):
+        covered = visited_optima(draws, relabelled.responsibilities) | set(draws.chain_modes)
+        ignored = [rival for place, rival in enumerate(draws.optima) if place not in covered]
+    if heavy := list(filter(is_heavy, ignored)):
+        remedy = "Run more chains." if engine.has_chains else 'Use engine="nuts", which starts chains in each.'
         yield Finding(
             "rivals",
             f"This fit ignores {len(heavy)} rival mode(s) with about {sum(rival.mass for rival in heavy):.0%} of the "
@@ -244,9 +279,9 @@ def _rivals(draws: Draws, kind: str, noun: str) -> Iterator[Finding]:
         )
 
 
-def optima_table(draws: Draws, kind: str) -> pd.DataFrame:
+def optima_table(draws: Draws, has_chains: bool) -> pd.DataFrame:
     columns = ["log_likelihood", "mass", "moved", "starts", "collapsed"]
     table = pd.DataFrame([[getattr(optimum, name) for name in columns] for optimum in draws.optima], columns=columns)
-    if kind == "chains":
+    if has_chains:
         table["chains"] = [draws.chain_modes.count(place) for place in range(len(table))]
     return table.rename(columns={"moved": "rows_moved"}).rename_axis("optimum")

@@ -3,13 +3,18 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy.optimize import linear_sum_assignment
 
+from bayesmix.engines.base import Draws
 from bayesmix.engines.convergence import rhat_and_bulk_ess
+from bayesmix.engines.feed import Feed
 from bayesmix.runtime.numerics import Array, Params
 from bayesmix.runtime.tasks import map_tasks
 
 _MAX_CHECKED = 400  # entries of one variable; those whose chain means differ most are kept
 _AT_ONCE = 25
+_MIN_DRAWS = 8  # in a chain; R-hat compares its halves, and needs four in each
+_MAX_OPTIMA, _MAX_LOCATED = 12, 250  # the second is of draws in each chain
 
 
 class Mixing(NamedTuple):
@@ -28,7 +33,7 @@ def measure_mixing(variables: Params, shape: tuple[int, int]) -> Mixing:
             return Mixing(np.inf, 0.0, name)
     telling = {name: _telling_entries(np.reshape(values, (*shape, -1))) for name, values in variables.items()}
     parts = [(name, own[i : i + _AT_ONCE]) for name, own in telling.items() for i in range(0, len(own), _AT_ONCE)]
-    if not parts:
+    if not parts or shape[1] < _MIN_DRAWS:
         return Mixing(np.inf, 0.0, "every parameter")
     figures = map_tasks(lambda part: rhat_and_bulk_ess(part[1]), parts)
     rhats = [np.where(np.isnan(rhat), np.inf, rhat).max() for rhat, _ in figures]
@@ -60,6 +65,22 @@ def chain_disagreement(responsibilities: Array, weight: Array, shape: tuple[int,
         return float((np.abs(difference).sum(-2) @ weight).max() / weight.sum() / 2)
 
     return max(moved(whole - chain) for chain in whole), moved(first - second)
+
+
+def visited_optima(draws: Draws, responsibilities: Array) -> set[int]:
+    """The optima that every chain came to: for some of its draws [S, K, N], no other optimum clusters more alike."""
+    rows, (n_chains, n_draws) = draws.relabelling_rows, draws.shape
+    density = Feed(rows).density(draws.target)
+    optima = np.array([density.responsibilities(optimum.u)[0] for optimum in draws.optima[:_MAX_OPTIMA]]) * rows.weight
+
+    def nearest(draw: Array) -> int:
+        # The squared distance under the best match of labels, less the draw's own square.
+        overlaps = [own[linear_sum_assignment(own, maximize=True)].sum() for own in optima @ draw.T]
+        return int(np.argmin(squares - 2 * np.array(overlaps)))
+
+    squares = (optima**2 / np.maximum(rows.weight, 1e-300)).sum((1, 2))
+    chains = responsibilities.reshape(n_chains, n_draws, *responsibilities.shape[1:])
+    return set.intersection(*(set(map(nearest, chain[:: 1 + n_draws // _MAX_LOCATED])) for chain in chains))
 
 
 def swapped_share(permutation: Array, chain_modes: tuple[int, ...]) -> float:

@@ -22,7 +22,9 @@ def diagnose_unknown_k(draws: Draws, earlier: list[Finding]) -> Diagnostics:
         message = f"In {pressed:.0%} of the draws every one of the {most} components allowed is in use."
         remedy = "Raise max_components (or lengthen a k_prior list), or check that the family suits the data."
         findings.append(Finding("limit", f"{message} {remedy}"))
-    return Diagnostics(tuple(findings), mixing.max_rhat, mixing.min_ess, 0, np.nan, optima_table(draws, "chains"))
+    return Diagnostics(
+        tuple(findings), mixing.max_rhat, mixing.min_ess, 0, np.nan, optima_table(draws, has_chains=True)
+    )
 
 
 def collapsed_clusters(draws: Draws) -> Array | None:

@@ -41,28 +41,41 @@ class EmState(NamedTuple):
 
 
 class Preconditioner(NamedTuple):
-    """Coordinates x in which the posterior is near standard normal: u = centre + scale x.
+    """Coordinates x in which the posterior is near standard normal.
 
-    `scale` is a matrix [P, P], or its diagonal [P].
+        u = centre + scale (I + V' diag(stretch - 1) V) x
+
+    `scale` is a matrix [P, P], or its diagonal [P]. The low-rank factor is optional: V is `directions` [R, P], whose
+    rows are orthonormal, and `stretch` is [R].
     """
 
     centre: Array
     scale: Array
+    directions: Array | None = None
+    stretch: Array | None = None
+
+    def stretched(self, x: Array, power: int = 1) -> Array:
+        """x [..., P] times a power of the low-rank factor."""
+        if self.directions is None or self.stretch is None:
+            return x
+        return x + (x @ self.directions.T * (self.stretch**power - 1)) @ self.directions
 
     def position(self, x: Array) -> Array:
+        x = self.stretched(x)
         return self.centre + (x @ self.scale.T if self.scale.ndim == 2 else x * self.scale)
 
     def coordinates(self, u: Array) -> Array:
         offset = u - self.centre
-        return np.linalg.solve(self.scale, offset) if self.scale.ndim == 2 else offset / self.scale
+        return self.stretched(np.linalg.solve(self.scale, offset) if self.scale.ndim == 2 else offset / self.scale, -1)
 
     def pull(self, gradient: Array) -> Array:
         """A gradient with respect to u as one with respect to x."""
-        return gradient @ self.scale if self.scale.ndim == 2 else gradient * self.scale
+        return self.stretched(gradient @ self.scale if self.scale.ndim == 2 else gradient * self.scale)
 
     @property
     def log_volume(self) -> float:
-        return np.linalg.slogdet(self.scale)[1] if self.scale.ndim == 2 else np.log(self.scale).sum()
+        own = np.linalg.slogdet(self.scale)[1] if self.scale.ndim == 2 else np.log(self.scale).sum()
+        return own if self.stretch is None else own + np.log(self.stretch).sum()
 
 
 class ChainState(NamedTuple):

@@ -51,7 +51,7 @@ class Automatic(Engine):
 
         modes = nuts.find_modes(target, feed, seed, progress)
         rivals = any(optimum.mass > _VISIBLE_MASS and optimum.moved > 0.01 for optimum in modes.optima)
-        if not rivals and (draws := nuts.sample(modes, seed, progress, insist=False)):
+        if not rivals and (draws := nuts.sample_if_easy(modes, seed, progress)):
             return Choice(nuts, draws)
         if backends.current().obstacle(partial(gibbs.rehearse, modes.found.target, feed.sample))[0]:
             return Choice(nuts, nuts.sample(modes, seed, progress))

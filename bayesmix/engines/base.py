@@ -96,6 +96,11 @@ class Engine(ABC):
     has_posterior: ClassVar[bool] = True
     has_chains: ClassVar[bool] = False
     streams: ClassVar[bool] = False  # it needs so few passes over the rows that they can come from disk
+    starts: int | None = None  # of the search for modes
+
+    def remedies(self, fault: Literal["divergences", "depth"]) -> list[str]:
+        """The changes to its own options that would help."""
+        return []
 
     def rehearse(self, target: Target, rows: Rows) -> None:
         """Take one of each of its steps, which shows whether the current back end can."""

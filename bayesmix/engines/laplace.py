@@ -30,7 +30,7 @@ class Modes(NamedTuple):
 def weigh_modes(
     found: SearchResult, dense: bool, seed: int, progress: Progress
 ) -> tuple[list[Optimum], list[Preconditioner]]:
-    """The optima by falling posterior mass, and a frame for each that has any.
+    """The optima by falling posterior mass, and a preconditioner for each that has any.
 
     mass is proportional to p(y, u) |H|^(-1/2) at the mode. H comes from differences of the gradient,
     which needs no further compiling.

@@ -16,6 +16,13 @@ def test_ranks_are_uniform(engine, model):
     assert calibration.uniformity(ranks).min() > LEAST_P
 
 
+def test_ranks_are_uniform_with_more_components_than_the_rows_fill():
+    """Of six components with sparse weights, thirty rows leave one or two empty and others with a row or two."""
+    p_values = calibration.uniformity(calibration.ranks("gaussian", "gibbs", k=6, concentration=0.5))
+    print("spare components, p:", p_values.round(3))
+    assert p_values.min() > LEAST_P
+
+
 def test_a_wrong_likelihood_is_caught():
     """Every row is counted twice."""
     p_values = calibration.uniformity(calibration.ranks("bernoulli", "gibbs", np.full(calibration.N_ROWS, 2)))

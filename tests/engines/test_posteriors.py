@@ -128,7 +128,8 @@ def test_svi_finds_both_groups_on_ten_seeds():
 def test_tight_groups_far_apart_keep_their_own_widths():
     y = blobs([0.0, 1000.0], 100)
     posterior = bm.fit(bm.Mixture(2), y, progress=False).posterior.mean(("chain", "draw")).squeeze()
-    np.testing.assert_allclose(posterior["sigma"][posterior["mu"].argsort()], y.reshape(2, -1).std(1), rtol=0.05)
+    order = posterior["mu"].to_numpy().argsort()
+    np.testing.assert_allclose(posterior["sigma"].to_numpy()[order], y.reshape(2, -1).std(1), rtol=0.05)
 
 
 @pytest.mark.slow

@@ -67,7 +67,7 @@ def test_a_two_in_binary_data():
 def test_doubts_come_first(data, warning, message):
     """The suite turns warnings into errors, which shows that these precede the fit."""
     with pytest.raises(warning, match=message):
-        bm.fit(bm.Mixture(2), data, progress=False)
+        bm.fit(bm.Mixture(2), data, "nuts", progress=False)
 
 
 @pytest.mark.parametrize(

@@ -30,13 +30,29 @@ _PINNED_SWEEPS = 10
 class Gibbs(Engine):
     """Draws z, then every parameter from its conditional. It targets the same posterior as NUTS.
 
-    draws: kept from each chain.
-    warmup: draws thrown away first.
-    thin: sweeps for each draw. By default 1 to 10 at first, and then more until the chains agree, if about
-        100 seconds of one core promise to get there. Under `Mixture("auto")` it counts rounds of two sweeps and a
+    It needs conjugate families and priors. It copes with many parameters, spare components and an unknown K.
+
+    Parameters
+    ----------
+    draws : int
+        Draws kept from each chain.
+    chains : int
+        The number of chains.
+    warmup : int
+        Draws thrown away first.
+    thin : int, optional
+        Sweeps for each draw. By default 1 to 10 at first, and then more until the chains agree, if about 100
+        seconds of one core promise to get there. Under `Mixture("auto")` it counts rounds of two sweeps and a
         split-merge proposal.
-    start_clusters: for `Mixture("auto")`, how many clusters every chain starts with. By default they differ.
-    starts: how many starts the search for modes makes. By default it goes on until it has settled.
+    start_clusters : int, optional
+        For `Mixture("auto")`, how many clusters every chain starts with. By default they differ.
+    starts : int, optional
+        How many starts the search for modes makes. By default it goes on until it has settled.
+
+    Examples
+    --------
+    >>> bm.fit(bm.Mixture(2), bm.datasets.faithful(), bm.Gibbs(thin=2), progress=False).diagnostics.ok
+    True
     """
 
     draws: int = 1000

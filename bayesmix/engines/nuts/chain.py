@@ -13,7 +13,7 @@ _WORK_BETWEEN_CHECKS = 3e9  # rows x parameters x leapfrog steps
 
 
 class Chain:
-    """NUTS with a unit metric, in the coordinates of a frame that warm-up may replace."""
+    """NUTS with a unit metric, in the coordinates of a preconditioner that warm-up may replace."""
 
     def __init__(
         self, density: Density, preconditioner: Preconditioner, rng: np.random.Generator, progress: Progress

@@ -135,7 +135,8 @@ class Fuzzer:
 
         limits, numbers = (int(self.rng.integers(4)), np.zeros(1, np.uint8)), self.numbers
         scale, seeds = numbers(self.pick([size, size**2])), np.arange(2, dtype=np.uint64)
-        chain = numbers(size), scale, numbers(size), numbers(5).tolist(), self.pick([0.0, 0.8]), 3, numbers(2, size)
+        preconditioner = numbers(size), scale, numbers(2 * size), numbers(self.pick([2, 2, 2, 1]))
+        chain = preconditioner, numbers(size), numbers(5).tolist(), self.pick([0.0, 0.8]), 3, numbers(2, size)
         carried = numbers(n_tiles, n_carried, TILE)
         core.choose_instruction_set(self.pick(core.instruction_sets()))
         for function, *args in (

@@ -81,17 +81,18 @@ auto iterate(const Tape& tape, const HeldRows& held, const Array<double, 1>& sta
 
 // One transition for each momentum. Returns the step size's state, and a row for each transition: x, its gradient,
 // the log density, energy, steps, acceptance and divergence. A `target_accept` of 0 holds the step size.
-auto sample(const Tape& tape, const HeldRows& held, const Array<double, 1>& rest, const Array<double, 1>& centre,
-            const Array<double, 1>& scale, const Array<double, 1>& x, std::array<double, 5> averaging,
-            double target_accept, int max_depth, const Array<double, 2>& momenta, const Array<std::uint64_t, 1>& seeds,
-            const Limits& limits) {
+auto sample(const Tape& tape, const HeldRows& held, const Array<double, 1>& rest,
+            const std::array<Array<double, 1>, 4>& preconditioner, const Array<double, 1>& x,
+            std::array<double, 5> averaging, double target_accept, int max_depth, const Array<double, 2>& momenta,
+            const Array<std::uint64_t, 1>& seeds, const Limits& limits) {
     require(seeds.size() == momenta.shape(0), "every transition needs a seed");
     Result<double> trace = allocate<double>({seeds.size(), 2 * x.size() + 5});
     auto step_size = std::bit_cast<StepSize>(averaging);
     {
         const nb::gil_scoped_release release;
         Pass pass(tape, held.rows, allowance(limits));
-        Nuts nuts(pass, view(centre), view(scale), view(rest));
+        const auto& [centre, scale, directions, stretch] = preconditioner;
+        Nuts nuts(pass, {view(centre), view(scale), view(directions), view(stretch)}, view(rest));
         Nuts::Point point = nuts.at(view(x));
         double* out = trace.data();
         for (std::size_t i = 0; i < seeds.size(); ++i) {

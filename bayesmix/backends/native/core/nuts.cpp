@@ -31,8 +31,15 @@ void StepSize::adapt(double acceptance, double target) {
     average += (latest - average) * std::pow(count, -forgetting);
 }
 
-Nuts::Nuts(Pass& pass, Values centre, Values scale, Values rest)
-    : pass_(pass), size_(centre.size()), centre_(centre), scale_(scale), inputs_(size_), outputs_(2 + size_) {
+Nuts::Nuts(Pass& pass, Preconditioner preconditioner, Values rest)
+    : pass_(pass),
+      size_(preconditioner.centre.size()),
+      preconditioner_(preconditioner),
+      inputs_(size_),
+      outputs_(2 + size_) {
+    const Values scale = preconditioner.scale;
+    require(preconditioner.directions.size() == preconditioner.stretch.size() * size_,
+            "each direction needs a stretch");
     require(scale.size() == size_ || scale.size() == size_ * size_, "the scale is neither a matrix nor a diagonal");
     inputs_.insert(inputs_.end(), rest.begin(), rest.end());
     if (scale.size() == size_) return;
@@ -41,18 +48,30 @@ Nuts::Nuts(Pass& pass, Values centre, Values scale, Values rest)
         for (std::size_t j = 0; j < size_; ++j) transposed_[j * size_ + i] = scale[i * size_ + j];
 }
 
+// The directions are orthogonal, so they can be taken one after another.
+void Nuts::stretch(Vector& x) const {
+    for (std::size_t r = 0; r < preconditioner_.stretch.size(); ++r) {
+        const Values direction = preconditioner_.directions.subspan(r * size_, size_);
+        const double gain = (preconditioner_.stretch[r] - 1) * dot(direction, x);
+        for (std::size_t i = 0; i < size_; ++i) x[i] += gain * direction[i];
+    }
+}
+
 void Nuts::evaluate(Point& point) {
+    const Values scale = preconditioner_.scale;
     const auto multiply = [&](Values matrix, const double* from, double* to) {
         if (transposed_.empty())
-            std::transform(scale_.begin(), scale_.end(), from, to, std::multiplies{});
+            std::transform(scale.begin(), scale.end(), from, to, std::multiplies{});
         else
             kernels().combine_rows(matrix.data(), from, size_, to);
     };
-    multiply(transposed_, point.x.data(), inputs_.data());
-    for (std::size_t i = 0; i < size_; ++i) inputs_[i] += centre_[i];
+    stretch(stretched_ = point.x);
+    multiply(transposed_, stretched_.data(), inputs_.data());
+    for (std::size_t i = 0; i < size_; ++i) inputs_[i] += preconditioner_.centre[i];
     pass_(inputs_, outputs_);
     point.log_density = outputs_[0];
-    multiply(scale_, outputs_.data() + 2, point.gradient.data());
+    multiply(scale, outputs_.data() + 2, point.gradient.data());
+    stretch(point.gradient);
 }
 
 Nuts::Point Nuts::at(Values x) {

@@ -17,6 +17,12 @@ struct StepSize {
     void adapt(double acceptance, double target);
 };
 
+// u = centre + scale (I + V' diag(stretch - 1) V) x. `scale` is a square matrix or its diagonal, and the rows of V,
+// `directions`, are orthonormal. There may be none.
+struct Preconditioner {
+    Values centre, scale, directions, stretch;
+};
+
 class Nuts {
 public:
     using Vector = std::vector<double>;
@@ -31,9 +37,8 @@ public:
         bool diverging = false;
     };
 
-    // The pass maps u = centre + scale x, and then `rest`, to the log density, another number and the gradient.
-    // `scale` is a square matrix, or its diagonal.
-    Nuts(Pass& pass, Values centre, Values scale, Values rest);
+    // The pass maps u, and then `rest`, to the log density, another number and the gradient.
+    Nuts(Pass& pass, Preconditioner preconditioner, Values rest);
 
     Point at(Values x);
     Transition move(Point& point, Values momentum, double step_size, int max_depth, Random random);
@@ -51,14 +56,15 @@ private:
         Vector momentum;
     };
 
+    void stretch(Vector& x) const;
     void evaluate(Point& point);
     std::optional<Tree> grow(End& end, double step, int depth);
     bool join(Tree& tree, Tree&& later, double log_chance);
 
     Pass& pass_;
     const std::size_t size_;
-    Values centre_, scale_;
-    Vector transposed_, inputs_, outputs_;
+    const Preconditioner preconditioner_;
+    Vector transposed_, stretched_, inputs_, outputs_;
     Random random_{0};
     Transition transition_;
     double initial_energy_ = 0;
