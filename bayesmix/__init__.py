@@ -19,13 +19,13 @@ from bayesmix.errors import (
 )
 from bayesmix.families import *  # noqa: F403
 from bayesmix.families.regression import Regression
+from bayesmix.fitting.fit import Fit
 from bayesmix.fitting.pipeline import fit
 from bayesmix.fitting.simulation import simulate
 from bayesmix.models.mixture.gates import Gated
 from bayesmix.models.mixture.spec import Mixture
 from bayesmix.models.mixture.weights import Dirichlet, StickBreaking
 from bayesmix.models.numpyro.user import from_numpyro
-from bayesmix.result.fit import Fit
 
 __version__ = "0.1.0"
 
@@ -54,7 +54,7 @@ __all__ = [
 ]
 __all__ += families.__all__
 
-_ON_FIRST_USE = {"compare": "fitting.ranking", "select": "fitting.selection", "load": "storage"}
+_ON_FIRST_USE = {"compare": "fitting.ranking", "select": "fitting.selection", "load": "fitting.fit"}
 
 
 def __getattr__(name: str) -> Any:

@@ -18,10 +18,11 @@ from bayesmix.engines.feed import Feed
 from bayesmix.errors import BayesmixWarning
 from bayesmix.families.base import FamilySpec
 from bayesmix.families.multinomial import Multinomial
+from bayesmix.fitting.fit import Fit
 from bayesmix.fitting.pipeline import fit
 from bayesmix.fitting.simulation import simulate
 from bayesmix.models.mixture.spec import Mixture
-from bayesmix.result.fit import Fit
+from bayesmix.result.reading import read_rows
 from bayesmix.runtime import computing
 from bayesmix.runtime.numerics import Array, Params
 
@@ -73,17 +74,17 @@ def check_family(
     data, _, truth = simulate(model, _N_ROWS, params, like=like, seed=seed)
     fitted = fit(model, data, EM(starts=4), seed=seed, progress=False)
     estimate = {str(name): values.to_numpy()[0, 0] for name, values in fitted.posterior.items()}
-    y = fitted._rows.fields["y"]
+    y = fitted.record.rows.fields["y"]
     expected = _table(log_density, y, estimate)
 
     _check_distribution(fitted, y, expected)
-    reached = -(fitted.aic - 2 * fitted._draws.target.n_free) / 2
+    reached = -(fitted.aic - 2 * fitted.record.draws.target.n_free) / 2
     _require_close(reached, special.logsumexp(expected, 0).sum(), "The fitted log-likelihood differs from log_density")
     _check_recovery(fitted, reached, special.logsumexp(_table(log_density, y, truth), 0).sum())
     _check_gaps(fitted, data, lambda y: special.logsumexp(_table(log_density, y, estimate), 0))
     if not isinstance(family, Multinomial):  # which sums to one for each total
         _check_total_mass(fitted)
-    if fitted._draws.target.conjugate:
+    if fitted.record.draws.target.conjugate:
         _check_update(fitted)
 
 
@@ -117,9 +118,9 @@ def check_mixture(families: Sequence[FamilySpec], data: Any, *, seed: int = 0) -
 
 def _check_total_mass(fitted: Fit) -> None:
     """Sums the first column's probabilities over its atoms, and integrates its density between them."""
-    binding: Any = fitted._binding
+    binding: Any = fitted.record.binding
     families = [part.family for part in binding.target.parts if 0 in part.columns]
-    cells = fitted._rows.fields["y"]
+    cells = fitted.record.rows.fields["y"]
     seen = cells[~np.isnan(cells[:, 0]), 0]
 
     def density(values: Array, among: list[Any]) -> Array:
@@ -128,7 +129,7 @@ def _check_total_mass(fitted: Fit) -> None:
         possible = np.any([family.supports(np.repeat(y[:, :1], family.n_columns, 1))[:, 0] for family in among], 0)
         rows = Rows.of({"y": y[possible]}, pd.RangeIndex(possible.sum()))
         found = np.zeros(len(values))
-        found[possible] = np.exp(fitted._normalised._reduce(rows, lambda _, log_density: (log_density[0],))[0])
+        found[possible] = np.exp(fitted.record.normalised.reduce(rows, lambda _, log_density: (log_density[0],))[0])
         return found
 
     continuous = [family for family in families if np.ravel(family.continuous)[0]]
@@ -183,14 +184,14 @@ def _by_distribution(target: Any, draws: Params, y: Array) -> Array:
 
 def _check_distribution(fitted: Fit, y: Array, expected: Array) -> None:
     with computing():
-        found = _by_distribution(fitted._draws.target, fitted._draws.flat, y)[fitted._permutation[0]]
+        found = _by_distribution(fitted.record.draws.target, fitted.record.draws.flat, y)[fitted.record.permutation[0]]
     log_pi = np.log(fitted.posterior["pi"].to_numpy()[0, 0])
     _require_close(found + log_pi[:, None], expected, "`distribution` differs from log_density")
 
 
 def _check_recovery(fitted: Fit, reached: float, at_truth: float) -> None:
     """Twice the gain over the truth is chi-squared if the sampler, the density and the optimiser agree."""
-    ratio, limit = 2 * (reached - at_truth), stats.chi2.isf(_FALSE_ALARM, fitted._draws.target.n_free)
+    ratio, limit = 2 * (reached - at_truth), stats.chi2.isf(_FALSE_ALARM, fitted.record.draws.target.n_free)
     _require(ratio > -1e-3, f"EM stops {-ratio / 2:.3g} below the log-likelihood of the true parameters.")
     _require(
         ratio < limit,
@@ -203,27 +204,27 @@ def _check_gaps(fitted: Fit, data: pd.DataFrame, formula: Callable[[Array], Arra
     blank = np.random.default_rng(0).random((_N_GAPPY_ROWS, data.shape[1])) < 0.3
     blank[0], blank[1] = True, False
     gappy = data.head(_N_GAPPY_ROWS).mask(blank)
-    rows, target = fitted._read(gappy), fitted._draws.target
+    rows, target = read_rows(fitted.record, gappy), fitted.record.draws.target
     found, expected = fitted.score_samples(gappy), formula(rows.fields["y"][1:])
     _require_close(found[0], 0.0, "A row of nothing but gaps must have a density of 1")
     known = ~np.isnan(expected)
     _require_close(found[1:][known], expected[known], "With gaps, the density differs from log_density")
     with backends.using(backends.preferred(fitted.backend)):
-        *_, gradient = Feed(rows).density(target).value_and_gradient(fitted._draws.optima[0].u, 1.0)
+        *_, gradient = Feed(rows).density(target).value_and_gradient(fitted.record.draws.optima[0].u, 1.0)
     _require(np.isfinite(gradient).all(), "Gaps make the gradient NaN. Replace them before computing the density.")
     (filled,) = fitted.impute(gappy, draws=1)
     _require(not filled.isna().any().any(), "`draw` leaves gaps unfilled.")
-    fitted._read(filled)  # refuses values outside the support
+    read_rows(fitted.record, filled)  # refuses values outside the support
 
 
 def _check_update(fitted: Fit) -> None:
-    target, optimum = fitted._draws.target, fitted._draws.optima[0]
+    target, optimum = fitted.record.draws.target, fitted.record.draws.optima[0]
 
     def loss(u: Array) -> tuple[float, Array]:
         objective, _, gradient = density.value_and_gradient(u, 0.0)
         return -objective, -gradient
 
     with backends.using(backends.preferred(fitted.backend)):
-        density = Feed(fitted._rows.distinct).density(target)
+        density = Feed(fitted.record.rows.distinct).density(target)
         gain = loss(optimum.u)[0] - optimize.minimize(loss, optimum.u, jac=True, method="L-BFGS-B").fun
     _require(gain < 1e-3, f"`update` stops short: numerical optimisation raises the log-likelihood by {gain:.3g}.")

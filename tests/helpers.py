@@ -1,11 +1,16 @@
 """Small tools that several test files share."""
 
 import warnings
+from dataclasses import replace
 
 import numpy as np
 from arviz_stats.base import array_stats
 
 import bayesmix as bm
+from bayesmix.engines.feed import Feed
+from bayesmix.fitting.intake import Bound
+from bayesmix.fitting.pipeline import conclude
+from bayesmix.runtime import Progress
 
 
 def quiet_fit(*args, **options):
@@ -13,6 +18,18 @@ def quiet_fit(*args, **options):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", bm.FitWarning)
         return bm.fit(*args, progress=False, **options)
+
+
+def altered(fit, **changes):
+    """The fit with some fields of its record set anew."""
+    return bm.Fit(replace(fit.record, **changes))
+
+
+def concluded(fit, **changes):
+    """The fit relabelled and diagnosed again, with some fields of its draws set anew."""
+    record = fit.record
+    bound = Bound(fit.model, fit.engine, record.binding, record.rows, Feed(record.rows.distinct))
+    return bm.Fit(conclude(bound, replace(record.draws, **changes), fit.seed, fit.backend, Progress(False)))
 
 
 def kinds(fit):

@@ -6,6 +6,7 @@ from scipy.sparse.csgraph import connected_components
 from bayesmix.runtime.numerics import Array
 
 _POSSIBLE_TWINS, _SURE_TWINS = 0.7, 0.9  # overlaps
+OFTEN = 0.1  # a share of the draws that is more than a passing visit
 _FEW_ROWS = 3
 _SELDOM = 0.25  # of the rate at which the best-observed component has a column
 
@@ -58,7 +59,7 @@ def twins(responsibilities: Array, weight: Array, ignore: Array) -> list[Array]:
 
 def collapsed(narrowest: Array) -> Array:
     """Which components [K] are narrower than the data's own rounding in a real share of draws [S, K]."""
-    return (narrowest < 1).mean(0) > 0.1
+    return (narrowest < 1).mean(0) > OFTEN
 
 
 def on_one_row(responsibilities: Array, weight: Array, narrowest: Array) -> Array:

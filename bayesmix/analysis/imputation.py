@@ -50,14 +50,11 @@ class Imputer:
     """Works on a chunk of rows at a time. Labels of components don't matter here, so they stay raw."""
 
     scorer: Scorer
-    progress: Progress
 
     @classmethod
     def thinned(cls, scorer: Scorer, most: int = _MAX_DRAWS) -> Self:
-        n_draws, n_components = scorer.permutation.shape
-        kept = np.linspace(0, n_draws - 1, min(n_draws, most, _MAX_DRAWS)).astype(int)
-        params = {name: values[kept] for name, values in scorer.params.items()}
-        return cls(Scorer(scorer.target, params, np.tile(np.arange(n_components), (len(kept), 1))), Progress(False))
+        scorer = scorer.thinned(min(most, _MAX_DRAWS))
+        return cls(replace(scorer, permutation=np.sort(scorer.permutation)))  # the identity
 
     def chunks(self, rows: Rows, n_copies: int) -> Iterator[Array]:
         """Positions of the rows with gaps. The last chunk repeats rows, so that all share compiled code."""
@@ -70,9 +67,8 @@ class Imputer:
             yield np.resize(positions[start : start + size], size)
 
     def _responsibilities(self, rows: Rows) -> Array:
-        return self.scorer.map(rows, lambda responsibilities, _: (responsibilities.transpose(2, 0, 1),), self.progress)[
-            0
-        ].transpose(1, 2, 0)
+        """[S, K, B]."""
+        return self.scorer.responsibilities(rows).transpose(1, 2, 0)
 
     def expect(self, rows: Rows) -> tuple[Array, Array]:
         """Each cell's mean [B, D], and its mean direction from -pi to pi in case it is an angle."""
@@ -96,7 +92,7 @@ class Imputer:
             y = trials.fields["y"].copy()
             y[len(positions) :, column] = np.repeat(np.arange(n_levels), len(positions))
             trials = replace(trials, fields=trials.fields | {"y": y})
-            (scores,) = self.scorer.map(trials, lambda _, values: (values.T,), self.progress)
+            (scores,) = self.scorer.map(trials, lambda _, values: (values.T,), Progress(False))
             scores = scores.reshape(n_levels + 1, len(positions), -1)
             best.append(np.exp(scores[1:] - scores[0]).mean(-1).argmax(0))
         return np.concatenate(best)

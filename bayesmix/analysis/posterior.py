@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesmix.analysis.relabel import falling_order, match_draws, permute
-from bayesmix.analysis.scoring import Scorer
+from bayesmix.analysis.scoring import as_sampled
 from bayesmix.backends import for_each_draw
 from bayesmix.density.base import Target, Variable
 from bayesmix.engines.base import Draws
@@ -46,13 +46,10 @@ def _permute_all(reported: Params, variables: dict[str, Variable], permutation: 
 
 
 def relabel(draws: Draws, variables: dict[str, Variable], progress: Progress) -> Relabelled:
-    target, relabelling_rows, n_draws = draws.target, draws.relabelling_rows, int(np.prod(draws.shape))
+    """Match the draws' components to each other, and order them by falling weight."""
+    target, relabelling_rows = draws.target, draws.relabelling_rows
     everyone = tuple(range(target.n_components))
-    as_sampled = Scorer(target, draws.flat, np.tile(everyone, (n_draws, 1)))
-    (by_row,) = as_sampled.map(
-        relabelling_rows, lambda r, _: (r.transpose(2, 0, 1).astype(np.float32),), progress, "Relabelling"
-    )
-    responsibilities = np.ascontiguousarray(by_row.transpose(1, 2, 0))
+    responsibilities = as_sampled(draws).compact_responsibilities(relabelling_rows, progress, "Relabelling")
     pivot = int(np.nan_to_num(draws.stats["total_log_likelihood"][0], nan=-np.inf).argmax())
     permutation = match_draws(responsibilities, relabelling_rows.weight, target.exchangeable, pivot)
 

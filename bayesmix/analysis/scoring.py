@@ -4,9 +4,10 @@ Draws x rows x components is far too large to hold, so each block of rows is red
 """
 
 import functools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,7 @@ from bayesmix.backends.base import BlockScorer
 from bayesmix.data.rows import Rows
 from bayesmix.density.base import Target
 from bayesmix.density.blocks import has_gaps, plan
+from bayesmix.engines.base import Draws
 from bayesmix.runtime import Progress
 from bayesmix.runtime.numerics import Array, Params, Tree
 from bayesmix.runtime.tasks import map_tasks
@@ -39,6 +41,27 @@ class Scorer:
     target: Target
     params: Params
     permutation: Array
+
+    def take(self, draws: Array) -> Self:
+        """The scorer of the draws at these positions."""
+        params = {name: values[draws] for name, values in self.params.items()}
+        return type(self)(self.target, params, self.permutation[draws])
+
+    def thinned(self, most: int) -> Self:
+        """The scorer of at most `most` evenly spaced draws."""
+        return self.take(spaced(len(self.permutation), most))
+
+    def responsibilities(self, rows: Rows) -> Array:
+        """[N, S, K], for rows and draws that are few enough to hold that."""
+        return self.map(rows, lambda responsibilities, _: (responsibilities.transpose(2, 0, 1),), Progress(False))[0]
+
+    def compact_responsibilities(self, rows: Rows, progress: Progress, stage: str = "Scoring rows") -> Array:
+        """[S, K, N] in float32, which is enough to match and check components."""
+
+        def by_row(responsibilities: Array, _: Array) -> tuple[Array]:
+            return (responsibilities.transpose(2, 0, 1).astype(np.float32),)
+
+        return np.ascontiguousarray(self.map(rows, by_row, progress, stage)[0].transpose(1, 2, 0))
 
     def map(self, rows: Rows, reduce: Reducer, progress: Progress, stage: str = "Scoring rows") -> tuple[Array, ...]:
         """`reduce` over all rows, in their order. Rows that repeat are scored once."""
@@ -74,3 +97,14 @@ class Scorer:
         store(0, first)
         map_tasks(store, range(1, len(layout.source)))
         return tuple(results if distinct is rows else [result[codes] for result in results])
+
+
+def as_sampled(draws: Draws) -> Scorer:
+    """The scorer of raw draws, under the labels that the sampler used."""
+    identity = np.tile(np.arange(draws.target.n_components), (math.prod(draws.shape), 1))
+    return Scorer(draws.target, draws.flat, identity)
+
+
+def spaced(count: int, most: int) -> Array:
+    """At most `most` evenly spaced positions among `count`, from the first to the last."""
+    return np.linspace(0, count - 1, min(count, most)).astype(int)

@@ -9,7 +9,7 @@ from typing import NoReturn
 from bayesmix import datasets
 from bayesmix.cli import commands
 from bayesmix.cli.models import FAMILIES
-from bayesmix.fitting.pipeline import ENGINES
+from bayesmix.fitting.arguments import ENGINES
 
 _EXAMPLES = """examples:
   bayesmix fit penguins -k 3

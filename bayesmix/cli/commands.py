@@ -17,12 +17,11 @@ from bayesmix.cli.output import require_room, tell, write_tables
 from bayesmix.data.sources import is_parquet
 from bayesmix.errors import DataError, FitWarning, ModelError, listing
 from bayesmix.fitting import pipeline
+from bayesmix.fitting.fit import Fit, load
 from bayesmix.fitting.intake import is_large
 from bayesmix.fitting.selection import Selection, select
 from bayesmix.models.numpyro.user import Program
 from bayesmix.report import render, tables
-from bayesmix.result.fit import Fit
-from bayesmix.result.unknown import UnknownKFit
 from bayesmix.runtime import Progress
 
 _MEASUREMENTS = {"penguins": ["bill_length_mm", "bill_depth_mm", "flipper_length_mm", "body_mass_g"]}
@@ -46,8 +45,8 @@ def fit(options: Namespace) -> None:
     except DataError as error:
         error.add_note(_READING_FLAGS)
         raise
-    table = getattr(result._binding, "table", None) if isinstance(data, Batched) else data
-    assignments = _assignments(result._on_held_rows, table)
+    table = _training_table(result) if isinstance(data, Batched) else data
+    assignments = _assignments(Fit(result.record.on_held_rows), table)
     if options.out:  # before printing, which a closed pipe can cut short
         _write_results(options, result, assignments, table, selection, data)
     if selection is not None:
@@ -59,12 +58,12 @@ def predict(options: Namespace) -> None:
     if options.out:
         require_room([options.out], options.force)
     result = _load(options)
-    table = _read(options, in_batches=not options.model and getattr(result._binding, "groups", None) is None)
+    table = _read(options, in_batches=not options.model and result.record.noun == "row")
     try:
         if isinstance(table, Batched):
             write_tables(_assigned(result, table), options.out)
         else:
-            data = models.program_data(result.model, table) if options.model else table
+            data = models.program_data(result.model, table) if isinstance(result.model, Program) else table
             write_tables([_assignments(result, table, data)], options.out)
     except DataError as error:
         error.add_note("On the command line, --decimal , reads decimal commas, and --na marks a gap.")
@@ -73,8 +72,13 @@ def predict(options: Namespace) -> None:
 
 def summary(options: Namespace) -> None:
     result = _load(options)
-    _print_fit(result, result._on_held_rows.assignments(), getattr(result._binding, "table", None))
+    _print_fit(result, Fit(result.record.on_held_rows).assignments(), _training_table(result))
     print(f"\nEvery parameter\n{result.summary().to_string()}")
+
+
+def _training_table(result: Fit) -> pd.DataFrame | None:
+    mixture = result.record.mixture
+    return mixture.table if mixture else None
 
 
 def _is_shipped(data: str) -> bool:
@@ -129,7 +133,7 @@ def _assignments(result: Fit, table: pd.DataFrame, data: Any = None) -> pd.DataF
 
 
 def _assigned(result: Fit, source: Batched) -> Iterator[pd.DataFrame]:
-    quiet = replace(result, _show_progress=False)
+    quiet = Fit(replace(result.record, show_progress=False))
     with Progress(True) as progress:
         progress.stage("Assigning rows", source.n_rows)
         for batch in source.batches():
@@ -138,19 +142,17 @@ def _assigned(result: Fit, source: Batched) -> Iterator[pd.DataFrame]:
 
 
 def _load(options: Namespace) -> Fit:
-    from bayesmix.storage import load
-
     path = options.fit / FIT if options.fit.is_dir() else options.fit
     return load(path, *([models.program(options.model)] if options.model else []))
 
 
 def _print_fit(result: Fit, assignments: pd.DataFrame, table: pd.DataFrame | None) -> None:
     print(result)
-    if isinstance(result, UnknownKFit):
+    if result.record.unknown_k:
         likely = (f"{count}: {share:.2f}" for count, share in result.n_clusters().items() if share >= _NEGLIGIBLE)
         print(f"\nProbability of each number of clusters\n{', '.join(likely)}")
     rows = tables.least_certain(result, assignments, table, n_rows=8, n_columns=4)
-    row = "sampled row" if result._full_data else "row"
+    row = "sampled row" if result.record.full_data else "row"
     sure = f"No {row}'s component is in doubt."
     print(f"\nLeast certain {row}s\n{rows.to_string(index=False)}" if len(rows) else f"\n{sure}")
 
@@ -163,13 +165,12 @@ def _write_results(
     selection: Selection | None,
     data: Any,
 ) -> None:
-    """The dearest result is written first. `assignments` and `table` are of the rows that the fit holds."""
-    from bayesmix.storage import save
+    """The fit, which cost most, is written first. `assignments` and `table` are of the rows that the fit holds."""
     from bayesmix.storage.atomic import replacing
 
     folder = options.out
     folder.mkdir(parents=True, exist_ok=True)
-    save(result, folder / FIT)
+    result.save(folder / FIT)
     write_tables(_assigned(result, data) if isinstance(data, Batched) else [assignments], folder / ASSIGNMENTS)
     with warnings.catch_warnings(), replacing(folder / REPORT) as draft:
         warnings.simplefilter("ignore", FitWarning)  # the report states them

@@ -15,7 +15,7 @@ from bayesmix.data.schema import require_columns
 from bayesmix.errors import ModelError, listing
 from bayesmix.families.base import FamilySpec
 from bayesmix.families.columns import Columns
-from bayesmix.fitting.pipeline import as_engine
+from bayesmix.fitting.arguments import as_engine
 from bayesmix.models.mixture.choice import guess_family
 from bayesmix.models.mixture.spec import Mixture
 from bayesmix.models.numpyro.user import Program, from_numpyro

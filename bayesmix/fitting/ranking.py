@@ -1,6 +1,6 @@
 """`bm.compare`: fits to the same data, ranked by how well they would predict new rows."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,11 +9,11 @@ from scipy.special import softmax
 
 from bayesmix.analysis.criteria import Elpd, standard_error
 from bayesmix.analysis.stacking import stacking_weights
+from bayesmix.engines.base import Engine
 from bayesmix.errors import ModelError, listing, require_count, warn
+from bayesmix.fitting.fit import Fit
 from bayesmix.fitting.same_data import require_same_data
-from bayesmix.result import refits
-from bayesmix.result.component_checks import row_noun
-from bayesmix.result.fit import Fit
+from bayesmix.result import criteria, refits
 
 PENALISED = ("bic", "aic", "icl")
 CRITERIA = ("loo", "waic", "kfold", *PENALISED)
@@ -42,7 +42,7 @@ def compare(
     """
     if not isinstance(fits, Mapping) or not fits or not all(isinstance(fit, Fit) for fit in fits.values()):
         raise ModelError('compare takes a dict of results of bm.fit, such as {"two": fit2, "three": fit3}.')
-    criterion = choose_criterion(criterion, [fit.engine.kind for fit in fits.values()])
+    criterion = choose_criterion(criterion, [fit.engine for fit in fits.values()])
     if refit and criterion != "loo":
         raise ModelError(f'refit mends LOO, and the criterion is {criterion!r}. Leave it out, or use "loo".')
     require_count("seed", seed, 0)
@@ -52,7 +52,7 @@ def compare(
         warn(
             f"subsample is ignored, because {'refit=True' if refit else repr(criterion)} takes all rows. Leave it out."
         )
-    require_same_data({name: (fit._binding, fit._rows, fit._full_data) for name, fit in fits.items()})
+    require_same_data({name: fit.record for name, fit in fits.items()})
     with refits.JobProgress(progress and (refit or criterion == "kfold")) as bar:
         scores = {name: score(name, fit, criterion, bar, refit, folds, seed, subsample) for name, fit in fits.items()}
     if doubts := [doubt for name, fit in fits.items() if (doubt := doubt_about(name, fit, scores[name]))]:
@@ -60,8 +60,8 @@ def compare(
     return rank(scores, fits)
 
 
-def choose_criterion(criterion: str | None, engine_kinds: list[str]) -> str:
-    by_em = [kind == "point" for kind in engine_kinds]
+def choose_criterion(criterion: str | None, engines: Iterable[Engine]) -> str:
+    by_em = [not engine.has_posterior for engine in engines]
     chosen = ("bic" if all(by_em) else "loo") if criterion is None else str(criterion).lower()
     if chosen not in CRITERIA:
         raise ModelError(f"criterion must be one of {listing(CRITERIA)}, not {criterion!r}.")
@@ -86,23 +86,23 @@ def score(
     seed: int = 0,
     subsample: int | None = None,
 ) -> Elpd:
-    fit = fit._unconditional
+    record = fit.record.unconditional
     if criterion == "kfold":
-        left_out = refits.deal_folds(fit._counted.weight, folds, seed, row_noun(fit._binding))
-        return refits.kfold(fit, left_out, bar, str(name))
+        left_out = refits.deal_folds(record.counted.weight, folds, seed, record.noun)
+        return refits.kfold(record, left_out, bar, str(name))
     if criterion == "loo":
-        return refits.mend_loo(fit, bar) if refit else fit._loo(subsample)
-    return fit.waic(subsample=subsample) if criterion == "waic" else fit._penalised(criterion)
+        return criteria.refitted_loo(record, bar) if refit else criteria.loo(record, subsample)
+    return criteria.waic(record, subsample) if criterion == "waic" else criteria.penalised_by_row(record, criterion)
 
 
 def doubt_about(name: Hashable, fit: Fit, elpd: Elpd) -> str:
     if np.isnan(elpd.elpd):
         return f"Model {name!r} has no {elpd.method.upper()}, because its fit is not finite. See its diagnostics."
     if len(elpd.doubtful):
-        return f"LOO of model {name!r} is unreliable {fit._name_doubtful(elpd)}. {fit._loo_remedy(elpd)}"
+        return f"LOO of model {name!r} is unreliable {criteria.why_unreliable(fit.record, elpd)}"
     if elpd.method == "waic" and len(rows := elpd.index[(elpd.p_i > _MAX_WAIC_VARIANCE) & (elpd.weight > 0)]):
         return (
-            f"WAIC of model {name!r} is unreliable for {len(rows):,} {row_noun(fit._binding)}(s) whose log-likelihood "
+            f"WAIC of model {name!r} is unreliable for {len(rows):,} {fit.record.noun}(s) whose log-likelihood "
             f'has a variance above {_MAX_WAIC_VARIANCE}, at index {listing(rows)}. Use criterion="loo".'
         )
     return ""

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Mapping
 from numbers import Real
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from scipy import sparse
@@ -12,12 +12,21 @@ from bayesmix.data.groups import PRESENT
 from bayesmix.data.rows import Rows
 from bayesmix.density.base import Binding
 from bayesmix.errors import DataError
-from bayesmix.result.core import FullData
+from bayesmix.result.record import FullData
 from bayesmix.runtime.numerics import Array
 
 _N_PROBES = 3
 
-Seen = tuple[Binding, Rows, FullData | None]
+
+class Seen(Protocol):
+    """A bound model, before or after it is fitted."""
+
+    @property
+    def binding(self) -> Binding: ...
+    @property
+    def rows(self) -> Rows: ...
+    @property
+    def full_data(self) -> FullData | None: ...
 
 
 class _Columns(NamedTuple):
@@ -39,17 +48,19 @@ def require_same_data(bound: Mapping[Hashable, Seen]) -> None:
 
 
 def _difference(one: Seen, other: Seen) -> str:
-    a, b = one[1], other[1]
-    counts = [full_data.n_rows if full_data else len(rows) for _, rows, full_data in (one, other)]
+    a, b = one.rows, other.rows
+    counts = [own.full_data.n_rows if own.full_data else len(own.rows) for own in (one, other)]
     if counts[0] != counts[1]:
         return f"one has {counts[0]:,} rows and the other {counts[1]:,}"
-    if len(a) != len(b) or bool(one[2]) != bool(other[2]):
+    if len(a) != len(b) or bool(one.full_data) != bool(other.full_data):
         return "they hold different samples of the rows, as when only one is read from a file in batches"
     if not np.allclose(a.weight, b.weight, rtol=1e-12, atol=0):
         return "their sample weights differ"
     if not np.array_equal(a.label, b.label):
         return "their known labels differ"
-    fewer, more = sorted((_columns(*one[:2]), _columns(*other[:2])), key=lambda columns: len(columns.prints))
+    fewer, more = sorted(
+        (_columns(one.binding, a), _columns(other.binding, b)), key=lambda columns: len(columns.prints)
+    )
     if len(fewer.prints) < len(more.prints) and more.all_modelled:
         return f"one models {len(fewer.prints)} column(s) and the other {len(more.prints)}"
     alike = [np.isclose(own[:, None, None], more.prints, 1e-10, 0).all(-1).any((0, 2)) for own in fewer.prints]

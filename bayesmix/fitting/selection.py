@@ -7,17 +7,17 @@ from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
+from jax.sharding import Mesh
 
-from bayesmix import backends
 from bayesmix.analysis.mixing import measure_mixing
 from bayesmix.engines.base import Engine
 from bayesmix.errors import ModelError, require_count, warn
-from bayesmix.fitting.intake import Annotations, bind
-from bayesmix.fitting.pipeline import as_engine, require_model
+from bayesmix.fitting.arguments import Model, as_engine, require_model
+from bayesmix.fitting.fit import Fit
+from bayesmix.fitting.intake import Annotations
+from bayesmix.fitting.pipeline import bind, run
 from bayesmix.fitting.ranking import PENALISED, choose_criterion, doubt_about, rank, score
-from bayesmix.fitting.run import run
 from bayesmix.fitting.same_data import require_same_data
-from bayesmix.result.fit import Fit
 from bayesmix.result.refits import JobProgress
 from bayesmix.runtime.devices import Placement
 
@@ -37,22 +37,23 @@ class Selection:
     best: Fit
     reason: str
 
-    def _shown(self) -> pd.DataFrame:
+    def formatted(self) -> pd.DataFrame:
+        """`table` as text, rounded for reading."""
         table = self.table.drop(columns=["ok", "recommended"])
         for name in table.select_dtypes(float):
             table[name] = table[name].map(f"{{:.{_DIGITS.get(name, 1)}f}}".format)
         return table
 
     def __repr__(self) -> str:
-        return f"{textwrap.fill(self.reason, 100)}\n\n{self._shown().to_string(line_width=140)}"
+        return f"{textwrap.fill(self.reason, 100)}\n\n{self.formatted().to_string(line_width=140)}"
 
     def _repr_html_(self) -> str:
-        table = self._shown().to_html(escape=True, border=0)
+        table = self.formatted().to_html(escape=True, border=0)
         return f'<div class="tex2jax_ignore mathjax_ignore"><p>{html.escape(self.reason)}</p>{table}</div>'
 
 
 def select(
-    models: Iterable[Any] | Mapping[Any, Any],
+    models: Iterable[Model] | Mapping[Any, Model],
     data: Any,
     engine: str | Engine | None = None,
     *,
@@ -62,7 +63,7 @@ def select(
     labels: Any = None,
     groups: str | None = None,
     progress: bool = True,
-    mesh: Any = None,
+    mesh: Mesh | None = None,
     precision: str = "float64",
     backend: str = "auto",
 ) -> Selection:
@@ -77,20 +78,21 @@ def select(
     named = _name(models)
     require_count("seed", seed, 0)
     engines = {name: as_engine(engine, model) for name, model in named.items()}
-    criterion = choose_criterion(criterion, [own.kind for own in engines.values()])
+    criterion = choose_criterion(criterion, engines.values())
     given, placement = Annotations(sample_weight, labels, groups), Placement.of(mesh, precision)
     fits, scores = {}, {}
     with JobProgress(progress) as bar:
         # All at once, so that bad input is refused before any long fit.
-        with backends.using(backends.preferred(backend)):
-            bound = {name: bind(model, data, given, engines[name], placement, bar) for name, model in named.items()}
-        require_same_data({name: (own.binding, own.rows, own.full_data) for name, own in bound.items()})
+        bound = {
+            name: bind(model, data, given, engines[name], placement, bar, backend) for name, model in named.items()
+        }
+        require_same_data(bound)
         ignored = {doubt.message: None for own in bound.values() for doubt in own.doubts if doubt.kind == "ignored"}
         for message in ignored:  # it changes the ranking, whichever model is recommended
             warn(message)
-        for number, (name, model) in enumerate(named.items()):
+        for number, name in enumerate(named):
             bar.job = f"Model {number + 1} of {len(named)}"
-            fits[name] = run(model, bound[name], engines[name], seed, bar, None, backend)
+            fits[name] = run(bound[name], seed, bar)
             bar.stage(criterion.upper())
             scores[name] = score(name, fits[name], criterion, bar)
     table = rank(scores, fits)
@@ -118,14 +120,14 @@ def _name(models: Any) -> dict[Hashable, Any]:
     if all(isinstance(size, int) for size in sizes) and len(set(sizes)) == len(sizes):
         return dict(zip(sizes, listed, strict=True))
     names = [repr(model) for model in listed]
-    return {name + f" #{n + 1}" * (names.count(name) > 1): listed[n] for n, name in enumerate(names)}
+    return {f"{name} #{n + 1}" if names.count(name) > 1 else name: listed[n] for n, name in enumerate(names)}
 
 
 def _health(fit: Fit) -> dict[str, Any]:
     """Spare components wander, which spoils `max_rhat`. `loglik_rhat` ignores labels, and so speaks for the elpd."""
-    found, draws = fit.diagnostics, fit._unconditional._draws
+    found, draws = fit.diagnostics, fit.record.unconditional.draws
     row: dict[str, Any] = {"n_parameters": draws.target.n_free}
-    if fit.engine.kind == "chains":
+    if fit.engine.has_chains:
         label_free = measure_mixing({"": draws.stats["total_log_likelihood"]}, draws.shape)
         row |= {"loglik_rhat": label_free.max_rhat, "max_rhat": found.max_rhat, "min_ess": found.min_ess}
     return row | {"problems": ", ".join(dict.fromkeys(f.kind for f in found.findings if not f.harmless))}
@@ -145,6 +147,6 @@ def _recommend(table: pd.DataFrame, fits: Mapping[Any, Fit], criterion: str) -> 
     else:
         reason += f"the simplest within max(4, 2 dse) of the best by {criterion.upper()}, {called(top)}."
     sizes = table["n_parameters"]
-    if sizes.min() < sizes[chosen] == sizes.max() and not fits[chosen]._unconditional._draws.target.unknown_k:
+    if sizes.min() < sizes[chosen] == sizes.max() and not fits[chosen].record.unknown_k:
         reason += " It is the largest model tried, so a larger one may do better."
     return chosen, reason

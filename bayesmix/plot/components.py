@@ -15,9 +15,10 @@ from bayesmix.errors import require_between, require_count
 from bayesmix.models.mixture.binding import MixtureBinding
 from bayesmix.models.mixture.regression import RegressionPart
 from bayesmix.plot import draws, style
-from bayesmix.plot.observed import Observed, all_columns, blank_rows, choose
+from bayesmix.plot.observed import Observed, all_columns, blank_rows, choose, record_of
 from bayesmix.plot.text import label, name_ticks
-from bayesmix.result.fit import Fit
+from bayesmix.result.fit import BaseFit
+from bayesmix.result.record import Record
 from bayesmix.runtime.numerics import Array, Params, interval_ends
 
 _STANDARD = "mean, in sds from the mean of all rows"
@@ -33,7 +34,7 @@ class Entry(NamedTuple):
 
 
 def profiles(
-    fit: Fit,
+    fit: BaseFit,
     columns: Any = None,
     *,
     var_name: str | None = None,
@@ -49,25 +50,26 @@ def profiles(
         the default is `mu`, or else another variable with a value for each component.
     most: of more lines than this, those on which the components differ most are kept.
     """
+    record = record_of(fit)
     require_between("prob", prob, 0, 1)
     require_count("most", most)
-    chosen = choose([column for column in all_columns(fit) if column.modelled], columns)
-    if var_name is None and isinstance(fit._binding, MixtureBinding):
-        regressions = [part for part in fit._binding.target.parts if isinstance(part, RegressionPart)]
+    chosen = choose([column for column in all_columns(record) if column.modelled], columns)
+    if var_name is None and record.mixture:
+        regressions = [part for part in record.parts if isinstance(part, RegressionPart)]
         plain = [column for column in chosen if all(column.position not in part.columns for part in regressions)]
-        entries = _column_entries(fit, fit._binding, plain) if plain else []
+        entries = _column_entries(record, record.mixture, plain) if plain else []
         for part in regressions:
             if any(column.position in part.columns for column in chosen):
-                entries += _variable_entries(fit, f"{part.prefix}coef")
+                entries += _variable_entries(record, f"{part.prefix}coef")
     else:
-        entries = _variable_entries(fit, draws.main_variable(fit, var_name))
+        entries = _variable_entries(record, draws.main_variable(record, var_name))
     contrast = [np.ptp(np.ma.masked_invalid(entry.values.mean(0)).filled(0)) for entry in entries]
     kept = [entries[place] for place in np.sort(np.argsort(contrast, kind="stable")[::-1][:most])]
 
     groups = {scale: [e for e in kept if e.scale == scale] for scale in dict.fromkeys(e.scale for e in kept)}
     gap = 1.8  # lines, for the axis under each panel
     lines = len(kept) + gap * (len(groups) - 1)
-    line_height = min(0.22 + 0.04 * len(fit._binding.classes), 0.5)
+    line_height = min(0.22 + 0.04 * len(record.classes), 0.5)
     ax, top = style.axes(ax, 7.2, max(2.6, 0.8 + line_height * lines)), 1.0
     for scale, group in groups.items():
         height = len(group) / lines
@@ -77,7 +79,7 @@ def profiles(
         top -= height + gap / lines
     if len(kept) < len(entries):
         label(ax, title=f"The {len(kept)} of {len(entries):,} that differ most")
-    style.legend(ax, style.component_keys(fit._binding.classes))
+    style.legend(ax, style.component_keys(record.classes))
     return ax
 
 
@@ -96,9 +98,9 @@ def _draw_profile(ax: Axes, entries: list[Entry], prob: float) -> None:
         ax.axvline(0, color=style.GREY, linewidth=0.6, zorder=0)
 
 
-def _variable_entries(fit: Fit, name: str) -> list[Entry]:
-    values = draws.by_component(fit, name).reshape(*fit._permutation.shape, -1).transpose(2, 0, 1)
-    return [Entry(at, name, own) for at, own in zip(draws.entry_names(fit, name), values, strict=True)]
+def _variable_entries(record: Record, name: str) -> list[Entry]:
+    values = draws.by_component(record, name).reshape(*record.permutation.shape, -1).transpose(2, 0, 1)
+    return [Entry(at, name, own) for at, own in zip(draws.entry_names(record, name), values, strict=True)]
 
 
 @traced
@@ -106,20 +108,20 @@ def _expected_rows(target: Target, params: Params, blank: Params) -> Array:
     return jax.vmap(lambda draw: target.complete(None, draw, blank)[:, 0])(params)
 
 
-def _column_entries(fit: Fit, binding: MixtureBinding, columns: list[Observed]) -> list[Entry]:
-    scorer = draws.thinned(fit)
-    with fit._computing():
-        means = _expected_rows(scorer.target, scorer.params, blank_rows(fit, 1))
+def _column_entries(record: Record, binding: MixtureBinding, columns: list[Observed]) -> list[Entry]:
+    scorer = draws.thinned(record)
+    with record.computing():
+        means = _expected_rows(scorer.target, scorer.params, blank_rows(record, 1))
     means = permute(means, scorer.permutation, 0, tuple(range(len(binding.classes))))
-    kept, posterior = draws.spaced(len(fit._permutation), draws.MAX_DRAWS), fit.posterior
+    kept, posterior = draws.spaced(record.n_draws, draws.MAX_DRAWS), record.posterior
     owner = {column: (part, place) for part in binding.target.parts for place, column in enumerate(part.columns)}
     probs = {
-        p: draws.by_component(fit, name)[kept]
+        p: draws.by_component(record, name)[kept]
         for p in binding.target.parts
         if (name := f"{p.prefix}probs") in posterior
     }
-    y = fit._rows.fields["y"]
-    weight, entries = np.repeat(fit._rows.weight, math.prod(y.shape[1:-1])), []
+    y = record.rows.fields["y"]
+    weight, entries = np.repeat(record.rows.weight, math.prod(y.shape[1:-1])), []
     scales = Scales.of(y.reshape(len(weight), -1), weight)
     for column in columns:
         (part, place), mean = owner[column.position], means[..., column.position]

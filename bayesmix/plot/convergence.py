@@ -8,40 +8,42 @@ from matplotlib.axes import Axes
 
 from bayesmix.errors import ModelError
 from bayesmix.plot import draws, style
-from bayesmix.plot.observed import require_fit
+from bayesmix.plot.observed import record_of
 from bayesmix.plot.text import label, short
-from bayesmix.result.fit import Fit
+from bayesmix.result.fit import BaseFit
+from bayesmix.result.labelled import posterior_dataset
 from bayesmix.runtime.numerics import Array
 
 _MAX_DRAWS_IN_CHAIN = 500
 _SMOOTHING = 50  # steps
 
 
-def trace(fit: Fit, var_names: Any = None, *, ax: Axes | None = None) -> Axes:
+def trace(fit: BaseFit, var_names: Any = None, *, ax: Axes | None = None) -> Axes:
     """The chains end to end, under the sampler's own labels and after relabelling.
 
     var_names: one row each, by default the weights and the means. Of a variable with several entries,
         the one that best tells the components apart is shown.
     """
-    require_fit(fit)
-    fit._require_draws("A trace", "Use plot.profiles")
-    names = draws.component_variables(fit, var_names)
+    record = record_of(fit)
+    record.require_posterior("A trace", "Use plot.profiles")
+    names = draws.component_variables(record, var_names)
     if var_names is None:
-        names = [name for name in names if name in ("pi", draws.main_variable(fit))]
-    stages = {"as sampled": fit._labelled(None), "relabelled": fit.posterior}
+        names = [name for name in names if name in ("pi", draws.main_variable(record))]
+    as_sampled = posterior_dataset(record.reported(relabelled=False), record.binding, record.draws.shape)
+    stages = {"as sampled": as_sampled, "relabelled": record.posterior}
     ax = style.axes(ax, 9.0, 0.4 + 1.9 * len(names))
     for row, name in enumerate(names):
         before, after = (
-            draws.by_component(fit, name, stage).reshape(*fit._permutation.shape, -1) for stage in stages.values()
+            draws.by_component(record, name, stage).reshape(*record.permutation.shape, -1) for stage in stages.values()
         )
         entry = _most_telling(after)
         pair = [style.panel(ax, row, side, (len(names), 2), (0.28, 0.05)) for side in range(2)]
         pair[1].sharey(pair[0])
         for panel, title, values in zip(pair, stages, (before, after), strict=True):
-            _draw_chains(panel, values[..., entry].reshape(*fit._draws.shape, -1))
+            _draw_chains(panel, values[..., entry].reshape(*record.draws.shape, -1))
             panel.tick_params(labelbottom=row == len(names) - 1, labelleft=panel is pair[0])
-            label(panel, title=f"{short(draws.entry_names(fit, name)[entry])}, {title}")
-    style.legend(ax, style.component_keys(fit._binding.classes))
+            label(panel, title=f"{short(draws.entry_names(record, name)[entry])}, {title}")
+    style.legend(ax, style.component_keys(record.classes))
     return ax
 
 
@@ -64,12 +66,12 @@ def _draw_chains(ax: Axes, values: Array) -> None:
     ax.set_xlim(0, n_chains)
 
 
-def elbo(fit: Fit, *, ax: Axes | None = None) -> Axes:
+def elbo(fit: BaseFit, *, ax: Axes | None = None) -> Axes:
     """The noisy ELBO at each step of SVI, and its running mean, which should end level."""
-    require_fit(fit)
-    values = pd.Series(fit._draws.elbo).replace([np.inf, -np.inf], np.nan)
+    record = record_of(fit)
+    values = pd.Series(record.draws.elbo).replace([np.inf, -np.inf], np.nan)
     if values.empty:
-        raise ModelError(f'Only a fit by engine="svi" has an ELBO, and this one is by {type(fit.engine).__name__}.')
+        raise ModelError(f'Only a fit by engine="svi" has an ELBO, and this one is by {type(record.engine).__name__}.')
     smooth = values.rolling(_SMOOTHING, min_periods=1, center=True).mean()
     ax = style.axes(ax, 6.4, 3.2)
     keys = {

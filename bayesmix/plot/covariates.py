@@ -15,12 +15,14 @@ from bayesmix.data.groups import GATE
 from bayesmix.errors import ModelError, listing, require_count
 from bayesmix.models.mixture.regression import RegressionPart
 from bayesmix.plot import draws, scatter, style
-from bayesmix.plot.observed import Observed, all_columns, choose, representative, require_fit
-from bayesmix.result.fit import Fit
+from bayesmix.plot.observed import Observed, all_columns, choose, record_of, representative
+from bayesmix.result.fit import BaseFit
+from bayesmix.result.record import Record
+from bayesmix.result.regressions import gate_draws, regressions, require_mixture
 
 
 def curves(
-    fit: Fit,
+    fit: BaseFit,
     along: str | None = None,
     *,
     at: Mapping[str, Any] | None = None,
@@ -34,17 +36,17 @@ def curves(
         commonest level, or as `at` gives them; the points keep their own.
     response: which regression, if there are several.
     """
-    require_fit(fit)
-    response, parts = fit._regressions(response)
-    x, (y,) = _covariate(fit, [part.field for part in parts.values()], along), choose(all_columns(fit), response)
+    record = record_of(fit)
+    response, parts = regressions(record, response)
+    x, (y,) = _covariate(record, [part.field for part in parts.values()], along), choose(all_columns(record), response)
     table = fit.predict_response(along=x.name, at=at, by_component=True, prob=prob, response=response)
-    cells, responsibilities = scatter.points(fit, [x, y], jitter=0.1)
+    cells, responsibilities = scatter.points(record, [x, y], jitter=0.1)
     ax = style.axes(ax, 6.8, 4.2)
     scatter.draw_points(ax, cells[0], cells[1], responsibilities, True, 12)
-    keys = _draw_means(ax, fit, x, table, ("mean_lower", "mean_upper"), prob)
+    keys = _draw_means(ax, record, x, table, ("mean_lower", "mean_upper"), prob)
     if x.levels is None and y.levels is None:
         for k in parts:
-            ends = table[fit._binding.classes[k]][["lower", "upper"]]
+            ends = table[record.classes[k]][["lower", "upper"]]
             ax.plot(table.index, ends.to_numpy(), ":", color=style.colour(k), linewidth=1)
         keys[f"{prob:.0%} of new values"] = Line2D([], [], color=style.GREY, linestyle=":")
     scatter.name_axes(ax, x, y)
@@ -53,7 +55,7 @@ def curves(
 
 
 def class_probability(
-    fit: Fit,
+    fit: BaseFit,
     along: str | None = None,
     *,
     at: Mapping[str, Any] | None = None,
@@ -61,12 +63,12 @@ def class_probability(
     ax: Axes | None = None,
 ) -> Axes:
     """Each class's probability under `Gated`, before any response is seen. `along` and `at` are as in `curves`."""
-    require_fit(fit)
-    fit._gate()  # refuses a fit that has none
-    x = _covariate(fit, [GATE], along)
+    record = record_of(fit)
+    gate_draws(record)  # refuses a fit that has none
+    x = _covariate(record, [GATE], along)
     table = fit.class_probabilities(along=x.name, at=at, prob=prob)
     ax = style.axes(ax, 6.4, 3.6)
-    keys = _draw_means(ax, fit, x, table, ("lower", "upper"), prob)
+    keys = _draw_means(ax, record, x, table, ("lower", "upper"), prob)
     scatter.name_axes(ax, x, None)
     ax.set(ylim=(-0.02, 1.02), ylabel="probability of the class")
     style.legend(ax, keys)
@@ -74,7 +76,7 @@ def class_probability(
 
 
 def trajectories(
-    fit: Fit,
+    fit: BaseFit,
     along: str | None = None,
     *,
     response: str | None = None,
@@ -88,22 +90,25 @@ def trajectories(
     response: any modelled column, by default the first. If it has no regression, there are no class
         curves, and without `along` each subject's measurements are in the order of the table.
     """
+    record = record_of(fit)
     require_count("most", most)
-    every = all_columns(fit)
+    every = all_columns(record)
     if not every[0].grouped:
         raise ModelError("A trajectory joins one subject's rows. Pass groups= to bm.fit, or use plot.curves.")
     (y,) = choose([column for column in every if column.modelled], response, 1)
-    parts = [p for p in fit._mixture.target.parts if isinstance(p, RegressionPart) and y.position in p.columns]
+    parts = [
+        p for p in require_mixture(record).target.parts if isinstance(p, RegressionPart) and y.position in p.columns
+    ]
     if parts:
-        x: Observed | None = _covariate(fit, [part.field for part in parts], along)
+        x: Observed | None = _covariate(record, [part.field for part in parts], along)
     else:
         x = None if along is None else choose(every, along)[0]
-    rows = fit._rows.take(np.unique(representative(fit._rows, most)))
+    rows = record.rows.take(np.unique(representative(record.rows, most)))
     values = y.cells(rows.fields).reshape(len(rows), -1)
     times = np.indices(values.shape)[1] + 1.0 if x is None else x.cells(rows.fields).reshape(values.shape)
     paths = [path[~np.isnan(path).any(1)] for path in np.stack([times, values], -1)]
     paths = [path[np.argsort(path[:, 0], kind="stable")] for path in paths]
-    colours = style.blend(draws.probabilities(fit, rows))
+    colours = style.blend(draws.probabilities(record, rows))
     table = None
     if parts and x:
         table = fit.predict_response(along=x.name, at=at, by_component=True, prob=prob, response=y.name)
@@ -113,32 +118,32 @@ def trajectories(
     # Dots, or a subject with one measurement would not show.
     dots = np.concatenate(paths)
     ax.scatter(dots[:, 0], dots[:, 1], 4, np.repeat(colours, list(map(len, paths)), 0), alpha=0.45, linewidths=0)
-    keys = style.component_keys(fit._binding.classes)
+    keys = style.component_keys(record.classes)
     if table is not None and x:
-        keys = _draw_means(ax, fit, x, table, ("mean_lower", "mean_upper"), prob)
+        keys = _draw_means(ax, record, x, table, ("mean_lower", "mean_upper"), prob)
     ax.set_xlabel("measurement")
     scatter.name_axes(ax, x, y)
     style.legend(ax, keys)
     return ax
 
 
-def _covariate(fit: Fit, designs: list[str], along: str | None) -> Observed:
+def _covariate(record: Record, designs: list[str], along: str | None) -> Observed:
     """The named covariate of these designs, or else their first that is a number."""
-    formulas = [fit._mixture.schema.designs[design].formula for design in designs]
+    formulas = [require_mixture(record).schema.designs[design].formula for design in designs]
     names = list(dict.fromkeys(name for formula in formulas for name in parse(formula).columns))
     if not names or (along is not None and along not in names):
         raise ModelError(
             f"along must be a covariate of {listing(dict.fromkeys(formulas))}: {listing(names) or 'none'}."
         )
-    columns = choose(all_columns(fit), names if along is None else along)
+    columns = choose(all_columns(record), names if along is None else along)
     return min(columns, key=lambda column: column.levels is not None)
 
 
 def _draw_means(
-    ax: Axes, fit: Fit, x: Observed, table: pd.DataFrame, ends: tuple[str, str], prob: float
+    ax: Axes, record: Record, x: Observed, table: pd.DataFrame, ends: tuple[str, str], prob: float
 ) -> dict[str, Any]:
     """Curves with bands along a number, and points with intervals along levels. Returns the legend's entries."""
-    classes = fit._binding.classes
+    classes = record.classes
     for k, name in enumerate(classes):
         if name not in table.columns.get_level_values(0):
             continue
@@ -150,5 +155,5 @@ def _draw_means(
             places = np.array([x.levels.index(level) for level in table.index]) + 0.4 * ((k + 0.5) / len(classes) - 0.5)
             ax.vlines(places, lower, upper, color=style.colour(k), linewidth=2)
             ax.plot(places, mean, style.marker(k), color=style.colour(k), markersize=8, markeredgecolor="white")
-    band = {f"{prob:.0%} interval": Patch(color=style.PALE)} if fit.engine.kind != "point" and not x.levels else {}
+    band = {f"{prob:.0%} interval": Patch(color=style.PALE)} if record.engine.has_posterior and not x.levels else {}
     return style.component_keys(classes) | band

@@ -9,9 +9,10 @@ from matplotlib.colors import LightSource
 from bayesmix.errors import ModelError, listing, require_between
 from bayesmix.plot import bins, draws, style
 from bayesmix.plot.marginals import marginal
-from bayesmix.plot.observed import Observed, all_columns, choose, some_rows
+from bayesmix.plot.observed import Observed, all_columns, choose, record_of, some_rows
 from bayesmix.plot.text import label
-from bayesmix.result.fit import Fit
+from bayesmix.result.fit import BaseFit
+from bayesmix.result.record import Record
 from bayesmix.runtime.numerics import Array, interval_ends
 
 _MAX_PANELS = 6
@@ -19,27 +20,28 @@ _MAX_POINTS = 2000
 _MASSES = (0.95, 0.8, 0.5)
 
 
-def density(fit: Fit, columns: Any = None, *, prob: float = 0.89, ax: Axes | None = None) -> Axes:
+def density(fit: BaseFit, columns: Any = None, *, prob: float = 0.89, ax: Axes | None = None) -> Axes:
     """The data's histogram under the mixture's density, its credible band, and each weighted component.
 
     columns: names or positions, one panel each; by default the first six. The rest are integrated out.
     """
+    record = record_of(fit)
     require_between("prob", prob, 0, 1)
-    modelled = [column for column in all_columns(fit) if column.modelled]
+    modelled = [column for column in all_columns(record) if column.modelled]
     chosen = choose(modelled, columns, _MAX_PANELS)
-    grids = [_line(column, column.cells(fit._rows.fields)) for column in chosen]
-    marginals = [marginal(fit, [column], grid[:, None]) for column, grid in zip(chosen, grids, strict=True)]
+    grids = [_line(column, column.cells(record.rows.fields)) for column in chosen]
+    marginals = [marginal(record, [column], grid[:, None]) for column, grid in zip(chosen, grids, strict=True)]
     ax, panels = style.panels(ax, len(chosen), any(map(bins.crowded, chosen)))
     for panel, column, grid, fitted in zip(panels, chosen, grids, marginals, strict=True):
-        bounds = bins.edges(column, fit._rows)
-        heights = bins.heights(column.cells(fit._rows.fields), bounds, fit._rows.weight)
+        bounds = bins.edges(column, record.rows)
+        heights = bins.heights(column.cells(record.rows.fields), bounds, record.rows.weight)
         keys = {"data": bins.draw(panel, column, bounds, heights)}
         keys |= (_draw_curves if column.levels is None else _draw_levels)(panel, grid, *fitted, prob)
         # A density may be unbounded, as a Gamma's is at 0, and its peak would flatten all the rest.
         panel.set_ylim(0, min(panel.get_ylim()[1], 2.5 * heights.max()))
     if columns is None:
         style.note_columns(ax, len(chosen), len(modelled))
-    style.legend(ax, keys | style.component_keys(fit._binding.classes))
+    style.legend(ax, keys | style.component_keys(record.classes))
     return ax
 
 
@@ -78,19 +80,20 @@ def _draw_levels(ax: Axes, grid: Array, components: Array, total: Array, prob: f
     return keys
 
 
-def contours(fit: Fit, columns: Any = None, *, ax: Axes | None = None) -> Axes:
+def contours(fit: BaseFit, columns: Any = None, *, ax: Axes | None = None) -> Axes:
     """The mixture's density over two columns in grey, and contours around 50%, 80% and 95% of each component."""
-    pair, (x, y), joint, total = _plane(fit, columns, follow_data=True)
+    record = record_of(fit)
+    pair, (x, y), joint, total = _plane(record, columns, follow_data=True)
     ax = style.axes(ax, 6.4, 4.4)
     ax.contourf(x, y, total, np.linspace(0.02, 1, 12) * total.max(), cmap="Greys", vmin=0, vmax=2.5 * total.max())
-    rows = some_rows(fit, _MAX_POINTS)
+    rows = some_rows(record, _MAX_POINTS)
     ax.scatter(pair[0].cells(rows.fields), pair[1].cells(rows.fields), s=4, color=style.INK, alpha=0.4, linewidths=0)
     area = np.outer(np.gradient(y), np.gradient(x))
-    for k, weight in enumerate(draws.weights(fit)):
+    for k, weight in enumerate(draws.weights(record)):
         if len(levels := _enclosing(joint[..., k], area, weight)):
             ax.contour(x, y, joint[..., k], levels, colors=[style.colour(k)], linewidths=1.3)
     label(ax, pair[0].name, pair[1].name)
-    style.legend(ax, style.component_keys(fit._binding.classes))
+    style.legend(ax, style.component_keys(record.classes))
     return ax
 
 
@@ -102,11 +105,12 @@ def _enclosing(heights: Array, area: Array, mass: float) -> Array:
     return levels[(levels > heights.min()) & (levels < heights.max())]
 
 
-def surface(fit: Fit, columns: Any = None, *, ax: Axes | None = None) -> Axes:
+def surface(fit: BaseFit, columns: Any = None, *, ax: Axes | None = None) -> Axes:
     """The mixture's density over two columns, coloured by responsibility. `ax` needs `projection="3d"`."""
+    record = record_of(fit)
     if ax is not None and getattr(ax, "name", None) != "3d":
         raise ModelError('surface needs 3-D axes. Make them with figure.add_subplot(projection="3d"), or omit ax.')
-    pair, (x, y), joint, total = _plane(fit, columns, follow_data=False)
+    pair, (x, y), joint, total = _plane(record, columns, follow_data=False)
     space: Any = style.axes(ax, 6.4, 4.6, "3d")
     relief = total / total.max()
     blend = style.blend(joint / np.maximum(joint.sum(2, keepdims=True), 1e-300))
@@ -124,17 +128,17 @@ def surface(fit: Fit, columns: Any = None, *, ax: Axes | None = None) -> Axes:
     return space
 
 
-def _plane(fit: Fit, columns: Any, follow_data: bool) -> tuple[list[Observed], list[Array], Array, Array]:
+def _plane(record: Record, columns: Any, follow_data: bool) -> tuple[list[Observed], list[Array], Array, Array]:
     """Two columns, a grid along each, the weighted density of each component [y, x, K], and the mixture's [y, x]."""
-    measured = [column for column in all_columns(fit) if column.modelled and column.domain.continuous]
-    pair = measured[:2] if columns is None else choose(all_columns(fit), columns)
+    measured = [column for column in all_columns(record) if column.modelled and column.domain.continuous]
+    pair = measured[:2] if columns is None else choose(all_columns(record), columns)
     if len(pair) != 2 or pair[0] == pair[1] or not all(column in measured for column in pair):
         raise ModelError(
             f"This needs two continuous columns, and the fit models {listing(c.name for c in measured) or 'none'}. "
             "Name two, or use plot.density or plot.clusters."
         )
-    lines = [_line(column, column.cells(fit._rows.fields), 80, 0.12) for column in pair]
+    lines = [_line(column, column.cells(record.rows.fields), 80, 0.12) for column in pair]
     lines = lines if follow_data else [np.linspace(line[0], line[-1], 80) for line in lines]
     points = np.stack(np.meshgrid(*lines), -1)
-    components, total = marginal(fit, pair, points.reshape(-1, 2))
+    components, total = marginal(record, pair, points.reshape(-1, 2))
     return pair, lines, components.reshape(*points.shape[:2], -1), total.mean(1).reshape(points.shape[:2])

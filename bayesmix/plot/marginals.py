@@ -1,6 +1,5 @@
 """Densities on a grid, from the model's own likelihood. Columns that are left blank are integrated out."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,12 +9,10 @@ from bayesmix.data.groups import GATE
 from bayesmix.data.rows import Rows
 from bayesmix.errors import ModelError, listing
 from bayesmix.families.multinomial import Multinomial
-from bayesmix.models.mixture.binding import MixtureBinding
 from bayesmix.models.mixture.regression import RegressionPart
-from bayesmix.models.mixture.target import MixtureTarget
 from bayesmix.plot import draws
 from bayesmix.plot.observed import Observed, all_columns, blank_rows
-from bayesmix.result.fit import Fit
+from bayesmix.result.record import Record
 from bayesmix.runtime import Progress
 from bayesmix.runtime.numerics import Array
 
@@ -25,69 +22,65 @@ class Marginal(NamedTuple):
     total: Array  # [G, S]: the mixture's density in each draw
 
 
-def marginal(fit: Fit, columns: list[Observed], points: Array) -> Marginal:
+def marginal(record: Record, columns: list[Observed], points: Array) -> Marginal:
     """At points [G, columns]. With K unknown, the total is over all K and the components are of the likeliest."""
-    _require_marginal(fit, columns)
-    own = _score(fit, columns, points)
-    return own if fit._unconditional is fit else own._replace(total=_score(fit._unconditional, columns, points).total)
+    _require_marginal(record, columns)
+    own = _score(record, columns, points)
+    return own._replace(total=_score(record.all_draws, columns, points).total) if record.all_draws else own
 
 
-def _score(fit: Fit, columns: list[Observed], points: Array) -> Marginal:
-    scorer, fields = draws.thinned(fit), blank_rows(fit, len(points))
-    if isinstance(scorer.target, MixtureTarget):
-        scorer = replace(scorer, target=scorer.target.normalised())
+def _score(record: Record, columns: list[Observed], points: Array) -> Marginal:
+    scorer, fields = draws.thinned(record.normalised), blank_rows(record, len(points))
     possible = np.ones(len(points), bool)
     for column, values in zip(columns, points.T, strict=True):
-        possible &= _supported(fit, column, values)
+        possible &= _supported(record, column, values)
         fields[column.field].reshape(len(points), -1)[:, column.position] = values
     rows = Rows.of(fields, pd.RangeIndex(len(points))).take(np.flatnonzero(possible))
-    reweighting = _gate_to_pi(fit)
+    reweighting = _gate_to_pi(record)
 
     def reduce(responsibilities: Array, log_density: Array) -> tuple[Array, Array]:
         joint = np.nan_to_num(reweighting * responsibilities * np.exp(log_density)[:, None])
         return joint.mean(0).T, joint.sum(1).T
 
-    with fit._computing(), Progress(False) as progress:
+    with record.computing(), Progress(False) as progress:
         found = scorer.map(rows, reduce, progress)
     result = Marginal(*(np.zeros((len(points), part.shape[1])) for part in found))
     result.components[possible], result.total[possible] = found
     return result
 
 
-def _gate_to_pi(fit: Fit) -> Array:
+def _gate_to_pi(record: Record) -> Array:
     """[S, K, 1]: turns the class probabilities at the grid's covariates into those of all rows."""
-    if not isinstance(fit._binding, MixtureBinding) or GATE not in fit._rows.fields:
+    if record.mixture is None or GATE not in record.rows.fields:
         return 1.0
-    blank = Rows.of(blank_rows(fit, 1), pd.RangeIndex(1))
-    with fit._computing(), Progress(False) as progress:
-        (gate,) = draws.thinned(fit).map(
-            blank, lambda responsibilities, _: (responsibilities.transpose(2, 0, 1),), progress
-        )
-    pi = draws.by_component(fit, "pi")[draws.spaced(len(fit._permutation), draws.MAX_DRAWS)]
+    blank = Rows.of(blank_rows(record, 1), pd.RangeIndex(1))
+    with record.computing():
+        gate = draws.thinned(record).responsibilities(blank)
+    pi = draws.by_component(record, "pi")[draws.spaced(record.n_draws, draws.MAX_DRAWS)]
     return (pi / np.maximum(gate[0], 1e-300))[..., None]
 
 
-def _supported(fit: Fit, column: Observed, values: Array) -> Array:
+def _supported(record: Record, column: Observed, values: Array) -> Array:
     """Which values some component can produce. A family's formula means nothing elsewhere."""
-    if not isinstance(fit._binding, MixtureBinding):
+    if record.mixture is None:
         return np.ones(len(values), bool)
     possible = np.zeros(len(values), bool)
-    for part in fit._binding.target.parts:
+    for part in record.parts:
         if column.position in part.columns:
             cells = np.broadcast_to(values[:, None], (len(values), len(part.columns)))
             possible |= part.family.supports(cells)[:, list(part.columns).index(column.position)]
     return possible
 
 
-def _require_marginal(fit: Fit, columns: list[Observed]) -> None:
-    if not isinstance(fit._binding, MixtureBinding):
-        if others := [column.name for column in all_columns(fit) if column not in columns or not column.modelled]:
+def _require_marginal(record: Record, columns: list[Observed]) -> None:
+    if record.mixture is None:
+        if others := [column.name for column in all_columns(record) if column not in columns or not column.modelled]:
             raise ModelError(
                 f"Your program also reads {listing(others)}, which can't be integrated out of it. "
                 "Use plot.ppc or plot.clusters."
             )
         return
-    for part in fit._binding.target.parts:
+    for part in record.parts:
         names = listing(column.name for column in columns if column.position in part.columns)
         if names and isinstance(part, RegressionPart):
             raise ModelError(f"The density of {names} depends on covariates. Use plot.curves or plot.ppc.")

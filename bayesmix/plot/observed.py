@@ -11,7 +11,8 @@ from bayesmix.data.rows import Rows
 from bayesmix.data.schema import COVARIATES
 from bayesmix.errors import DataError, ModelError, listing
 from bayesmix.models.mixture.binding import MixtureBinding
-from bayesmix.result.fit import Fit
+from bayesmix.result.fit import BaseFit
+from bayesmix.result.record import Record
 from bayesmix.runtime.numerics import Array, Params
 
 
@@ -41,25 +42,24 @@ def per_cell(values: Array, cells: Array) -> Array:
     return np.repeat(values, len(cells) // len(values), axis=0)
 
 
-def blank_rows(fit: Fit, count: int) -> Params:
+def blank_rows(record: Record, count: int) -> Params:
     """The fields of single measurements with nothing observed, and with the first training row's covariates."""
-    first = fit._rows.take(np.arange(1)).fields
-    if not isinstance(fit._binding, MixtureBinding):
+    first = record.rows.take(np.arange(1)).fields
+    if record.mixture is None:
         return {name: np.repeat(field, count, axis=0) for name, field in first.items()}
     first = measurements(first) | ({GATE: first[GATE]} if GATE in first else {})
     others = {name: np.repeat(field[:1], count, axis=0) for name, field in first.items() if name not in ("y", PRESENT)}
     return {"y": np.full((count, first["y"].shape[1]), np.nan), **others}
 
 
-def require_fit(fit: Any) -> None:
-    if not isinstance(fit, Fit):
+def record_of(fit: object) -> Record:
+    if not isinstance(fit, BaseFit):
         raise ModelError(f"A plot takes the result of bm.fit first, not a {type(fit).__name__}.")
+    return fit.record
 
 
-def all_columns(fit: Fit) -> list[Observed]:
-    require_fit(fit)
-    binding = fit._binding
-    return _built_in_columns(binding) if isinstance(binding, MixtureBinding) else _program_columns(fit)
+def all_columns(record: Record) -> list[Observed]:
+    return _built_in_columns(record.mixture) if record.mixture else _program_columns(record)
 
 
 def _built_in_columns(binding: MixtureBinding) -> list[Observed]:
@@ -82,11 +82,11 @@ def _built_in_columns(binding: MixtureBinding) -> list[Observed]:
     return [column._replace(grouped=schema.groups is not None) for column in modelled + covariates]
 
 
-def _program_columns(fit: Fit) -> list[Observed]:
-    target: Any = fit._draws.target
+def _program_columns(record: Record) -> list[Observed]:
+    target: Any = record.draws.target
     modelled = {argument for _, argument in target.observed}
     columns = []
-    for field, values in fit._rows.fields.items():
+    for field, values in record.rows.fields.items():
         for position, cells in enumerate(values.reshape(len(values), -1).T):
             name = field if values.ndim == 1 else f"{field}[{position}]"
             domain = COUNT if values.dtype.kind == "i" and cells.min() >= 0 else REAL
@@ -114,10 +114,10 @@ def choose(columns: list[Observed], wanted: Any, most: int | None = None) -> lis
     return chosen
 
 
-def some_rows(fit: Fit, most: int) -> Rows:
+def some_rows(record: Record, most: int) -> Rows:
     """Distinct training rows to draw as points: at most `most`, or fewer subjects with that many measurements."""
-    length = fit._rows.fields[PRESENT].shape[1] if all_columns(fit)[0].grouped else 1
-    return fit._rows.take(np.unique(representative(fit._rows, max(1, most // length))))
+    length = record.rows.fields[PRESENT].shape[1] if all_columns(record)[0].grouped else 1
+    return record.rows.take(np.unique(representative(record.rows, max(1, most // length))))
 
 
 def representative(rows: Rows, most: int) -> Array:

@@ -7,24 +7,24 @@ from matplotlib.axes import Axes
 
 from bayesmix.errors import ModelError
 from bayesmix.plot import draws, style
-from bayesmix.plot.observed import require_fit
+from bayesmix.plot.observed import record_of
 from bayesmix.plot.text import label, short
-from bayesmix.result.fit import Fit
+from bayesmix.result.fit import BaseFit
 
 _SMALLEST_SIDE = 4  # a table of four or nine columns is hardly ever a picture
 
 
 def images(
-    fit: Fit, shape: tuple[int, int] | None = None, *, var_name: str | None = None, ax: Axes | None = None
+    fit: BaseFit, shape: tuple[int, int] | None = None, *, var_name: str | None = None, ax: Axes | None = None
 ) -> Axes:
     """Each component's means as a picture, under its weight.
 
     shape: the height and width of a picture, whose pixels are the columns. By default a square.
     var_name: the variable to show, by default `mu`.
     """
-    require_fit(fit)
-    name, classes = draws.main_variable(fit, var_name), fit._binding.classes
-    means = draws.by_component(fit, name).mean(0).reshape(len(classes), -1)
+    record = record_of(fit)
+    name, classes = draws.main_variable(record, var_name), record.classes
+    means = draws.by_component(record, name).mean(0).reshape(len(classes), -1)
     n_pixels = means.shape[1]
     shape = (max(_SMALLEST_SIDE, math.isqrt(n_pixels)),) * 2 if shape is None else shape
     if np.shape(shape) != (2,) or min(shape) < 1 or math.prod(shape) != n_pixels:
@@ -37,7 +37,7 @@ def images(
     n_columns = len(classes) if len(classes) <= 6 else math.ceil(len(classes) ** 0.5)
     grid = math.ceil(len(classes) / n_columns), n_columns
     ax = style.axes(ax, 1.15 * grid[1], 1.35 * grid[0])
-    for k, weight in enumerate(draws.weights(fit)):
+    for k, weight in enumerate(draws.weights(record)):
         panel = style.panel(ax, *divmod(k, n_columns), grid, (0.26, 0.08))
         panel.imshow(means[k].reshape(shape), cmap="Greys", vmin=low, vmax=high, interpolation="nearest")
         panel.set(xticks=[], yticks=[])

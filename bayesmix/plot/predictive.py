@@ -13,8 +13,9 @@ from bayesmix.density.base import Target
 from bayesmix.engines.base import as_key, random_key
 from bayesmix.errors import require_between, require_count
 from bayesmix.plot import bins, draws, style
-from bayesmix.plot.observed import Observed, all_columns, choose, representative
-from bayesmix.result.fit import Fit
+from bayesmix.plot.observed import Observed, all_columns, choose, record_of, representative
+from bayesmix.result.fit import BaseFit
+from bayesmix.result.record import Record
 from bayesmix.runtime.numerics import Array, Params, interval_ends
 
 _MAX_PANELS = 6
@@ -24,25 +25,26 @@ _FEWEST_ROWS = 100
 _MAX_NUMBERS = 500_000  # rows x columns x components in one replicate
 
 
-def ppc(fit: Fit, columns: Any = None, *, prob: float = 0.89, seed: int = 0, ax: Axes | None = None) -> Axes:
+def ppc(fit: BaseFit, columns: Any = None, *, prob: float = 0.89, seed: int = 0, ax: Axes | None = None) -> Axes:
     """A posterior predictive check: each column's histogram, and the range of those of replicated data sets.
 
     Each replicate comes from one draw, and has the data's size, gaps and covariates. Of a large table, a
     random part is checked. columns: names or positions, one panel each; by default the first six.
     """
+    record = record_of(fit)
     require_between("prob", prob, 0, 1)
     require_count("seed", seed, 0)
-    modelled = [column for column in all_columns(fit) if column.modelled]
+    modelled = [column for column in all_columns(record) if column.modelled]
     chosen = choose(modelled, columns, _MAX_PANELS)
-    fit = fit._unconditional
-    width = sum(math.prod(field.shape[1:]) for field in fit._rows.fields.values())
-    affordable = _MAX_NUMBERS // (width * len(fit._binding.classes))
-    rows = fit._rows.take(representative(fit._rows, max(_FEWEST_ROWS, min(_MAX_ROWS, affordable))))
-    replicates = _replicate(fit, rows, chosen, seed)
+    record = record.unconditional
+    width = sum(math.prod(field.shape[1:]) for field in record.rows.fields.values())
+    affordable = _MAX_NUMBERS // (width * len(record.classes))
+    rows = record.rows.take(representative(record.rows, max(_FEWEST_ROWS, min(_MAX_ROWS, affordable))))
+    replicates = _replicate(record, rows, chosen, seed)
     ax, panels = style.panels(ax, len(chosen), any(map(bins.crowded, chosen)))
     for panel, column, replicated in zip(panels, chosen, replicates, strict=True):
         cells = column.cells(rows.fields)
-        bounds = bins.edges(column, fit._rows)
+        bounds = bins.edges(column, record.rows)
         heights = np.array([bins.heights(np.where(np.isnan(cells), np.nan, own), bounds) for own in replicated])
         centres = (bounds[1:] + bounds[:-1]) / 2
         keys = {
@@ -63,12 +65,12 @@ def _draw_rows(target: Target, key: Array, params: Params, fields: Params) -> Pa
     return target.draw_rows(as_key(key), params, fields)[1]
 
 
-def _replicate(fit: Fit, rows: Rows, columns: list[Observed], seed: int) -> Array:
+def _replicate(record: Record, rows: Rows, columns: list[Observed], seed: int) -> Array:
     """[columns, replicates, rows]."""
-    scorer = draws.thinned(fit, _N_REPLICATES)
+    scorer = draws.thinned(record, _N_REPLICATES)
     fields = {name: field.toarray() if sparse.issparse(field) else field for name, field in rows.fields.items()}
     replicates = []
-    with fit._computing():
+    with record.computing():
         for number, key in enumerate(random_key(np.random.default_rng(seed), _N_REPLICATES)):
             params = {name: values[number % len(values)] for name, values in scorer.params.items()}
             drawn = _draw_rows(scorer.target, key, params, fields)

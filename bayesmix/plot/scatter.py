@@ -9,11 +9,11 @@ from matplotlib.collections import LineCollection
 from matplotlib.lines import Line2D
 
 from bayesmix.data.domains import REAL
-from bayesmix.models.mixture.binding import MixtureBinding
 from bayesmix.plot import draws, style
-from bayesmix.plot.observed import Observed, all_columns, choose, per_cell, some_rows
+from bayesmix.plot.observed import Observed, all_columns, choose, per_cell, record_of, some_rows
 from bayesmix.plot.text import label, name_ticks
-from bayesmix.result.fit import Fit
+from bayesmix.result.fit import BaseFit
+from bayesmix.result.record import Record
 from bayesmix.runtime.numerics import Array
 
 _MAX_COLUMNS = 4
@@ -23,7 +23,7 @@ _SURE = 0.9
 
 
 def clusters(
-    fit: Fit, columns: Any = None, *, soft: bool = True, ellipses: bool = True, ax: Axes | None = None
+    fit: BaseFit, columns: Any = None, *, soft: bool = True, ellipses: bool = True, ax: Axes | None = None
 ) -> Axes:
     """The rows in their components' colours, with a panel for each pair beyond two columns.
 
@@ -33,8 +33,9 @@ def clusters(
     ellipses: at two standard deviations, for Gaussian and Student t components: the posterior mean
         in bold, among twenty draws.
     """
-    chosen = _default_columns(fit) if columns is None else choose(all_columns(fit), columns)
-    cells, responsibilities = points(fit, chosen)
+    record = record_of(fit)
+    chosen = _default_columns(record) if columns is None else choose(all_columns(record), columns)
+    cells, responsibilities = points(record, chosen)
 
     side = len(chosen) - 1
     ax = style.axes(ax, 6.4, 4.4) if side < 2 else style.axes(ax, 0.9 + 2.2 * side, 0.7 + 2.0 * side)
@@ -46,15 +47,15 @@ def clusters(
         panel = ax if side == 1 else style.panel(ax, j - 1, i, (side, side), (0.06, 0.06))
         draw_points(panel, cells[i], cells[j], responsibilities, soft, 18 if side == 1 else 10)
         if ellipses:
-            _draw_ellipses(panel, fit, chosen[i], chosen[j])
+            _draw_ellipses(panel, record, chosen[i], chosen[j])
         name_axes(panel, chosen[i] if j == side else None, chosen[j] if i == 0 else None)
         panel.tick_params(labelbottom=j == side, labelleft=i == 0, bottom=j == side, left=i == 0)
         panel.set(xlim=_limits(cells[i]), ylim=_limits(cells[j]))
 
     if columns is None:
-        style.note_columns(ax, len(chosen), len(all_columns(fit)))
+        style.note_columns(ax, len(chosen), len(all_columns(record)))
     style.legend(
-        ax, style.component_keys(fit._binding.classes) | (ring_key(responsibilities) if soft else {}), outside=side < 2
+        ax, style.component_keys(record.classes) | (ring_key(responsibilities) if soft else {}), outside=side < 2
     )
     return ax
 
@@ -65,20 +66,20 @@ def ring_key(responsibilities: Array) -> dict[str, Line2D]:
     return {f"under {_SURE:.0%} sure": ring} if (responsibilities.max(1) < _SURE).any() else {}
 
 
-def _default_columns(fit: Fit) -> list[Observed]:
+def _default_columns(record: Record) -> list[Observed]:
     """Measurements if there are two. Covariates fill any room, and come first so that they lie along the bottom."""
-    every = all_columns(fit)
+    every = all_columns(record)
     measured = [column for column in every if column.modelled and column.domain.continuous]
     ranked = measured if len(measured) > 1 else sorted(every, key=lambda c: (not c.modelled, not c.domain.continuous))
     return sorted(ranked[:_MAX_COLUMNS], key=lambda column: column.modelled)
 
 
-def points(fit: Fit, columns: list[Observed], jitter: float = 0.3) -> tuple[list[Array], Array]:
+def points(record: Record, columns: list[Observed], jitter: float = 0.3) -> tuple[list[Array], Array]:
     """Each column's cells in some of the rows, and the probabilities [cells, K] of those rows' components."""
-    rows, rng = some_rows(fit, _MAX_POINTS), np.random.default_rng(0)
+    rows, rng = some_rows(record, _MAX_POINTS), np.random.default_rng(0)
     cells = [column.cells(rows.fields) for column in columns]
     shifts = rng.uniform(-jitter, jitter, np.shape(cells)) * [[not column.domain.continuous] for column in columns]
-    return list(cells + shifts), per_cell(draws.probabilities(fit, rows), cells[0])
+    return list(cells + shifts), per_cell(draws.probabilities(record, rows), cells[0])
 
 
 def _limits(cells: Array) -> tuple[float, float]:
@@ -108,8 +109,8 @@ def draw_points(ax: Axes, x: Array, y: Array, responsibilities: Array, soft: boo
             )
 
 
-def _draw_ellipses(ax: Axes, fit: Fit, *pair: Observed) -> None:
-    mean, cov = _moments(fit, pair)
+def _draw_ellipses(ax: Axes, record: Record, *pair: Observed) -> None:
+    mean, cov = _moments(record, pair)
     angles = np.linspace(0, 2 * np.pi, 73)
     circle = 2 * np.stack([np.cos(angles), np.sin(angles)], 1)
 
@@ -124,11 +125,11 @@ def _draw_ellipses(ax: Axes, fit: Fit, *pair: Observed) -> None:
         ax.plot(*outline(mean[:, k].mean(0), cov[:, k].mean(0)).T, color=style.colour(k), linewidth=1.6)
 
 
-def _moments(fit: Fit, pair: tuple[Observed, ...]) -> tuple[Array, Array]:
+def _moments(record: Record, pair: tuple[Observed, ...]) -> tuple[Array, Array]:
     """Means [S, K, 2] and covariances [S, K, 2, 2], with NaN where an ellipse would misdescribe a component."""
-    mean, cov = np.full((*fit._permutation.shape, 2), np.nan), np.zeros((*fit._permutation.shape, 2, 2))
-    binding, posterior = fit._binding, fit.posterior
-    for part in binding.target.parts if isinstance(binding, MixtureBinding) else ():
+    mean, cov = np.full((*record.permutation.shape, 2), np.nan), np.zeros((*record.permutation.shape, 2, 2))
+    posterior = record.posterior
+    for part in record.parts:
         sides = [side for side, column in enumerate(pair) if column.modelled and column.position in part.columns]
         mu, sigma, matrix = (posterior.get(part.prefix + name) for name in ("mu", "sigma", "cov"))
         if not sides or part.family.domain != REAL or mu is None or (sigma is None and matrix is None):

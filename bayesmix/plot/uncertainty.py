@@ -8,23 +8,23 @@ from matplotlib.ticker import MaxNLocator
 
 from bayesmix.errors import require_count
 from bayesmix.plot import draws, style
-from bayesmix.plot.observed import representative, require_fit
+from bayesmix.plot.observed import record_of, representative
 from bayesmix.plot.text import label, name_ticks
 from bayesmix.result import memberships
-from bayesmix.result.component_checks import row_noun
-from bayesmix.result.fit import Fit
+from bayesmix.result.fit import BaseFit
+from bayesmix.result.reading import read_rows
 
 _MAX_ROWS_IN_MATRIX = 500
 _NEGLIGIBLE = 0.005
 
 
-def assignments(fit: Fit, data: Any = None, *, most: int = 20, prob: float = 0.89, ax: Axes | None = None) -> Axes:
+def assignments(fit: BaseFit, data: Any = None, *, most: int = 20, prob: float = 0.89, ax: Axes | None = None) -> Axes:
     """The `most` least certain rows: the probability of each one's component, with its credible interval."""
-    require_fit(fit)
+    record = record_of(fit)
     require_count("most", most)
-    table = fit._on_held_rows.assignments(data, prob).nsmallest(most, "probability")
+    table = BaseFit(record.on_held_rows).assignments(data, prob).nsmallest(most, "probability")
     ax = style.axes(ax, 6.4, 1.2 + 0.18 * max(len(table), 8))
-    for k, name in enumerate(fit._binding.classes):
+    for k, name in enumerate(record.classes):
         places = np.flatnonzero(table["component"] == name)
         own = table.iloc[places]
         ax.hlines(places, own["lower"], own["upper"], color=style.colour(k), linewidth=2)
@@ -32,22 +32,22 @@ def assignments(fit: Fit, data: Any = None, *, most: int = 20, prob: float = 0.8
     ax.axvline(0.5, color=style.PALE, zorder=0)
     ax.set(xlim=(-0.02, 1.02), ylim=(len(table) - 0.4, -0.6))
     name_ticks(ax.yaxis, list(table.index.to_flat_index().astype(str)), fontsize="small")
-    interval = "" if fit.engine.kind == "point" else f", with {prob:.0%} interval"
+    interval = f", with {prob:.0%} interval" if record.engine.has_posterior else ""
     label(ax, y=table.index.name or "row")
-    ax.set_xlabel(f"probability of the {row_noun(fit._binding)}'s component{interval}")
-    style.legend(ax, style.component_keys(fit._binding.classes))
+    ax.set_xlabel(f"probability of the {record.noun}'s component{interval}")
+    style.legend(ax, style.component_keys(record.classes))
     return ax
 
 
-def coclustering(fit: Fit, rows: Any = None, *, ax: Axes | None = None) -> Axes:
+def coclustering(fit: BaseFit, rows: Any = None, *, ax: Axes | None = None) -> Axes:
     """The probability that two rows share a component, with the rows in order of component and certainty.
 
     rows: positions, a slice or a mask. By default all rows, or 500 at random from a larger table.
     """
-    require_fit(fit)
-    sampled = np.unique(representative(fit._rows, _MAX_ROWS_IN_MATRIX))
-    chosen = fit._rows.take(sampled) if rows is None else fit._read(rows=rows)
-    matrix, responsibilities = memberships.together(fit._unconditional, chosen), draws.probabilities(fit, chosen)
+    record = record_of(fit)
+    sampled = np.unique(representative(record.rows, _MAX_ROWS_IN_MATRIX))
+    chosen = record.rows.take(sampled) if rows is None else read_rows(record, rows=rows)
+    matrix, responsibilities = memberships.together(record.unconditional, chosen), draws.probabilities(record, chosen)
     order = np.lexsort((-responsibilities.max(1), responsibilities.argmax(1)))
     colours = style.colour(responsibilities.argmax(1)[order])
 
@@ -58,16 +58,16 @@ def coclustering(fit: Fit, rows: Any = None, *, ax: Axes | None = None) -> Axes:
         margin.imshow(strip, aspect="auto", interpolation="nearest")
         margin.set_axis_off()
     ax.spines[:].set_visible(True)
-    among = f" of {fit._n_rows:,}" if len(order) < fit._n_rows else ""
-    ax.set(xticks=[], yticks=[], xlabel=f"{len(order):,}{among} {row_noun(fit._binding)}s, by component")
+    among = f" of {record.n_rows:,}" if len(order) < record.n_rows else ""
+    ax.set(xticks=[], yticks=[], xlabel=f"{len(order):,}{among} {record.noun}s, by component")
     ax.figure.colorbar(image, cax=ax.inset_axes((1.05, 0, 0.04, 0.36)), label="P(same component)")
-    style.legend(ax, style.component_keys(fit._binding.classes))
+    style.legend(ax, style.component_keys(record.classes))
     return ax
 
 
-def n_clusters(fit: Fit, *, ax: Axes | None = None) -> Axes:
+def n_clusters(fit: BaseFit, *, ax: Axes | None = None) -> Axes:
     """The posterior probability of each number of occupied components, beside its prior."""
-    require_fit(fit)
+    record_of(fit)
     posterior, prior = fit.n_clusters(), fit.n_clusters(prior=True)
     ax = style.axes(ax, 5.6, 3.2)
     keys = {

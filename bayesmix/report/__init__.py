@@ -8,14 +8,12 @@ from typing import Any
 import pandas as pd
 
 from bayesmix.analysis.diagnostics import GOOD_ESS, GOOD_RHAT, approximation_limit
+from bayesmix.fitting.fit import Fit
 from bayesmix.fitting.selection import Selection
 from bayesmix.report import markup, tables
 from bayesmix.report.figures import figure
 from bayesmix.report.markup import element, text
 from bayesmix.result import display
-from bayesmix.result.component_checks import row_noun
-from bayesmix.result.fit import Fit
-from bayesmix.result.unknown import UnknownKFit
 
 __all__ = ["render"]
 
@@ -26,13 +24,13 @@ def render(fit: Fit, title: str, assignments: pd.DataFrame, table: Any, selectio
     """`table` holds the cells to show beside uncertain rows. `selection` is where the fit was chosen, if it was."""
     sections = {
         "Components": _components(fit, assignments),
-        f"Uncertain {row_noun(fit._binding)}s": _uncertain_rows(fit, assignments, table),
+        f"Uncertain {fit.record.noun}s": _uncertain_rows(fit, assignments, table),
         "Comparison": _comparison(fit, selection),
         "Checks": _checks(fit),
     }
     body = [
         text("h1", title),
-        text("p", display.heading(fit)[0], "lead"),
+        text("p", display.heading(fit.record)[0], "lead"),
         _verdict(fit, assignments),
         *(element("section", text("h2", name), *parts) for name, parts in sections.items()),
         text("footer", f"bayesmix {version('bayesmix')}, {fit.engine!r}, seed {fit.seed}"),
@@ -42,7 +40,7 @@ def render(fit: Fit, title: str, assignments: pd.DataFrame, table: Any, selectio
 
 
 def _row(fit: Fit) -> str:
-    return "sampled row" if fit._full_data else row_noun(fit._binding)
+    return "sampled row" if fit.record.full_data else fit.record.noun
 
 
 def _verdict(fit: Fit, assignments: pd.DataFrame) -> str:
@@ -61,15 +59,15 @@ def _verdict(fit: Fit, assignments: pd.DataFrame) -> str:
 
 
 def _components(fit: Fit, assignments: pd.DataFrame) -> Iterator[str]:
-    yield markup.bullets(display.heading(fit)[1:])
+    yield markup.bullets(display.heading(fit.record)[1:])
     yield markup.table(
-        tables.sizes(assignments, row_noun(fit._binding)),
+        tables.sizes(assignments, fit.record.noun),
         f"Each {_row(fit)} is counted in its most probable component.",
     )
     yield figure("profiles", fit, "What sets the components apart.")
     yield figure("clusters", fit, "The rows, coloured by component. Doubtful rows are ringed.")
-    estimates, n_hidden = display.component_table(fit)
-    caption = display.caption(fit, n_hidden).replace("summary()", "`bayesmix summary`")
+    estimates, n_hidden = display.component_table(fit.record)
+    caption = display.caption(fit.record, n_hidden).replace("summary()", "`bayesmix summary`")
     yield markup.table(estimates.reset_index(names="parameter"), caption)
 
 
@@ -82,13 +80,13 @@ def _uncertain_rows(fit: Fit, assignments: pd.DataFrame, table: Any) -> Iterator
         )
         return
     yield markup.table(rows, f"The {_row(fit)}s least sure of their component. assignments.csv has every one.")
-    if fit.engine.kind != "point":
+    if fit.engine.has_posterior:
         meaning = "A wide interval would narrow with more data. A narrow one near 0.5 means that components overlap."
         yield text("p", meaning)
 
 
 def _comparison(fit: Fit, selection: Selection | None) -> Iterator[str]:
-    if isinstance(fit, UnknownKFit):
+    if fit.record.unknown_k:
         yield figure("n_clusters", fit, "The number of components was left to the data.")
     elif selection is None:
         yield text("p", "One model was fitted. To compare numbers of components, give a range such as -k 1-6.")
@@ -96,28 +94,28 @@ def _comparison(fit: Fit, selection: Selection | None) -> Iterator[str]:
         yield text("p", f"{selection.reason} The rest of this report describes the recommended fit.")
         yield figure("comparison", selection.table, "How well each model predicts.")
         yield markup.table(
-            selection._shown().reset_index(), "Highest elpd first. dse is the standard error of elpd_diff."
+            selection.formatted().reset_index(), "Highest elpd first. dse is the standard error of elpd_diff."
         )
 
 
 def _checks(fit: Fit) -> Iterator[str]:
     found = fit.diagnostics
-    if fit.engine.kind == "chains":
+    if fit.engine.has_chains:
         lines = [
             ("Largest R-hat", f"{found.max_rhat:.3f}", f"at most {GOOD_RHAT}"),
             ("Least effective sample size", f"{found.min_ess:,.0f}", f"at least {GOOD_ESS}"),
             ("Divergences", f"{found.divergences:,}", "0"),
         ]
-    elif fit.engine.kind == "approximation":
-        limit = approximation_limit(fit._draws)
+    elif fit.engine.has_posterior:
+        limit = approximation_limit(fit.record.draws)
         lines = [("Pareto k of the approximation", f"{found.pareto_k:.2f}", f"at most {limit:.2f}")]
     else:
-        lines = [("EM converged", "yes" if fit._draws.converged else "no", "yes")]
+        lines = [("EM converged", "yes" if fit.record.draws.converged else "no", "yes")]
     yield markup.table(pd.DataFrame(lines, columns=["check", "found", "wanted"]), "Whether the engine did its job.")
     yield figure(
         "ppc", fit, "The data against data simulated from the fit. Bars that end outside the lines show misfit."
     )
-    if fit.engine.kind == "chains":
+    if fit.engine.has_chains:
         yield figure("trace", fit, "After relabelling, each component should keep one level through all chains.")
-    elif fit.engine.kind == "approximation":
+    elif fit.engine.has_posterior:
         yield figure("elbo", fit, "The optimiser's progress, which should end level.")

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesmix.fitting.fit import Fit
 from bayesmix.result.display import PROB
-from bayesmix.result.fit import Fit
 
 SURE = 0.995  # prints as 1.00
 
@@ -21,7 +21,7 @@ def least_certain(fit: Fit, assignments: pd.DataFrame, table: Any, n_rows: int, 
         ("component", [str(name) for name in rows["component"]]),
         ("probability", [f"{value:.2f}" for value in rows["probability"]]),
     ]
-    if fit.engine.kind != "point":
+    if fit.engine.has_posterior:
         ends = zip(rows["lower"], rows["upper"], strict=True)
         columns.append((f"{PROB:.0%} interval", [f"[{lower:.2f}, {upper:.2f}]" for lower, upper in ends]))
     if isinstance(table, pd.DataFrame) and len(table) == len(assignments):

@@ -9,7 +9,8 @@ from bayesmix.analysis import assignments, occupancy
 from bayesmix.analysis.partition import Partition, summarise
 from bayesmix.errors import DataError, require_between
 from bayesmix.result import labelled, memberships
-from bayesmix.result.core import FitCore
+from bayesmix.result.base import HasRecord
+from bayesmix.result.reading import read_rows, reduce_data
 from bayesmix.runtime import require_memory
 from bayesmix.runtime.numerics import Array
 
@@ -17,30 +18,30 @@ if TYPE_CHECKING:
     import xarray as xr
 
 
-class Clustering(FitCore):
+class Clustering(HasRecord):
     """`data=None` means the training rows. `rows` picks some by position, slice or mask."""
 
     def predict_proba(self, data: Any = None) -> Array:
         """P(z_n = k | y), averaged over the posterior: [rows, components]."""
-        return self._reduce_data(data, lambda responsibilities, _: (responsibilities.mean(0).T,))[1]
+        return reduce_data(self.record, data, lambda responsibilities, _: (responsibilities.mean(0).T,))[1]
 
     def predict(self, data: Any = None) -> Array:
         """Each row's most probable component."""
-        _, component = self._reduce_data(data, lambda responsibilities, _: (responsibilities.mean(0).argmax(0),))
-        return np.array(self._binding.classes)[component]
+        _, component = reduce_data(self.record, data, lambda responsibilities, _: (responsibilities.mean(0).argmax(0),))
+        return np.array(self.record.classes)[component]
 
     def responsibilities(self, data: Any = None, rows: Any = None) -> "xr.DataArray":
         """P(z_n = k | y_n, theta) in every draw, with dims chain, draw, row, component."""
-        chosen = self._read(data, rows)
+        chosen = read_rows(self.record, data, rows)
         require_memory(
-            2 * len(chosen) * self._permutation.size,
-            f"Responsibilities for {len(self._permutation):,} draws of {len(chosen):,} rows",
+            2 * len(chosen) * self.record.permutation.size,
+            f"Responsibilities for {self.record.n_draws:,} draws of {len(chosen):,} rows",
             "Pass rows= to pick some, or use assignments() or predict_proba(), which work in chunks.",
         )
-        (by_row,) = self._reduce(chosen, lambda responsibilities, _: (responsibilities.transpose(2, 0, 1),))
-        coords = {"row": labelled.row_labels(chosen.index), "component": self._binding.classes}
+        (by_row,) = self.record.reduce(chosen, lambda responsibilities, _: (responsibilities.transpose(2, 0, 1),))
+        coords = {"row": labelled.row_labels(chosen.index), "component": self.record.classes}
         values, dims = {"responsibility": by_row.swapaxes(0, 1)}, {"responsibility": tuple(coords)}
-        return labelled.dataset(values, dims, coords, self._draws.shape)["responsibility"]
+        return labelled.dataset(values, dims, coords, self.record.draws.shape)["responsibility"]
 
     def assignments(self, data: Any = None, prob: float = 0.89) -> pd.DataFrame:
         """Each row's component, its probability with a central credible interval, and its entropy in nats.
@@ -48,16 +49,18 @@ class Clustering(FitCore):
         The entropy is `overlap`, which more data won't remove, plus `parameter_uncertainty`, which it will.
         """
         require_between("prob", prob, 0, 1)
-        index, component, *rest = self._reduce_data(
-            data, lambda responsibilities, _: assignments.assess(responsibilities, prob), "Assigning rows"
+        index, component, *rest = reduce_data(
+            self.record, data, lambda responsibilities, _: assignments.assess(responsibilities, prob), "Assigning rows"
         )
-        columns = np.array(self._binding.classes)[component], *rest
+        columns = np.array(self.record.classes)[component], *rest
         return pd.DataFrame(dict(zip(assignments.COLUMNS, columns, strict=True)), index)
 
     def coclustering(self, rows: Any = None) -> pd.DataFrame:
         """P(z_i = z_j | y) = mean_s sum_k r_sik r_sjk for each pair of training rows. Labels play no part."""
-        chosen = self._read(None, rows)
-        return pd.DataFrame(memberships.together(self, chosen), chosen.index, chosen.index, copy=False)
+        chosen = read_rows(self.record, None, rows)
+        return pd.DataFrame(
+            memberships.together(self.record.unconditional, chosen), chosen.index, chosen.index, copy=False
+        )
 
     def partition(self, rows: Any = None, prob: float = 0.95) -> Partition:
         """The partition of the training rows with the least expected variation of information, and its credible ball.
@@ -65,13 +68,14 @@ class Clustering(FitCore):
         Unlike `predict`, it needs no relabelling, and it merges components that the data doesn't tell apart.
         """
         require_between("prob", prob, 0, 1)
-        chosen = self._read(None, rows)
+        record = self.record.unconditional
+        chosen = read_rows(record, None, rows)
         n_copies = occupancy.copies(chosen.weight)
         if not n_copies.any():
             raise DataError("Every one of these rows has weight 0. Pick some with a positive weight.")
-        with self._computing(), memberships.progress_for(self, chosen) as progress:
-            z = memberships.draw_z(self, chosen, np.maximum(n_copies, 1), progress)
-            return summarise(z, n_copies, self._permutation.shape[1], prob, progress)
+        with record.computing(), memberships.progress_for(record, chosen) as progress:
+            z = memberships.draw_z(record, chosen, np.maximum(n_copies, 1), progress)
+            return summarise(z, n_copies, record.n_components, prob, progress)
 
     def n_clusters(self, *, prior: bool = False, occupied: bool = True) -> pd.Series:
         """The posterior probability of each number of components that hold at least one row.
@@ -79,18 +83,19 @@ class Clustering(FitCore):
         prior: give the prior for as many rows instead.
         occupied: if False, count empty components too. That is K itself, unknown only in `Mixture("auto")`.
         """
-        target, stats, most = self._draws.target, self._draws.stats, self._permutation.shape[1]
+        record = self.record.unconditional
+        target, stats, most = record.draws.target, record.draws.stats, record.n_components
         prior_on_k = getattr(target, "prior_on_k", None)
         if prior and not occupied and prior_on_k is not None:
             probability = np.array(prior_on_k)
         elif not occupied:
             probability = occupancy.frequencies(stats.get("n_components", np.array(most)), most)
         elif prior:
-            n_rows, rng = occupancy.copies(self._rows.weight).sum(), np.random.default_rng([self.seed, 6])
-            with self._computing():
+            n_rows, rng = occupancy.copies(record.rows.weight).sum(), np.random.default_rng([record.seed, 6])
+            with record.computing():
                 probability = occupancy.frequencies(occupancy.prior_occupied(target, n_rows, rng), most)
         else:
-            counts = stats["n_occupied"] if "n_occupied" in stats else memberships.count_occupied(self)
+            counts = stats["n_occupied"] if "n_occupied" in stats else memberships.count_occupied(record)
             probability = occupancy.frequencies(counts, most)
         index = pd.RangeIndex(1, len(probability) + 1, name="n_clusters" if occupied else "n_components")
         return pd.Series(probability, index, name="probability")

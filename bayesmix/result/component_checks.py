@@ -12,7 +12,7 @@ from bayesmix.analysis import components
 from bayesmix.analysis.diagnostics import Finding
 from bayesmix.analysis.posterior import Relabelled
 from bayesmix.analysis.relabel import permute
-from bayesmix.analysis.scoring import Scorer
+from bayesmix.analysis.scoring import Scorer, spaced
 from bayesmix.backends import traced
 from bayesmix.data.rows import Rows
 from bayesmix.density.base import Binding
@@ -22,9 +22,9 @@ from bayesmix.families.correlated import CorrelatedGaussian
 from bayesmix.families.flat import Flat
 from bayesmix.families.independent import IndependentGaussian
 from bayesmix.families.regression.responses import GaussianLinear
-from bayesmix.models.mixture.binding import MixtureBinding
+from bayesmix.models.mixture.binding import as_mixture
 from bayesmix.models.mixture.part import Part
-from bayesmix.result.blanks import without_blanks
+from bayesmix.result.record import row_noun
 from bayesmix.runtime import Progress
 from bayesmix.runtime.numerics import Array, Params
 
@@ -32,11 +32,6 @@ _MAX_DRAWS = 200
 _MAX_RESPONSIBILITIES = 20_000_000
 _MAX_NAMED = 3
 _GAUSSIAN = CorrelatedGaussian, IndependentGaussian, GaussianLinear
-
-
-def row_noun(binding: Binding) -> str:
-    """What owns one z."""
-    return "row" if getattr(binding, "groups", None) is None else "subject"
 
 
 class ComponentChecks:
@@ -47,12 +42,18 @@ class ComponentChecks:
 
     def __init__(self, binding: Binding, draws: Draws, relabelled: Relabelled, rows: Rows, sampled: bool) -> None:
         self.binding, self.draws, self.relabelled, self.sampled = binding, draws, relabelled, sampled
-        self.parts = binding.target.parts if isinstance(binding, MixtureBinding) else ()
+        self.mixture = as_mixture(binding)
+        self.parts = self.mixture.target.parts if self.mixture else ()
+        self.scorer = Scorer(draws.target, draws.flat, relabelled.permutation)
         self.noun, self.responsibilities = row_noun(binding), relabelled.responsibilities
-        self.rows = without_blanks(binding, draws.relabelling_rows)
+        self.rows = self._counted(draws.relabelling_rows)
         if len(rows) > len(self.rows) and self._suspicious():
-            self.rows = without_blanks(binding, rows)
-            self.responsibilities = _responsibilities_of(draws, relabelled.permutation, rows)
+            self.rows = self._counted(rows)
+            most = int(np.clip(_MAX_RESPONSIBILITIES // (len(rows) * draws.target.n_components), 2, _MAX_DRAWS))
+            self.responsibilities = self.scorer.thinned(most).compact_responsibilities(rows, Progress(False))
+
+    def _counted(self, rows: Rows) -> Rows:
+        return self.mixture.without_blanks(rows) if self.mixture else rows
 
     def _suspicious(self) -> bool:
         responsibilities, weight = self.responsibilities, self.rows.weight
@@ -104,7 +105,7 @@ class ComponentChecks:
         lone = components.on_one_row(self.responsibilities, weight, narrowest) & ~self._empty
         heaviest = (self.responsibilities.mean(0) * weight).argmax(1)
         if (collapsed := components.collapsed(narrowest) & ~self._empty).any():
-            message = describe_collapse(self.binding, self.draws, self.relabelled.permutation, collapsed)
+            message = describe_collapse(self.binding, self.scorer, collapsed)
             if (lone & collapsed).any():
                 filling = listing(self.rows.index[heaviest[lone & collapsed]])
                 message += f" Look first at {self.noun} {filling}, which with any copies or weight fills a component."
@@ -128,7 +129,7 @@ class ComponentChecks:
 
     def unobserved(self) -> Iterator[Finding]:
         """Columns that one class was never asked."""
-        if (observed := self._observed()) is None or not isinstance(self.binding, MixtureBinding):
+        if self.mixture is None or (observed := self._observed()) is None:
             return
         estimated = np.zeros((len(self._empty), observed.shape[1]), bool)
         for part in self.parts:
@@ -142,26 +143,9 @@ class ComponentChecks:
             yield Finding(
                 "unobserved",
                 f"{self._named(np.array([k]))} has next to no {self.noun}s in which column "
-                f"{listing(np.array(self.binding.schema.names)[silent[k]])} is observed, so the data says nothing "
+                f"{listing(np.array(self.mixture.schema.names)[silent[k]])} is observed, so the data says nothing "
                 "about it there. Don't read its estimates or imputations for that component, or drop the column.",
             )
-
-
-def _thinned(draws: Draws, most: int) -> tuple[Params, Array]:
-    n_draws = int(np.prod(draws.shape))
-    kept = np.linspace(0, n_draws - 1, min(n_draws, most)).astype(int)
-    return {name: values[kept] for name, values in draws.flat.items()}, kept
-
-
-def _responsibilities_of(draws: Draws, permutation: Array, rows: Rows) -> Array:
-    """[S, K, N] for as many draws as fit in little memory."""
-    most = int(np.clip(_MAX_RESPONSIBILITIES // (len(rows) * permutation.shape[1]), 2, _MAX_DRAWS))
-    params, kept = _thinned(draws, most)
-    scorer = Scorer(draws.target, params, permutation[kept])
-    (by_row,) = scorer.map(
-        rows, lambda responsibilities, _: (responsibilities.transpose(2, 0, 1).astype(np.float32),), Progress(False)
-    )
-    return np.ascontiguousarray(by_row.transpose(1, 2, 0))
 
 
 @traced
@@ -170,18 +154,20 @@ def _widths(part: Part, params: Params) -> list[Array]:
     return jax.tree.leaves(jax.vmap(part.spread)(params))
 
 
-def describe_collapse(binding: Any, draws: Draws, permutation: Array, collapsed: Array) -> str:
+def describe_collapse(binding: Binding, scorer: Scorer, collapsed: Array) -> str:
     """Which columns collapsed and what would help, for components marked in `collapsed` [K] or [S, K]."""
-    params, kept = _thinned(draws, _MAX_DRAWS)
-    collapsed = np.broadcast_to(collapsed, permutation.shape)[kept]
+    kept = spaced(len(scorer.permutation), _MAX_DRAWS)
+    collapsed, scorer = np.broadcast_to(collapsed, scorer.permutation.shape)[kept], scorer.take(kept)
     names, remedies = dict[str, None](), dict[str, None]()
-    for part in getattr(draws.target, "parts", ()):
-        for widths in _widths(part, params):
-            narrow = permute(widths, permutation[kept], 0, part.components) < 1
-            narrow &= collapsed[:, part.components, None]
-            if (columns := narrow.any(1).mean(0) > 0.1).any():
-                names |= dict.fromkeys(np.array(binding.schema.names)[np.array(part.columns)[columns]])
-                remedies |= dict.fromkeys(_remedies(part, narrow[..., columns].mean(0) > 0.1, draws.target.unknown_k))
+    if mixture := as_mixture(binding):
+        for part in mixture.target.parts:
+            for widths in _widths(part, scorer.params):
+                narrow = permute(widths, scorer.permutation, 0, part.components) < 1
+                narrow &= collapsed[:, part.components, None]
+                if (columns := narrow.any(1).mean(0) > components.OFTEN).any():
+                    names |= dict.fromkeys(np.array(mixture.schema.names)[np.array(part.columns)[columns]])
+                    often = narrow[..., columns].mean(0) > components.OFTEN
+                    remedies |= dict.fromkeys(_remedies(part, often, scorer.target.unknown_k))
     where = f" in column{'s' * (len(names) > 1)} {listing(names)}" if names else ""
     return (
         f"collapsed{where}: narrower than the step to which the data was recorded, which inflates the likelihood. "

@@ -3,17 +3,13 @@
 import html
 import math
 import textwrap
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from bayesmix.result.component_checks import row_noun
 from bayesmix.result.labelled import entries
+from bayesmix.result.record import Record
 from bayesmix.runtime.numerics import Array, interval_ends
-
-if TYPE_CHECKING:
-    from bayesmix.result.fit import Fit
 
 PROB = 0.89
 _MAX_LINES = 30
@@ -32,16 +28,18 @@ def estimate(draws: Array) -> str:
     return f"{mean:{style}} [{lower:{style}}, {upper:{style}}]"
 
 
-def component_table(fit: "Fit") -> tuple[pd.DataFrame, int]:
+def component_table(record: Record) -> tuple[pd.DataFrame, int]:
     """One column for each component, and how many of the entries it leaves out."""
-    shown = fit.posterior.drop_vars([name for name in fit.posterior.data_vars if str(name).split(".")[-1] == "cov"])
+    shown = record.posterior.drop_vars(
+        [name for name in record.posterior.data_vars if str(name).split(".")[-1] == "cov"]
+    )
     # Entries that are zero by construction, such as a level that a column lacks, say nothing.
     n_entries = sum(int(variable.to_numpy().any((0, 1)).sum()) for variable in shown.data_vars.values())
     component_dims = [dim for dim in shown.dims if str(dim).split(".")[-1] == "component"]
     shown = shown.isel({dim: slice(_MAX_LINES) for dim in shown.dims if dim not in ("chain", "draw")})
     by_component = [name for name in shown.data_vars if set(shown[name].dims) & set(component_dims)]
     pieces = {}
-    for name in fit._binding.classes[:_MAX_COMPONENTS]:
+    for name in record.classes[:_MAX_COMPONENTS]:
         absent = [dim for dim in component_dims if name not in shown[dim].to_numpy().tolist()]
         own = shown[by_component].drop_dims(absent, errors="ignore")
         pieces[f"component {name}"] = entries(own.sel({dim: name for dim in component_dims if dim in own.dims}))
@@ -51,38 +49,39 @@ def component_table(fit: "Fit") -> tuple[pd.DataFrame, int]:
     return table.fillna(""), n_entries - int(table.notna().sum().sum())
 
 
-def heading(fit: "Fit") -> list[str]:
-    n_chains, n_draws = fit._draws.shape
-    how = {
-        "chains": f"{n_chains} chain(s) of {n_draws:,} draws",
-        "approximation": f"{n_draws:,} draws",
-        "point": f"log-likelihood {fit._draws.stats['total_log_likelihood'][0, 0]:,.3f}",
-    }[fit.engine.kind]
+def heading(record: Record) -> list[str]:
+    n_chains, n_draws = record.draws.shape
+    if record.engine.has_chains:
+        how = f"{n_chains} chain(s) of {n_draws:,} draws"
+    elif record.engine.has_posterior:
+        how = f"{n_draws:,} draws"
+    else:
+        how = f"log-likelihood {record.draws.stats['total_log_likelihood'][0, 0]:,.3f}"
     return [
-        f"{fit.model!r} on {fit._n_rows:,} {row_noun(fit._binding)}s by {type(fit.engine).__name__}: {how}",
-        *fit._binding.description,
+        f"{record.model!r} on {record.n_rows:,} {record.noun}s by {type(record.engine).__name__}: {how}",
+        *record.binding.description,
     ]
 
 
-def caption(fit: "Fit", n_hidden: int) -> str:
-    what = "Point estimates" if fit.engine.kind == "point" else f"Posterior means with {PROB:.0%} intervals"
+def caption(record: Record, n_hidden: int) -> str:
+    what = f"Posterior means with {PROB:.0%} intervals" if record.engine.has_posterior else "Point estimates"
     return what + (f"; summary() has {n_hidden:,} more." if n_hidden else ".")
 
 
-def as_text(fit: "Fit") -> str:
-    table, n_hidden = component_table(fit)
-    messages = [textwrap.fill(m, 100, initial_indent="- ", subsequent_indent="  ") for m in fit.diagnostics.messages]
+def as_text(record: Record) -> str:
+    table, n_hidden = component_table(record)
+    messages = [textwrap.fill(m, 100, initial_indent="- ", subsequent_indent="  ") for m in record.diagnostics.messages]
     body = table.to_string(line_width=120)
-    return "\n".join([*heading(fit), "", caption(fit, n_hidden), body, "", fit.diagnostics.verdict, *messages])
+    return "\n".join([*heading(record), "", caption(record, n_hidden), body, "", record.diagnostics.verdict, *messages])
 
 
-def as_html(fit: "Fit") -> str:
-    table, n_hidden = component_table(fit)
-    title, *lines = map(html.escape, heading(fit))
-    messages = "".join(f"<li>{html.escape(message)}</li>" for message in fit.diagnostics.messages)
+def as_html(record: Record) -> str:
+    table, n_hidden = component_table(record)
+    title, *lines = map(html.escape, heading(record))
+    messages = "".join(f"<li>{html.escape(message)}</li>" for message in record.diagnostics.messages)
     # The classes stop a notebook from reading a dollar sign in a column's name as mathematics.
     return (
         f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{title}</b><br>{"<br>".join(lines)}</p>'
-        f"<p><b>{html.escape(fit.diagnostics.verdict)}</b></p><ul>{messages}</ul>"
-        f"{table.to_html(escape=True, border=0)}<p>{html.escape(caption(fit, n_hidden))}</p></div>"
+        f"<p><b>{html.escape(record.diagnostics.verdict)}</b></p><ul>{messages}</ul>"
+        f"{table.to_html(escape=True, border=0)}<p>{html.escape(caption(record, n_hidden))}</p></div>"
     )

@@ -1,13 +1,12 @@
-"""The result of `bm.fit`."""
+"""The methods of a fit that show its posterior, and the class that gathers all the others."""
 
-import os
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from bayesmix.analysis import posterior, predictive
+from bayesmix.analysis import predictive
 from bayesmix.errors import ModelError, require_between, require_count, warn
 from bayesmix.result import arviz_bridge, arviz_groups, display, labelled
 from bayesmix.result.clustering import Clustering
@@ -16,7 +15,6 @@ from bayesmix.result.imputation import Imputation
 from bayesmix.result.scores import Scores
 from bayesmix.result.summary import summarise
 from bayesmix.runtime import require_memory
-from bayesmix.runtime.numerics import Array
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -24,23 +22,13 @@ if TYPE_CHECKING:
 _MAX_POINTWISE = 1.25e8  # log-likelihoods in `idata`: 1 GB
 
 
-class Fit(Clustering, Covariates, Imputation, Scores):
-    """An immutable result, which also holds its `model`, `engine`, `seed` and `diagnostics`."""
+class BaseFit(Clustering, Covariates, Imputation, Scores):
+    """All of a `Fit` but `save`, which needs the layer above."""
 
     @property
     def posterior(self) -> "xr.Dataset":
         """Relabelled draws in the data's units. Like components are ordered by falling weight."""
-        return self._relabelled.copy()
-
-    @cached_property
-    def _relabelled(self) -> "xr.Dataset":
-        return self._labelled(self._permutation)
-
-    def _labelled(self, permutation: Array | None) -> "xr.Dataset":
-        """With no permutation, the draws under the labels that the sampler used."""
-        with self._computing():
-            reported = posterior.report(self._draws, self._binding.variables, permutation)
-        return labelled.posterior_dataset(reported, self._binding, self._draws.shape)
+        return self.record.posterior.copy()
 
     @cached_property
     def idata(self) -> Any:
@@ -48,11 +36,11 @@ class Fit(Clustering, Covariates, Imputation, Scores):
 
         ArviZ knows nothing of row weights, so a row with a whole-number weight is written out that many times.
         """
-        groups = arviz_groups.of_parameters(self, self.posterior)
-        if why := arviz_groups.obstacle(self, _MAX_POINTWISE):
+        groups = arviz_groups.of_parameters(self.record)
+        if why := arviz_groups.obstacle(self.record, _MAX_POINTWISE):
             warn(f"idata has no log_likelihood group, because {why}. Use fit.loo() or fit.waic().")
             return arviz_bridge.to_idata(groups)
-        return arviz_bridge.to_idata(groups | arviz_groups.of_rows(self))
+        return arviz_bridge.to_idata(groups | arviz_groups.of_rows(self.record))
 
     def predictive_idata(self, *, thin: int = 1, seed: int = 0) -> Any:
         """`idata` with `observed_data` and `posterior_predictive`, for `az.loo_pit` and ArviZ's predictive plots.
@@ -64,11 +52,11 @@ class Fit(Clustering, Covariates, Imputation, Scores):
         """
         require_count("thin", thin)
         require_count("seed", seed, 0)
-        if why := arviz_groups.obstacle(self, np.inf):
+        if why := arviz_groups.obstacle(self.record, np.inf):
             raise ModelError(f"ArviZ can't be given these rows, because {why}. Use bm.plot.ppc(fit) or fit.sample().")
-        parameters = arviz_groups.of_parameters(self, self.posterior)
+        parameters = arviz_groups.of_parameters(self.record)
         groups = {name: group.isel(draw=slice(None, None, thin)) for name, group in parameters.items()}
-        return arviz_bridge.to_idata(groups | arviz_groups.of_columns(self, thin, np.random.default_rng(seed)))
+        return arviz_bridge.to_idata(groups | arviz_groups.of_columns(self.record, thin, np.random.default_rng(seed)))
 
     def summary(self, var_names: Any = None, *, prob: float = 0.89, rows: Any = None) -> pd.DataFrame:
         """ArviZ's table of the parameters, unrounded. With `rows`, of those rows' responsibilities instead."""
@@ -76,10 +64,10 @@ class Fit(Clustering, Covariates, Imputation, Scores):
         draws = self.posterior if rows is None else self.responsibilities(rows=rows).to_dataset()
         if var_names is not None:
             draws = draws[[var_names] if isinstance(var_names, str) else list(var_names)]
-        if self.engine.kind == "point":
+        if not self.engine.has_posterior:
             table = labelled.entries(draws).T.set_axis(["mean"], axis="columns")
         else:
-            table = summarise(draws, prob, self.engine.kind == "chains")
+            table = summarise(draws, prob, self.engine.has_chains)
         # Entries that are zero by construction, such as a level that a column lacks, are left out.
         return table[(table["mean"] != 0) | ~table.index.str.contains(r"(?:^|\.)(?:cov|probs)\[")]
 
@@ -91,25 +79,21 @@ class Fit(Clustering, Covariates, Imputation, Scores):
         """
         require_count("n", n)
         require_count("seed", seed, 0)
-        width = sum(int(np.prod(field.shape[1:])) for field in self._rows.fields.values())
-        require_memory(n * width * (self._permutation.shape[1] + 3), f"Drawing {n:,} rows", "Draw fewer at a time.")
+        width = sum(int(np.prod(field.shape[1:])) for field in self.record.rows.fields.values())
+        require_memory(n * width * (self.record.n_components + 3), f"Drawing {n:,} rows", "Draw fewer at a time.")
         rng = np.random.default_rng(seed)
-        like = self._rows.take(rng.choice(len(self._rows), n, p=self._rows.weight / self._rows.weight.sum()))
-        with self._computing():
-            z, fields = predictive.draw_rows(self._scorer, like, rng)
-        table = self._binding.write(fields)  # with groups, a subject has several rows in it
+        like = self.record.rows.take(
+            rng.choice(len(self.record.rows), n, p=self.record.rows.weight / self.record.rows.weight.sum())
+        )
+        with self.record.computing():
+            z, fields = predictive.draw_rows(self.record.scorer, like, rng)
+        table = self.record.binding.write(fields)  # with groups, a subject has several rows in it
         return table.set_axis(
-            pd.Index(np.array(self._binding.classes)[z[table.index]], name=labelled.unused("component", table))
+            pd.Index(np.array(self.record.classes)[z[table.index]], name=labelled.unused("component", table))
         )
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one netCDF file that `bm.load` and ArviZ open. It holds the training columns that the model uses."""
-        from bayesmix.storage import save
-
-        save(self, path)
-
     def __repr__(self) -> str:
-        return display.as_text(self)
+        return display.as_text(self.record)
 
     def _repr_html_(self) -> str:
-        return display.as_html(self)
+        return display.as_html(self.record)

@@ -14,7 +14,8 @@ from bayesmix.data.table import with_own_labels
 from bayesmix.errors import DataError, FitWarning, ModelError, listing, require_between, require_count, warn
 from bayesmix.models.mixture.binding import MixtureBinding
 from bayesmix.models.mixture.regression import RegressionPart
-from bayesmix.result.core import FitCore
+from bayesmix.result.base import HasRecord
+from bayesmix.result.reading import in_memory, read_rows
 from bayesmix.runtime import Progress, require_memory
 from bayesmix.runtime.numerics import Array, interval_ends
 
@@ -29,7 +30,7 @@ class Imputed(NamedTuple):
     upper: pd.DataFrame
 
 
-class Imputation(FitCore):
+class Imputation(HasRecord):
     def impute(self, data: Any = None, *, prob: float | None = None, draws: int | None = None, seed: int = 0) -> Any:
         """The table with each gap filled from the rest of its row, assuming that cells are missing at random.
 
@@ -46,28 +47,29 @@ class Imputation(FitCore):
         if draws is not None:
             require_count("draws", draws)
         require_count("seed", seed, 0)
-        if not isinstance(self._binding, MixtureBinding):
+        record, mixture = self.record, self.record.mixture
+        if mixture is None:
             raise ModelError("Your own program takes complete data, so there are no gaps to fill. Use bm.Mixture.")
-        if self._binding.groups is not None:
-            regression = any(isinstance(part, RegressionPart) for part in self._binding.target.parts)
+        if mixture.groups is not None:
+            regression = any(isinstance(part, RegressionPart) for part in record.parts)
             remedy = "Use predict_response instead." if regression else "Fit without groups= to fill the gaps."
             raise ModelError(f"impute fills independent rows, and this fit has groups. {remedy}")
-        rows, rng = self._read(data), np.random.default_rng(seed)
+        rows, rng = read_rows(record, data), np.random.default_rng(seed)
         if sparse.issparse(rows.fields["y"]):
             raise DataError("A sparse matrix has no gaps: its empty cells are zeros. Pass a table with NaN for gaps.")
         if data is not None:
-            self._reduce(rows, lambda *_: ())  # refuses a row that is too far out to score
-        filler = _Filler(self._binding, rows, self._loaded(data))
-        with self._computing(), Progress(self._show_progress and len(rows) > 2000) as progress:
+            record.reduce(rows, lambda *_: ())  # refuses a row that is too far out to score
+        filler = _Filler(mixture, rows, in_memory(record, data))
+        with record.computing(), Progress(record.show_progress and len(rows) > 2000) as progress:
             if draws is not None:
                 require_memory(2 * draws * filler.y.size, f"{draws:,} copies of the table", "Ask for fewer draws.")
-                imputer = Imputer.thinned(self._unconditional._scorer, draws)
+                imputer = Imputer.thinned(record.unconditional.scorer, draws)
                 copies = filler.copies(imputer, draws, rng, progress)
-                filler.warn_if_negative(copies, self._rows.fields["y"])
+                filler.warn_if_negative(copies, record.rows.fields["y"])
                 return [filler.table(copy) for copy in copies]
-            imputer = Imputer.thinned(self._unconditional._scorer)
-            best = filler.best(imputer, self._rows.fields["y"], progress)
-            filler.warn_if_negative(best[None], self._rows.fields["y"])
+            imputer = Imputer.thinned(record.unconditional.scorer)
+            best = filler.best(imputer, record.rows.fields["y"], progress)
+            filler.warn_if_negative(best[None], record.rows.fields["y"])
             if prob is None:
                 return filler.table(best)
             ends = filler.interval(imputer, best, prob, rng, progress)

@@ -7,7 +7,7 @@ import numpy as np
 from bayesmix.analysis import occupancy
 from bayesmix.analysis.scoring import Scorer
 from bayesmix.data.rows import Rows
-from bayesmix.result.core import FitCore
+from bayesmix.result.record import Record
 from bayesmix.runtime import Progress, require_memory
 from bayesmix.runtime.numerics import Array
 
@@ -18,19 +18,8 @@ _FEWEST_ASSIGNMENTS = 250_000  # rows x draws: a tiny table can afford many z fo
 _MAX_ASSIGNMENTS = 20_000_000
 
 
-def progress_for(fit: FitCore, rows: Rows) -> Progress:
-    return Progress(fit._show_progress and len(rows) > _QUIET_ROWS)
-
-
-def _scorer_of(fit: FitCore, draws: Array) -> Scorer:
-    params = {name: values[draws] for name, values in fit._scorer.params.items()}
-    return Scorer(fit._scorer.target, params, fit._permutation[draws])
-
-
-def _responsibilities(scorer: Scorer, rows: Rows) -> Array:
-    """Responsibilities [N, S, K]."""
-    with Progress(False) as silent:
-        return scorer.map(rows, lambda responsibilities, _: (responsibilities.transpose(2, 0, 1),), silent)[0]
+def progress_for(record: Record, rows: Rows) -> Progress:
+    return Progress(record.show_progress and len(rows) > _QUIET_ROWS)
 
 
 def _chunks(
@@ -41,24 +30,24 @@ def _chunks(
     progress.stage("Drawing assignments", len(positions))
     for start in range(0, len(positions), size):
         chunk = slice(start, start + size)
-        responsibilities = _responsibilities(scorer, rows.take(positions[chunk]))
+        responsibilities = scorer.responsibilities(rows.take(positions[chunk]))
         yield chunk, responsibilities.repeat(repeats, 1) if repeats > 1 else responsibilities
         progress.advance(len(responsibilities))
 
 
-def together(fit: FitCore, rows: Rows) -> Array:
+def together(record: Record, rows: Rows) -> Array:
     """The co-clustering matrix [N, N], summed over batches of draws."""
     require_memory(
         2 * len(rows) ** 2,
         f"The co-clustering matrix of {len(rows):,} rows",
         "Pass rows= to pick some, or use partition() or assignments(), which need no such matrix.",
     )
-    n_draws, total = len(fit._permutation), np.zeros((len(rows), len(rows)))
-    n_batches = -(-len(rows) * fit._permutation.size // max(_CHUNK_NUMBERS, total.size // 2))
-    with fit._computing(), progress_for(fit, rows) as progress:
+    n_draws, total = record.n_draws, np.zeros((len(rows), len(rows)))
+    n_batches = -(-len(rows) * record.permutation.size // max(_CHUNK_NUMBERS, total.size // 2))
+    with record.computing(), progress_for(record, rows) as progress:
         progress.stage("Pairing rows", n_batches)
         for draws in np.array_split(np.arange(n_draws), min(n_batches, n_draws)):
-            responsibilities = _responsibilities(_scorer_of(fit, draws), rows).reshape(len(rows), -1)
+            responsibilities = record.scorer.take(draws).responsibilities(rows).reshape(len(rows), -1)
             total += responsibilities @ responsibilities.T
             progress.advance()
     total /= n_draws
@@ -66,9 +55,9 @@ def together(fit: FitCore, rows: Rows) -> Array:
     return np.minimum(total, 1, out=total)
 
 
-def draw_z(fit: FitCore, rows: Rows, n_copies: Array, progress: Progress) -> Array:
+def draw_z(record: Record, rows: Rows, n_copies: Array, progress: Progress) -> Array:
     """Posterior draws of z [sum(n_copies), S]. Each copy of a row has its own."""
-    n_rows, (n_draws, n_components) = int(n_copies.sum()), fit._permutation.shape
+    n_rows, (n_draws, n_components) = int(n_copies.sum()), record.permutation.shape
     n_kept = min(n_draws, max(_FEWEST_DRAWS, _MAX_ASSIGNMENTS // n_rows // _FEWEST_DRAWS * _FEWEST_DRAWS))
     repeats = max(-(-_FEWEST_DRAWS // n_kept), _FEWEST_ASSIGNMENTS // (max(n_rows, 8) * n_kept))
     shape, dtype = (n_rows, n_kept * repeats), np.min_scalar_type(n_components)
@@ -77,23 +66,23 @@ def draw_z(fit: FitCore, rows: Rows, n_copies: Array, progress: Progress) -> Arr
         f"A partition of {n_rows:,} rows (counting their weights) over {shape[1]:,} draws",
         "Pass rows= to pick some, or use assignments(), which works in chunks.",
     )
-    scorer, rng = _scorer_of(fit, np.arange(n_kept) * n_draws // n_kept), np.random.default_rng([fit.seed, 7])
+    scorer, rng = record.scorer.take(np.arange(n_kept) * n_draws // n_kept), np.random.default_rng([record.seed, 7])
     z = np.empty(shape, dtype)
     for chunk, responsibilities in _chunks(scorer, rows, np.repeat(np.arange(len(rows)), n_copies), repeats, progress):
         z[chunk] = occupancy.draw_z(responsibilities, rng)
     return z
 
 
-def count_occupied(fit: FitCore) -> Array:
+def count_occupied(record: Record) -> Array:
     """Posterior draws of the number of components that hold a row."""
-    rows, rng = fit._rows, np.random.default_rng([fit.seed, 8])
-    n_copies, (n_draws, n_components) = occupancy.copies(rows.weight), fit._permutation.shape
+    rows, rng = record.rows, np.random.default_rng([record.seed, 8])
+    n_copies, (n_draws, n_components) = occupancy.copies(rows.weight), record.permutation.shape
     repeats = -(-_FEWEST_DRAWS // n_draws)
     occupied = np.zeros((n_draws * repeats, n_components), bool)
     # In random order, a large table usually fills every component within the first chunk.
     positions = rng.permutation(np.flatnonzero(n_copies))
-    with fit._computing(), progress_for(fit, rows) as progress:
-        for chunk, responsibilities in _chunks(fit._scorer, rows, positions, repeats, progress):
+    with record.computing(), progress_for(record, rows) as progress:
+        for chunk, responsibilities in _chunks(record.scorer, rows, positions, repeats, progress):
             occupied |= occupancy.draw_occupied(responsibilities, n_copies[positions[chunk]], rng)
             if occupied.all():
                 break

@@ -13,33 +13,33 @@ import numpy as np
 from bayesmix.analysis.criteria import Elpd, total
 from bayesmix.data.rows import Rows
 from bayesmix.errors import require_count
-from bayesmix.result.core import FitCore
+from bayesmix.result.record import Record
 from bayesmix.runtime.numerics import Array
 
 _MAX_SCORED_WHOLE = 100_000
 _DEFAULT_SIZE = 10_000
 
 
-def choose(fit: FitCore, size: int | None) -> Rows | None:
+def choose(record: Record, size: int | None) -> Rows | None:
     """The rows to score, or None for all. Fits to the same data get the same rows."""
     if size is None:
-        size = fit._n_rows if fit._n_rows <= _MAX_SCORED_WHOLE else _DEFAULT_SIZE
+        size = record.n_rows if record.n_rows <= _MAX_SCORED_WHOLE else _DEFAULT_SIZE
     else:
         require_count("subsample", size, 100)
-    if size >= fit._n_rows == len(fit._rows):
+    if size >= record.n_rows == len(record.rows):
         return None
-    counted = np.flatnonzero(fit._counted.weight)
-    return fit._rows.take(np.sort(np.random.default_rng(0).choice(counted, min(size, len(counted)), replace=False)))
+    counted = np.flatnonzero(record.counted.weight)
+    return record.rows.take(np.sort(np.random.default_rng(0).choice(counted, min(size, len(counted)), replace=False)))
 
 
-def expand(fit: FitCore, rows: Rows, of_sample: Elpd) -> Elpd:
+def expand(record: Record, rows: Rows, of_sample: Elpd) -> Elpd:
     """The estimate for all rows, from that for the sample `rows`."""
-    weight = rows.weight * fit._counted.weight.sum() / rows.weight.sum()
-    mean_log_likelihood: Array = fit._reduce(rows, lambda _, values: (values.mean(0),))[0]
-    totals = fit._draws.stats["total_log_likelihood"].ravel()
+    weight = rows.weight * record.counted.weight.sum() / rows.weight.sum()
+    mean_log_likelihood: Array = record.reduce(rows, lambda _, values: (values.mean(0),))[0]
+    totals = record.draws.stats["total_log_likelihood"].ravel()
     known = totals[~np.isnan(totals)]  # SVI scores only some of its draws on all rows
     gap = of_sample.elpd_i - mean_log_likelihood
-    variance = (1 - len(rows) / fit._n_rows) * ((weight * (gap - np.average(gap, weights=weight))) ** 2).sum()
+    variance = (1 - len(rows) / record.n_rows) * ((weight * (gap - np.average(gap, weights=weight))) ** 2).sum()
     variance += (1 - len(known) / len(totals)) * known.var() / len(known)
     offset = known.mean() - total(mean_log_likelihood, weight)
     return replace(of_sample, weight=weight, offset=float(offset), subsampling_se=float(np.sqrt(variance)))

@@ -18,9 +18,8 @@ from bayesmix.errors import BayesmixError, BayesmixWarning, DataError, FitWarnin
 from bayesmix.models.mixture.spec import Mixture
 from bayesmix.models.numpyro.user import Program
 from bayesmix.result import arviz_groups
-from bayesmix.result.core import FullData
-from bayesmix.result.fit import Fit
-from bayesmix.result.unknown import UnknownKFit
+from bayesmix.result.record import FullData, Record
+from bayesmix.result.unknown import unknown_k_model
 from bayesmix.runtime import computing
 from bayesmix.runtime.numerics import Array
 from bayesmix.storage import outcome
@@ -31,45 +30,41 @@ from bayesmix.storage.specs import read_spec, write_spec
 from bayesmix.storage.training import read_training, write_training
 from bayesmix.storage.values import Arrays, Json, from_json, to_json
 
-__all__ = ["load", "save"]
+__all__ = ["read", "write"]
 
 _MAX_POINTWISE = 1.25e7  # log-likelihoods kept for ArviZ: 100 MB
 _N_CHECKED_ROWS = 16
 
 
-def save(fit: Fit, path: str | os.PathLike[str]) -> None:
+def write(record: Record, path: str | os.PathLike[str]) -> None:
     """Write a fit, with the training columns that it used. A file at `path` is replaced whole or not at all."""
-    arrays, whole = Arrays(), fit._unconditional
-    with fit._computing():
+    arrays, whole = Arrays(), record.unconditional
+    with record.computing():
         document = {
-            "model": write_spec(fit.model),
-            "engine": write_spec(fit.engine),
-            "seed": int(fit.seed),
-            "backend": fit.backend,
+            "model": write_spec(record.model),
+            "engine": write_spec(record.engine),
+            "seed": int(record.seed),
+            "backend": record.backend,
             "data": write_training(whole, arrays),
-            "sampled_from": fit._full_data and fit._full_data.n_rows,
-            "priors": write_priors(whole._draws) if isinstance(fit.model, Mixture) else None,
+            "sampled_from": record.full_data and record.full_data.n_rows,
+            "priors": write_priors(whole.draws) if isinstance(record.model, Mixture) else None,
             **_write_posterior(whole, arrays),
-            "conditional": _write_conditional(fit, arrays) if isinstance(fit, UnknownKFit) else None,
-            "diagnostics": outcome.write_diagnostics(fit.diagnostics, arrays),
-            "check": to_json(_check(fit).tolist()),
+            "conditional": _write_conditional(record, arrays) if record.all_draws else None,
+            "diagnostics": outcome.write_diagnostics(record.diagnostics, arrays),
+            "check": to_json(_check(record).tolist()),
         }
-    write_file(Path(path).expanduser(), _arviz_groups(fit), document, arrays)
+    write_file(Path(path).expanduser(), _arviz_groups(record), document, arrays)
 
 
-def load(path: str | os.PathLike[str], model: Any = None) -> Fit:
-    """Read a saved fit. No code in the file is run.
-
-    model: needed for a fit of your own program or family. Pass the model that was fitted, or just that
-        function or family.
-    """
+def read(path: str | os.PathLike[str], model: Any = None) -> Record:
+    """The record in a file. `model` is as in `bm.load`."""
     path = Path(path).expanduser()
     document, arrays = read_file(path)
     try:
         with computing(), warnings.catch_warnings():
             warnings.simplefilter("ignore", BayesmixWarning)  # these were given when the fit was made
-            fit, other_priors = _rebuild(upgraded(document), arrays, model)
-        agrees = np.allclose(_check(fit), from_json(document["check"]), rtol=1e-6, atol=1e-6, equal_nan=True)
+            record, other_priors = _rebuild(upgraded(document), arrays, model)
+        agrees = np.allclose(_check(record), from_json(document["check"]), rtol=1e-6, atol=1e-6, equal_nan=True)
     except BayesmixError:
         raise
     except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, AssertionError, RuntimeError) as error:
@@ -81,7 +76,7 @@ def load(path: str | os.PathLike[str], model: Any = None) -> Fit:
         cause = "The file was altered" if model is None else "Either it is not the model that was fitted"
         cause += ", or this release has corrected a fault in that model's density. "
         cause += "Fit again." if model is None else "Pass the model unchanged, or fit again."
-        raise ModelError(f"{fit.model!r} does not give the densities that are recorded in {path}. {cause}")
+        raise ModelError(f"{record.model!r} does not give the densities that are recorded in {path}. {cause}")
     if other_priors:
         warn(
             f"The prior of {listing(other_priors)} is not the one that is recorded in {path}. The draws are as they "
@@ -89,10 +84,10 @@ def load(path: str | os.PathLike[str], model: Any = None) -> Fit:
             + ("Fit again for those." if model is None else "Pass the model unchanged."),
             FitWarning,
         )
-    return fit
+    return record
 
 
-def _rebuild(document: Json, arrays: Arrays, given: Any) -> tuple[Fit, list[str]]:
+def _rebuild(document: Json, arrays: Arrays, given: Any) -> tuple[Record, list[str]]:
     """The fit, and the parameters whose priors are not those that it was made with."""
     model = given if isinstance(given, Mixture | Program) else read_spec(document["model"], given)
     binding, rows = read_training(model, document["data"], arrays)
@@ -106,27 +101,28 @@ def _rebuild(document: Json, arrays: Arrays, given: Any) -> tuple[Fit, list[str]
         "seed": document["seed"],
         "backend": document["backend"],
         "diagnostics": outcome.read_diagnostics(document["diagnostics"], arrays),
-        "_rows": rows,
-        "_full_data": FullData(document["sampled_from"]) if document["sampled_from"] else None,
+        "rows": rows,
+        "full_data": FullData(document["sampled_from"]) if document["sampled_from"] else None,
     }
-    whole = Fit(**common, **_read_posterior(document, binding, rows, arrays))
+    whole = Record(**common, **_read_posterior(document, binding, rows, arrays))
     if (conditional := document["conditional"]) is None:
         return whole, other_priors
     if not 0 < conditional["n_components"] <= binding.target.n_components:
         raise ValueError(f"{conditional['n_components']} clusters in {binding.target.n_components} components")
-    fixed = binding.with_components(whole._draws.target, conditional["n_components"], conditional["remark"])
-    return UnknownKFit(**common, **_read_posterior(conditional, fixed, rows, arrays), _all_draws=whole), other_priors
+    binding, target = unknown_k_model(whole)
+    fixed = binding.with_components(target, conditional["n_components"], conditional["remark"])
+    return Record(**common, **_read_posterior(conditional, fixed, rows, arrays), all_draws=whole), other_priors
 
 
-def _write_posterior(fit: Fit, arrays: Arrays) -> Json:
-    draws = outcome.write_draws(fit._draws, fit._binding.target, fit._rows, arrays)
-    return {"draws": draws, "permutation": arrays.add(fit._permutation)}
+def _write_posterior(record: Record, arrays: Arrays) -> Json:
+    draws = outcome.write_draws(record.draws, record.binding.target, record.rows, arrays)
+    return {"draws": draws, "permutation": arrays.add(record.permutation)}
 
 
-def _write_conditional(fit: UnknownKFit, arrays: Arrays) -> Json:
+def _write_conditional(record: Record, arrays: Arrays) -> Json:
     """The draws that have the most probable number of clusters, when K is unknown."""
-    about = {"n_components": len(fit._binding.classes), "remark": fit._binding.description[-1]}
-    return about | _write_posterior(fit, arrays)
+    about = {"n_components": len(record.classes), "remark": record.binding.description[-1]}
+    return about | _write_posterior(record, arrays)
 
 
 def _read_posterior(saved: Json, binding: Any, rows: Rows, arrays: Arrays) -> dict[str, Any]:
@@ -135,18 +131,18 @@ def _read_posterior(saved: Json, binding: Any, rows: Rows, arrays: Arrays) -> di
     orders = np.broadcast_to(np.arange(n_components), (math.prod(draws.shape), n_components))
     if not np.array_equal(np.sort(permutation), orders):
         raise ValueError("a relabelling that does not match the draws")
-    return {"_binding": binding, "_draws": draws, "_permutation": permutation}
+    return {"binding": binding, "draws": draws, "permutation": permutation}
 
 
-def _check(fit: Fit) -> Array:
+def _check(record: Record) -> Array:
     """The log densities of some training rows, by which a model other than the fitted one is noticed."""
-    step = max(1, len(fit._rows) // _N_CHECKED_ROWS)
-    rows = fit._rows.take(np.arange(len(fit._rows))[::step][:_N_CHECKED_ROWS])
-    return fit._reduce(rows, lambda _, values: (log_mean_density(values),))[0]
+    step = max(1, len(record.rows) // _N_CHECKED_ROWS)
+    rows = record.rows.take(np.arange(len(record.rows))[::step][:_N_CHECKED_ROWS])
+    return record.reduce(rows, lambda _, values: (log_mean_density(values),))[0]
 
 
-def _arviz_groups(fit: Fit) -> dict[str, Any]:
-    """For other programs; `load` reads none of it."""
-    groups = arviz_groups.of_parameters(fit, fit.posterior)
-    plain = (fit._rows.weight == 1).all() and not arviz_groups.obstacle(fit, _MAX_POINTWISE)
-    return groups | arviz_groups.of_rows(fit) if plain else groups
+def _arviz_groups(record: Record) -> dict[str, Any]:
+    """For other programs; `read` uses none of it."""
+    groups = arviz_groups.of_parameters(record)
+    plain = (record.rows.weight == 1).all() and not arviz_groups.obstacle(record, _MAX_POINTWISE)
+    return groups | arviz_groups.of_rows(record) if plain else groups

@@ -1,6 +1,7 @@
 """The container: ArviZ's groups, and a group `bayesmix` with one JSON document and the arrays that it refers to."""
 
 import json
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,6 @@ import h5py
 import numpy as np
 import xarray as xr
 
-import bayesmix
 from bayesmix.errors import BayesmixError, DataError
 from bayesmix.result.arviz_bridge import without_slashes
 from bayesmix.runtime import require_memory
@@ -25,7 +25,7 @@ def write_file(path: Path, groups: dict[str, xr.Dataset], document: Json, arrays
     own = xr.Dataset({name: (_axes(values), values) for name, values in arrays.items()})
     own["document"] = "byte", np.frombuffer(json.dumps(document, allow_nan=False).encode(), np.uint8)
     groups = {name: _storable(group) for name, group in groups.items()} | {_GROUP: own}
-    root = xr.Dataset(attrs={"bayesmix_format": FORMAT, "bayesmix_version": bayesmix.__version__})
+    root = xr.Dataset(attrs={"bayesmix_format": FORMAT, "bayesmix_version": version("bayesmix")})
     encoding = {f"/{name}": _encoding(group) for name, group in groups.items()}
     with replacing(path) as draft:
         xr.DataTree.from_dict({"/": root} | groups).to_netcdf(draft, engine="h5netcdf", encoding=encoding)

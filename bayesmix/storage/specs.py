@@ -8,16 +8,27 @@ from typing import Any
 import numpy as np
 from numpyro.distributions import Distribution
 
-import bayesmix
+from bayesmix import families
 from bayesmix.data.formula import parse
+from bayesmix.engines.em import EM
+from bayesmix.engines.gibbs import Gibbs
+from bayesmix.engines.nuts import NUTS
+from bayesmix.engines.svi import SVI
 from bayesmix.errors import DataError, ModelError
 from bayesmix.families.columns import Columns
-from bayesmix.models.numpyro.user import Program
+from bayesmix.families.regression import Regression
+from bayesmix.models.mixture.gates import Gated
+from bayesmix.models.mixture.spec import Mixture
+from bayesmix.models.mixture.weights import Dirichlet, StickBreaking
+from bayesmix.models.numpyro.user import Program, from_numpyro
 from bayesmix.storage.priors import read_prior, write_prior
 from bayesmix.storage.values import Json, from_json, to_json
 
-# A file can name these classes and NumPyro's distributions, and nothing else.
-PUBLIC = {name: kind for name in bayesmix.__all__ if is_dataclass(kind := getattr(bayesmix, name)) and name != "Fit"}
+_FAMILIES: list[Any] = [kind for name in families.__all__ if is_dataclass(kind := getattr(families, name))]
+_OTHERS = [Regression, Mixture, Dirichlet, StickBreaking, Gated, EM, Gibbs, NUTS, SVI]
+
+# A file can name these classes and NumPyro's distributions, and nothing else. The names are part of the format.
+REGISTRY: dict[str, Any] = {kind.__name__: kind for kind in (*_FAMILIES, *_OTHERS)}
 
 
 def write_spec(value: Any) -> Json:
@@ -26,7 +37,7 @@ def write_spec(value: Any) -> Json:
     if isinstance(value, Program):
         arguments = {"fn": value.fn, "assignment": value.assignment, "dims": value.dims}
         return {"class": "from_numpyro", "arguments": {key: write_spec(item) for key, item in arguments.items()}}
-    if PUBLIC.get(name) is type(value):
+    if REGISTRY.get(name) is type(value):
         given = {field.name: getattr(value, field.name) for field in fields(value) if field.init}
         arguments = {"blocks": dict(value.blocks)} if isinstance(value, Columns) else given
         return {"class": name, "arguments": {key: write_spec(item) for key, item in arguments.items()}}
@@ -46,12 +57,12 @@ def read_spec(saved: Json, own: Any = None) -> Any:
     if not isinstance(saved, dict):
         return from_json(saved)
     if "class" in saved:
-        if saved["class"] not in (*PUBLIC, "from_numpyro"):
+        if saved["class"] not in (*REGISTRY, "from_numpyro"):
             raise DataError(
                 f"This fit names {saved['class']!r}, which is no class of this release. If a newer bayesmix wrote "
                 "the file, install that one; otherwise it is damaged."
             )
-        make: Any = bayesmix.from_numpyro if saved["class"] == "from_numpyro" else PUBLIC[saved["class"]]
+        make: Any = from_numpyro if saved["class"] == "from_numpyro" else REGISTRY[saved["class"]]
         arguments = {name: read_spec(item, own) for name, item in saved["arguments"].items()}
         if "formula" in arguments and not parse(arguments["formula"]).is_plain:
             if type(own) is make and own.formula == arguments["formula"]:

@@ -13,16 +13,19 @@ from bayesmix.families.columns import Columns
 from bayesmix.models.mixture.binding import MixtureBinding
 from bayesmix.models.mixture.spec import Mixture
 from bayesmix.models.numpyro.user import Program
-from bayesmix.result.fit import Fit
+from bayesmix.result.record import Record
 from bayesmix.runtime import require_memory
 from bayesmix.storage.specs import read_spec, write_spec
 from bayesmix.storage.tables import read_index, read_table, write_index, write_table
 from bayesmix.storage.values import Arrays, Json, from_json, to_json
 
 
-def write_training(fit: Fit, arrays: Arrays) -> Json:
-    rows, binding = fit._rows, fit._binding
-    saved = _write_table(fit, binding, arrays) if isinstance(binding, MixtureBinding) else _write_arguments(fit, arrays)
+def write_training(record: Record, arrays: Arrays) -> Json:
+    rows, binding = record.rows, record.binding
+    if isinstance(record.model, Mixture) and record.mixture:
+        saved = _write_table(record.model, record.mixture, arrays)
+    else:
+        saved = _write_arguments(record, arrays)
     return saved | {
         "weights": arrays.add(rows.weight) if (rows.weight != 1).any() else None,
         "labels": arrays.add(rows.label) if (rows.label != UNLABELLED).any() else None,
@@ -39,7 +42,7 @@ def read_training(model: Mixture | Program, saved: Json, arrays: Arrays) -> tupl
     return replace(binding, classes=from_json(saved["components"])), rows
 
 
-def _write_table(fit: Fit, binding: MixtureBinding, arrays: Arrays) -> Json:
+def _write_table(model: Mixture, binding: MixtureBinding, arrays: Arrays) -> Json:
     """Columns that the model doesn't use may be private, so only their names are kept."""
     table = binding.table if sparse.issparse(binding.table) else binding.table[binding.schema.used]
     return {
@@ -47,8 +50,8 @@ def _write_table(fit: Fit, binding: MixtureBinding, arrays: Arrays) -> Json:
         "inputs": list(binding.schema.inputs),
         "groups": binding.groups,
         "schema": _schema(binding),
-        "chosen_family": write_spec(_chosen_family(binding)) if fit.model.family is None else None,
-        "chosen_weights": write_spec(binding.target.weights) if fit.model.weights is None else None,
+        "chosen_family": write_spec(_chosen_family(binding)) if model.family is None else None,
+        "chosen_weights": write_spec(binding.target.weights) if model.weights is None else None,
         "column_labels": to_json(binding.schema.labels),
         "format_1_densities": binding.target.format_1,
         "remarks": binding.remarks,
@@ -87,14 +90,14 @@ def _bind_table(model: Mixture, saved: Json, arrays: Arrays, weights: Any, label
     return replace(binding, schema=schema, table=table, remarks=saved["remarks"]), rows
 
 
-def _write_arguments(fit: Fit, arrays: Arrays) -> Json:
-    binding: Any = fit._binding
+def _write_arguments(record: Record, arrays: Arrays) -> Json:
+    binding: Any = record.binding
     target = binding.target
-    scalars = dict(target.options) | dict.fromkeys(target.row_counts, len(fit._rows))
+    scalars = dict(target.options) | dict.fromkeys(target.row_counts, len(record.rows))
     return {
-        "arrays": {name: arrays.add(values) for name, values in (fit._rows.fields | target.constants).items()},
+        "arrays": {name: arrays.add(values) for name, values in (record.rows.fields | target.constants).items()},
         "scalars": {name: to_json(value) for name, value in scalars.items()},
-        "index": write_index(fit._rows.index, arrays),
+        "index": write_index(record.rows.index, arrays),
         "column_labels": to_json(binding.labels),
     }
 

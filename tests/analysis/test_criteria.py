@@ -13,6 +13,7 @@ import bayesmix as bm
 from bayesmix.analysis import criteria
 from bayesmix.analysis.stacking import stacking_weights
 from bayesmix.result import refits
+from bayesmix.result.criteria import loo as quiet_loo
 from bayesmix.runtime import Progress
 from tests.helpers import blobs, kinds, quiet_fit
 
@@ -88,7 +89,7 @@ def test_correction_turns_draws_from_an_approximation_into_exact_loo():
 
 def test_loo_of_svi_is_close_to_that_of_nuts(fit):
     approximate = quiet_fit(bm.Mixture(2), TWO_GROUPS, bm.SVI(draws=4000))
-    assert approximate._loo_of_all.elpd == pytest.approx(fit.loo().elpd, abs=0.5)
+    assert quiet_loo(approximate.record).elpd == pytest.approx(fit.loo().elpd, abs=0.5)
 
 
 def test_a_far_row_is_named_and_a_refit_gives_its_exact_density():
@@ -128,7 +129,7 @@ def test_stacked_chains_blend_the_modes_and_say_so(torn):
     assert "stacked" not in kinds(torn) and stacked.diagnostics.max_rhat == torn.diagnostics.max_rhat
     # The data is symmetric, so the middle group joins each side half of the time.
     np.testing.assert_allclose(stacked.coclustering([45, 15, 75]).iloc[0, 1:], 0.5, atol=0.05)
-    assert stacked.loo().elpd > torn._loo_of_all.elpd
+    assert stacked.loo().elpd > quiet_loo(torn.record).elpd
     assert 0 < stacked.loo().p < 10
     for refused in stacked.stack_chains, stacked.waic, lambda: bm.compare({"a": stacked}, "kfold", progress=False):
         with pytest.raises(bm.ModelError, match="stacked"):
@@ -146,6 +147,6 @@ def test_stacking_chains_that_agree_changes_little(fit):
 def test_psis_is_within_half_a_nat_of_exact_leave_one_out():
     y = blobs([-3, 3], 20)
     fit = bm.fit(bm.Mixture(2), y, progress=False)
-    exact = sum(refits.held_out_density(fit, left_out, Progress(False))[0] for left_out in np.eye(len(y)))
+    exact = sum(refits.held_out_density(fit.record, left_out, Progress(False))[0] for left_out in np.eye(len(y)))
     print(f"PSIS {fit.loo().elpd:.3f}, exact {exact:.3f}, largest k {fit.loo().pareto_k.max():.2f}")
     assert fit.loo().elpd == pytest.approx(exact, abs=0.5)

@@ -1,15 +1,10 @@
 """Relabelling, and the right message for each way that a mixture goes wrong."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
 import bayesmix as bm
-from bayesmix.engines.feed import Feed
-from bayesmix.fitting.run import Bound, conclude
-from bayesmix.runtime import Progress
-from tests.helpers import blobs, kinds, quiet_fit
+from tests.helpers import blobs, concluded, kinds, quiet_fit
 
 CORNERS = [[-3, -3], [-3, 3], [3, -3], [3, 3]]
 TIED = np.r_[np.full(10, 2.0), blobs([0.0], 14).round(2), 40.0]
@@ -21,11 +16,8 @@ def test_shuffled_labels_are_mended_and_called_harmless():
     fit = bm.fit(bm.Mixture(3), y, progress=False)
     order = np.random.default_rng(0).permuted(np.tile(np.arange(3), (4, 1000, 1)), axis=2)
     chain, draw, _ = np.indices(order.shape)
-    params = {name: v if name == "scale" else v[chain, draw, order] for name, v in fit._draws.params.items()}
-    shuffled = replace(fit._draws, params=params)
-    mended = conclude(
-        fit.model, Bound(fit._binding, fit._rows, Feed(fit._rows)), fit.engine, 0, shuffled, Progress(False)
-    )
+    params = {name: v if name == "scale" else v[chain, draw, order] for name, v in fit.record.draws.params.items()}
+    mended = concluded(fit, params=params)
     np.testing.assert_allclose(mended.posterior["mu"], fit.posterior["mu"])
     np.testing.assert_allclose(mended.score_samples(), fit.score_samples())
     np.testing.assert_allclose(mended.coclustering(), fit.coclustering(), atol=1e-6)

@@ -54,7 +54,7 @@ def assert_same_point(first, second):
 
 
 def test_em_from_a_file_is_em_in_memory(streamed, held):
-    assert len(streamed._rows) < N_ROWS / 2
+    assert len(streamed.record.rows) < N_ROWS / 2
     assert "on 30,000 rows" in repr(streamed)
     assert_same_point(streamed, held)
 
@@ -69,7 +69,7 @@ def test_a_mapped_array_is_read_in_batches(held, tmp_path):
     np.save(tmp_path / "rows.npy", TABLE.to_numpy())
     mapped = np.load(tmp_path / "rows.npy", mmap_mode="r")
     fit = bm.fit(MODEL, mapped, bm.EM(tol=1e-12), progress=False)
-    assert len(fit._rows) < N_ROWS / 2
+    assert len(fit.record.rows) < N_ROWS / 2
     assert_same_point(fit, held)
     np.testing.assert_array_equal(held.predict(mapped), held.predict())
 

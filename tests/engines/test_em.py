@@ -79,7 +79,7 @@ def test_numerical_update_finds_the_closed_form_optimum():
     y = bm.datasets.faithful()
     closed = quiet_fit(bm.Mixture(2), y, "em")
     numerical = quiet_fit(bm.Mixture(2, bm.Gaussian(priors={"sigma": dist.HalfNormal(20)})), y, "em")
-    assert not numerical._draws.target.conjugate
+    assert not numerical.record.draws.target.conjugate
     assert numerical.bic == pytest.approx(closed.bic, abs=1e-3)
 
 

@@ -83,7 +83,7 @@ def test_mu_is_each_groups_mean(every_family_fit, table):
 def test_imputed_values_are_ones_the_families_can_produce(every_family_fit, table):
     filled = every_family_fit.impute()
     assert filled.notna().all().all()
-    every_family_fit._read(filled)  # refuses a fraction of a count, or a share above 1
+    every_family_fit.predict(filled)  # refuses a fraction of a count, or a share above 1
     # The first group points at 0, so its angles lie at both ends of the range and their plain mean is pi.
     wind = filled.wind[:220][table.wind[:220].isna()]
     assert (np.cos(wind) > 0.9).all()

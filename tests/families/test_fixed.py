@@ -63,7 +63,7 @@ def test_unknown_k_with_a_known_sd_matches_the_sum_over_partitions():
             special.factorial(len(b)) * stats.multivariate_normal(cov=4 + np.eye(len(b))).pdf(y[b]) for b in blocks
         ]
         exact[len(blocks) - 1] += prior * np.prod(terms)
-    seen = fit._unconditional._draws.stats["n_occupied"][..., None] == k
+    seen = fit.record.unconditional.draws.stats["n_occupied"][..., None] == k
     assert (np.abs(fit.n_clusters() - exact / exact.sum()) < 4.5 * mcse(1.0 * seen)).all()
     assert (fit.posterior["sigma"] == 1).all()
 

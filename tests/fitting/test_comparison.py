@@ -8,10 +8,13 @@ import pytest
 from scipy import sparse, special, stats
 
 import bayesmix as bm
+from bayesmix.fitting.intake import Annotations
+from bayesmix.fitting.pipeline import bind
 from bayesmix.fitting.same_data import require_same_data
 from bayesmix.fitting.selection import _recommend
 from bayesmix.result.refits import deal_folds
-from bayesmix.runtime import computing
+from bayesmix.runtime import Progress
+from bayesmix.runtime.devices import Placement
 from tests.helpers import blobs, quiet_fit
 
 Y = blobs([-3, 3], 40)
@@ -36,8 +39,10 @@ def two_normals(y, x=None):
 
 
 def check_same(*pairs):
-    with computing():
-        require_same_data({number: (*model._bind(*data), None) for number, (model, *data) in enumerate(pairs)})
+    def bound(model, data, *given):
+        return bind(model, data, Annotations(*given), bm.NUTS(), Placement(), Progress(False))
+
+    require_same_data({number: bound(*pair) for number, pair in enumerate(pairs)})
 
 
 @pytest.mark.parametrize("criterion", ["loo", "waic"])

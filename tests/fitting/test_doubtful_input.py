@@ -7,7 +7,8 @@ import pytest
 from scipy import sparse
 
 import bayesmix as bm
-from bayesmix.fitting.intake import Annotations, bind
+from bayesmix.fitting.intake import Annotations
+from bayesmix.fitting.pipeline import bind
 from bayesmix.runtime import Progress, computing
 from bayesmix.runtime.devices import Placement
 from tests.helpers import blobs, kinds, quiet_fit

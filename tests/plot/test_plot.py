@@ -15,7 +15,7 @@ from scipy import stats
 
 import bayesmix as bm
 from bayesmix.plot.style import colour
-from tests.helpers import quiet_fit
+from tests.helpers import altered, quiet_fit
 
 matplotlib.use("Agg")
 
@@ -125,13 +125,13 @@ def test_profiles_are_standardised_means_and_keep_the_columns_that_differ_most(p
 
 def test_trace_shows_swapped_labels_before_and_none_after(penguins_fit):
     order = np.array([1, 2, 0])
-    params = {name: values.copy() for name, values in penguins_fit._draws.params.items()}
+    params = {name: values.copy() for name, values in penguins_fit.record.draws.params.items()}
     for name in ("log_pi", "mu", "precision_factor"):
         params[name][1] = params[name][1][:, order]
-    permutation = penguins_fit._permutation.reshape(*penguins_fit._draws.shape, 3).copy()
+    permutation = penguins_fit.record.permutation.reshape(*penguins_fit.record.draws.shape, 3).copy()
     permutation[1] = np.argsort(order)[permutation[1]]
-    swapped = replace(
-        penguins_fit, _draws=replace(penguins_fit._draws, params=params), _permutation=permutation.reshape(-1, 3)
+    swapped = altered(
+        penguins_fit, draws=replace(penguins_fit.record.draws, params=params), permutation=permutation.reshape(-1, 3)
     )
 
     def disagreement(panel):

@@ -133,7 +133,7 @@ def test_a_programs_density_and_profile_come_from_the_program(program_fit):
 
 
 def test_elbo_shows_every_step(program_fit):
-    np.testing.assert_array_equal(bm.plot.elbo(program_fit).lines[0].get_ydata(), program_fit._draws.elbo)
+    np.testing.assert_array_equal(bm.plot.elbo(program_fit).lines[0].get_ydata(), program_fit.record.draws.elbo)
 
 
 def test_rows_are_drawn_in_proportion_to_their_weights():

@@ -11,23 +11,15 @@ import bayesmix as bm
 from bayesmix import report
 from bayesmix.analysis.diagnostics import poor_mixing
 from bayesmix.analysis.mixing import Mixing, measure_mixing
-from bayesmix.engines.feed import Feed
-from bayesmix.fitting.run import Bound, conclude
-from bayesmix.runtime import Progress
-from tests.helpers import blobs, kinds, quiet_fit
-
-
-def concluded(fit, **changes):
-    """The verdict on the same fit with other draws."""
-    bound = Bound(fit._binding, fit._rows, Feed(fit._rows.distinct))
-    return conclude(fit.model, bound, fit.engine, 0, replace(fit._draws, **changes), Progress(False))
+from bayesmix.result import criteria
+from tests.helpers import altered, blobs, concluded, kinds, quiet_fit
 
 
 def test_a_component_too_rare_for_the_relabelling_rows_is_counted_on_all_rows():
     y = np.r_[blobs([0.0], 5000), blobs([30.0], 20)]
     fit = bm.fit(bm.Mixture(2), y, bm.EM(starts=2), labels=np.r_[0, np.full(5018, -1), 1], progress=False)
     for seen in 0, 1:
-        relabelling_rows = fit._rows.take(np.r_[:384, 5000 : 5000 + seen])
+        relabelling_rows = fit.record.rows.take(np.r_[:384, 5000 : 5000 + seen])
         relabelling_rows = replace(relabelling_rows, weight=relabelling_rows.weight * 13)
         assert concluded(fit, relabelling_rows=relabelling_rows).diagnostics.messages == []
 
@@ -76,11 +68,11 @@ def test_a_class_of_one_subject_is_described_truly():
 
 def test_pareto_k_is_held_to_the_limit_for_that_many_draws():
     fit = quiet_fit(bm.Mixture(2), blobs([0.0, 6.0], 50), bm.SVI(draws=100))
-    assert fit._loo(None).good_k == pytest.approx(0.5)
+    assert criteria.loo(fit.record).good_k == pytest.approx(0.5)
     assert concluded(fit, pareto_k=0.49).diagnostics.ok
     for k in 0.6, np.nan:
         assert "limit for this many draws is 0.50" in concluded(fit, pareto_k=k).diagnostics.messages[0]
-    loo = replace(fit._loo(None), pareto_k=np.r_[0.6, np.nan, np.full(98, 0.4)])
+    loo = replace(criteria.loo(fit.record), pareto_k=np.r_[0.6, np.nan, np.full(98, 0.4)])
     assert loo.doubtful.tolist() == [0, 1]
 
 
@@ -89,9 +81,9 @@ def test_pareto_k_is_held_to_the_limit_for_that_many_draws():
 )
 def test_a_draw_that_is_nan_is_never_ok(engine):
     fit = quiet_fit(bm.Mixture(2), blobs([0.0, 6.0], 50), engine)
-    mu = fit._draws.params["mu"].copy()
+    mu = fit.record.draws.params["mu"].copy()
     mu[-1, -1, 0] = np.nan
-    broken = concluded(fit, params=fit._draws.params | {"mu": mu}).diagnostics
+    broken = concluded(fit, params=fit.record.draws.params | {"mu": mu}).diagnostics
     assert not broken.ok
     assert "not finite, in 'mu'" in broken.messages[0]
 
@@ -104,7 +96,7 @@ def test_a_figure_that_is_nan_reads_as_poor_mixing():
 
 def test_the_verdict_does_not_hang_on_which_rivals_a_seed_met():
     fit = quiet_fit(bm.Mixture(2), blobs([0.0, 6.0], 50), bm.EM(starts=2))
-    best = fit._draws.optima[0]
+    best = fit.record.draws.optima[0]
 
     def verdict(*moved):
         rivals = [replace(best, log_likelihood=best.log_likelihood - 9, gap_se=55, starts=1, moved=m) for m in moved]
@@ -141,9 +133,9 @@ def test_an_rhat_that_cannot_be_computed_does_not_pass():
 
 def test_divergences_advise_a_higher_target_accept_only_if_there_is_one():
     fit = quiet_fit(bm.Mixture(2), blobs([0.0, 6.0], 50), bm.Gibbs(draws=500))
-    stats = fit._draws.stats | {"diverging": np.eye(4, 500, dtype=bool)}
+    stats = fit.record.draws.stats | {"diverging": np.eye(4, 500, dtype=bool)}
     for asked, advised in (None, True), (0.9, True), (0.99, False):
-        (message,) = concluded(replace(fit, engine=bm.NUTS(target_accept=asked)), stats=stats).diagnostics.messages
+        (message,) = concluded(altered(fit, engine=bm.NUTS(target_accept=asked)), stats=stats).diagnostics.messages
         assert message.startswith("4 draw(s) diverged")
         assert ("target_accept" in message) == advised
 

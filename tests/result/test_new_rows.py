@@ -56,7 +56,7 @@ def with_gaps(data, fit, rng):
     """Blanks in the modelled columns of half of the rows, so that some selections have gaps and some have none."""
     if not isinstance(data, pd.DataFrame) or not isinstance(fit.model, bm.Mixture):
         return data
-    names = fit._binding.schema.names
+    names = fit.record.binding.schema.names
     blank = (rng.random(data.shape) < 0.3) & data.columns.isin(names) & (np.arange(len(data)) % 2 == 1)[:, None]
     return data.mask(blank)
 

@@ -50,7 +50,7 @@ def test_likelihood_and_em_are_those_of_one_process(results):
     alone = quiet_fit(MODEL, TABLE, ENGINES["em"])
     for number, share in enumerate(SHARES):
         shared = bm.load(results / f"em-{number}.nc")
-        log_likelihood = shared._draws.stats["total_log_likelihood"].item()
+        log_likelihood = shared.record.draws.stats["total_log_likelihood"].item()
         assert log_likelihood == pytest.approx(shared.score_samples(TABLE).sum(), rel=1e-13)
         assert shared.bic == pytest.approx(alone.bic, rel=1e-12)
         np.testing.assert_allclose(shared.summary(), alone.summary(), atol=1e-6)

@@ -16,7 +16,7 @@ from bayesmix.families import correlated, scale_priors
 from bayesmix.storage import netcdf, outcome, resolved
 from bayesmix.storage.values import Arrays
 from tests import saved
-from tests.helpers import quiet_fit
+from tests.helpers import altered, quiet_fit
 from tests.saved import FOLDER, KINDS, NEWEST, TABLE
 
 
@@ -66,7 +66,7 @@ def test_new_defaults_do_not_reach_a_saved_fit(monkeypatch, tmp_path):
     for name, prior in before.items():
         assert after[name].pop("log_density") == pytest.approx(prior.pop("log_density"))
         assert after[name] == prior
-    assert loaded._binding.target.conjugate
+    assert loaded.record.binding.target.conjugate
     np.testing.assert_allclose(loaded.score_samples(), fit.score_samples())
 
 
@@ -91,7 +91,7 @@ def test_fixed_values_and_the_back_end_are_kept(tmp_path):
     np.testing.assert_array_equal(fit.posterior["y.coef"].sel({"y.term": "dose"}), 0.5)
     np.testing.assert_array_equal(fit.posterior["gaussian.sigma"][0, 0], [[1, 2], [1, 2]])
     for backend in ("native", "xla"):
-        replace(fit, backend=backend).save(tmp_path / "fit.nc")
+        altered(fit, backend=backend).save(tmp_path / "fit.nc")
         assert bm.load(tmp_path / "fit.nc").backend == backend
 
 

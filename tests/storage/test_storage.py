@@ -100,7 +100,7 @@ def test_a_used_fit_survives_pickle(name):
 
 def test_a_fit_holds_nothing_that_the_format_leaves_out(fit):
     """A new field needs a place in the document, and a default for the files that lack it."""
-    assert [len(fields(part)) for part in (fit, fit._draws, fit._rows)] == [12, 9, 4]
+    assert [len(fields(part)) for part in (fit.record, fit.record.draws, fit.record.rows)] == [15, 9, 4]
 
 
 def test_unused_columns_are_not_stored(path):

@@ -1,12 +1,16 @@
-"""From whatever was passed as data to a bound model, and the rows that its engine is fed."""
+"""From whatever was passed as data to a bound model, and the rows that its engine is fed.
+
+The other modules of this package say what is doubtful about them, before any fitting.
+"""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from bayesmix.analysis.diagnostics import Finding
 from bayesmix.data.digest import LABEL, WEIGHT, digest
 from bayesmix.data.rows import Rows, per_row, read_labels, read_weights
 from bayesmix.data.sources import Held, Source, as_source
@@ -17,14 +21,10 @@ from bayesmix.engines.em import EM
 from bayesmix.engines.feed import Feed
 from bayesmix.engines.starts import SAMPLE_ROWS
 from bayesmix.errors import ModelError
-from bayesmix.fitting.intake.cells import doubts_about_cells
-from bayesmix.fitting.intake.counts import doubts_about_weights, positive_weights, require_countable
-from bayesmix.fitting.intake.requests import doubts_about_requests
-from bayesmix.fitting.run import Bound
+from bayesmix.fitting.arguments import Model
 from bayesmix.models.mixture.spec import Mixture
 from bayesmix.models.numpyro.binding import ProgramBinding
-from bayesmix.models.numpyro.user import Program
-from bayesmix.result.core import FullData
+from bayesmix.result.record import FullData
 from bayesmix.runtime import Progress
 from bayesmix.runtime.devices import Placement
 
@@ -33,29 +33,34 @@ _MAX_DIGEST_ROWS = 250_000
 
 
 class Annotations(NamedTuple):
+    """What `bm.fit` was told about the rows."""
+
     sample_weight: Any = None
     labels: Any = None
     groups: str | None = None
 
 
-def bind(
-    model: Mixture | Program, data: Any, given: Annotations, engine: Engine, placement: Placement, progress: Progress
-) -> Bound:
-    """Bind the model, and note whatever is doubtful before any fitting. Loading a fit repeats none of these checks."""
-    weight = positive_weights(given.sample_weight)
-    placement.agree(lambda: require_countable(weight))
-    bound = _bind(model, data, given, engine, placement, progress)
-    doubts = (
-        *doubts_about_cells(bound.binding, bound.rows),
-        *doubts_about_weights(weight, bound.binding.target.n_free, bound.rows),
-        *doubts_about_requests(model, bound.binding, bound.rows, engine),
-    )
-    return bound._replace(doubts=doubts)
+@dataclass(frozen=True)
+class Bound:
+    """A model that has met its data, and is ready for its engine."""
+
+    model: Model
+    engine: Engine
+    binding: Binding
+    rows: Rows  # those that the fit will hold
+    feed: Feed
+    full_data: FullData | None = None
+    doubts: tuple[Finding, ...] = ()  # what is wrong already
+    requested_backend: str = "auto"
 
 
-def _bind(
-    model: Mixture | Program, data: Any, given: Annotations, engine: Engine, placement: Placement, progress: Progress
-) -> Bound:
+Reading = tuple[Binding, Rows, Feed, FullData | None]
+
+
+def read(
+    model: Model, data: Any, given: Annotations, engine: Engine, placement: Placement, progress: Progress
+) -> Reading:
+    """Hold the rows in memory where possible. Large files, and rows spread over processes, are bound by a sample."""
     by_rows = isinstance(model, Mixture) and given.groups is None
     if placement.n_processes > 1:
         if not by_rows:
@@ -71,10 +76,10 @@ def _bind(
     binding, rows = bind_in_memory(model, data, given)
     if isinstance(binding, ProgramBinding) and isinstance(engine, EM) and not engine.map:
         binding.require_likelihood()
-    return Bound(binding, rows, Feed(rows.distinct, placement))
+    return binding, rows, Feed(rows.distinct, placement), None
 
 
-def bind_in_memory(model: Mixture | Program, data: Any, given: Annotations) -> tuple[Binding, Rows]:
+def bind_in_memory(model: Model, data: Any, given: Annotations) -> tuple[Binding, Rows]:
     if isinstance(model, Mixture):
         return model._bind(data, *given)
     if given.groups is not None:
@@ -101,7 +106,7 @@ def _bind_digest(
     streamed: bool,
     placement: Placement,
     progress: Progress,
-) -> Bound:
+) -> Reading:
     extra = placement.agree(lambda: _extra_columns(source, given))
 
     def counted() -> Iterator[pd.DataFrame]:
@@ -121,9 +126,9 @@ def _bind_digest(
         own = placement.agree(lambda: stream.take(np.arange(source.n_rows), 'Use engine="svi", or more processes.'))
         feed = Feed(own.distinct, placement, sample.distinct, n_rows)
     how = "read in batches" if placement.n_processes == 1 else f"shared among {placement.n_processes} processes"
-    widths = "posterior widths, " if streamed and engine.kind != "point" else ""
+    widths = "posterior widths, " if streamed and engine.has_posterior else ""
     remark = f"The rows were {how}. Starts, {widths}plots and LOO use a sample of {len(sample):,}."
-    return Bound(replace(binding, remarks=[*binding.remarks, remark]), sample, feed, FullData(n_rows, stream))
+    return replace(binding, remarks=[*binding.remarks, remark]), sample, feed, FullData(n_rows, stream)
 
 
 def _extra_columns(source: Source, given: Annotations) -> dict[str, Any]:

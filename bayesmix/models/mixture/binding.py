@@ -1,20 +1,22 @@
 """A Mixture that has met its data."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import jax
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from bayesmix.data.groups import GATE
-from bayesmix.data.rows import Rows
-from bayesmix.data.schema import Schema
+from bayesmix.data.rows import UNLABELLED, Rows
+from bayesmix.data.schema import COVARIATES, Schema
 from bayesmix.data.table import Table
-from bayesmix.density.base import Variable
+from bayesmix.density.base import Binding, Variable
 from bayesmix.errors import ModelError, listing
+from bayesmix.families.multinomial import Multinomial
 from bayesmix.models.mixture.checks import check_subjects, check_support
 from bayesmix.models.mixture.choice import Choice
 from bayesmix.models.mixture.part import Part
@@ -58,6 +60,33 @@ class MixtureBinding:
     def observations(self, fields: dict[str, Array]) -> dict[str, Array]:
         """Each modelled column's cells [N] or [subjects, T], with levels as codes and NaN for gaps."""
         return dict(zip(self.schema.names, np.moveaxis(fields["y"], -1, 0), strict=True))
+
+    def without_blanks(self, rows: Rows) -> Rows:
+        """The same rows, with weight 0 for those that add nothing to the likelihood and so must count nowhere.
+
+        Such a row has neither a cell nor a label. A Multinomial total of 0 is no cell.
+        """
+        y = rows.fields["y"]
+        given_total = [part for part in self.target.parts if isinstance(part.family, Multinomial)]
+        if sparse.issparse(y):
+            informative = np.ravel(y.sum(1)) > 0 if given_total else np.ones(len(rows), bool)
+        else:
+            cells = ~np.isnan(y)
+            for part in given_total:
+                cells[..., np.array(part.columns)] = part.cells(y) > 0
+            informative = cells.reshape(len(y), -1).any(1)
+        informative |= rows.label != UNLABELLED
+        if informative.all() or not rows.weight[informative].any():
+            return rows
+        return replace(rows, weight=rows.weight * informative)
+
+    def largest_cell(self, rows: Rows) -> tuple[str, float] | None:
+        """The column and size of the largest cell or covariate. None for a sparse matrix."""
+        if sparse.issparse(rows.fields["y"]):
+            return None
+        cells = np.concatenate([rows.fields[name] for name in ("y", COVARIATES) if name in rows.fields], -1)
+        sizes = np.nan_to_num(np.abs(cells)).reshape(-1, cells.shape[-1]).max(0)
+        return (*self.schema.columns, *self.schema.covariates)[sizes.argmax()].name, sizes.max()
 
     @property
     def n_cells(self) -> float:
@@ -104,3 +133,8 @@ class MixtureBinding:
         with tracing:
             jax.eval_shape(report, self.target, np.zeros(self.target.size))
         return variables
+
+
+def as_mixture(binding: Binding) -> MixtureBinding | None:
+    """The binding, if it has a schema and families. That of a user's program has neither."""
+    return binding if isinstance(binding, MixtureBinding) else None

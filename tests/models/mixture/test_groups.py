@@ -78,7 +78,7 @@ def test_conjugate_families_stay_conjugate():
     far = subject % 5 == 0
     table = pd.DataFrame({"id": subject, "y": rng.normal(20 * far)})
     fit = bm.fit(bm.Mixture(2), table, "em", groups="id", progress=False)
-    assert fit._binding.target.conjugate and fit._binding.groups == "id"
+    assert fit.record.binding.target.conjugate and fit.record.binding.groups == "id"
     found, classes = fit.posterior.squeeze(), table["y"].groupby(far)
     np.testing.assert_allclose(found["pi"], [0.8, 0.2], rtol=1e-6)
     np.testing.assert_allclose(found["mu"], classes.mean(), rtol=1e-6)

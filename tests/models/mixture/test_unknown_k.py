@@ -47,7 +47,7 @@ def exact_posterior(log_evidence, n_rows=8):
 
 
 def assert_matches(fit, exact):
-    n_clusters = fit._unconditional._draws.stats["n_occupied"]
+    n_clusters = fit.record.unconditional.draws.stats["n_occupied"]
     for number, (found, expected) in enumerate(zip(fit.n_clusters(), exact, strict=True), 1):
         error = max(mcse(1.0 * (n_clusters == number)), np.sqrt(expected / n_clusters.size))
         assert abs(found - expected) < 4 * error, number
@@ -70,7 +70,7 @@ def test_components_are_conditional_and_scores_are_not(tiny_fit):
     assert tiny_fit.posterior.sizes["component"] == n_clusters
     assert f"conditional on the most probable number of clusters, {n_clusters}" in repr(tiny_fit)
     np.testing.assert_allclose(tiny_fit.predict_proba().sum(1), 1)
-    raw = tiny_fit._unconditional._draws.flat
+    raw = tiny_fit.record.unconditional.draws.flat
     expected = (np.exp(raw["log_pi"]) * raw["mu"].prod(-1)).sum(1).mean()
     assert np.exp(tiny_fit.score_samples(np.ones((1, 4)))) == pytest.approx(expected)
     np.testing.assert_allclose(tiny_fit.n_clusters(prior=True, occupied=False), K_PRIOR)

@@ -1,0 +1,60 @@
+"""Put the checks of a fit's draws together into its diagnostics."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from bayesmix import backends
+from bayesmix.analysis.diagnostics import Diagnostics, Finding, diagnose
+from bayesmix.analysis.posterior import Relabelled
+from bayesmix.analysis.scoring import as_sampled
+from bayesmix.analysis.unknown import collapsed_clusters, diagnose_unknown_k
+from bayesmix.engines.base import Draws
+from bayesmix.engines.feed import Feed
+from bayesmix.fitting.intake import Bound
+from bayesmix.result.component_checks import ComponentChecks, describe_collapse
+from bayesmix.result.record import row_noun
+from bayesmix.runtime import Progress
+from bayesmix.runtime.devices import Placement
+
+_N_PROBED_DRAWS = 8
+_MAX_ROUNDING = 0.5  # in the log-likelihood of all rows: as much as one posterior sd of a parameter
+
+
+def of_fixed_k(bound: Bound, draws: Draws, relabelled: Relabelled) -> Diagnostics:
+    checks = ComponentChecks(bound.binding, draws, relabelled, bound.feed.sample, sampled=bound.full_data is not None)
+    return diagnose(draws, relabelled, bound.engine, [*bound.doubts, *checks.findings()], row_noun(bound.binding))
+
+
+def of_unknown_k(bound: Bound, draws: Draws) -> Diagnostics:
+    findings = list(bound.doubts)
+    if (collapsed := collapsed_clusters(draws)) is not None:
+        message = describe_collapse(bound.binding, as_sampled(draws), collapsed)
+        findings.append(Finding("collapsed", f"Some clusters {message}"))
+    return diagnose_unknown_k(draws, findings)
+
+
+def with_rounding(diagnostics: Diagnostics, draws: Draws, feed: Feed) -> Diagnostics:
+    """Add a finding if float32 was asked for and is too coarse for this data."""
+    return replace(diagnostics, findings=(*diagnostics.findings, *_rounding(draws, feed)))
+
+
+def _rounding(draws: Draws, feed: Feed) -> Iterator[Finding]:
+    """Float32 against float64 on the relabelling rows. Rounding errors add up as the square root of their number."""
+    if not feed.placement.single:
+        return
+    rows = replace(draws.relabelling_rows, weight=np.ones(len(draws.relabelling_rows)))
+    params = {name: values[:_N_PROBED_DRAWS] for name, values in draws.flat.items()}
+    with backends.using(backends.preferred("xla")):
+        single, double = (
+            Feed(rows, Placement(single=single)).log_likelihoods(draws.target, params, None, Progress(False))
+            for single in (True, False)
+        )
+    error = np.sqrt(np.mean((single - double) ** 2) * feed.sample.weight.sum() / len(rows))
+    if not error < _MAX_ROUNDING:
+        yield Finding(
+            "precision",
+            f"Float32 puts an error of about {error:.2g} into the log-likelihood, which is enough to move the "
+            'answers. Fit again with precision="float64".',
+        )
