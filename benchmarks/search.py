@@ -46,7 +46,7 @@ def by_bayesmix(table):
     found = bm.fit(bm.Mixture(table.k, family), data, "em", progress=False).diagnostics
     seconds = time.process_time() - began
     return dict(zip(Table._fields[:-2], table, strict=False)) | {
-        "truth": from_truth(table),
+        "truth": from_truth(table.family, table.y, table.z),
         "bayesmix": found.optima["log_likelihood"][0],
         "ok": found.ok,
         "replicated": found.replicated,
@@ -75,7 +75,7 @@ def by_mclust(table):
 def finished(table, responsibilities):
     """A peer's optimum, climbed to the top so that its looser tolerance is not held against it."""
     try:
-        return np.nan_to_num(climb(table, responsibilities), nan=-np.inf)
+        return np.nan_to_num(climb(table.family, table.y, responsibilities), nan=-np.inf)
     except np.linalg.LinAlgError:
         return -np.inf
 

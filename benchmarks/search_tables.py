@@ -116,15 +116,16 @@ def fitted_densities(family, y, responsibilities):
     return -((residuals @ np.linalg.inv(roots).mT) ** 2).sum(2) / 2 - log_volumes
 
 
-def from_truth(table):
-    return climb(table, np.eye(table.k)[:, table.z])
+def from_truth(family, y, z):
+    """The log-likelihood that EM reaches from the true labels."""
+    return climb(family, y, np.eye(z.max() + 1)[:, z])
 
 
-def climb(table, responsibilities):
+def climb(family, y, responsibilities):
     """The log-likelihood that EM reaches from these responsibilities [K, N]."""
     before = -np.inf
     for _ in range(500):
-        joint = np.log(responsibilities.mean(1, keepdims=True)) + fitted_densities(table.family, table.y, responsibilities)
+        joint = np.log(responsibilities.mean(1, keepdims=True)) + fitted_densities(family, y, responsibilities)
         responsibilities, total = softmax(joint, 0), logsumexp(joint, 0).sum()
         if total < before + 1e-3:
             break

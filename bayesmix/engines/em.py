@@ -14,12 +14,34 @@ from bayesmix.runtime import Progress
 
 @dataclass(frozen=True)
 class EM(Engine):
-    """The best of many starts. Models without a closed-form M-step are maximised by L-BFGS.
+    """Maximum likelihood, or the posterior mode, by expectation-maximisation from many starts.
 
-    starts: by default 16 to 64, more for cheaper problems.
-    max_iter: the most iterations for one start.
-    tol: stop once an iteration changes the objective by less than this, for each row.
-    map: maximise the posterior density, with positive parameters on the log scale, not the likelihood.
+    It gives one point, so it suits a quick look and choosing a model by BIC. A model without a closed-form M-step
+    is maximised by L-BFGS. ``engine="em"`` means ``EM()``.
+
+    Parameters
+    ----------
+    starts : int, optional
+        How many first guesses at the clustering to climb from. By default the search goes on until several have
+        reached the best optimum, or until its budget of 16 to 96 starts is spent.
+    max_iter : int, default 5000
+        The most iterations for one climb.
+    tol : float, default 1e-9
+        A climb stops when two iterations in a row change the objective by less than this, for each row.
+    map : bool, default False
+        Maximise the posterior density, with positive parameters on the log scale, in place of the likelihood.
+
+    See Also
+    --------
+    NUTS, Gibbs, SVI : Engines that give a posterior.
+
+    Examples
+    --------
+    >>> fit = bm.fit(bm.Mixture(2), bm.datasets.faithful(), bm.EM(starts=4), progress=False)
+    >>> round(float(fit.score_samples().sum()), 1)
+    -1130.3
+    >>> fit.diagnostics.replicated
+    4
     """
 
     starts: int | None = None

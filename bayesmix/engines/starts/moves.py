@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesmix.data.rows import UNLABELLED
-from bayesmix.engines.starts.groups import clumps, halve, k_means, squared_distances
+from bayesmix.engines.starts.heuristics import clumps, halve, k_means, squared_distances
 from bayesmix.engines.starts.seeding import Seeder
 from bayesmix.engines.starts.solutions import Solution
 from bayesmix.engines.starts.views import MAX_ROWS, Views, principal_axes, pursue
@@ -21,12 +21,15 @@ _MIN_SPLIT = 4  # rows
 _MAX_ROW_LOSS = 20.0  # nats; float32 responsibilities say little beyond
 _POORLY_FITTED = 0.05  # the share of the rows among which a new component is looked for
 _RIDGE = 1e-4
+_MEAN_RANK_OF_ANOTHER, _MEAN_RANK_OF_WORST = 1 / 0.6, 4  # of a split other than the best, and of a badly fitted row
+_MIN_HOST_SIZE = 4  # a clump is taken only from a component this many times as large
+_FORGOTTEN = 0.5  # the fraction of labels that thinning drops
 
 
 class _Split(NamedTuple):
     component: int
     rows: Array  # those that leave it
-    promise: float
+    promise: float  # a rough gain in log-likelihood
 
 
 class Moves:
@@ -36,14 +39,15 @@ class Moves:
         self.solution, self.seeder, self.weight = solution, seeder, seeder.weight
         self.labels = solution.responsibilities.argmax(0)
         self.n_components = seeder.n_components
+        self._mean_rank = 1  # of the choices that a move makes, where the most promising has rank 1
 
     def __call__(self, number: int, rng: np.random.Generator) -> Array:
         """Labels [N] for the move with this number."""
         kinds = (
             *(self._split, self._to_worst_rows, self._split_another, self._thin),
-            *(self._split_another, self._to_clump, self._recut, self._swap if self.seeder.odd else self._scatter),
+            *(self._split_another, self._to_clump, self._recut, self._swap if self.seeder.unlike else self._scatter),
         )
-        self._boldness = 1 + number // len(kinds)
+        self._mean_rank = 1 + number // len(kinds)
         return self.seeder.with_known(kinds[number % len(kinds)](rng))
 
     def _split(self, rng: np.random.Generator) -> Array:
@@ -51,7 +55,8 @@ class Moves:
         return self._make_split(self._pick(rng), self._pick(rng))
 
     def _split_another(self, rng: np.random.Generator) -> Array:
-        ranks = self._pick(rng), self._pick(rng) + rng.geometric(0.6)
+        """The same, but with a less likely choice of the component to split or of the one to free."""
+        ranks = self._pick(rng), self._pick(rng) + rng.geometric(1 / _MEAN_RANK_OF_ANOTHER)
         return self._make_split(*rng.permutation(ranks))
 
     def _make_split(self, split_rank: int, spare_rank: int) -> Array:
@@ -65,7 +70,7 @@ class Moves:
         """Start a component on rows that fit badly and lie together."""
         size, points = self.seeder.clump_size(rng), self.seeder.views.principal
         worst = np.argsort(self.solution.row_log_likelihood)[: max(2 * size, int(_POORLY_FITTED * len(points)))]
-        centre = worst[(rng.geometric(0.25 / self._boldness) - 1) % len(worst)]
+        centre = worst[(rng.geometric(1 / (_MEAN_RANK_OF_WORST * self._mean_rank)) - 1) % len(worst)]
         nearest = np.argsort(squared_distances(points[centre, None], points[worst])[0])
         return self._relocated(self._spare(rng), worst[nearest[: (size + 1) // 2]])
 
@@ -73,8 +78,8 @@ class Moves:
         """Start a component on a dense clump inside a much larger one."""
         rows = rng.permutation(len(self.labels))[:MAX_ROWS]
         found = rows[clumps(self.seeder.views.principal[rows], self.seeder.clump_size(rng), rng)]
-        owner_sizes = np.bincount(self.labels[rows], minlength=self.n_components)[self.labels[found[:, 0]]]
-        return self._relocated(self._spare(rng), found[np.argmax(owner_sizes > 4 * found.shape[1])])
+        host_sizes = np.bincount(self.labels[rows], minlength=self.n_components)[self.labels[found[:, 0]]]
+        return self._relocated(self._spare(rng), found[np.argmax(host_sizes > _MIN_HOST_SIZE * found.shape[1])])
 
     def _recut(self, rng: np.random.Generator) -> Array:
         """Join two components that overlap, and cut them along their least normal direction."""
@@ -87,7 +92,7 @@ class Moves:
 
     def _scatter(self, rng: np.random.Generator) -> Array:
         """Start a spare component and a large one afresh, each on a few of the large one's rows."""
-        spare, size = self._spare(rng), self.seeder.handful(rng)
+        spare, size = self._spare(rng), self.seeder.subset_size(rng)
         labels = self._without(spare)
         rows = rng.permutation(np.flatnonzero(labels == rng.choice(labels)))
         labels[rows[:size]], labels[rows[2 * size :]] = spare, UNLABELLED
@@ -95,19 +100,19 @@ class Moves:
 
     def _thin(self, rng: np.random.Generator) -> Array:
         """Forget half of the labels. With many parameters, a row holds itself in whichever component it is in."""
-        return np.where(rng.random(len(self.labels)) < 0.5, self.labels, UNLABELLED)
+        return np.where(rng.random(len(self.labels)) < 1 - _FORGOTTEN, self.labels, UNLABELLED)
 
     def _swap(self, rng: np.random.Generator) -> Array:
         """Give one component's rows to an unlike one, and the other way round."""
-        names, odd = np.arange(self.n_components), rng.choice(self.seeder.odd)
-        others = self.labels[self.labels != odd]
+        names, unlike = np.arange(self.n_components), rng.choice(self.seeder.unlike)
+        others = self.labels[self.labels != unlike]
         other = rng.choice(others if len(others) else names)
-        names[[odd, other]] = other, odd
+        names[[unlike, other]] = other, unlike
         return names[self.labels]
 
     def _pick(self, rng: np.random.Generator) -> int:
-        """A rank, which is 0 at first."""
-        return int(rng.geometric(1 / self._boldness)) - 1
+        """A random place in a list that is sorted by promise. It is 0 for the first move of each kind."""
+        return int(rng.geometric(1 / self._mean_rank)) - 1
 
     def _spare(self, rng: np.random.Generator) -> int:
         return int(self._least_missed[self._pick(rng) % self.n_components])

@@ -5,8 +5,8 @@ from dataclasses import replace
 from bayesmix import backends
 from bayesmix.backends.base import Density
 from bayesmix.engines.feed import Feed
-from bayesmix.engines.starts.climb import Optimiser, climb_stream
-from bayesmix.engines.starts.effort import Effort
+from bayesmix.engines.starts.optimiser import Optimiser, climb_stream
+from bayesmix.engines.starts.budget import Budget
 from bayesmix.engines.starts.solutions import Evaluator, Solution, rank, ranked
 
 MAX_OPTIMA = 8  # that a fit reports
@@ -17,40 +17,40 @@ _ITERATIONS_TO_SCORE = 2  # for an optimum that can't be the best
 Shortlist = list[tuple[Solution, bool]]  # each solution, and whether it is a contender
 
 
-def shortlist(solutions: list[Solution], evaluator: Evaluator, effort: Effort) -> Shortlist:
-    """A contender might yet be the best, given more iterations or the rows left out of the sample."""
-    best, most = solutions[0], effort.n_followed or _MAX_CHEAP_CONTENDERS
+def shortlist(solutions: list[Solution], evaluator: Evaluator, budget: Budget) -> Shortlist:
+    """The solutions to report. A contender might yet be the best, given more iterations or the rest of the rows."""
+    best, max_contenders = solutions[0], budget.n_followed or _MAX_CHEAP_CONTENDERS
 
     def contends(solution: Solution) -> bool:
         slack = _CONTENDING_GAP + _CONTENDING_ERRORS * evaluator.sample_se(best, solution)
         return rank(solution) <= (best.optimum.collapsed, slack - best.objective)
 
-    marked = [(solution, place < most and contends(solution)) for place, solution in enumerate(solutions)]
+    marked = [(solution, place < max_contenders and contends(solution)) for place, solution in enumerate(solutions)]
     return [(solution, close) for place, (solution, close) in enumerate(marked) if close or place < MAX_OPTIMA]
 
 
-def polish(listed: Shortlist, climb: Optimiser, evaluator: Evaluator, max_iter: int, tol: float) -> list[Solution]:
-    """The distinct optima of the rows that `climb` holds, best first."""
+def polish(listed: Shortlist, optimiser: Optimiser, evaluator: Evaluator, max_iter: int, tol: float) -> list[Solution]:
+    """The distinct optima of the rows that `optimiser` holds, best first."""
 
     def finish(entry: tuple[Solution, bool]) -> Solution | None:
         before, contends = entry[0].optimum, entry[1]
-        spent = before.iterations - 1 if climb.density is evaluator.density else 0  # all rows get a budget of their own
+        spent = before.iterations - 1 if optimiser.density is evaluator.density else 0  # all rows get a budget of their own
         left = max(1, max_iter - spent)
-        after = climb(before.u, left if contends else min(left, _ITERATIONS_TO_SCORE), tol)
-        climb.progress.advance()
+        after = optimiser.climb(before.u, left if contends else min(left, _ITERATIONS_TO_SCORE), tol)
+        optimiser.progress.advance()
         return evaluator.examine(replace(after, iterations=before.iterations + after.iterations - 1), entry[0].origins)
 
-    climb.progress.extend(len(listed))
+    optimiser.progress.extend(len(listed))
     return _best(backends.current().map_chains(finish, listed), evaluator)
 
 
 def polish_stream(
-    listed: Shortlist, climb: Optimiser, feed: Feed, evaluator: Evaluator, max_iter: int, tol: float
+    listed: Shortlist, optimiser: Optimiser, feed: Feed, evaluator: Evaluator, max_iter: int, tol: float
 ) -> tuple[list[Solution], Density]:
     """Passes are costly, so an optimum that can't be the best only keeps the gap that it had on the sample."""
     contenders = [solution for solution, close in listed if close]
     others = [solution for solution, close in listed if not close]
-    climbed = [climb_stream(climb, feed, solution.optimum.u, max_iter, tol) for solution in contenders]
+    climbed = [climb_stream(optimiser, feed, solution.optimum.u, max_iter, tol) for solution in contenders]
     optima = [optimum for optimum, _ in climbed]
     shift = optima[0].log_likelihood - contenders[0].optimum.log_likelihood
     for rest in (solution.optimum for solution in others):

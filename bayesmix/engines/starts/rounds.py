@@ -12,8 +12,8 @@ import numpy as np
 
 from bayesmix import backends
 from bayesmix.engines.base import Optimum
-from bayesmix.engines.starts.climb import Optimiser
-from bayesmix.engines.starts.effort import Effort
+from bayesmix.engines.starts.optimiser import Optimiser
+from bayesmix.engines.starts.budget import Budget
 from bayesmix.engines.starts.moves import Moves
 from bayesmix.engines.starts.seeding import Seeder
 from bayesmix.engines.starts.solutions import Evaluator, Solution, rank, ranked
@@ -24,33 +24,35 @@ ROUND = 8  # starts
 _BATCH = 4  # moves
 _SHORT_CLIMB, _MOVE_CLIMB, _FULL_CLIMB = 25, 15, 400  # iterations
 _ROUGH_TOLERANCE = 1e-6
+_JITTER = 0.25  # the sd of a first guess at u, for a climb by gradients
 _MAX_HELD = 48  # solutions
 _REPLICATES, _CONTESTED_REPLICATES = 3, 10  # starts that must reach the best optimum for the search to stop early
 _START_STREAM, _MOVE_STREAM = 1, 11  # of random numbers
 
 
 class Explorer:
-    """Finds optima of the rows that `judge` holds."""
+    """Finds optima of the rows that `evaluator` holds."""
 
-    def __init__(self, climb: Optimiser, evaluator: Evaluator, seed: int, max_iter: int, tol: float) -> None:
-        self.climb, self.evaluator, self.seed = climb, evaluator, seed
+    def __init__(self, optimiser: Optimiser, evaluator: Evaluator, seed: int, max_iter: int, tol: float) -> None:
+        self.optimiser, self.evaluator, self.seed = optimiser, evaluator, seed
         self.max_iter, self.tol = max_iter, max(tol, _ROUGH_TOLERANCE)
-        target, rows = climb.target, evaluator.rows
+        target, rows = optimiser.target, evaluator.rows
         alike = {k for members in target.exchangeable if len(members) > 1 for k in members}
-        odd = tuple(k for k in range(target.n_components) if k not in alike)
-        self.seeder = Seeder(target.embed(rows.fields), rows.weight, rows.label, target.n_components, odd)
-        self.effort = Effort.suited_to(target, len(rows))
+        unlike = tuple(k for k in range(target.n_components) if k not in alike)
+        self.seeder = Seeder(target.embed(rows.fields), rows.weight, rows.label, target.n_components, unlike)
+        self.budget = Budget.suited_to(target, len(rows))
         self._solutions: list[Solution] = []  # distinct, and best first
         self._leading: list[tuple[bool, float]] = []  # the best ranks after a short climb
         self._n_tried: dict[int, int] = {}  # moves from each optimum
+        self.lost_digits = False  # whether a start may have failed only through rounding in the target's fast form
 
     def explore(self, n_starts: int | None) -> list[Solution]:
         """The distinct optima, best first. Without `n_starts`, it stops when it has settled or its budget ends."""
         several = self.seeder.n_components > 1
-        limit = n_starts or (self.effort.max_starts if several else 1)
-        self.climb.progress.extend(limit)
+        limit = n_starts or (self.budget.max_starts if several else 1)
+        self.optimiser.progress.extend(limit)
         # Where a climb takes a millisecond, threads only wait for each other's Python.
-        with limit_threads(1 if self.effort.cheap else None):
+        with limit_threads(1 if self.budget.cheap else None):
             for first in range(0, limit, ROUND):
                 numbers = range(first, min(first + ROUND, limit))
                 reached = self._round(numbers)
@@ -63,17 +65,22 @@ class Explorer:
 
     def start(self, number: int) -> Solution | None:
         """One first guess, and a climb from it that is short unless climbs are cheap."""
-        rng, target = np.random.default_rng([self.seed, _START_STREAM, number]), self.climb.target
+        rng, target = np.random.default_rng([self.seed, _START_STREAM, number]), self.optimiser.target
         labels = self.seeder(number, rng)
-        u = np.zeros(target.size) if target.conjugate or not number else rng.normal(size=target.size) / 4
-        optimum = self._climb_from(u, labels, _FULL_CLIMB if self.effort.cheap else _SHORT_CLIMB)
-        return self.evaluator.examine(optimum, frozenset([number]))
+        u = np.zeros(target.size) if target.conjugate or not number else _JITTER * rng.normal(size=target.size)
+        optimum = self._climb_from(u, labels, _FULL_CLIMB if self.budget.cheap else _SHORT_CLIMB)
+        solution = self.evaluator.examine(optimum, frozenset([number]))
+        if solution is not None and self.evaluator.collapsed_by_rounding(solution):
+            self.lost_digits = True
+        return solution
 
     def _round(self, numbers: range) -> list[Solution]:
-        alone = int(numbers.start == 0 and backends.current().compiles)  # the others then find everything compiled
-        begun = [*map(self.start, numbers[:alone]), *_in_parallel(self.start, numbers[alone:])]
+        """The optima that these starts reach. Unless climbs are cheap, only the leading starts are finished."""
+        # The very first start runs alone, so that the others find everything compiled.
+        n_alone = 1 if numbers.start == 0 and backends.current().compiles else 0
+        begun = [*map(self.start, numbers[:n_alone]), *_in_parallel(self.start, numbers[n_alone:])]
         solutions = [solution for solution in begun if solution is not None]
-        if self.effort.cheap or not solutions:
+        if self.budget.cheap or not solutions:
             return solutions
         best = min(solutions, key=rank) if len(numbers) == ROUND else None
         followed = [s for s in solutions if self._leads(s) or s.optimum.converged or s is best]
@@ -81,44 +88,45 @@ class Explorer:
         return [solution for solution in finished if solution is not None]
 
     def _leads(self, solution: Solution) -> bool:
-        self._leading = sorted([*self._leading, rank(solution)])[: self.effort.n_followed]
+        """Enter a short climb among those so far, and say whether it is one of the best."""
+        self._leading = sorted([*self._leading, rank(solution)])[: self.budget.n_followed]
         return rank(solution) <= self._leading[-1]
 
     def _climb_from(self, u: Array, labels: Array, n_iter: int) -> Optimum:
         weight = self.evaluator.rows.weight
         weight = np.maximum(weight / self.evaluator.scale, np.minimum(weight, 1))  # as if the sample were the table
-        u = self.climb.from_labels(u, labels, np.where(labels >= 0, weight, 0))
-        optimum = self.climb(u, min(n_iter, self.max_iter), self.tol)
-        self.climb.progress.advance()
+        u = self.optimiser.from_labels(u, labels, np.where(labels >= 0, weight, 0))
+        optimum = self.optimiser.climb(u, min(n_iter, self.max_iter), self.tol)
+        self.optimiser.progress.advance()
         return optimum
 
     def _finish(self, optimum: Optimum, origins: frozenset[int]) -> Solution | None:
         if not optimum.converged:
             spent = optimum.iterations - 1
-            further = self.climb(optimum.u, max(1, min(_FULL_CLIMB, self.max_iter - spent)), self.tol)
+            further = self.optimiser.climb(optimum.u, max(1, min(_FULL_CLIMB, self.max_iter - spent)), self.tol)
             optimum = replace(further, iterations=spent + further.iterations)
         return self.evaluator.examine(optimum, origins)
 
     def _record(self, reached: list[Solution]) -> None:
         self._solutions = ranked(self.evaluator.distinct(reached, self._solutions))[:_MAX_HELD]
 
-    def _improve(self, champion: Solution, first: int) -> None:
+    def _improve(self, leader: Solution, first: int) -> None:
         """Moves from a round's best start, which may reach the best optimum anew, and then from that optimum."""
         best = self._solutions[0]
-        if not self.evaluator.same(champion, best) and len(best.origins) < _REPLICATES:
-            self._descend(champion, (first, 0), stop_at=best)
+        if not self.evaluator.same(leader, best) and len(best.origins) < _REPLICATES:
+            self._local_search(leader, (first, 0), stop_at=best)
         best = self._solutions[0]
-        if not (self._clear_winner() and self._name(best) in self._n_tried):
-            self._descend(best._replace(origins=frozenset([min(best.origins)])), (first, 1))
+        if not (self._clear_winner() and self._key(best) in self._n_tried):
+            self._local_search(best._replace(origins=frozenset([min(best.origins)])), (first, 1))
 
-    def _descend(self, solution: Solution, stream: tuple[int, int], stop_at: Solution | None = None) -> None:
+    def _local_search(self, solution: Solution, stream: tuple[int, int], stop_at: Solution | None = None) -> None:
         """Take the best of each batch of moves for as long as it is better."""
         moves, n_failed = Moves(solution, self.seeder), 0
-        for batch in range(self.effort.max_batches):
+        for batch in range(self.budget.max_batches):
             better = self._try_moves(moves, np.random.default_rng([self.seed, _MOVE_STREAM, *stream, batch]))
             if better is None:
                 n_failed += 1
-                if n_failed == self.effort.patience:
+                if n_failed == self.budget.patience:
                     return
                 continue
             self._record([better])
@@ -127,18 +135,19 @@ class Explorer:
             moves, n_failed = Moves(better, self.seeder), 0
 
     def _try_moves(self, moves: Moves, rng: np.random.Generator) -> Solution | None:
-        solution, target = moves.solution, self.climb.target
-        name = self._name(solution)
-        first = self._n_tried.get(name, 0)
-        self._n_tried[name] = first + _BATCH
+        """A better solution from the next batch of moves, if it holds one."""
+        solution, target = moves.solution, self.optimiser.target
+        key = self._key(solution)
+        first = self._n_tried.get(key, 0)
+        self._n_tried[key] = first + _BATCH
         guesses = [moves(number, rng) for number in range(first, first + _BATCH)]
         u = np.zeros(target.size) if target.conjugate or solution.optimum.collapsed else solution.optimum.u
-        self.climb.progress.extend(_BATCH)
-        n_iter = _FULL_CLIMB if self.effort.cheap else _MOVE_CLIMB
+        self.optimiser.progress.extend(_BATCH)
+        n_iter = _FULL_CLIMB if self.budget.cheap else _MOVE_CLIMB
         tried = _in_parallel(lambda labels: self._climb_from(u, labels, n_iter), guesses)
         for optimum in sorted((one for one in tried if np.isfinite(one.objective)), key=lambda one: -one.objective):
             gap = solution.objective - optimum.objective
-            hopeless = gap > (-self.evaluator.tolerance / 5 if optimum.converged else self.evaluator.slack)
+            hopeless = gap > (-self.evaluator.least_gain if optimum.converged else self.evaluator.slack)
             if hopeless and not solution.optimum.collapsed:
                 continue
             found = self._finish(optimum, solution.origins)
@@ -146,7 +155,7 @@ class Explorer:
                 return found
         return None
 
-    def _name(self, solution: Solution) -> int:
+    def _key(self, solution: Solution) -> int:
         """Nearly always the same for two solutions at one optimum."""
         return round(solution.objective / self.evaluator.tolerance)
 
@@ -157,9 +166,10 @@ class Explorer:
         return len(best.origins) >= (_CONTESTED_REPLICATES if contested else _REPLICATES)
 
     def _settled(self, n_started: int) -> bool:
-        if n_started < self.effort.min_starts or not self._solutions:
+        """Whether to stop. With half of the budget spent, close rivals no longer prolong the search."""
+        if n_started < self.budget.min_starts or not self._solutions:
             return False
-        late = 2 * n_started >= self.effort.max_starts
+        late = 2 * n_started >= self.budget.max_starts
         return self._clear_winner() or (late and len(self._solutions[0].origins) >= _REPLICATES)
 
 

@@ -16,6 +16,7 @@ _MAX_RESPONSIBILITIES = 20_000_000  # at once
 
 
 def random_rows(rows: Rows, n_components: int, rng: np.random.Generator) -> Rows:
+    """A simple random sample, weighted up to all rows."""
     return rows.subsample(max(SAMPLE_ROWS, _ROWS_FOR_A_COMPONENT * n_components), rng)
 
 

@@ -4,45 +4,47 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from bayesmix.data.rows import UNLABELLED
-from bayesmix.engines.starts.groups import clumps, k_means, squared_distances, tied_gaussians
+from bayesmix.engines.starts.heuristics import clumps, k_means, squared_distances, tied_gaussians
 from bayesmix.engines.starts.views import MAX_ROWS, Views, pursue
 from bayesmix.runtime.numerics import Array
 
 _ROWS_FOR_A_COMPONENT = 50  # a guess labels at least this many for each
 _SHUFFLED_ROWS = 25  # for each component
-_MAX_HANDFUL = 8
+_MAX_SUBSET = 8
 _CLUMP_SIZES = 15, 45
 _MAX_PURSUED = 8  # directions
+_MIN_NEIGHBOURHOOD = 0.1  # of an equal part of the rows
+_SLICE_CONCENTRATION = 3.0  # of the Dirichlet distribution of the slices' sizes
 
 
 class Seeder:
     """Guesses labels for rows given as unit-free points [N, any]. UNLABELLED rows sit the guess out.
 
-    `odd` lists the components that are like no other, which often stand for a background.
+    `unlike` lists the components that are like no other, which often stand for a background.
     """
 
     def __init__(
-        self, points: Array, weight: Array, known: Array, n_components: int, odd: tuple[int, ...] = ()
+        self, points: Array, weight: Array, known: Array, n_components: int, unlike: tuple[int, ...] = ()
     ) -> None:
         self.views, self.weight, self.known = Views.of(points), weight, known
-        self.n_components, self.odd = n_components, odd
+        self.n_components, self.unlike = n_components, unlike
 
     def __call__(self, number: int, rng: np.random.Generator) -> Array:
         """Labels [N] for the start with this number."""
         kinds = (
             *(self._k_means, self._pursuit, self._leading, self._tied),
-            *(self._neighbourhoods, self._handfuls, self._tied_pursuit, self._clumps if self.odd else self._k_means),
+            *(self._neighbourhoods, self._small_subsets, self._tied_pursuit, self._clumps if self.unlike else self._k_means),
             *(self._leading, self._sphered, self._tied_pursuit, self._slices),
-            *(self._neighbourhoods, self._handfuls, self._shuffle, self._clumps),
+            *(self._neighbourhoods, self._small_subsets, self._shuffle, self._clumps),
         )
         rows = rng.permutation(len(self.weight))[: max(MAX_ROWS, _ROWS_FOR_A_COMPONENT * self.n_components)]
         labels = np.full(len(self.weight), UNLABELLED, np.int32)
         labels[rows] = kinds[number % len(kinds)](rows, rng)
         return self._respect_known(labels)
 
-    def handful(self, rng: np.random.Generator) -> int:
+    def subset_size(self, rng: np.random.Generator) -> int:
         """A number of rows that is just enough to place a component."""
-        return min(self.views.principal.shape[1], _MAX_HANDFUL) + int(rng.integers(1, 4))
+        return min(self.views.principal.shape[1], _MAX_SUBSET) + int(rng.integers(1, 4))
 
     def clump_size(self, rng: np.random.Generator) -> int:
         """A number of rows for a small component, yet too many for it to collapse onto."""
@@ -74,14 +76,14 @@ class Seeder:
         """The rows nearest to random centres, so that components may start small or nested."""
         points = self.views.principal[rows]
         distances = squared_distances(points[rng.choice(len(rows), self.n_components, replace=False)], points)
-        sizes = (rng.uniform(0.1, 1, self.n_components) * len(rows) / self.n_components).astype(int)
+        sizes = (rng.uniform(_MIN_NEIGHBOURHOOD, 1, self.n_components) * len(rows) / self.n_components).astype(int)
         radius = np.array([np.partition(row, size)[size] for row, size in zip(distances, sizes, strict=True)])
         labels = distances.argmin(0)
         return np.where(distances.min(0) <= radius[labels], labels, UNLABELLED)
 
     def _clumps(self, rows: Array, rng: np.random.Generator) -> Array:
         """Dense clumps on a background, which takes all other rows."""
-        background = rng.choice(self.odd or self.n_components)
+        background = rng.choice(self.unlike or self.n_components)
         labels = np.full(len(rows), background)
         waiting = [k for k in rng.permutation(self.n_components) if k != background]
         for clump in clumps(self.views.principal[rows], self.clump_size(rng), rng):
@@ -89,24 +91,27 @@ class Seeder:
                 labels[clump] = waiting.pop()
         return labels
 
-    def _handfuls(self, rows: Array, rng: np.random.Generator) -> Array:
+    def _small_subsets(self, rows: Array, rng: np.random.Generator) -> Array:
         """A few random rows each, which finds groups that are not compact, such as crossing lines."""
-        return self._deal(len(rows), self.handful(rng))
+        return self._deal(len(rows), self.subset_size(rng))
 
     def _shuffle(self, rows: Array, _: np.random.Generator) -> Array:
         return self._deal(len(rows), _SHUFFLED_ROWS)
 
     def _deal(self, n_rows: int, each: int) -> Array:
+        """Label the first rows in turn, until every component has `each`."""
         place = np.arange(n_rows)
         return np.where(place < each * self.n_components, place % self.n_components, UNLABELLED)
 
     def _slices(self, rows: Array, rng: np.random.Generator) -> Array:
+        """Slices of random thickness across a random direction."""
         position = self.views.sphered[rows] @ rng.normal(size=self.views.sphered.shape[1])
-        responsibilities = np.cumsum(rng.dirichlet(np.full(self.n_components, 3.0)))[:-1]
-        cuts = np.sort(position)[(responsibilities * (len(rows) - 1)).astype(int)]
+        quantiles = np.cumsum(rng.dirichlet(np.full(self.n_components, _SLICE_CONCENTRATION)))[:-1]
+        cuts = np.sort(position)[(quantiles * (len(rows) - 1)).astype(int)]
         return rng.permutation(self.n_components)[np.searchsorted(cuts, position)]
 
     def _respect_known(self, labels: Array) -> Array:
+        """Rename the guess's components to agree with the labels that the user gave."""
         both = (self.known >= 0) & (labels >= 0)
         if both.any():
             agreement = np.zeros((self.n_components, self.n_components))

@@ -15,14 +15,24 @@ from bayesmix.engines.base import Optimum
 from bayesmix.runtime.numerics import Array
 
 _N_RELABELLING_ROWS = 384
-_MAX_ROUNDING_ERROR = 1e-8
+_RELABELLING_ROWS_FOR_A_COMPONENT = 12
+_MAX_ROUNDING_ERROR = 1e-8  # in one row's log density
+_RUINOUS_ROUNDING_ERROR = 1e-3
 # Two solutions are one optimum if they differ by less than these: in nats, in nats a row, and in the share of rows.
 _SAME_OBJECTIVE, _SAME_FOR_A_ROW, _SAME_CLUSTERING = 0.5, 5e-5, 0.03
 _SLACK, _SLACK_FOR_A_ROW = 10.0, 0.002  # what a short climb may yet gain
 _CONTESTING_GAP, _CONTESTING_ERRORS = 3.0, 2.0  # nats, and standard errors
+_LEAST_GAIN = 0.2  # of the tolerance, for a move to count as an improvement
+_ORDER_BONUS = 1e-3  # nats
+# A sliver has fewer rows than this for each column, and is narrower than this fraction of the typical width.
+_SLIVER_ROWS, _SLIVER_WIDTH = 5, 0.03
+# A spike has fewer rows than this, and a log density this far above the median.
+_SPIKE_ROWS, _SPIKE_HEIGHT = 2.5, 7.0
 
 
 class Solution(NamedTuple):
+    """An optimum, and how it clusters the rows."""
+
     optimum: Optimum
     responsibilities: Array  # [K, N], on the rows of the search
     row_log_likelihood: Array  # [N]
@@ -43,12 +53,14 @@ def ranked(solutions: list[Solution]) -> list[Solution]:
 
 
 @for_each_draw
-def _look(target: Target, u: Array) -> tuple[Array, Array]:
+def _spread_and_rounding_error(target: Target, u: Array) -> tuple[Array, Array]:
     params, _ = target.constrain(u)
     return target.spread(params), target.rounding_error(params)
 
 
 class Evaluator(NamedTuple):
+    """Examines and compares solutions on the rows of the search."""
+
     density: Density
     rows: Rows
     has_prior: bool  # a proper prior leaves no spurious optimum to set aside
@@ -60,24 +72,43 @@ class Evaluator(NamedTuple):
         return max(_SAME_OBJECTIVE * self.scale, _SAME_FOR_A_ROW * self.rows.weight.sum())
 
     @property
+    def least_gain(self) -> float:
+        """How much a move must raise the objective."""
+        return _LEAST_GAIN * self.tolerance
+
+    @property
     def slack(self) -> float:
         """How far a short climb may trail and still be worth finishing."""
         return _SLACK + _SLACK_FOR_A_ROW * self.rows.weight.sum()
 
     def examine(self, optimum: Optimum, origins: frozenset[int]) -> Solution | None:
-        """None if the climb broke down."""
+        """The optimum as a solution, marked if it has collapsed. None if the climb broke down."""
         if not np.isfinite(optimum.objective):
             return None
         responsibilities, log_likelihood = self.density.responsibilities(optimum.u)
         if not self.has_prior:
-            (spread,), _ = _look(self.density.target, optimum.u[None])
+            (spread,), _ = _spread_and_rounding_error(self.density.target, optimum.u[None])
             optimum = replace(optimum, collapsed=self._collapsed(responsibilities, log_likelihood, spread))
         return Solution(optimum, responsibilities.astype(np.float32), log_likelihood.copy(), origins)
 
     def precise(self, solution: Solution) -> bool:
         """Whether the target's fast form keeps its digits here. A collapse may be a sign that it doesn't."""
-        _, (rounding_error,) = _look(self.density.target, solution.optimum.u[None])
-        return not (solution.optimum.collapsed or rounding_error > _MAX_ROUNDING_ERROR)
+        return not (solution.optimum.collapsed or self._rounding_error(solution) > _MAX_ROUNDING_ERROR)
+
+    def collapsed_by_rounding(self, solution: Solution) -> bool:
+        """Whether a component of many distinct rows seems to have collapsed, where the fast form has no digits left.
+
+        Narrow groups far apart look like this. A true collapse is onto a few rows, or onto ties in coarse data.
+        """
+        if not solution.optimum.collapsed:
+            return False
+        (spread,), (error,) = _spread_and_rounding_error(self.density.target, solution.optimum.u[None])
+        populous = solution.responsibilities.sum(1) > np.isfinite(spread).sum(1) + _SLIVER_ROWS
+        return bool(error > _RUINOUS_ROUNDING_ERROR and (spread[populous] < 1).any())
+
+    def _rounding_error(self, solution: Solution) -> float:
+        _, (error,) = _spread_and_rounding_error(self.density.target, solution.optimum.u[None])
+        return float(error)
 
     def _collapsed(self, responsibilities: Array, log_likelihood: Array, spread: Array) -> bool:
         """The likelihood of a continuous mixture is unbounded, so its highest peaks may be artefacts."""
@@ -85,11 +116,11 @@ class Evaluator(NamedTuple):
         n_columns = np.isfinite(spread).sum(1)
         if spread.size:
             typical = np.nansum(np.where(np.isfinite(spread), spread, np.nan) * n_rows[:, None], 0) / n_rows.sum()
-            sliver = (n_rows < 5 * (n_columns + 1)) & (spread < 0.03 * typical).any(1)
+            sliver = (n_rows < _SLIVER_ROWS * (n_columns + 1)) & (spread < _SLIVER_WIDTH * typical).any(1)
             return bool((spread < 1).any() or sliver.any())
         # Without widths, a spike shows as one or two distinct rows with a density far above the rest.
-        largest = responsibilities @ log_likelihood / np.maximum(n_rows, 1e-300)
-        return bool(((n_rows < 2.5) & (largest > max(np.median(log_likelihood), 0) + 7)).any())
+        height = responsibilities @ log_likelihood / np.maximum(n_rows, 1e-300)
+        return bool(((n_rows < _SPIKE_ROWS) & (height > max(np.median(log_likelihood), 0) + _SPIKE_HEIGHT)).any())
 
     def moved(self, first: Solution, second: Solution) -> float:
         """The share of rows that change component, under the best match of labels."""
@@ -110,13 +141,14 @@ class Evaluator(NamedTuple):
         return weight * (difference - weight @ difference / weight.sum()) ** 2
 
     def same(self, first: Solution, second: Solution) -> bool:
+        """Whether both are at one optimum, up to their labels."""
         return abs(first.objective - second.objective) < self.tolerance and self.moved(first, second) < _SAME_CLUSTERING
 
     def improves(self, solution: Solution, on: Solution) -> bool:
         """Whether it is another optimum, and a better one. One collapse is no better than another."""
         if solution.optimum.collapsed or on.optimum.collapsed:
             return not solution.optimum.collapsed
-        return solution.objective > on.objective + self.tolerance / 5 and not self.same(solution, on)
+        return solution.objective > on.objective + self.least_gain and not self.same(solution, on)
 
     def contests(self, rival: Solution, best: Solution) -> bool:
         """Whether the rival trails by so little that another sample could prefer it."""
@@ -130,19 +162,19 @@ class Evaluator(NamedTuple):
             for place, other in enumerate(kept):
                 if self.same(solution, other):
                     # Of two mirror images, prefer the one whose components fall in size.
-                    better = max(other, solution, key=lambda s: s.objective + 1e-3 * self._falling(s))
+                    better = max(other, solution, key=lambda s: s.objective + _ORDER_BONUS * self._sizes_fall(s))
                     kept[place] = better._replace(origins=other.origins | solution.origins)
                     break
             else:
                 kept.append(solution)
         return kept
 
-    def _falling(self, solution: Solution) -> bool:
+    def _sizes_fall(self, solution: Solution) -> bool:
         return bool((np.diff(solution.responsibilities @ self.rows.weight) <= 0).all())
 
     def relabelling_rows(self, solution: Solution, rng: np.random.Generator) -> Rows:
         """Rows drawn evenly from the components, weighted to stand for all, so that small ones are seen."""
-        size = max(_N_RELABELLING_ROWS, 12 * self.density.target.n_components)
+        size = max(_N_RELABELLING_ROWS, _RELABELLING_ROWS_FOR_A_COMPONENT * self.density.target.n_components)
         if len(self.rows) <= size:
             return self.rows
         responsibilities, weight = solution.responsibilities.astype(float), self.rows.weight

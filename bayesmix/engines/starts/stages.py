@@ -12,7 +12,7 @@ from bayesmix.data.rows import Rows
 from bayesmix.density.base import Target
 from bayesmix.engines.base import Optimum
 from bayesmix.engines.feed import Feed
-from bayesmix.engines.starts.climb import Optimiser
+from bayesmix.engines.starts.optimiser import Optimiser
 from bayesmix.engines.starts.polish import polish, polish_stream, shortlist
 from bayesmix.engines.starts.rounds import Explorer
 from bayesmix.engines.starts.sample import random_rows, with_worst_rows
@@ -22,23 +22,28 @@ from bayesmix.runtime import Progress
 from bayesmix.runtime.devices import on_accelerator
 from bayesmix.runtime.tasks import in_background, limit_threads
 
+_MAX_STARTS = 100_000
 _FLOAT32_NOISE = 1e-5  # in one row's log-likelihood
 
 
 class Settings(NamedTuple):
-    prior_weight: float = 1.0
-    starts: int | None = None
+    """What an engine asks of the search."""
+
+    prior_weight: float = 1.0  # 0 for maximum likelihood, and 1 for the posterior mode
+    starts: int | None = None  # None searches until the best optimum recurs
     max_iter: int = 2000
-    tol: float = 1e-8
+    tol: float = 1e-8  # in the objective, for each row
 
 
 def require_starts(starts: int | None) -> None:
     """Check an engine's `starts` option."""
     if starts is not None:
-        require_count("starts", starts, most=100_000)
+        require_count("starts", starts, most=_MAX_STARTS)
 
 
 class SearchResult(NamedTuple):
+    """The optima that the search found, and the densities that an engine can go on with."""
+
     density: Density  # of all rows, or of a stream's digest, tilted at the best optimum
     sample: Density  # of the rows that were searched, weighted up to all
     optima: list[Optimum]  # sound before collapsed, then best first
@@ -53,7 +58,10 @@ class SearchResult(NamedTuple):
 def search(
     feed: Feed, density: Density, seed: int, progress: Progress, settings: Settings, block_size: int | None = None
 ) -> SearchResult:
-    """`density` comes from `feed.density`, with this `block_size`."""
+    """Find the best optima, and search again in the target's exact form if its fast form lost digits.
+
+    `density` comes from `feed.density`, with this `block_size`.
+    """
     found, precise = _search(feed, density, seed, progress, settings)
     target, exact = density.target, density.target.exact()
     if not precise and str(jax.tree.structure(exact)) != str(jax.tree.structure(target)):
@@ -73,20 +81,20 @@ def _search(
     progress.stage("Searching for starts")
     rng = np.random.default_rng([seed, 0])
     explorer, searched = _prepare(feed, whole, seed, progress, settings, rng)
-    climb, evaluator = explorer.climb, explorer.evaluator
+    optimiser, evaluator = explorer.optimiser, explorer.evaluator
     if not (solutions := explorer.explore(settings.starts)):
         return None, False
 
-    listed = shortlist(solutions, evaluator, explorer.effort)
+    listed = shortlist(solutions, evaluator, explorer.budget)
     if searched is not whole:
         progress.stage("Climbing on all rows")
-        climb = climb._replace(density=whole, recorded=not feed.stream)
+        optimiser = optimiser._replace(density=whole, recorded=not feed.stream)
     tol = max(settings.tol, _FLOAT32_NOISE * feed.placement.single / feed.n_rows**0.5)
     if feed.stream:
-        solutions, whole = polish_stream(listed, climb, feed, evaluator, settings.max_iter, tol)
+        solutions, whole = polish_stream(listed, optimiser, feed, evaluator, settings.max_iter, tol)
     else:
-        with limit_threads(1 if explorer.effort.cheap and searched is whole else None):
-            solutions = polish(listed, climb, evaluator, settings.max_iter, tol)
+        with limit_threads(1 if explorer.budget.cheap and searched is whole else None):
+            solutions = polish(listed, optimiser, evaluator, settings.max_iter, tol)
     if not solutions:
         return None, False
 
@@ -95,7 +103,8 @@ def _search(
         replace(s.optimum, starts=len(s.origins), moved=evaluator.moved(best, s), gap_se=evaluator.gap_se(best, s))
         for s in solutions
     ]
-    return SearchResult(whole, searched, optima, evaluator.relabelling_rows(best, rng)), evaluator.precise(best)
+    found = SearchResult(whole, searched, optima, evaluator.relabelling_rows(best, rng))
+    return found, evaluator.precise(best) and not explorer.lost_digits
 
 
 def _prepare(
@@ -108,18 +117,19 @@ def _prepare(
         density = whole if feed.plain and rows is feed.rows else Feed(rows).density(target)
         # Starts pin rows by their labels, so one compiled climb serves pinned and free rows alike.
         labelled = density.pinned(rows.label, rows.weight)
-        climb = Optimiser(labelled, float(feed.sample.weight.sum()), settings.prior_weight, progress)
+        optimiser = Optimiser(labelled, float(feed.sample.weight.sum()), settings.prior_weight, progress)
         evaluator = Evaluator(labelled, rows, settings.prior_weight > 0, feed.n_rows / len(rows))
-        return Explorer(climb, evaluator, seed, settings.max_iter, settings.tol), density
+        return Explorer(optimiser, evaluator, seed, settings.max_iter, settings.tol), density
 
     sample = random_rows(feed.sample, target.n_components, rng)
     explorer, density = explorer_of(sample)
     if density is whole or not feed.plain or target.n_components == 1:
         return explorer, density
+    # A pilot start shows which rows fit worst. Meanwhile another core compiles the climb on all rows.
     ahead = backends.current().compiles and target.conjugate and not on_accelerator()
-    on_all_rows = explorer.climb._replace(density=whole)
+    on_all_rows = explorer.optimiser._replace(density=whole)
     progress.extend(1)
-    with in_background(lambda: on_all_rows(np.zeros(target.size), 1, 0.0) if ahead else None):
+    with in_background(lambda: on_all_rows.climb(np.zeros(target.size), 1, 0.0) if ahead else None):
         pilot = explorer.start(0)
     if pilot is None:
         return explorer, density

@@ -20,10 +20,13 @@ _MAX_RANDOM_DIRECTIONS = 32
 _OUTLYING = 3.0  # standard deviations; a projection is clipped there, so that outliers don't steer it
 _MAX_COSINE = 0.5  # between two directions that count as different
 _N_BINS = 40
-_NORMAL_SHARES = np.diff(np.r_[0, ndtr(np.linspace(-_OUTLYING, _OUTLYING, _N_BINS + 1)[1:-1]), 1])
+_MIN_NEGENTROPY = 1e-3
+_NORMAL_PROPORTIONS = np.diff(np.r_[0, ndtr(np.linspace(-_OUTLYING, _OUTLYING, _N_BINS + 1)[1:-1]), 1])
 
 
 class Views(NamedTuple):
+    """The rows in two systems of coordinates."""
+
     principal: Array  # [N, d]: principal components, the widest first
     sphered: Array  # the same, each with variance 1, which shrinks the long axis that correlated groups share
     columns: Array  # [any, d]: the directions of the table's own columns, in sphered coordinates
@@ -70,6 +73,7 @@ def pursue(sphered: Array, hints: Array, n_wanted: int, rng: np.random.Generator
     for place in np.argsort(-interest, kind="stable"):
         if len(chosen) < n_wanted and not alike[place, chosen].any():
             chosen.append(place)
+    # A random power varies how much the less interesting directions count.
     return sphered @ directions[chosen].T * interest[chosen] ** rng.uniform(0.5, 1)
 
 
@@ -92,9 +96,9 @@ def _negentropy(projected: Array) -> Array:
     n_projections, n_rows = projected.shape
     bins = ((projected / _OUTLYING + 1) * (_N_BINS / 2)).clip(0, _N_BINS - 1).astype(int)
     bins += _N_BINS * np.arange(n_projections)[:, None]
-    responsibilities = np.bincount(bins.ravel(), minlength=n_projections * _N_BINS).reshape(-1, _N_BINS) / n_rows
+    observed = np.bincount(bins.ravel(), minlength=n_projections * _N_BINS).reshape(-1, _N_BINS) / n_rows
     by_chance = (_N_BINS - 1) / (2 * n_rows)
-    return np.maximum(xlogy(responsibilities, responsibilities / _NORMAL_SHARES).sum(1) - by_chance, 1e-3)
+    return np.maximum(xlogy(observed, observed / _NORMAL_PROPORTIONS).sum(1) - by_chance, _MIN_NEGENTROPY)
 
 
 def _unit(rows: Array) -> Array:

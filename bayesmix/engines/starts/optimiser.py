@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
@@ -15,8 +15,22 @@ from bayesmix.runtime import Progress, checkpoint
 from bayesmix.runtime.numerics import Array
 from bayesmix.runtime.tasks import raise_if_stopped
 
-_MAX_RESCALED = 200  # parameters; each costs a gradient
+_PINNED_EM_STEPS, _PINNED_GRADIENT_STEPS, _PINNED_UNSCALED_STEPS = 3, 40, 200
+_PINNED_TOLERANCE = 1e-5
+
+_N_STEADY = 2  # iterations in a row within the tolerance, as in `Density.em_steps`
+_EM_STEPS_BETWEEN_JUMPS = 4
+_MAX_JUMP = 64.0  # the most steps of EM that one extrapolation may stand for
 _WORK_BETWEEN_CHECKS = 2e9  # rows x parameters x iterations: a fraction of a second, so Ctrl-C is prompt
+
+_MAX_RESCALED = 200  # parameters; each costs a gradient
+_MIN_STEPS_BETWEEN_RESCALINGS = 15
+_DIFFERENCE_STEP, _MAX_WIDTH = 1e-4, 1e3  # relative to a coordinate's size
+_MIN_WIDTH_FACTOR = 0.1
+_L_BFGS_MEMORY, _EVALUATIONS_FOR_A_STEP = 25, 5
+_L_BFGS_TIGHTENING = 100  # it stops on a relative change, and its steps shrink less evenly than EM's
+
+_STEPS_BETWEEN_PASSES = 300  # on a stream's digest
 
 
 class Optimiser(NamedTuple):
@@ -32,25 +46,52 @@ class Optimiser(NamedTuple):
     def target(self) -> Target:
         return self.density.target
 
-    def __call__(self, u: Array, max_iter: int, tol: float) -> Optimum:
-        """`tol` bounds the last change in the objective, for each row."""
+    def climb(self, u: Array, max_iter: int, tol: float) -> Optimum:
+        """The optimum above u. `tol` bounds the last change in the objective, for each row."""
         return (self._by_em if self.target.conjugate else self._by_gradient)(u, max_iter, tol)
 
     def from_labels(self, u: Array, label: Array, weight: Array) -> Array:
         """The fit to rows pinned to a first guess at z. The prior keeps small groups from collapsing."""
         pinned = self._replace(density=self.density.pinned(label, weight), prior_weight=1.0)
-        return pinned(u, 3 if self.target.conjugate else 40 if self.target.unit_free else 200, 1e-5).u
+        gradient_steps = _PINNED_GRADIENT_STEPS if self.target.unit_free else _PINNED_UNSCALED_STEPS
+        return pinned.climb(u, _PINNED_EM_STEPS if self.target.conjugate else gradient_steps, _PINNED_TOLERANCE).u
 
     def _by_em(self, u: Array, max_iter: int, tol: float) -> Optimum:
-        state = EmState.at(u)
+        state = self._em_steps(EmState.at(u), min(max_iter, 2 * _EM_STEPS_BETWEEN_JUMPS), tol)
+        while _unfinished(state, max_iter):
+            before, state = state, self._em_steps(state, state.iterations + 1, tol)
+            if _unfinished(state, max_iter - _N_STEADY):
+                state = self._jump(before, state, tol)
+            state = self._em_steps(state, min(max_iter, state.iterations + _EM_STEPS_BETWEEN_JUMPS), tol)
+        converged = bool(state.n_steady >= _N_STEADY)
+        return Optimum(state.u, float(state.objective), float(state.log_likelihood), converged, int(state.iterations))
+
+    def _jump(self, before: EmState, state: EmState, tol: float) -> EmState:
+        """Extrapolate two steps of EM by SQUAREM (Varadhan and Roland 2008), if that raises the objective.
+
+            u' = u + 2 a r + a^2 v, where r is the first step, v is the second less the first, and a = |r| / |v|
+
+        Where components overlap, plain EM takes such small steps that it stops well short of the optimum.
+        """
+        step = state.u - before.u
+        change = state.following - state.u - step
+        with np.errstate(all="ignore"):
+            length = np.clip(np.sqrt((step @ step) / (change @ change)), 1, _MAX_JUMP)
+            guess = before.u + 2 * length * step + length**2 * change
+        if not np.isfinite(guess).all():
+            return state
+        landed = self._em_steps(EmState.at(guess)._replace(iterations=state.iterations), state.iterations + 2, tol)
+        kept = landed.objective >= state.objective and np.isfinite(landed.following).all()
+        return landed if kept else state._replace(iterations=landed.iterations)
+
+    def _em_steps(self, state: EmState, max_iter: int, tol: float) -> EmState:
         stride = max(1, int(_WORK_BETWEEN_CHECKS / (self.density.n_slots * max(self.target.size, 1))))
-        while state.iterations < max_iter and state.n_steady < 2 and not np.isnan(state.objective):
-            until = min(int(state.iterations) + stride, max_iter)
+        while _unfinished(state, max_iter):
+            until = min(int(state.iterations) + stride, int(max_iter))
             steps = partial(self.density.em_steps, state, self.prior_weight, until, tol * self.total_weight)
             state = checkpoint.step((state, until), steps, state) if self.recorded else steps()
             raise_if_stopped()
-        converged = bool(state.n_steady >= 2)
-        return Optimum(state.u, float(state.objective), float(state.log_likelihood), converged, int(state.iterations))
+        return state
 
     def _by_gradient(self, u: Array, max_iter: int, tol: float) -> Optimum:
         """Coordinates in the user's units may differ in scale a millionfold, so they are rescaled as it goes."""
@@ -58,7 +99,7 @@ class Optimiser(NamedTuple):
             return self._l_bfgs(u, 1.0, max_iter, tol)
         reached = Optimum(u, -np.inf, -np.inf, converged=False, iterations=0)
         while reached.iterations < max_iter and not reached.converged:
-            n_iter = min(max(15, reached.iterations), max_iter - reached.iterations)
+            n_iter = min(max(_MIN_STEPS_BETWEEN_RESCALINGS, reached.iterations), max_iter - reached.iterations)
             further = self._l_bfgs(reached.u, self._widths(reached.u), n_iter, tol)
             converged = not further.objective > reached.objective + tol * self.total_weight
             reached = replace(further, converged=converged, iterations=reached.iterations + max(1, further.iterations))
@@ -71,50 +112,57 @@ class Optimiser(NamedTuple):
 
     def _widths(self, u: Array) -> Array:
         """Units for each coordinate in which the first step of L-BFGS, of length 1, is Newton's."""
-        steps, here = 1e-4 * (1 + np.abs(u)), self._evaluate(u)[2]
+        sizes, here = 1 + np.abs(u), self._evaluate(u)[2]
+        steps = _DIFFERENCE_STEP * sizes
         there = np.array([self._evaluate(u + move)[2][i] for i, move in enumerate(np.diag(steps))])
         with np.errstate(all="ignore"):
-            widths = np.minimum(np.sqrt(self.total_weight * steps / np.abs(there - here)), 1e3 * (1 + np.abs(u)))
-            widths *= np.clip(np.linalg.norm(widths * here) / self.total_weight, 0.1, None)
+            widths = np.minimum(np.sqrt(self.total_weight * steps / np.abs(there - here)), _MAX_WIDTH * sizes)
+            widths *= np.clip(np.linalg.norm(widths * here) / self.total_weight, _MIN_WIDTH_FACTOR, None)
         return np.where(np.isfinite(widths) & (widths > 0), widths, 1.0)
 
     def _l_bfgs(self, start: Array, widths: Array, max_iter: int, tol: float) -> Optimum:
-        best: list[Any] = [-np.inf, -np.inf, start]
+        best = Optimum(start, -np.inf, -np.inf, converged=False, iterations=0)
 
         def loss(x: Array) -> tuple[float, Array]:
+            nonlocal best
             u = start + widths * x
             objective, log_likelihood, gradient = self._evaluate(u)
             if not (np.isfinite(objective) and np.isfinite(gradient).all()):
                 # A finite, worse value makes the line search step back.
-                return np.nan_to_num(1 - best[0] / self.total_weight), np.zeros_like(u)
-            if objective > best[0]:
-                best[:] = float(objective), float(log_likelihood), u
+                return np.nan_to_num(1 - best.objective / self.total_weight), np.zeros_like(u)
+            if objective > best.objective:
+                best = replace(best, u=u, objective=float(objective), log_likelihood=float(log_likelihood))
             return -objective / self.total_weight, -widths * gradient / self.total_weight
 
-        # L-BFGS stops on a relative change, and its steps shrink less evenly than EM's.
-        options = {"maxiter": max_iter, "maxfun": 5 * max_iter, "maxcor": 25, "ftol": tol / 100, "gtol": 0.0}
+        options: dict[str, float] = {"maxiter": max_iter, "maxfun": _EVALUATIONS_FOR_A_STEP * max_iter, "maxcor": _L_BFGS_MEMORY}
+        options |= {"ftol": tol / _L_BFGS_TIGHTENING, "gtol": 0.0}
         with np.errstate(all="ignore"):
             result = minimize(loss, np.zeros_like(start), jac=True, method="L-BFGS-B", options=options)
-        return Optimum(best[2], best[0], best[1], result.status != 1, result.nit)
+        out_of_steps = result.status == 1
+        return replace(best, converged=not out_of_steps, iterations=result.nit)
 
 
-def climb_stream(climb: Optimiser, feed: Feed, u: Array, max_iter: int, tol: float) -> tuple[Optimum, Density]:
+def _unfinished(state: EmState, max_iter: int) -> bool:
+    return bool(state.iterations < max_iter and state.n_steady < _N_STEADY and not np.isnan(state.objective))
+
+
+def climb_stream(optimiser: Optimiser, feed: Feed, u: Array, max_iter: int, tol: float) -> tuple[Optimum, Density]:
     """An optimum of all rows of a stream in a few passes, and the digest's density tilted there.
 
     Between passes it climbs on the digest, tilted to the gradient of all rows where the last pass was made.
     Only the digest's curvature is off, so a pass gains about a digit however slowly EM itself converges.
     """
-    stride = 300
+    stride = _STEPS_BETWEEN_PASSES
 
     def anchored(u: Array, passes: int) -> tuple[Optimum, Density]:
-        density = feed.near(u, climb.density, climb.progress)
-        objective, log_likelihood, _ = density.value_and_gradient(u, climb.prior_weight)
+        density = feed.near(u, optimiser.density, optimiser.progress)
+        objective, log_likelihood, _ = density.value_and_gradient(u, optimiser.prior_weight)
         return Optimum(u, float(objective), float(log_likelihood), False, passes), density
 
     best, density = anchored(u, 1)
-    slack = tol * climb.total_weight
+    slack = tol * optimiser.total_weight
     while best.iterations < max_iter and stride >= 2:
-        hoped = climb._replace(density=density)(best.u, stride, tol / 10)
+        hoped = optimiser._replace(density=density).climb(best.u, stride, tol / 10)
         promised = abs(hoped.objective - best.objective)
         if promised <= slack:
             return replace(best, converged=True), density

@@ -12,7 +12,7 @@ _SURROUNDINGS = 4  # a clump is compared with this many times as many rows
 
 
 def squared_distances(centres: Array, points: Array) -> Array:
-    """[centres, N]."""
+    """From each centre to each point: [centres, N]."""
     norms = np.einsum("nd,nd->n", points, points)
     return np.maximum(np.einsum("kd,kd->k", centres, centres)[:, None] - 2 * centres @ points.T + norms, 0)
 
@@ -26,6 +26,7 @@ def k_means(points: Array, weight: Array, n_groups: int, rng: np.random.Generato
         if (labels == before).all():
             break
         members = (labels == numbers) * weight
+        # A trace of the old centre keeps an empty group where it was.
         centres = (members @ points + 1e-9 * centres) / (members.sum(1, keepdims=True) + 1e-9)
     return labels
 
@@ -48,11 +49,11 @@ def _spread_centres(points: Array, weight: Array, n_centres: int, rng: np.random
 
 def tied_gaussians(sphered: Array, weight: Array, labels: Array, n_groups: int) -> Array:
     """Better labels, from EM for normal groups with one covariance: a simpler model, which has fewer optima."""
-    share = weight / weight.sum()
-    second_moment = (sphered.T * share) @ sphered + _RIDGE * np.eye(sphered.shape[1])
+    weight = weight / weight.sum()
+    second_moment = (sphered.T * weight) @ sphered + _RIDGE * np.eye(sphered.shape[1])
     responsibilities = labels == np.arange(n_groups)[:, None]
     for _ in range(_TIED_STEPS):
-        members = responsibilities * share
+        members = responsibilities * weight
         sizes = members.sum(1, keepdims=True) + 1e-12
         means = members @ sphered / sizes
         slopes = np.linalg.solve(second_moment - means.T @ (sizes * means), means.T).T

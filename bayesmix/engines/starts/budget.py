@@ -7,9 +7,12 @@ from bayesmix.density.base import Target
 # Rows x parameters, for one step of EM.
 _CHEAP, _COSTLY = 1.5e5, 2e7
 _GRADIENT_PENALTY = 30  # how much more a climb by L-BFGS costs
+_BASE_BATCHES = 6
 
 
-class Effort(NamedTuple):
+class Budget(NamedTuple):
+    """Limits on the starts and moves of one search."""
+
     min_starts: int
     max_starts: int  # unless the user asks for more
     n_followed: int | None  # a start climbs to the top only if it is among this many best so far; None for all
@@ -19,13 +22,16 @@ class Effort(NamedTuple):
     @classmethod
     def suited_to(cls, target: Target, n_rows: int) -> Self:
         work = n_rows * target.size * (1 if target.conjugate else _GRADIENT_PENALTY)
-        max_batches = 6 + target.n_components
+        n_batches = _BASE_BATCHES + target.n_components  # any component may need a move
         if not target.unit_free:  # each climb first has to find the data's scale
-            return cls(16, 32, 6, 1, max_batches)
+            return cls(min_starts=16, max_starts=32, n_followed=6, patience=1, max_batches=n_batches)
         if work < _CHEAP:
-            return cls(16, 96, None, 2, max_batches)
-        return cls(8, 48, 4, 2, max_batches) if work < _COSTLY else cls(8, 16, 3, 1, 6)
+            return cls(min_starts=16, max_starts=96, n_followed=None, patience=2, max_batches=n_batches)
+        if work < _COSTLY:
+            return cls(min_starts=8, max_starts=48, n_followed=4, patience=2, max_batches=n_batches)
+        return cls(min_starts=8, max_starts=16, n_followed=3, patience=1, max_batches=_BASE_BATCHES)
 
     @property
     def cheap(self) -> bool:
+        """Whether every start and every move climbs to the top."""
         return self.n_followed is None
