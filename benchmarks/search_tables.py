@@ -103,7 +103,9 @@ def fitted_densities(family, y, responsibilities):
         return np.log(responsibilities @ answers / sizes + 1e-300) @ answers.T
     if family == "regression":
         x, response = np.c_[np.ones(len(y)), y[:, :-1]], y[:, -1]
-        residuals = np.array([response - x @ np.linalg.solve(x.T * r @ x, x.T * r @ response) for r in responsibilities])
+        residuals = np.array(
+            [response - x @ np.linalg.solve(x.T * r @ x, x.T * r @ response) for r in responsibilities]
+        )
         return stats.norm.logpdf(residuals, 0, np.sqrt((responsibilities * residuals**2).sum(1, keepdims=True) / sizes))
     means = (responsibilities @ y / sizes)[:, None]
     if family == "poisson":

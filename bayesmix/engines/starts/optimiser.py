@@ -134,7 +134,11 @@ class Optimiser(NamedTuple):
                 best = replace(best, u=u, objective=float(objective), log_likelihood=float(log_likelihood))
             return -objective / self.total_weight, -widths * gradient / self.total_weight
 
-        options: dict[str, float] = {"maxiter": max_iter, "maxfun": _EVALUATIONS_FOR_A_STEP * max_iter, "maxcor": _L_BFGS_MEMORY}
+        options: dict[str, float] = {
+            "maxiter": max_iter,
+            "maxfun": _EVALUATIONS_FOR_A_STEP * max_iter,
+            "maxcor": _L_BFGS_MEMORY,
+        }
         options |= {"ftol": tol / _L_BFGS_TIGHTENING, "gtol": 0.0}
         with np.errstate(all="ignore"):
             result = minimize(loss, np.zeros_like(start), jac=True, method="L-BFGS-B", options=options)

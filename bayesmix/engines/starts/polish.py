@@ -5,8 +5,8 @@ from dataclasses import replace
 from bayesmix import backends
 from bayesmix.backends.base import Density
 from bayesmix.engines.feed import Feed
-from bayesmix.engines.starts.optimiser import Optimiser, climb_stream
 from bayesmix.engines.starts.budget import Budget
+from bayesmix.engines.starts.optimiser import Optimiser, climb_stream
 from bayesmix.engines.starts.solutions import Evaluator, Solution, rank, ranked
 
 MAX_OPTIMA = 8  # that a fit reports
@@ -34,7 +34,9 @@ def polish(listed: Shortlist, optimiser: Optimiser, evaluator: Evaluator, max_it
 
     def finish(entry: tuple[Solution, bool]) -> Solution | None:
         before, contends = entry[0].optimum, entry[1]
-        spent = before.iterations - 1 if optimiser.density is evaluator.density else 0  # all rows get a budget of their own
+        spent = (
+            before.iterations - 1 if optimiser.density is evaluator.density else 0
+        )  # all rows get a budget of their own
         left = max(1, max_iter - spent)
         after = optimiser.climb(before.u, left if contends else min(left, _ITERATIONS_TO_SCORE), tol)
         optimiser.progress.advance()

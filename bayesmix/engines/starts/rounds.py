@@ -12,9 +12,9 @@ import numpy as np
 
 from bayesmix import backends
 from bayesmix.engines.base import Optimum
-from bayesmix.engines.starts.optimiser import Optimiser
 from bayesmix.engines.starts.budget import Budget
 from bayesmix.engines.starts.moves import Moves
+from bayesmix.engines.starts.optimiser import Optimiser
 from bayesmix.engines.starts.seeding import Seeder
 from bayesmix.engines.starts.solutions import Evaluator, Solution, rank, ranked
 from bayesmix.runtime.numerics import Array

@@ -33,7 +33,12 @@ class Seeder:
         """Labels [N] for the start with this number."""
         kinds = (
             *(self._k_means, self._pursuit, self._leading, self._tied),
-            *(self._neighbourhoods, self._small_subsets, self._tied_pursuit, self._clumps if self.unlike else self._k_means),
+            *(
+                self._neighbourhoods,
+                self._small_subsets,
+                self._tied_pursuit,
+                self._clumps if self.unlike else self._k_means,
+            ),
             *(self._leading, self._sphered, self._tied_pursuit, self._slices),
             *(self._neighbourhoods, self._small_subsets, self._shuffle, self._clumps),
         )
