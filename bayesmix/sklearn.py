@@ -26,17 +26,31 @@ class BayesianMixture(DensityMixin, BaseEstimator):
 
     Parameters
     ----------
-    n_components : int
-    covariance_type : "full", "tied", "diag" or "spherical"
-    engine : "nuts", "svi", "gibbs", "em" (maximum likelihood), or an object such as `bayesmix.NUTS(draws=500)`
-    random_state : int, RandomState or None
-    verbose : whether to show a progress bar
+    n_components : int, default 1
+        The number of components.
+    covariance_type : {"full", "tied", "diag", "spherical"}, default "full"
+        As in `GaussianMixture`.
+    engine : {"nuts", "svi", "gibbs", "em"} or engine, default "nuts"
+        "em" gives maximum likelihood. An object such as `bayesmix.NUTS(draws=500)` sets options.
+    random_state : int or RandomState, optional
+        The source of the seed.
+    verbose : int, default 0
+        Whether to show a progress bar.
 
     Attributes
     ----------
-    weights_, means_, covariances_ : posterior means in `GaussianMixture`'s shapes, by falling weight
-    converged_ : whether the diagnostics found nothing wrong
-    result_ : the whole `bayesmix.Fit`, with its draws, intervals and diagnostics
+    weights_, means_, covariances_ : array
+        Posterior means in `GaussianMixture`'s shapes, by falling weight.
+    converged_ : bool
+        Whether the diagnostics found nothing wrong.
+    result_ : Fit
+        The whole fit, with its draws, intervals and diagnostics.
+
+    Examples
+    --------
+    >>> from bayesmix.sklearn import BayesianMixture
+    >>> BayesianMixture(2, random_state=0).fit(bm.datasets.faithful()).weights_.round(1)
+    array([0.6, 0.4])
     """
 
     def __init__(

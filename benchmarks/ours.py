@@ -74,7 +74,7 @@ def spare_components(workload, shape, seed):
 
     y, _ = load(workload, shape)
     seconds, fit = timed(lambda: bm.fit(_model(workload, shape), y, seed=seed, progress=False))
-    log_likelihood = fit.to_arviz()["sample_stats"]["total_log_likelihood"].to_numpy()
+    log_likelihood = fit.record.draws.stats["total_log_likelihood"]
     entries = np.array([log_likelihood, *np.moveaxis(fit.posterior["pi"].to_numpy(), -1, 0)])
     return {"seconds": seconds, "rhat": array_stats.rhat(entries).max(), "ess": array_stats.ess(entries).min()}
 

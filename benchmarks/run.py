@@ -4,11 +4,13 @@ With no argument it runs the sections in MAIN. Each entry gets a new process, an
 Rows of a Markdown table are printed as they finish.
 """
 
+import compileall
 import statistics
 import subprocess
 import sys
 import tempfile
 from contextlib import contextmanager
+from pathlib import Path
 
 from benchmarks.table import SkippedError, compare_costs, compare_rates, compare_times, duration, header, measure, row
 
@@ -197,6 +199,8 @@ def main(names):
     names = QUICK if names == ["quick"] else names or list(MAIN)
     if unknown := set(names) - set(SECTIONS):
         sys.exit(f"There is no section {', '.join(sorted(unknown))}. Choose from {', '.join(SECTIONS)}.")
+    # pip does this when it installs a package, as it has for the peers.
+    compileall.compile_dir(Path(__file__).parents[1] / "bayesmix", quiet=1)
     header()
     for name in names:
         try:

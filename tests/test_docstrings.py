@@ -35,11 +35,12 @@ def docstring(name):
     return inspect.cleandoc(PUBLIC[name].__doc__ or "")
 
 
-@pytest.mark.parametrize("name", [name for name in PUBLIC if ">>>" in docstring(name)])
+@pytest.mark.parametrize("name", PUBLIC)
 def test_examples_print_what_they_say(name, tmp_path, monkeypatch):
     matplotlib.use("agg")
     monkeypatch.chdir(tmp_path)
     examples = doctest.DocTestParser().get_doctest(docstring(name), {"bm": bm, "np": np, "pd": pd}, name, None, 0)
+    assert examples.examples, "every public name has an example"
     runner = doctest.DocTestRunner(verbose=False, optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE)
     report = []
     runner.run(examples, out=report.append)

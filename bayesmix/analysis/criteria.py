@@ -54,9 +54,9 @@ class Elpd:
 
     def __repr__(self) -> str:
         doubts = f"; Pareto k above {self.good_k:.2g} in {len(self.doubtful)} row(s)" if len(self.doubtful) else ""
-        sampled = f", subsampling se {self.subsampling_se:.1f} from {len(self.index):,} rows" * bool(
-            self.subsampling_se
-        )
+        sampled = ""
+        if self.subsampling_se:
+            sampled = f", subsampling se {self.subsampling_se:.1f} from {len(self.index):,} rows"
         return f"elpd_{self.method} = {self.elpd:.1f} (se {self.se:.1f}{sampled}), p = {self.p:.1f}{doubts}"
 
 

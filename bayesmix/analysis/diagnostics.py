@@ -119,12 +119,12 @@ def diagnose(draws: Draws, relabelled: Relabelled, engine: Engine, earlier: list
     )
 
 
-def diagnose_not_finite(draws: Draws, kind: str, earlier: list[Finding]) -> Diagnostics | None:
+def diagnose_not_finite(draws: Draws, engine: Engine, earlier: list[Finding]) -> Diagnostics | None:
     """The verdict on draws that hold NaN or infinity, where no other check means anything. None if finite."""
     # A weight of exactly 0 is a log weight of minus infinity, and SVI leaves some log-likelihoods unscored.
     values = {name: np.maximum(own, 0) if name == "log_pi" else own for name, own in draws.params.items()}
     totals = draws.stats["total_log_likelihood"]
-    values["the log-likelihood"] = totals[:, :1] if kind == "approximation" else totals
+    values["the log-likelihood"] = totals if engine.has_chains else totals[:, :1]
     if not (broken := [name for name, own in values.items() if not np.isfinite(own).all()]):
         return None
     finding = Finding(
@@ -132,10 +132,10 @@ def diagnose_not_finite(draws: Draws, kind: str, earlier: list[Finding]) -> Diag
         f"The fit holds values that are not finite, in {listing(broken)}, so none of its numbers can be used. Look "
         "for extreme cells in the data, and check that the priors suit its scale.",
     )
-    rhat, ess = (np.inf, 0.0) if kind == "chains" else (np.nan, np.nan)
+    rhat, ess = (np.inf, 0.0) if engine.has_chains else (np.nan, np.nan)
     divergences = int(np.sum(draws.stats.get("diverging", 0)))
     return Diagnostics(
-        (finding, *earlier), rhat, ess, divergences, draws.pareto_k, optima_table(draws, kind == "chains")
+        (finding, *earlier), rhat, ess, divergences, draws.pareto_k, optima_table(draws, engine.has_chains)
     )
 
 

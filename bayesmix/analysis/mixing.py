@@ -1,13 +1,14 @@
 """Whether chains agree, and if they don't, in what way."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from bayesmix.engines.base import Draws
+from bayesmix.analysis.scoring import as_sampled
+from bayesmix.engines.base import Draws, constrain_draws
 from bayesmix.engines.convergence import rhat_and_bulk_ess
-from bayesmix.engines.feed import Feed
 from bayesmix.runtime.numerics import Array, Params
 from bayesmix.runtime.tasks import map_tasks
 
@@ -70,8 +71,8 @@ def chain_disagreement(responsibilities: Array, weight: Array, shape: tuple[int,
 def visited_optima(draws: Draws, responsibilities: Array) -> set[int]:
     """The optima that every chain came to: for some of its draws [S, K, N], no other optimum clusters more alike."""
     rows, (n_chains, n_draws) = draws.relabelling_rows, draws.shape
-    density = Feed(rows).density(draws.target)
-    optima = np.array([density.responsibilities(optimum.u)[0] for optimum in draws.optima[:_MAX_OPTIMA]]) * rows.weight
+    params, _ = constrain_draws(draws.target, np.array([[optimum.u for optimum in draws.optima[:_MAX_OPTIMA]]]))
+    optima = as_sampled(replace(draws, params=params)).responsibilities(rows).transpose(1, 2, 0) * rows.weight
 
     def nearest(draw: Array) -> int:
         # The squared distance under the best match of labels, less the draw's own square.

@@ -49,7 +49,7 @@ def frequencies(counts: Array, most: int) -> Array:
 def prior_occupied(target: Target, n_rows: int, rng: np.random.Generator) -> Array:
     """Draws of the number of components that `n_rows` rows occupy under the prior on pi."""
     weights: Any = getattr(target, "weights", None)
-    prior_on_k = getattr(target, "prior_on_k", None)
+    prior_on_k = target.prior_on_k
     if not hasattr(weights, "concentration"):
         raise ModelError(
             "The prior on the number of clusters is known for Dirichlet and StickBreaking weights only. Count the "

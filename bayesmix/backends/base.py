@@ -125,7 +125,7 @@ class Step(NamedTuple):
     before: Callable[..., tuple[Tree, Params]]
     assign: Callable[..., tuple[Array, Params, Tree]]
     after: Callable[..., Tree]
-    view: Callable[[Any], Target] = lambda target: target
+    view: Callable[[Any], Any] = lambda target: target
 
 
 @jax.tree_util.register_static
@@ -194,8 +194,8 @@ class Backend(Protocol):
     compiles: bool  # so it pays to make the first call of each function early, and alone
     block_sizes: tuple[int, ...]  # numbers of rows that it likes to score at once
 
-    def obstacle(self, rehearse: Callable[[], object]) -> tuple[str, bool]:
-        """Why it can't do what `rehearse` does, if it can't, and whether going to XLA costs the user time."""
+    def obstacle(self, rows: Rows, rehearse: Callable[[Rows], object]) -> tuple[str, bool]:
+        """Why it can't do what `rehearse(rows)` does, if it can't, and whether going to XLA costs the user time."""
 
     def call(self, function: Callable[..., Tree], *args: Tree) -> Tree:
         """Any JAX function of arrays, with NumPy arrays as its results."""

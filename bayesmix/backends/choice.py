@@ -8,6 +8,7 @@ from typing import Any
 
 from bayesmix.backends import native
 from bayesmix.backends.base import Backend
+from bayesmix.data.rows import Rows
 from bayesmix.errors import BayesmixWarning, ModelError, listing, warn
 from bayesmix.runtime import computing
 from bayesmix.runtime.devices import Placement, on_accelerator
@@ -37,8 +38,8 @@ def preferred(requested: str = "auto") -> Backend:
     return NATIVE
 
 
-def for_fit(requested: str, placement: Placement, rehearse: Callable[[], object]) -> Backend:
-    """The back end for an engine. `rehearse` takes one of each of its steps, on the current back end."""
+def for_fit(requested: str, placement: Placement, rows: Rows, rehearse: Callable[[Rows], object]) -> Backend:
+    """The back end for an engine. `rehearse` takes one of each of its steps over the rows, on the current back end."""
     backend = preferred(requested)
     if backend.name == "xla" and (native.BUILT or requested == "xla" or (requested == "auto" and on_accelerator())):
         return backend
@@ -51,7 +52,7 @@ def for_fit(requested: str, placement: Placement, rehearse: Callable[[], object]
         obstacle = 'precision="float32" needs XLA'
     else:
         with using(backend):
-            obstacle, costly = backend.obstacle(rehearse)
+            obstacle, costly = backend.obstacle(rows, rehearse)
     if not obstacle:
         return backend
     if requested == "native":

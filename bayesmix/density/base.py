@@ -30,6 +30,7 @@ class Target(Node, ABC):
     exchangeable: tuple[tuple[int, ...], ...]  # sets of components whose labels mean nothing
     unit_free = True  # u is of about unit scale, whatever the units of the data
     unknown_k = False  # K is unknown, and `n_components` is the most that it may be
+    prior_on_k: Array | None = None  # P(K = 1), P(K = 2), ..., where K is unknown
 
     @abstractmethod
     def visit(self, choose: Chooser) -> Params:
@@ -139,6 +140,24 @@ class Target(Node, ABC):
         with tracing:
             jax.eval_shape(lambda target: target.visit(choose), self)
         return sizes
+
+
+class Resizable(Protocol):
+    """What a target with an unknown K adds, for the Gibbs sampler's split-merge moves."""
+
+    n_components: int
+
+    def coefficients(self, params: Params) -> Tree: ...
+    def n_active(self, params: Params) -> Array: ...
+    def log_partition_prior(self, counts: Array) -> Array: ...
+    def with_slots(self, n_components: int) -> Self: ...
+    def gather(self, params: Params, slots: Array) -> Params: ...
+    def overwrite(self, params: Params, where: Array, source: Params, slot: Array) -> Params: ...
+    def shared(self, params: Params) -> Params: ...
+    def fresh(self, params: Params) -> Params: ...
+    def propose(
+        self, key: Array, params: Params, statistics: Tree, given: Params, last: Array, keep: Array
+    ) -> tuple[Params, Array]: ...
 
 
 def constrain(target: Target, u: Array) -> tuple[Params, Array]:

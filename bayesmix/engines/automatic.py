@@ -53,7 +53,7 @@ class Automatic(Engine):
         rivals = any(optimum.mass > _VISIBLE_MASS and optimum.moved > 0.01 for optimum in modes.optima)
         if not rivals and (draws := nuts.sample_if_easy(modes, seed, progress)):
             return Choice(nuts, draws)
-        if backends.current().obstacle(partial(gibbs.rehearse, modes.found.target, feed.sample))[0]:
+        if backends.current().obstacle(feed.sample, partial(gibbs.rehearse, modes.found.target))[0]:
             return Choice(nuts, nuts.sample(modes, seed, progress))
         shape = "has several modes" if rivals else "is far from normal"
         reason = f"this posterior {shape}, as it is with spare or overlapping components, and NUTS would mix slowly"

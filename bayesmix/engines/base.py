@@ -12,12 +12,14 @@ from bayesmix import backends
 from bayesmix.backends.base import EmState
 from bayesmix.data.rows import Rows
 from bayesmix.density.base import Target, constrain
+from bayesmix.density.blocks import has_gaps
 from bayesmix.engines.feed import Feed
 from bayesmix.runtime import Progress, require_memory
 from bayesmix.runtime.numerics import Array, Params
 
 MAX_DRAWS = 1_000_000
 REAL_MASS = 0.03  # a mode with this share of the posterior may not be ignored
+_REHEARSED_ROWS = 4096
 
 
 @dataclass(frozen=True)
@@ -104,6 +106,8 @@ class Engine(ABC):
 
     def rehearse(self, target: Target, rows: Rows) -> None:
         """Take one of each of its steps, which shows whether the current back end can."""
+        if len(rows) > _REHEARSED_ROWS and not has_gaps(rows):  # gaps decide the form of a step, and size doesn't
+            rows = rows.take(np.arange(_REHEARSED_ROWS))
         density, u = Feed(rows).density(target), np.zeros(target.size)
         density.value_and_gradient(u, 1.0)
         if target.conjugate:

@@ -12,6 +12,7 @@ from bayesmix.engines.base import Optimum
 from bayesmix.engines.starts import SearchResult
 from bayesmix.runtime import Progress
 from bayesmix.runtime.numerics import Array
+from bayesmix.runtime.random import Purpose, generator
 from bayesmix.runtime.tasks import map_tasks
 
 MAX_DENSE = 600  # parameters; beyond this a dense matrix costs more than the pass over the data
@@ -80,7 +81,7 @@ def _dense_scale(gradient: Callable[[Array], Array], u: Array) -> Array:
 
 def _diagonal_scale(gradient: Callable[[Array], Array], u: Array, seed: int) -> Array:
     """Rescale until a standard normal cloud of points has gradients of variance 1."""
-    rng, scale = np.random.default_rng([seed, 2]), np.full(len(u), 0.02)
+    rng, scale = generator(seed, Purpose.CURVATURE), np.full(len(u), 0.02)
     for _ in range(5):
         slopes = np.array([gradient(u + scale * rng.choice([-0.5, 0.5], len(u))) for _ in range(16)])
         scale /= np.sqrt(np.clip(2 * scale * slopes.std(0), 1e-2, 1e8))

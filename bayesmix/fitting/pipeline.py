@@ -7,6 +7,7 @@
 
 import os
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from jax.sharding import Mesh
@@ -142,7 +143,7 @@ def run(bound: Bound, seed: int, progress: Progress, checkpoint: str | os.PathLi
     Several threads may call this at once, each with its own `progress`, unless they share a mesh.
     """
     target, feed = bound.binding.target, bound.feed
-    backend = for_fit(bound.requested_backend, feed.placement, lambda: bound.engine.rehearse(target, feed.sample))
+    backend = for_fit(bound.requested_backend, feed.placement, feed.sample, partial(bound.engine.rehearse, target))
     engine, draws, note = _draw(bound, seed, backend, progress, checkpoint)
     notes = [Finding("engine", note, harmless=True)] if note else []
     bound = replace(bound, engine=engine, doubts=(*bound.doubts, *notes))
@@ -166,7 +167,7 @@ def conclude(bound: Bound, draws: Draws, seed: int, backend: str, progress: Prog
     """Relabel the draws and then diagnose them. In the other order, swapped labels would read as poor mixing."""
     unknown_k, permutation = draws.target.unknown_k, as_sampled(draws).permutation
     with backends.using(backends.preferred(bound.requested_backend)):
-        if not_finite := diagnose_not_finite(draws, bound.engine.kind, list(bound.doubts)):
+        if not_finite := diagnose_not_finite(draws, bound.engine, list(bound.doubts)):
             if unknown_k:  # there is no number of clusters to condition on
                 raise ModelError(" ".join(not_finite.messages))
             diagnostics = not_finite

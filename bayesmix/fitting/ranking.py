@@ -31,14 +31,34 @@ def compare(
     subsample: int | None = None,
     progress: bool = True,
 ) -> pd.DataFrame:
-    """Rank `{name: fit}`, best first, with `elpd`, `se`, `elpd_diff`, `dse`, `p` and `weight`.
+    """Rank fits to the same data by how well they would predict new rows.
 
-    criterion: "loo", "waic" or "kfold"; for EM, "bic", "aic", "icl" or "kfold". By default "loo", or "bic" for EM.
-        Under the three penalised ones `elpd` is minus half the criterion, and `weight` is proportional to
-        exp(elpd). Otherwise the weights are by stacking.
-    refit: under LOO, fit again without each row whose Pareto k is too high.
-    folds, seed: under K-fold, how many folds and how rows fall into them. All fits share the folds.
-    subsample: under LOO and WAIC, as in `Fit.loo`. The table then has a `subsampling_se`.
+    Parameters
+    ----------
+    fits : dict
+        The fits, by name.
+    criterion : {"loo", "waic", "kfold", "bic", "aic", "icl"}, optional
+        By default "loo", or "bic" for EM. The last three are for EM, and "kfold" suits every engine.
+    refit : bool, default False
+        Under LOO, fit again without each row whose Pareto k is too high.
+    folds, seed : int
+        Under K-fold, how many folds and how rows fall into them. All fits share the folds.
+    subsample : int, optional
+        Under LOO and WAIC, as in `Fit.loo`. The table then has a `subsampling_se`.
+    progress : bool, default True
+        Whether to show a progress bar for refits.
+
+    Returns
+    -------
+    DataFrame
+        Best first, with `elpd`, `se`, `elpd_diff`, `dse`, `p` and a stacking `weight`. Under BIC, AIC and ICL, `elpd`
+        is minus half the criterion, and `weight` is proportional to exp(elpd).
+
+    Examples
+    --------
+    >>> fits = {k: bm.fit(bm.Mixture(k), bm.datasets.faithful(), "em", progress=False) for k in (1, 2)}
+    >>> bm.compare(fits).index.tolist()
+    [2, 1]
     """
     if not isinstance(fits, Mapping) or not fits or not all(isinstance(fit, Fit) for fit in fits.values()):
         raise ModelError('compare takes a dict of results of bm.fit, such as {"two": fit2, "three": fit3}.')

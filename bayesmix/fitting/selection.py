@@ -2,34 +2,49 @@
 
 import html
 import textwrap
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import pandas as pd
 from jax.sharding import Mesh
 
+from bayesmix import backends
+from bayesmix.analysis.criteria import Elpd
 from bayesmix.analysis.mixing import measure_mixing
 from bayesmix.engines.base import Engine
+from bayesmix.engines.gibbs.thinning import hurried
 from bayesmix.errors import ModelError, require_count, warn
 from bayesmix.fitting.arguments import Model, as_engine, require_model
 from bayesmix.fitting.fit import Fit
-from bayesmix.fitting.intake import Annotations
+from bayesmix.fitting.intake import Annotations, Bound
 from bayesmix.fitting.pipeline import bind, run
 from bayesmix.fitting.ranking import PENALISED, choose_criterion, doubt_about, rank, score
 from bayesmix.fitting.same_data import require_same_data
 from bayesmix.result.refits import JobProgress
 from bayesmix.runtime.devices import Placement
+from bayesmix.runtime.tasks import map_tasks
 
 _NEGLIGIBLE_ELPD = 4.0  # below this, the standard error of a difference is itself unreliable (Sivula et al. 2020)
+_SMALL_WORK = 1e6  # rows x parameters
 _DIGITS = {"weight": 2, "max_rhat": 3, "loglik_rhat": 3, "min_ess": 0}
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Selection:
-    """`table` is that of `bm.compare` with each fit's diagnostics, and `fits` is keyed like its index.
+    """The result of `bm.select`.
 
-    `best` is the recommended fit, which need not be the table's first. `reason` says why.
+    Attributes
+    ----------
+    table : DataFrame
+        That of `bm.compare`, with each fit's diagnostics.
+    fits : dict
+        Every fit, keyed like the table's index.
+    best : Fit
+        The recommended fit, which need not be the table's first.
+    reason : str
+        Why it is recommended.
     """
 
     table: pd.DataFrame
@@ -67,20 +82,36 @@ def select(
     precision: str = "float64",
     backend: str = "auto",
 ) -> Selection:
-    """Fit each model, and recommend the one with fewest parameters within max(4, 2 dse) of the best elpd.
+    """Fit several models, and recommend the one with fewest parameters within max(4, 2 dse) of the best elpd.
 
-    models: a list, or a dict that names them. Mixtures in a list are named by K, if no two share it.
-    criterion: as in `bm.compare`. BIC, AIC and ICL charge for parameters already, so the lowest wins.
-
-    The other arguments are those of `bm.fit`. Some models will have too many components, so only doubts
+    Some models will have too many components. Their chains run only as long as a score needs, and only doubts
     about the recommended fit are warned of. The table shows the rest.
+
+    Parameters
+    ----------
+    models : list or dict
+        A dict names them. Mixtures in a list are named by K, if no two share it.
+    criterion : str, optional
+        As in `bm.compare`. BIC, AIC and ICL charge for parameters already, so the lowest wins.
+    data, engine, seed, sample_weight, labels, groups, progress, mesh, precision, backend
+        As in `bm.fit`.
+
+    Returns
+    -------
+    Selection
+        The ranking, every fit, and the recommended one.
+
+    Examples
+    --------
+    >>> models = [bm.Mixture(k) for k in (1, 2, 3)]
+    >>> bm.select(models, bm.datasets.faithful(), "em", progress=False).best.model
+    Mixture(2)
     """
     named = _name(models)
     require_count("seed", seed, 0)
     engines = {name: as_engine(engine, model) for name, model in named.items()}
     criterion = choose_criterion(criterion, engines.values())
     given, placement = Annotations(sample_weight, labels, groups), Placement.of(mesh, precision)
-    fits, scores = {}, {}
     with JobProgress(progress) as bar:
         # All at once, so that bad input is refused before any long fit.
         bound = {
@@ -90,11 +121,7 @@ def select(
         ignored = {doubt.message: None for own in bound.values() for doubt in own.doubts if doubt.kind == "ignored"}
         for message in ignored:  # it changes the ranking, whichever model is recommended
             warn(message)
-        for number, name in enumerate(named):
-            bar.job = f"Model {number + 1} of {len(named)}"
-            fits[name] = run(bound[name], seed, bar)
-            bar.stage(criterion.upper())
-            scores[name] = score(name, fits[name], criterion, bar)
+        fits, scores = _fit_and_score(bound, criterion, seed, bar)
     table = rank(scores, fits)
     table = table.join(pd.DataFrame([_health(fits[name]) for name in table.index], table.index))
     table.attrs["criterion"] = criterion
@@ -106,6 +133,56 @@ def select(
     if doubts := list(filter(None, [*doubts, doubt_about(chosen, best, scores[chosen])])):
         warn("\n".join([f"Treat the recommended fit, {best.model!r}, with care.", *doubts]))
     return Selection(table, fits, best, reason)
+
+
+def _fit_and_score(
+    bound: Mapping[Hashable, Bound], criterion: str, seed: int, bar: JobProgress
+) -> tuple[dict[Hashable, Fit], dict[Hashable, Elpd]]:
+    """Every model gets a hurried fit, which is enough for a score. The recommended one then gets a full one."""
+    fits: dict[Hashable, Fit] = {}
+    scores: dict[Hashable, Elpd] = {}
+
+    def attempt(name: Hashable, progress: JobProgress) -> None:
+        fits[name] = run(bound[name], seed, progress)
+        progress.stage(criterion.upper())
+        scores[name] = score(name, fits[name], criterion, progress)
+
+    def attempt_quietly(name: Hashable) -> None:
+        attempt(name, JobProgress(False))
+        fits[name] = Fit(fits[name].record.with_progress(bar.show))
+        bar.advance()
+
+    cut_short: set[Hashable] = set()
+
+    def hurry(name: Hashable, work: Callable[[Hashable], None]) -> None:
+        with hurried() as haste:
+            work(name)
+        if haste.cut_short:
+            cut_short.add(name)
+
+    if all(_is_small(own) for own in bound.values()):
+        bar.stage(f"Fitting {len(bound)} models", len(bound))
+        largest_first = sorted(bound, key=lambda name: -bound[name].binding.target.size)
+        map_tasks(partial(hurry, work=attempt_quietly), largest_first)
+    else:
+        for number, name in enumerate(bound):
+            bar.job = f"Model {number + 1} of {len(bound)}"
+            hurry(name, partial(attempt, progress=bar))
+
+    def in_order(results: dict[Hashable, Any]) -> dict[Hashable, Any]:
+        return {name: results[name] for name in bound}
+
+    while (chosen := _choose(rank(in_order(scores), fits), fits, criterion)) in cut_short:
+        cut_short.remove(chosen)
+        bar.job = f"Model {chosen!r}, in full"
+        attempt(chosen, bar)
+    return in_order(fits), in_order(scores)
+
+
+def _is_small(bound: Bound) -> bool:
+    """Whether much of the fit is Python on one core, so that several side by side finish sooner."""
+    native = backends.preferred(bound.requested_backend).name == "native"
+    return native and bound.feed.plain and bound.feed.n_rows * bound.binding.target.size < _SMALL_WORK
 
 
 def _name(models: Any) -> dict[Hashable, Any]:
@@ -133,10 +210,15 @@ def _health(fit: Fit) -> dict[str, Any]:
     return row | {"problems": ", ".join(dict.fromkeys(f.kind for f in found.findings if not f.harmless))}
 
 
-def _recommend(table: pd.DataFrame, fits: Mapping[Any, Fit], criterion: str) -> tuple[Any, str]:
-    top = table.index.tolist()[0]
+def _choose(table: pd.DataFrame, fits: Mapping[Any, Fit], criterion: str) -> Any:
+    if criterion in PENALISED:
+        return table.index.tolist()[0]
     close = table[-table["elpd_diff"] <= (2 * table["dse"]).fillna(0).clip(lower=_NEGLIGIBLE_ELPD)]
-    chosen = top if criterion in PENALISED else close.index.tolist()[close["n_parameters"].argmin()]
+    return min(close.index.tolist(), key=lambda name: fits[name].record.unconditional.draws.target.n_free)
+
+
+def _recommend(table: pd.DataFrame, fits: Mapping[Any, Fit], criterion: str) -> tuple[Any, str]:
+    top, chosen = table.index.tolist()[0], _choose(table, fits, criterion)
 
     def called(key: Any) -> str:
         return key if isinstance(key, str) else repr(fits[key].model)

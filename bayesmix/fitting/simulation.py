@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
@@ -21,7 +20,6 @@ from bayesmix.families.columns import Columns, key_columns
 from bayesmix.families.point_mass import PointMass
 from bayesmix.families.regression import Regression
 from bayesmix.fitting.intake import Annotations, bind_in_memory
-from bayesmix.models.mixture.gates import Gated
 from bayesmix.models.mixture.spec import Mixture
 from bayesmix.models.mixture.target import MixtureTarget
 from bayesmix.runtime import computing
@@ -56,14 +54,36 @@ def simulate(
     groups: str | None = None,
     seed: int = 0,
 ) -> Simulation:
-    """Draw `n` rows and their components: `data, z, params = bm.simulate(model, 500)`.
+    """Draw rows and their components from a model.
 
-    params: values named and shaped as in `fit.posterior`, such as `{"pi": ..., "mu": ..., "sigma": ...}`.
-        Without them, one set is drawn from the prior.
-    like: a table that gives the columns' names, the scale of the default priors, and any covariates.
-        Without it, columns are of about unit scale, and there is one unless `params` says otherwise.
-        Its rows are used in order, and it may lack a regression's response.
-    groups: the column of `like` that names subjects. Then `n` and `z` count subjects, who are numbered from 0.
+    Parameters
+    ----------
+    model : Mixture, or the result of from_numpyro
+        What to draw from.
+    n : int
+        How many rows.
+    params : dict, optional
+        Values named and shaped as in `fit.posterior`, such as `{"pi": ..., "mu": ..., "sigma": ...}`. By default one
+        set is drawn from the prior.
+    like : table, optional
+        It gives the columns' names, the scale of the default priors, and any covariates. Its rows are used in order,
+        and it may lack a regression's response. Without it, columns are of about unit scale, and there is one unless
+        `params` says otherwise.
+    groups : str, optional
+        The column of `like` that names subjects. Then `n` and `z` count subjects, who are numbered from 0.
+    seed : int, default 0
+        The same seed gives the same draws.
+
+    Returns
+    -------
+    Simulation
+        A named tuple of `data`, a DataFrame; `z`, each row's component; and `params`.
+
+    Examples
+    --------
+    >>> data, z, params = bm.simulate(bm.Mixture(2), 500, {"pi": [0.7, 0.3], "mu": [0, 9], "sigma": [1, 1]})
+    >>> data.groupby(z).mean().abs().round().to_numpy().ravel()
+    array([0., 9.])
     """
     require_count("n", n)
     require_count("seed", seed, 0)
@@ -112,7 +132,8 @@ def _table(model: Any, n: int, given: Params, like: Any, groups: str | None) -> 
     ]
     every = list(dict.fromkeys(named)) or [f"x{d}" for d in range(max(widths, default=1))]
     families = {name: [family for key, family in blocks if key is None or name in key_columns(key)] for name in every}
-    formulas = [parse(spec.formula) for spec in (*regressions, model.weights) if isinstance(spec, Regression | Gated)]
+    of_weights = model.weights.formulas.values() if model.weights else []
+    formulas = [parse(formula) for formula in (*(family.formula for family in regressions), *of_weights)]
     size = max(n, _STAND_IN_ROWS) if formulas else _STAND_IN_ROWS
     cells = {name: _stand_in(own, size, given, rng) for name, own in families.items()}
     for formula in formulas:
@@ -156,8 +177,7 @@ def _adopt(binding: Binding, given: Params) -> Params:
     if (pi < 0).any() or abs(pi.sum() - 1) > 1e-6:
         raise ModelError(f"pi must be probabilities that sum to 1, not {pi.tolist()}.")
     try:
-        weights = target.weights
-        values = weights.from_report(shaped) if isinstance(weights, Gated) else weights.from_pi(jnp.asarray(pi))
+        values = target.weights.from_report(shaped | {"pi": pi})
         for part in target.parts:
             own = {
                 name.removeprefix(part.prefix): v

@@ -46,9 +46,32 @@ def profiles(
 
     The response of a regression is shown by its coefficients.
 
-    var_name: show this variable of the posterior instead, in its own units. For your own program,
-        the default is `mu`, or else another variable with a value for each component.
-    most: of more lines than this, those on which the components differ most are kept.
+    Parameters
+    ----------
+    fit : Fit
+        The result of `bm.fit`.
+    columns : names or positions, optional
+        By default all.
+    var_name : str, optional
+        Show this variable of the posterior instead, in its own units. For your own program, the default is `mu`, or
+        else another variable with a value for each component.
+    most : int, default 30
+        Of more lines than this, those on which the components differ most are kept.
+    prob : float, default 0.89
+        The mass of the central credible intervals.
+    ax : Axes, optional
+        Where to draw. By default a new figure.
+
+    Returns
+    -------
+    Axes
+        The one drawn on.
+
+    Examples
+    --------
+    >>> fit = bm.fit(bm.Mixture(2), bm.datasets.faithful(), "em", progress=False)
+    >>> bm.plot.profiles(fit)
+    <Axes...>
     """
     record = record_of(fit)
     require_between("prob", prob, 0, 1)

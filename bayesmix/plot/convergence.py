@@ -21,8 +21,26 @@ _SMOOTHING = 50  # steps
 def trace(fit: BaseFit, var_names: Any = None, *, ax: Axes | None = None) -> Axes:
     """The chains end to end, under the sampler's own labels and after relabelling.
 
-    var_names: one row each, by default the weights and the means. Of a variable with several entries,
-        the one that best tells the components apart is shown.
+    Parameters
+    ----------
+    fit : Fit
+        The result of `bm.fit`.
+    var_names : str or list, optional
+        One row each, by default the weights and the means. Of a variable with several entries, the one that best tells
+        the components apart is shown.
+    ax : Axes, optional
+        Where to draw. By default a new figure.
+
+    Returns
+    -------
+    Axes
+        The one drawn on.
+
+    Examples
+    --------
+    >>> fit = bm.fit(bm.Mixture(2), bm.datasets.faithful(), progress=False)
+    >>> bm.plot.trace(fit)
+    <Axes...>
     """
     record = record_of(fit)
     record.require_posterior("A trace", "Use plot.profiles")
@@ -67,7 +85,26 @@ def _draw_chains(ax: Axes, values: Array) -> None:
 
 
 def elbo(fit: BaseFit, *, ax: Axes | None = None) -> Axes:
-    """The noisy ELBO at each step of SVI, and its running mean, which should end level."""
+    """The noisy ELBO at each step of SVI, and its running mean, which should end level.
+
+    Parameters
+    ----------
+    fit : Fit
+        The result of `bm.fit`.
+    ax : Axes, optional
+        Where to draw. By default a new figure.
+
+    Returns
+    -------
+    Axes
+        The one drawn on.
+
+    Examples
+    --------
+    >>> fit = bm.fit(bm.Mixture(2), bm.datasets.faithful(), "svi", progress=False)
+    >>> bm.plot.elbo(fit)
+    <Axes...>
+    """
     record = record_of(fit)
     values = pd.Series(record.draws.elbo).replace([np.inf, -np.inf], np.nan)
     if values.empty:

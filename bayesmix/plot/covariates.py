@@ -32,9 +32,32 @@ def curves(
 ) -> Axes:
     """Each component's regression over the data: its mean with a credible band, and where new values would fall.
 
-    along: the covariate, by default the formula's first number. The others are at their median or
-        commonest level, or as `at` gives them; the points keep their own.
-    response: which regression, if there are several.
+    Parameters
+    ----------
+    fit : Fit
+        The result of `bm.fit`.
+    along : str, optional
+        The covariate, by default the formula's first number.
+    at : dict, optional
+        Values of the other covariates. By default each is at its median or commonest level.
+    response : str, optional
+        Which regression, if there are several.
+    prob : float, default 0.89
+        The mass of the central credible intervals.
+    ax : Axes, optional
+        Where to draw. By default a new figure.
+
+    Returns
+    -------
+    Axes
+        The one drawn on.
+
+    Examples
+    --------
+    >>> birds = bm.datasets.penguins()[["flipper_length_mm", "body_mass_g"]].dropna()
+    >>> fit = bm.fit(bm.Mixture(1, bm.Regression("body_mass_g ~ flipper_length_mm")), birds, progress=False)
+    >>> bm.plot.curves(fit)
+    <Axes...>
     """
     record = record_of(fit)
     response, parts = regressions(record, response)
@@ -62,7 +85,33 @@ def class_probability(
     prob: float = 0.89,
     ax: Axes | None = None,
 ) -> Axes:
-    """Each class's probability under `Gated`, before any response is seen. `along` and `at` are as in `curves`."""
+    """Each class's probability under `Gated`, before any response is seen.
+
+    Parameters
+    ----------
+    fit : Fit
+        The result of `bm.fit`.
+    along : str, optional
+        The covariate, by default the formula's first number.
+    at : dict, optional
+        Values of the other covariates. By default each is at its median or commonest level.
+    prob : float, default 0.89
+        The mass of the central credible intervals.
+    ax : Axes, optional
+        Where to draw. By default a new figure.
+
+    Returns
+    -------
+    Axes
+        The one drawn on.
+
+    Examples
+    --------
+    >>> birds = bm.datasets.penguins()[["flipper_length_mm", "body_mass_g"]].dropna()
+    >>> fit = bm.fit(bm.Mixture(2, weights=bm.Gated("~ body_mass_g")), birds, "em", progress=False)
+    >>> bm.plot.class_probability(fit)
+    <Axes...>
+    """
     record = record_of(fit)
     gate_draws(record)  # refuses a fit that has none
     x = _covariate(record, [GATE], along)
@@ -87,8 +136,36 @@ def trajectories(
 ) -> Axes:
     """A line for each of at most `most` subjects, in its classes' colours, under each class's regression.
 
-    response: any modelled column, by default the first. If it has no regression, there are no class
-        curves, and without `along` each subject's measurements are in the order of the table.
+    Parameters
+    ----------
+    fit : Fit
+        The result of `bm.fit`.
+    along : str, optional
+        The covariate, by default the formula's first number.
+    response : str, optional
+        Any modelled column, by default the first. If it has no regression, there are no class curves, and without
+        `along` each subject's measurements are in the order of the table.
+    at : dict, optional
+        Values of the other covariates. By default each is at its median or commonest level.
+    most : int, default 200
+        How many subjects to draw.
+    prob : float, default 0.89
+        The mass of the central credible intervals.
+    ax : Axes, optional
+        Where to draw. By default a new figure.
+
+    Returns
+    -------
+    Axes
+        The one drawn on.
+
+    Examples
+    --------
+    >>> visits = pd.DataFrame({"who": np.repeat(range(20), 5), "t": np.tile(range(5), 20)})
+    >>> visits["y"] = np.random.default_rng(0).normal(3 * visits["t"] * (visits["who"] < 8))
+    >>> fit = bm.fit(bm.Mixture(2, bm.Regression("y ~ t")), visits, "em", groups="who", progress=False)
+    >>> bm.plot.trajectories(fit)
+    <Axes...>
     """
     record = record_of(fit)
     require_count("most", most)

@@ -23,7 +23,27 @@ _MASSES = (0.95, 0.8, 0.5)
 def density(fit: BaseFit, columns: Any = None, *, prob: float = 0.89, ax: Axes | None = None) -> Axes:
     """The data's histogram under the mixture's density, its credible band, and each weighted component.
 
-    columns: names or positions, one panel each; by default the first six. The rest are integrated out.
+    Parameters
+    ----------
+    fit : Fit
+        The result of `bm.fit`.
+    columns : names or positions, optional
+        One panel each, with the rest integrated out. By default the first six.
+    prob : float, default 0.89
+        The mass of the central credible intervals.
+    ax : Axes, optional
+        Where to draw. By default a new figure.
+
+    Returns
+    -------
+    Axes
+        The one drawn on.
+
+    Examples
+    --------
+    >>> fit = bm.fit(bm.Mixture(2), bm.datasets.faithful(), "em", progress=False)
+    >>> bm.plot.density(fit)
+    <Axes...>
     """
     record = record_of(fit)
     require_between("prob", prob, 0, 1)
@@ -81,7 +101,28 @@ def _draw_levels(ax: Axes, grid: Array, components: Array, total: Array, prob: f
 
 
 def contours(fit: BaseFit, columns: Any = None, *, ax: Axes | None = None) -> Axes:
-    """The mixture's density over two columns in grey, and contours around 50%, 80% and 95% of each component."""
+    """The mixture's density over two columns in grey, and contours around 50%, 80% and 95% of each component.
+
+    Parameters
+    ----------
+    fit : Fit
+        The result of `bm.fit`.
+    columns : two names or positions, optional
+        The rest are integrated out.
+    ax : Axes, optional
+        Where to draw. By default a new figure.
+
+    Returns
+    -------
+    Axes
+        The one drawn on.
+
+    Examples
+    --------
+    >>> fit = bm.fit(bm.Mixture(2), bm.datasets.faithful(), "em", progress=False)
+    >>> bm.plot.contours(fit)
+    <Axes...>
+    """
     record = record_of(fit)
     pair, (x, y), joint, total = _plane(record, columns, follow_data=True)
     ax = style.axes(ax, 6.4, 4.4)
@@ -106,7 +147,28 @@ def _enclosing(heights: Array, area: Array, mass: float) -> Array:
 
 
 def surface(fit: BaseFit, columns: Any = None, *, ax: Axes | None = None) -> Axes:
-    """The mixture's density over two columns, coloured by responsibility. `ax` needs `projection="3d"`."""
+    """The mixture's density over two columns, coloured by responsibility. `ax` needs `projection="3d"`.
+
+    Parameters
+    ----------
+    fit : Fit
+        The result of `bm.fit`.
+    columns : two names or positions, optional
+        The rest are integrated out.
+    ax : Axes, optional
+        Where to draw. By default a new figure.
+
+    Returns
+    -------
+    Axes
+        The one drawn on.
+
+    Examples
+    --------
+    >>> fit = bm.fit(bm.Mixture(2), bm.datasets.faithful(), "em", progress=False)
+    >>> bm.plot.surface(fit)
+    <Axes...>
+    """
     record = record_of(fit)
     if ax is not None and getattr(ax, "name", None) != "3d":
         raise ModelError('surface needs 3-D axes. Make them with figure.add_subplot(projection="3d"), or omit ax.')

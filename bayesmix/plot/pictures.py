@@ -19,8 +19,28 @@ def images(
 ) -> Axes:
     """Each component's means as a picture, under its weight.
 
-    shape: the height and width of a picture, whose pixels are the columns. By default a square.
-    var_name: the variable to show, by default `mu`.
+    Parameters
+    ----------
+    fit : Fit
+        The result of `bm.fit`.
+    shape : (int, int), optional
+        The height and width of a picture, whose pixels are the columns. By default a square.
+    var_name : str, optional
+        The variable to show, by default `mu`.
+    ax : Axes, optional
+        Where to draw. By default a new figure.
+
+    Returns
+    -------
+    Axes
+        The one drawn on.
+
+    Examples
+    --------
+    >>> pixels = np.random.default_rng(0).random((200, 16)) < np.tile([[0.9, 0.1], [0.1, 0.9]], (100, 8))
+    >>> fit = bm.fit(bm.Mixture(2), pixels, "em", progress=False)
+    >>> bm.plot.images(fit)
+    <Axes...>
     """
     record = record_of(fit)
     name, classes = draws.main_variable(record, var_name), record.classes

@@ -29,7 +29,31 @@ def ppc(fit: BaseFit, columns: Any = None, *, prob: float = 0.89, seed: int = 0,
     """A posterior predictive check: each column's histogram, and the range of those of replicated data sets.
 
     Each replicate comes from one draw, and has the data's size, gaps and covariates. Of a large table, a
-    random part is checked. columns: names or positions, one panel each; by default the first six.
+    random part is checked.
+
+    Parameters
+    ----------
+    fit : Fit
+        The result of `bm.fit`.
+    columns : names or positions, optional
+        One panel each. By default the first six.
+    prob : float, default 0.89
+        The mass of the central credible intervals.
+    seed : int, default 0
+        The same seed gives the same draws.
+    ax : Axes, optional
+        Where to draw. By default a new figure.
+
+    Returns
+    -------
+    Axes
+        The one drawn on.
+
+    Examples
+    --------
+    >>> fit = bm.fit(bm.Mixture(2), bm.datasets.faithful(), "em", progress=False)
+    >>> bm.plot.ppc(fit)
+    <Axes...>
     """
     record = record_of(fit)
     require_between("prob", prob, 0, 1)

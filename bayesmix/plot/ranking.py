@@ -14,7 +14,23 @@ from bayesmix.plot.text import name_ticks
 def comparison(result: Any, *, ax: Axes | None = None) -> Axes:
     """How far each model's elpd is behind the best, with one and two standard errors of that difference.
 
-    result: the table from `bm.compare`, or the result of `bm.select`, whose recommendation is ringed.
+    Parameters
+    ----------
+    result : DataFrame or Selection
+        The table from `bm.compare`, or the result of `bm.select`, whose recommendation is ringed.
+    ax : Axes, optional
+        Where to draw. By default a new figure.
+
+    Returns
+    -------
+    Axes
+        The one drawn on.
+
+    Examples
+    --------
+    >>> found = bm.select([bm.Mixture(1), bm.Mixture(2)], bm.datasets.faithful(), "em", progress=False)
+    >>> bm.plot.comparison(found)
+    <Axes...>
     """
     table = result if isinstance(result, pd.DataFrame) else getattr(result, "table", None)
     if not isinstance(table, pd.DataFrame) or not {"elpd_diff", "dse"} <= set(table.columns) or table.empty:

@@ -27,11 +27,31 @@ def clusters(
 ) -> Axes:
     """The rows in their components' colours, with a panel for each pair beyond two columns.
 
-    columns: names or positions; by default the first four, measurements first. One column is drawn
-        against the probability of each row's component. Counts and answers are jittered.
-    soft: blend the colours by probability, and ring the doubtful rows. Otherwise each row takes one colour.
-    ellipses: at two standard deviations, for Gaussian and Student t components: the posterior mean
-        in bold, among twenty draws.
+    Parameters
+    ----------
+    fit : Fit
+        The result of `bm.fit`.
+    columns : names or positions, optional
+        By default the first four, measurements first. One column is drawn against the probability of each row's
+        component. Counts and answers are jittered.
+    soft : bool, default True
+        Blend the colours by probability, and ring the doubtful rows. Otherwise each row takes one colour.
+    ellipses : bool, default True
+        Draw Gaussian and Student t components at two standard deviations: the posterior mean in bold, among twenty
+        draws.
+    ax : Axes, optional
+        Where to draw. By default a new figure.
+
+    Returns
+    -------
+    Axes
+        The one drawn on.
+
+    Examples
+    --------
+    >>> fit = bm.fit(bm.Mixture(2), bm.datasets.faithful(), "em", progress=False)
+    >>> bm.plot.clusters(fit)
+    <Axes...>
     """
     record = record_of(fit)
     chosen = _default_columns(record) if columns is None else choose(all_columns(record), columns)

@@ -19,7 +19,32 @@ _NEGLIGIBLE = 0.005
 
 
 def assignments(fit: BaseFit, data: Any = None, *, most: int = 20, prob: float = 0.89, ax: Axes | None = None) -> Axes:
-    """The `most` least certain rows: the probability of each one's component, with its credible interval."""
+    """The least certain rows: the probability of each one's component, with its credible interval.
+
+    Parameters
+    ----------
+    fit : Fit
+        The result of `bm.fit`.
+    data : table, optional
+        New rows, with the training columns. By default the training rows.
+    most : int, default 20
+        How many rows to show.
+    prob : float, default 0.89
+        The mass of the central credible intervals.
+    ax : Axes, optional
+        Where to draw. By default a new figure.
+
+    Returns
+    -------
+    Axes
+        The one drawn on.
+
+    Examples
+    --------
+    >>> fit = bm.fit(bm.Mixture(2), bm.datasets.faithful(), "em", progress=False)
+    >>> bm.plot.assignments(fit)
+    <Axes...>
+    """
     record = record_of(fit)
     require_count("most", most)
     table = BaseFit(record.on_held_rows).assignments(data, prob).nsmallest(most, "probability")
@@ -42,7 +67,25 @@ def assignments(fit: BaseFit, data: Any = None, *, most: int = 20, prob: float =
 def coclustering(fit: BaseFit, rows: Any = None, *, ax: Axes | None = None) -> Axes:
     """The probability that two rows share a component, with the rows in order of component and certainty.
 
-    rows: positions, a slice or a mask. By default all rows, or 500 at random from a larger table.
+    Parameters
+    ----------
+    fit : Fit
+        The result of `bm.fit`.
+    rows : positions, slice or mask, optional
+        By default all rows, or 500 at random from a larger table.
+    ax : Axes, optional
+        Where to draw. By default a new figure.
+
+    Returns
+    -------
+    Axes
+        The one drawn on.
+
+    Examples
+    --------
+    >>> fit = bm.fit(bm.Mixture(2), bm.datasets.faithful(), "em", progress=False)
+    >>> bm.plot.coclustering(fit)
+    <Axes...>
     """
     record = record_of(fit)
     sampled = np.unique(representative(record.rows, _MAX_ROWS_IN_MATRIX))
@@ -66,7 +109,26 @@ def coclustering(fit: BaseFit, rows: Any = None, *, ax: Axes | None = None) -> A
 
 
 def n_clusters(fit: BaseFit, *, ax: Axes | None = None) -> Axes:
-    """The posterior probability of each number of occupied components, beside its prior."""
+    """The posterior probability of each number of occupied components, beside its prior.
+
+    Parameters
+    ----------
+    fit : Fit
+        The result of `bm.fit`.
+    ax : Axes, optional
+        Where to draw. By default a new figure.
+
+    Returns
+    -------
+    Axes
+        The one drawn on.
+
+    Examples
+    --------
+    >>> fit = bm.fit(bm.Mixture(2), bm.datasets.faithful(), progress=False)
+    >>> bm.plot.n_clusters(fit)
+    <Axes...>
+    """
     record_of(fit)
     posterior, prior = fit.n_clusters(), fit.n_clusters(prior=True)
     ax = style.axes(ax, 5.6, 3.2)

@@ -13,6 +13,7 @@ from bayesmix.result.base import HasRecord
 from bayesmix.result.reading import read_rows, reduce_data
 from bayesmix.runtime import require_memory
 from bayesmix.runtime.numerics import Array
+from bayesmix.runtime.random import Purpose, generator
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -22,16 +23,70 @@ class Clustering(HasRecord):
     """`data=None` means the training rows. `rows` picks some by position, slice or mask."""
 
     def predict_proba(self, data: Any = None) -> Array:
-        """P(z_n = k | y), averaged over the posterior: [rows, components]."""
+        """Each row's probability of each component, P(z_n = k | y), averaged over the posterior.
+
+        Parameters
+        ----------
+        data : table, optional
+            New rows, with the training columns. By default the training rows.
+
+        Returns
+        -------
+        array
+            [rows, components].
+
+        Examples
+        --------
+        >>> fit = bm.fit(bm.Mixture(2), bm.datasets.faithful(), "em", progress=False)
+        >>> fit.predict_proba()[:2].round(2)
+        array([[1., 0.],
+               [0., 1.]])
+        """
         return reduce_data(self.record, data, lambda responsibilities, _: (responsibilities.mean(0).T,))[1]
 
     def predict(self, data: Any = None) -> Array:
-        """Each row's most probable component."""
+        """Each row's most probable component.
+
+        Parameters
+        ----------
+        data : table, optional
+            New rows, with the training columns. By default the training rows.
+
+        Returns
+        -------
+        array
+            [rows], of component numbers, or of class names if the fit had labels.
+
+        Examples
+        --------
+        >>> fit = bm.fit(bm.Mixture(2), bm.datasets.faithful(), "em", progress=False)
+        >>> fit.predict(pd.DataFrame({"eruptions": [4.5, 2.0], "waiting": [80, 50]}))
+        array([0, 1])
+        """
         _, component = reduce_data(self.record, data, lambda responsibilities, _: (responsibilities.mean(0).argmax(0),))
         return np.array(self.record.classes)[component]
 
     def responsibilities(self, data: Any = None, rows: Any = None) -> "xr.DataArray":
-        """P(z_n = k | y_n, theta) in every draw, with dims chain, draw, row, component."""
+        """Each row's probability of each component, P(z_n = k | y_n, theta), in every draw.
+
+        Parameters
+        ----------
+        data : table, optional
+            New rows, with the training columns. By default the training rows.
+        rows : positions, slice or mask, optional
+            Which rows. By default all.
+
+        Returns
+        -------
+        xarray.DataArray
+            With dims chain, draw, row and component.
+
+        Examples
+        --------
+        >>> fit = bm.fit(bm.Mixture(2), bm.datasets.faithful(), progress=False)
+        >>> fit.responsibilities(rows=[0, 23]).shape
+        (4, 1000, 2, 2)
+        """
         chosen = read_rows(self.record, data, rows)
         require_memory(
             2 * len(chosen) * self.record.permutation.size,
@@ -44,9 +99,26 @@ class Clustering(HasRecord):
         return labelled.dataset(values, dims, coords, self.record.draws.shape)["responsibility"]
 
     def assignments(self, data: Any = None, prob: float = 0.89) -> pd.DataFrame:
-        """Each row's component, its probability with a central credible interval, and its entropy in nats.
+        """Each row's component, and how sure it is.
 
-        The entropy is `overlap`, which more data won't remove, plus `parameter_uncertainty`, which it will.
+        Parameters
+        ----------
+        data : table, optional
+            New rows, with the training columns. By default the training rows.
+        prob : float, default 0.89
+            The mass of the central credible intervals.
+
+        Returns
+        -------
+        DataFrame
+            The component, its probability with a credible interval, and the entropy in nats. That is the sum of
+            `overlap`, which more data won't remove, and `parameter_uncertainty`, which it will.
+
+        Examples
+        --------
+        >>> fit = bm.fit(bm.Mixture(2), bm.datasets.faithful(), progress=False)
+        >>> fit.assignments().nlargest(1, "entropy").index.tolist()
+        [243]
         """
         require_between("prob", prob, 0, 1)
         index, component, *rest = reduce_data(
@@ -56,7 +128,26 @@ class Clustering(HasRecord):
         return pd.DataFrame(dict(zip(assignments.COLUMNS, columns, strict=True)), index)
 
     def coclustering(self, rows: Any = None) -> pd.DataFrame:
-        """P(z_i = z_j | y) = mean_s sum_k r_sik r_sjk for each pair of training rows. Labels play no part."""
+        """The probability that two training rows share a component. Labels play no part.
+
+        P(z_i = z_j | y) = mean_s sum_k r_sik r_sjk, for responsibilities r.
+
+        Parameters
+        ----------
+        rows : positions, slice or mask, optional
+            Which rows. By default all.
+
+        Returns
+        -------
+        DataFrame
+            [rows, rows].
+
+        Examples
+        --------
+        >>> fit = bm.fit(bm.Mixture(2), bm.datasets.faithful(), "em", progress=False)
+        >>> fit.coclustering([0, 1, 2]).round(2).iloc[0].tolist()
+        [1.0, 0.0, 1.0]
+        """
         chosen = read_rows(self.record, None, rows)
         return pd.DataFrame(
             memberships.together(self.record.unconditional, chosen), chosen.index, chosen.index, copy=False
@@ -66,6 +157,25 @@ class Clustering(HasRecord):
         """The partition of the training rows with the least expected variation of information, and its credible ball.
 
         Unlike `predict`, it needs no relabelling, and it merges components that the data doesn't tell apart.
+
+        Parameters
+        ----------
+        rows : positions, slice or mask, optional
+            Which rows. By default all.
+        prob : float, default 0.95
+            The mass of the credible ball.
+
+        Returns
+        -------
+        Partition
+            `labels` numbers the clusters from 0. `radius` is the ball's, and `coarsest`, `finest` and `farthest` are
+            partitions on its edge.
+
+        Examples
+        --------
+        >>> fit = bm.fit(bm.Mixture(2), bm.datasets.faithful(), progress=False)
+        >>> np.bincount(fit.partition().labels)
+        array([175,  97])
         """
         require_between("prob", prob, 0, 1)
         record = self.record.unconditional
@@ -80,18 +190,32 @@ class Clustering(HasRecord):
     def n_clusters(self, *, prior: bool = False, occupied: bool = True) -> pd.Series:
         """The posterior probability of each number of components that hold at least one row.
 
-        prior: give the prior for as many rows instead.
-        occupied: if False, count empty components too. That is K itself, unknown only in `Mixture("auto")`.
+        Parameters
+        ----------
+        prior : bool, default False
+            Give the prior for as many rows instead.
+        occupied : bool, default True
+            If False, count empty components too. That is K itself, unknown only in `Mixture("auto")`.
+
+        Returns
+        -------
+        Series
+            Probabilities, indexed by the number.
+
+        Examples
+        --------
+        >>> fit = bm.fit(bm.Mixture(2), bm.datasets.faithful(), progress=False)
+        >>> fit.n_clusters().round(2).to_dict()
+        {1: 0.0, 2: 1.0}
         """
         record = self.record.unconditional
         target, stats, most = record.draws.target, record.draws.stats, record.n_components
-        prior_on_k = getattr(target, "prior_on_k", None)
-        if prior and not occupied and prior_on_k is not None:
-            probability = np.array(prior_on_k)
+        if prior and not occupied and target.unknown_k:
+            probability = np.array(target.prior_on_k)
         elif not occupied:
             probability = occupancy.frequencies(stats.get("n_components", np.array(most)), most)
         elif prior:
-            n_rows, rng = occupancy.copies(record.rows.weight).sum(), np.random.default_rng([record.seed, 6])
+            n_rows, rng = occupancy.copies(record.rows.weight).sum(), generator(record.seed, Purpose.PRIOR_CLUSTERS)
             with record.computing():
                 probability = occupancy.frequencies(occupancy.prior_occupied(target, n_rows, rng), most)
         else:

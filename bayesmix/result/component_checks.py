@@ -13,7 +13,7 @@ from bayesmix.analysis.diagnostics import Finding
 from bayesmix.analysis.posterior import Relabelled
 from bayesmix.analysis.relabel import permute
 from bayesmix.analysis.scoring import Scorer, spaced
-from bayesmix.backends import traced
+from bayesmix.backends import for_each_draw, traced
 from bayesmix.data.rows import Rows
 from bayesmix.density.base import Binding
 from bayesmix.engines.base import Draws
@@ -24,6 +24,7 @@ from bayesmix.families.independent import IndependentGaussian
 from bayesmix.families.regression.responses import GaussianLinear
 from bayesmix.models.mixture.binding import as_mixture
 from bayesmix.models.mixture.part import Part
+from bayesmix.models.mixture.target import MixtureTarget
 from bayesmix.result.record import row_noun
 from bayesmix.runtime import Progress
 from bayesmix.runtime.numerics import Array, Params
@@ -82,8 +83,8 @@ class ComponentChecks:
 
     def _prior_rows(self) -> float:
         """How many rows' worth of weight the prior may leave in an empty component."""
-        weights = getattr(self.draws.target, "weights", None)
-        return 0.0 if len(self.responsibilities) == 1 else 2 * float(np.max(getattr(weights, "concentration", 1.0)))
+        mixture = as_mixture(self.binding)
+        return 2 * mixture.target.weights.prior_rows if mixture and len(self.responsibilities) > 1 else 0.0
 
     def findings(self) -> Iterator[Finding]:
         if self._empty.any():
@@ -154,20 +155,28 @@ def _widths(part: Part, params: Params) -> list[Array]:
     return jax.tree.leaves(jax.vmap(part.spread)(params))
 
 
+@for_each_draw
+def _weights(target: MixtureTarget, params: Params) -> Array:
+    return target.weights.report(params)["pi"]
+
+
 def describe_collapse(binding: Binding, scorer: Scorer, collapsed: Array) -> str:
     """Which columns collapsed and what would help, for components marked in `collapsed` [K] or [S, K]."""
     kept = spaced(len(scorer.permutation), _MAX_DRAWS)
     collapsed, scorer = np.broadcast_to(collapsed, scorer.permutation.shape)[kept], scorer.take(kept)
     names, remedies = dict[str, None](), dict[str, None]()
     if mixture := as_mixture(binding):
+        pi = _weights(mixture.target, scorer.params)
         for part in mixture.target.parts:
             for widths in _widths(part, scorer.params):
+                own = pi[:, part.components, None]
+                pooled = np.sqrt(np.median((own * widths**2).sum(1) / own.sum(1), axis=0))
                 narrow = permute(widths, scorer.permutation, 0, part.components) < 1
                 narrow &= collapsed[:, part.components, None]
                 if (columns := narrow.any(1).mean(0) > components.OFTEN).any():
                     names |= dict.fromkeys(np.array(mixture.schema.names)[np.array(part.columns)[columns]])
                     often = narrow[..., columns].mean(0) > components.OFTEN
-                    remedies |= dict.fromkeys(_remedies(part, often, scorer.target.unknown_k))
+                    remedies |= dict.fromkeys(_remedies(part, often, pooled[columns], scorer.target.unknown_k))
     where = f" in column{'s' * (len(names) > 1)} {listing(names)}" if names else ""
     return (
         f"collapsed{where}: narrower than the step to which the data was recorded, which inflates the likelihood. "
@@ -175,10 +184,10 @@ def describe_collapse(binding: Binding, scorer: Scorer, collapsed: Array) -> str
     )
 
 
-def _remedies(part: Part, narrow: Array, unknown_k: bool) -> Iterator[str]:
-    """`narrow` is [components, columns]. Pooling helps only if every column is wide in most components."""
+def _remedies(part: Part, narrow: Array, pooled: Array, unknown_k: bool) -> Iterator[str]:
+    """`narrow` is [components, columns]. Pooling helps only if it leaves each column's width, `pooled`, above 1."""
     family: Any = part.family
-    if narrow.mean(0).max() <= 0.5:
+    if narrow.mean(0).max() <= 0.5 and pooled.min() >= 1:
         if type(family) in _GAUSSIAN and not family.tied:
             yield 'Gaussian("tied") would give the components one width.'
         if not unknown_k:

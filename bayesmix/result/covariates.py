@@ -26,14 +26,38 @@ class Covariates(HasRecord):
         prob: float = 0.89,
         response: str | None = None,
     ) -> pd.DataFrame:
-        """A regression's `mean`, from `mean_lower` to `mean_upper`, and a new value's `lower` and `upper`.
+        """Predict a regression's response.
 
         Components are weighted by their probability given a row's other columns; its own response is not
         used and may be absent. With groups, all that `data` holds of the subject is used, so rows with a
         blank response are forecasts for that subject. Without the groups column, each row is a new subject.
 
-        by_component: one such table for each component that has a regression, as `table[component]`.
-        response: which one, if `Columns` has several regressions.
+        Parameters
+        ----------
+        data : table, optional
+            New rows, with the training columns. By default the training rows.
+        along : str, optional
+            A covariate, to take a grid over its range in place of `data`. The grid becomes the index.
+        at : dict, optional
+            Values of the other covariates on the grid. By default each is at its median or commonest level.
+        by_component : bool, default False
+            Give a table for each component that has a regression, as `table[component]`.
+        prob : float, default 0.89
+            The mass of the central credible intervals.
+        response : str, optional
+            Which one, if `Columns` has several regressions.
+
+        Returns
+        -------
+        DataFrame
+            The `mean`, from `mean_lower` to `mean_upper`, and a new value's `lower` and `upper`.
+
+        Examples
+        --------
+        >>> birds = bm.datasets.penguins()[["flipper_length_mm", "body_mass_g"]].dropna()
+        >>> fit = bm.fit(bm.Mixture(1, bm.Regression("body_mass_g ~ flipper_length_mm")), birds, progress=False)
+        >>> fit.predict_response(pd.DataFrame({"flipper_length_mm": [201]}))["mean"].round(-2).tolist()
+        [4200.0]
         """
         require_between("prob", prob, 0, 1)
         return regressions.predict_response(self.record, data, along, at, by_component, prob, response)
@@ -41,14 +65,55 @@ class Covariates(HasRecord):
     def class_probabilities(
         self, data: Any = None, *, along: str | None = None, at: Mapping[str, Any] | None = None, prob: float = 0.89
     ) -> pd.DataFrame:
-        """P(z = k | covariates) under `Gated`, before any response is seen: `table[k]` has mean, lower and upper."""
+        """P(z = k | covariates) under `Gated`, before any response is seen.
+
+        Parameters
+        ----------
+        data : table, optional
+            New rows, with the training columns. By default the training rows.
+        along : str, optional
+            A covariate, to take a grid over its range in place of `data`. The grid becomes the index.
+        at : dict, optional
+            Values of the other covariates on the grid. By default each is at its median or commonest level.
+        prob : float, default 0.89
+            The mass of the central credible intervals.
+
+        Returns
+        -------
+        DataFrame
+            `table[k]` has the `mean`, `lower` and `upper` for component k.
+
+        Examples
+        --------
+        >>> birds = bm.datasets.penguins()[["flipper_length_mm", "body_mass_g"]].dropna()
+        >>> fit = bm.fit(bm.Mixture(2, weights=bm.Gated("~ body_mass_g")), birds, "em", progress=False)
+        >>> fit.class_probabilities(pd.DataFrame({"body_mass_g": [3000, 6000]}))[0]["mean"].round().tolist()
+        [1.0, 0.0]
+        """
         require_between("prob", prob, 0, 1)
         return regressions.class_probabilities(self.record, data, along, at, prob)
 
     def contrasts(self, reference: Any = None, *, prob: float = 0.89) -> pd.DataFrame:
-        """The gate as log odds of each other class against `reference`, by default the first.
+        """The gate's coefficients, as log odds of each class against one.
 
-        Columns are mean, sd, lower, upper and p_positive; after EM, the mean alone.
+        Parameters
+        ----------
+        reference : component, optional
+            The class to compare with. By default the first.
+        prob : float, default 0.89
+            The mass of the central credible intervals.
+
+        Returns
+        -------
+        DataFrame
+            `mean`, `sd`, `lower`, `upper` and `p_positive`; after EM, the mean alone.
+
+        Examples
+        --------
+        >>> birds = bm.datasets.penguins()[["flipper_length_mm", "body_mass_g"]].dropna()
+        >>> fit = bm.fit(bm.Mixture(2, weights=bm.Gated("~ body_mass_g")), birds, "em", progress=False)
+        >>> (fit.contrasts()["mean"] > 0).tolist()  # the intercept, and the slope on body mass
+        [False, True]
         """
         require_between("prob", prob, 0, 1)
         return regressions.contrasts(self.record, reference, prob)

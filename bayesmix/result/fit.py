@@ -27,7 +27,14 @@ class BaseFit(Clustering, Covariates, Imputation, Scores):
 
     @property
     def posterior(self) -> "xr.Dataset":
-        """Relabelled draws in the data's units. Like components are ordered by falling weight."""
+        """Relabelled draws in the data's units. Like components are ordered by falling weight.
+
+        Examples
+        --------
+        >>> fit = bm.fit(bm.Mixture(2), bm.datasets.faithful(), progress=False)
+        >>> fit.posterior["mu"].dims
+        ('chain', 'draw', 'component', 'feature')
+        """
         return self.record.posterior.copy()
 
     @cached_property
@@ -35,6 +42,12 @@ class BaseFit(Clustering, Covariates, Imputation, Scores):
         """The fit as the installed ArviZ wants it, with the log-likelihood of each row after summing out z.
 
         ArviZ knows nothing of row weights, so a row with a whole-number weight is written out that many times.
+
+        Examples
+        --------
+        >>> fit = bm.fit(bm.Mixture(2), bm.datasets.faithful(), progress=False)
+        >>> fit.idata["posterior"]["pi"].shape
+        (4, 1000, 2)
         """
         groups = arviz_groups.of_parameters(self.record)
         if why := arviz_groups.obstacle(self.record, _MAX_POINTWISE):
@@ -48,7 +61,23 @@ class BaseFit(Clustering, Covariates, Imputation, Scores):
         Those groups and `log_likelihood` have a variable for each modelled column, without its gaps and with
         levels as codes. A cell has the log-likelihood of its whole row or subject, since that is what LOO leaves out.
 
-        thin: keep every `thin`-th draw of each chain.
+        Parameters
+        ----------
+        thin : int, default 1
+            Keep every `thin`-th draw of each chain.
+        seed : int, default 0
+            The same seed gives the same draws.
+
+        Returns
+        -------
+        InferenceData or DataTree
+            Whichever the installed ArviZ takes.
+
+        Examples
+        --------
+        >>> fit = bm.fit(bm.Mixture(2), bm.datasets.faithful(), progress=False)
+        >>> fit.predictive_idata(thin=10)["posterior_predictive"]["waiting"].shape
+        (4, 100, 272)
         """
         require_count("thin", thin)
         require_count("seed", seed, 0)
@@ -59,7 +88,29 @@ class BaseFit(Clustering, Covariates, Imputation, Scores):
         return arviz_bridge.to_idata(groups | arviz_groups.of_columns(self.record, thin, np.random.default_rng(seed)))
 
     def summary(self, var_names: Any = None, *, prob: float = 0.89, rows: Any = None) -> pd.DataFrame:
-        """ArviZ's table of the parameters, unrounded. With `rows`, of those rows' responsibilities instead."""
+        """A table of the parameters, laid out as ArviZ's.
+
+        Parameters
+        ----------
+        var_names : str or list, optional
+            Which variables. By default all.
+        prob : float, default 0.89
+            The mass of the central credible intervals.
+        rows : positions, slice or mask, optional
+            Summarise these rows' responsibilities instead.
+
+        Returns
+        -------
+        DataFrame
+            A row for each entry, unrounded: the mean, sd and interval, and for chains the ESS and R-hat. After EM, the
+            mean alone.
+
+        Examples
+        --------
+        >>> fit = bm.fit(bm.Mixture(2), bm.datasets.faithful(), progress=False)
+        >>> fit.summary("pi")["mean"].round(2).tolist()
+        [0.64, 0.36]
+        """
         require_between("prob", prob, 0, 1)
         draws = self.posterior if rows is None else self.responsibilities(rows=rows).to_dataset()
         if var_names is not None:
@@ -72,10 +123,26 @@ class BaseFit(Clustering, Covariates, Imputation, Scores):
         return table[(table["mean"] != 0) | ~table.index.str.contains(r"(?:^|\.)(?:cov|probs)\[")]
 
     def sample(self, n: int, seed: int = 0) -> pd.DataFrame:
-        """`n` rows from the posterior predictive distribution, each with its own z.
+        """Draw rows from the posterior predictive distribution, each with its own z.
 
-        The index holds each row's component. It is called "component", or "component_" if a column has that
-        name. Covariates are those of random training rows.
+        Parameters
+        ----------
+        n : int
+            How many rows.
+        seed : int, default 0
+            The same seed gives the same draws.
+
+        Returns
+        -------
+        DataFrame
+            The index holds each row's component. It is called "component", or "component_" if a column has that name.
+            Covariates are those of random training rows.
+
+        Examples
+        --------
+        >>> fit = bm.fit(bm.Mixture(2), bm.datasets.faithful(), "em", progress=False)
+        >>> fit.sample(5).shape
+        (5, 2)
         """
         require_count("n", n)
         require_count("seed", seed, 0)

@@ -37,8 +37,27 @@ class Imputation(HasRecord):
         A measurement gets its posterior predictive mean, a count that mean rounded, and an answer or
         category its most probable level. Other cells come back as they were.
 
-        prob: return tables `(value, lower, upper)`, with a central predictive interval of this mass.
-        draws: return a list of this many tables, each filled with a random draw, for multiple imputation.
+        Parameters
+        ----------
+        data : table, optional
+            New rows, with the training columns. By default the training rows.
+        prob : float, optional
+            Also give a central predictive interval of this mass.
+        draws : int, optional
+            Give this many tables, each filled with a random draw, for multiple imputation.
+        seed : int, default 0
+            The same seed gives the same draws.
+
+        Returns
+        -------
+        DataFrame, tuple or list
+            The filled table; with `prob`, the tables `(value, lower, upper)`; with `draws`, a list of tables.
+
+        Examples
+        --------
+        >>> fit = bm.fit(bm.Mixture(2), bm.datasets.faithful(), "em", progress=False)
+        >>> fit.impute(pd.DataFrame({"eruptions": [4.3], "waiting": [np.nan]}))["waiting"].round().tolist()
+        [80.0]
         """
         if prob is not None and draws is not None:
             raise ModelError("Pass prob for intervals or draws for several tables, not both.")

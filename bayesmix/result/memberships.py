@@ -10,6 +10,7 @@ from bayesmix.data.rows import Rows
 from bayesmix.result.record import Record
 from bayesmix.runtime import Progress, require_memory
 from bayesmix.runtime.numerics import Array
+from bayesmix.runtime.random import Purpose, generator
 
 _CHUNK_NUMBERS = 8_000_000
 _QUIET_ROWS = 2000
@@ -66,7 +67,7 @@ def draw_z(record: Record, rows: Rows, n_copies: Array, progress: Progress) -> A
         f"A partition of {n_rows:,} rows (counting their weights) over {shape[1]:,} draws",
         "Pass rows= to pick some, or use assignments(), which works in chunks.",
     )
-    scorer, rng = record.scorer.take(np.arange(n_kept) * n_draws // n_kept), np.random.default_rng([record.seed, 7])
+    scorer, rng = record.scorer.take(np.arange(n_kept) * n_draws // n_kept), generator(record.seed, Purpose.PARTITION)
     z = np.empty(shape, dtype)
     for chunk, responsibilities in _chunks(scorer, rows, np.repeat(np.arange(len(rows)), n_copies), repeats, progress):
         z[chunk] = occupancy.draw_z(responsibilities, rng)
@@ -75,7 +76,7 @@ def draw_z(record: Record, rows: Rows, n_copies: Array, progress: Progress) -> A
 
 def count_occupied(record: Record) -> Array:
     """Posterior draws of the number of components that hold a row."""
-    rows, rng = record.rows, np.random.default_rng([record.seed, 8])
+    rows, rng = record.rows, generator(record.seed, Purpose.OCCUPANCY)
     n_copies, (n_draws, n_components) = occupancy.copies(rows.weight), record.permutation.shape
     repeats = -(-_FEWEST_DRAWS // n_draws)
     occupied = np.zeros((n_draws * repeats, n_components), bool)

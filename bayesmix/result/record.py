@@ -137,6 +137,12 @@ class Record:
             return self
         return replace(self, draws=replace(self.draws, target=target.normalised()))
 
+    def with_progress(self, show: bool) -> Self:
+        """The record with its progress bars on or off."""
+        record = replace(self, show_progress=show, all_draws=self.all_draws and self.all_draws.with_progress(show))
+        record.criteria.update(self.criteria)
+        return record
+
     def reported(self, relabelled: bool = True) -> Params:
         """The quantities that the user sees, each [S, ...]."""
         with self.computing():

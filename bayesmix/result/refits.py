@@ -20,6 +20,7 @@ from bayesmix.errors import ModelError, TooLargeError, require_count
 from bayesmix.result.record import Record
 from bayesmix.runtime import Progress
 from bayesmix.runtime.numerics import Array
+from bayesmix.runtime.random import Purpose, generator
 
 MAX_REFITS = 100
 
@@ -81,7 +82,7 @@ def deal_folds(weight: Array, n_folds: int, seed: int, noun: str = "row") -> Arr
     require_count("folds", n_folds, 2)
     if n_folds > n_copies.sum():
         raise ModelError(f"folds is {n_folds}, and there are {n_copies.sum()} {noun}s. Ask for fewer folds.")
-    order = np.random.default_rng([seed, 9]).permutation(len(weight))
+    order = generator(seed, Purpose.FOLDS).permutation(len(weight))
     first = np.empty_like(n_copies)
     first[order] = np.cumsum(n_copies[order]) - n_copies[order]
     extra = (np.arange(n_folds)[:, None] - first) % n_folds < n_copies % n_folds

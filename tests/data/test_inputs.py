@@ -108,21 +108,37 @@ def never_dense(monkeypatch):
 @pytest.mark.parametrize(
     ("family", "log_density"),
     [
-        pytest.param(None, lambda y, mu: stats.bernoulli.logpmf(y, mu).sum(1), marks=pytest.mark.slow),
-        pytest.param(bm.Poisson(), lambda y, mu: stats.poisson.logpmf(y, mu).sum(1), marks=pytest.mark.slow),
+        (None, lambda y, mu: stats.bernoulli.logpmf(y, mu).sum(1)),
+        (bm.Poisson(), lambda y, mu: stats.poisson.logpmf(y, mu).sum(1)),
         (bm.Multinomial(), lambda y, mu: stats.multinomial.logpmf(y, y.sum(1), mu)),
     ],
     ids=["Bernoulli", "Poisson", "Multinomial"],
 )
-def test_a_sparse_matrix_is_fitted_as_it_is(words, never_dense, family, log_density):
+@pytest.mark.parametrize("backend", ["native", pytest.param("xla", marks=pytest.mark.slow)])
+def test_a_sparse_matrix_gives_scipys_density(words, backend, family, log_density):
     y = words if family else words > 0
-    fit = quiet_fit(bm.Mixture(2, family), sparse.coo_matrix(y), bm.EM(starts=4))
+    fit = quiet_fit(bm.Mixture(2, family), sparse.coo_matrix(y), bm.EM(starts=4), backend=backend)
     pi, mu = (fit.posterior[name].to_numpy()[0, 0] for name in ("pi", "mu"))
     expected = special.logsumexp([np.log(pi[k]) + log_density(y, mu[k]) for k in range(2)], 0)
     np.testing.assert_allclose(fit.score_samples(), expected)
     assert (fit.predict() == np.repeat([0, 1], [110, 70])).all()
     with pytest.raises(bm.DataError, match="no gaps"):
         fit.impute()
+
+
+@pytest.mark.parametrize("engine", ["gibbs", "svi"])
+def test_a_sparse_matrix_has_the_posterior_of_its_dense_form_on_the_core(words, engine):
+    model = bm.Mixture(2, bm.Poisson())
+    thin, dense = (quiet_fit(model, y, engine, backend="native").posterior for y in (sparse.csr_array(words), words))
+    gap = (thin.mean(["chain", "draw"]) - dense.mean(["chain", "draw"])) / dense.std(["chain", "draw"])
+    assert abs(gap["mu"]).max() < 4.5 * np.sqrt(2 / 400)  # the largest of 120, at an ESS of 400 or more
+
+
+def test_a_wide_sparse_matrix_is_never_made_dense(words, never_dense):
+    wide = sparse.hstack([sparse.csr_array(words), sparse.csr_array((len(words), 3000))])
+    fit = quiet_fit(bm.Mixture(2, bm.Multinomial()), wide, bm.EM(starts=4))
+    assert fit.backend == "xla"
+    assert (fit.predict() == np.repeat([0, 1], [110, 70])).all()
 
 
 def test_repeated_sparse_entries_are_added_up_in_a_copy():

@@ -1,5 +1,7 @@
 """`bm.compare` and `bm.select`."""
 
+import warnings
+
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
@@ -8,6 +10,7 @@ import pytest
 from scipy import sparse, special, stats
 
 import bayesmix as bm
+from bayesmix.engines.gibbs import thinning
 from bayesmix.fitting.intake import Annotations
 from bayesmix.fitting.pipeline import bind
 from bayesmix.fitting.same_data import require_same_data
@@ -156,7 +159,7 @@ def test_select_by_bic(optimised):
 def test_select_names_models_and_passes_options_on(capsys):
     options = {"seed": 3, "sample_weight": np.arange(80) % 3}
     named = bm.select({"one": MODELS[0], "two": MODELS[1]}, Y, "em", **options)
-    assert "Model 2 of 2" in capsys.readouterr().err
+    assert "Fitting 2 models" in capsys.readouterr().err
     assert named.best.seed == 3 and named.fits["two"].bic == quiet_fit(MODELS[1], Y, "em", **options).bic
     assert list(bm.select(MODELS[1:] * 2, Y, "em", progress=False).fits) == ["Mixture(2) #1", "Mixture(2) #2"]
     labelled = bm.select(MODELS[1:], Y, "em", labels=["low", *[None] * 78, "high"], progress=False)
@@ -210,3 +213,15 @@ def test_select_finds_the_true_number_of_separated_groups():
     print("true", truth, "found", found)
     assert np.equal(truth, found).sum() >= 18
     assert choose(1, 20).model.n_components == 1
+
+
+def test_select_hurries_spare_models_and_gives_the_recommended_one_a_full_fit(monkeypatch):
+    monkeypatch.setattr(thinning, "_HURRIED_BUDGET", 0.0)
+    y, engine = bm.datasets.faithful(), bm.Gibbs(draws=250)
+    with warnings.catch_warnings(action="ignore", category=bm.FitWarning):
+        full = bm.fit(bm.Mixture(3), y, engine, progress=False).posterior["pi"]
+        alone = bm.select([bm.Mixture(3)], y, engine, progress=False)
+        beaten = bm.select([bm.Mixture(2), bm.Mixture(3)], y, engine, progress=False)
+    assert alone.best.posterior["pi"].equals(full)
+    assert beaten.best.model.n_components == 2
+    assert not beaten.fits[3].posterior["pi"].equals(full)

@@ -12,7 +12,7 @@ from bayesmix.backends.native import core, interpreter, lowering
 from bayesmix.backends.native.density import NativeDensity, by_draw
 from bayesmix.backends.native.lowering import LIMITS, Types
 from bayesmix.backends.native.nodes import UnsupportedError, split_like
-from bayesmix.backends.native.tiles import TILE, FeatureForm, in_order, one_group
+from bayesmix.backends.native.tiles import TILE, FeatureForm, in_order, one_group, require_worth_filling
 from bayesmix.data.rows import Rows
 from bayesmix.density.base import Target
 from bayesmix.runtime.devices import Placement
@@ -38,9 +38,10 @@ class Native:
     compiles = False
     block_sizes: tuple[int, ...] = 4, 16, TILE, 2 * TILE, 4 * TILE, 8 * TILE, 32 * TILE
 
-    def obstacle(self, rehearse: Callable[[], object]) -> tuple[str, bool]:
+    def obstacle(self, rows: Rows, rehearse: Callable[[Rows], object]) -> tuple[str, bool]:
         try:
-            rehearse()
+            require_worth_filling(rows.fields)
+            rehearse(rows)
         except UnsupportedError as error:
             return f"the model needs something that it lacks ({error})", True
         except core.TooLong:
@@ -78,6 +79,7 @@ class Native:
 
         def score(fields: Params, label: Array | None, gaps: bool) -> tuple[Array, Array]:
             try:
+                require_worth_filling(fields)
                 form = FeatureForm.of(target, fields, gaps)
                 tape = lowering.table_tape(target, types, form)
             except LIMITS:

@@ -16,6 +16,8 @@ TILE = core.TILE_ROWS
 TRACED_ROWS = 2  # one row would be squeezed or broadcast away by some programs
 
 _NUMBERS_AT_ONCE = 200_000  # features stay in the cache while they are rearranged
+_CELLS_FOR_A_STORED_ONE = 8  # a sparse product costs about as much for each stored cell as a dense one for this many
+_MAX_ZEROS, _MAX_ZEROS_IN_ROW = 10_000_000, 1024  # these cost less than compiling does
 
 
 class FeatureLeaf(NamedTuple):
@@ -45,8 +47,6 @@ class FeatureForm(NamedTuple):
     @classmethod
     def of(cls, target: Target, fields: Params, gaps: bool) -> "FeatureForm":
         """The row axis of each array is the one that grows with the rows."""
-        if any(map(sparse.issparse, fields.values())):
-            raise core.TooLong("a sparse matrix")
         n_rows = next(iter(fields.values())).shape[0]
         picks = np.array([0, n_rows - 1, n_rows // 2])
         (two, structure), (three, _) = (
@@ -86,7 +86,15 @@ class FeatureForm(NamedTuple):
 
 
 def _dense(fields: Params, rows: Array) -> Params:
-    return {name: own[rows] for name, own in fields.items()}
+    return {name: own[rows].toarray() if sparse.issparse(own) else own[rows] for name, own in fields.items()}
+
+
+def require_worth_filling(fields: Params) -> None:
+    """Tiles hold a sparse matrix with its zeros written out. Beyond a point, XLA's sparse product is quicker."""
+    for own in filter(sparse.issparse, fields.values()):
+        excess = math.prod(own.shape) - _CELLS_FOR_A_STORED_ONE * own.nnz
+        if excess > min(_MAX_ZEROS, _MAX_ZEROS_IN_ROW * own.shape[0]):
+            raise core.TooLong("a large sparse matrix")
 
 
 def aligned(shape: tuple[int, ...]) -> Array:

@@ -61,7 +61,7 @@ class Xla:
     compiles = True
     block_sizes: tuple[int, ...] = 6, 24, 96, 384, 1536
 
-    def obstacle(self, rehearse: Callable[[], object]) -> tuple[str, bool]:
+    def obstacle(self, rows: Rows, rehearse: Callable[[Rows], object]) -> tuple[str, bool]:
         return "", False
 
     def call(self, function: Callable[..., Any], *args: Any) -> Any:

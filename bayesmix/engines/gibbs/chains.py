@@ -2,13 +2,14 @@
 
 from dataclasses import replace
 from functools import partial
+from typing import cast
 
 import jax
 import numpy as np
 
 from bayesmix.backends.base import run_length
 from bayesmix.data.rows import Rows
-from bayesmix.density.base import Target
+from bayesmix.density.base import Resizable, Target
 from bayesmix.density.blocks import has_gaps
 from bayesmix.engines.base import random_key
 from bayesmix.engines.feed import Feed
@@ -74,7 +75,7 @@ class Sweeper:
         self.fill = None if target.patterns(feed.sample.fields) is None else Filler(target, feed)
 
     def run(self, params: Params, n_draws: int, thin: int, rng: np.random.Generator) -> Record:
-        scratch = split_merge.idle(self.target, params, self.n_rows) if self.moves else ()
+        scratch = split_merge.idle(cast(Resizable, self.target), params, self.n_rows) if self.moves else ()
         stride = int(np.clip(_SECONDS_BETWEEN_CHECKS / (self.seconds * thin), 1, run_length(self.target)))
         pieces = []
         for done in range(0, n_draws, stride):

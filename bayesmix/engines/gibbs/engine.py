@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
-from typing import Any
+from typing import cast
 
 import jax
 import numpy as np
 
 from bayesmix import backends
 from bayesmix.data.rows import Rows
-from bayesmix.density.base import Target
+from bayesmix.density.base import Resizable, Target
 from bayesmix.engines.base import MAX_DRAWS, Draws, Engine, Stats, constrain_draws, require_room_for_draws, share_chains
 from bayesmix.engines.feed import Feed
 from bayesmix.engines.gibbs import thinning
@@ -21,6 +21,7 @@ from bayesmix.engines.starts import Seeder, Settings, require_starts, search
 from bayesmix.errors import ModelError, require_count
 from bayesmix.runtime import Progress
 from bayesmix.runtime.numerics import Array, Params
+from bayesmix.runtime.random import Purpose, generator
 
 _N_RELABELLING_ROWS = 1536
 _PINNED_SWEEPS = 10
@@ -104,7 +105,7 @@ class Gibbs(Engine):
             target, record.params, _stats(record), tuple(modes.optima), modes.found.relabelling_rows, chain_modes
         )
 
-    def _run_unknown_k(self, target: Any, copies: Feed, rows: Rows, seed: int, progress: Progress) -> Draws:
+    def _run_unknown_k(self, target: Target, copies: Feed, rows: Rows, seed: int, progress: Progress) -> Draws:
         """Chains start with different numbers of clusters, so that a failure to mix between them shows."""
         neutral = _params_at(target, np.zeros(target.size))
         seeds = replace(copies.sample, weight=np.ones(len(copies.sample)))
@@ -120,12 +121,12 @@ class Gibbs(Engine):
 
         record = self._run_chains(Sweeper(target, copies, progress), start, seed)
         relabelling_rows = rows.subsample(_N_RELABELLING_ROWS, np.random.default_rng(seed))
-        stats: Stats = {**_stats(record), "n_components": target.n_active(record.params)}
+        stats: Stats = {**_stats(record), "n_components": cast(Resizable, target).n_active(record.params)}
         return Draws(target, record.params | {"counts": record.counts}, stats, (), relabelling_rows, (0,) * self.chains)
 
     def _run_chains(self, sweeper: Sweeper, start: Callable[[int, np.random.Generator], Params], seed: int) -> Record:
         """[chain, draw, ...]."""
-        rngs = [np.random.default_rng([seed, 5, number]) for number in range(self.chains)]
+        rngs = [generator(seed, Purpose.GIBBS, number) for number in range(self.chains)]
         thin, chains = self.thin or thinning.first_thin(sweeper.seconds), range(self.chains)
 
         def begin(number: int) -> Record:

@@ -8,7 +8,7 @@ A few scans over those clusters' rows, begun afresh, launch a last scan that pro
 is not in and scores the one that it is in.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +16,7 @@ import numpy as np
 
 from bayesmix.backends import traced
 from bayesmix.backends.base import Round, Step
+from bayesmix.density.base import Resizable
 from bayesmix.engines.gibbs.sweeps import SWEEP, Record, State, draw_z, members, update
 from bayesmix.runtime.numerics import Array, Params, Tree
 
@@ -39,18 +40,18 @@ class Move(NamedTuple):
         return self.clusters[0] == self.clusters[1]
 
 
-def _three_slots(target: Any) -> Any:
+def _three_slots(target: Resizable) -> Resizable:
     return target.with_slots(3)
 
 
 @traced
-def idle(target: Any, params: Params, n_rows: Array) -> Move:
+def idle(target: Resizable, params: Params, n_rows: Array) -> Move:
     slots = target.gather(params, np.zeros(3, int))
     zero, statistics = jnp.zeros(()), jax.tree.map(jnp.zeros_like, _three_slots(target).coefficients(slots))
     return Move(n_rows, jnp.zeros(2), jnp.zeros(2), zero, slots, statistics, jnp.ones(3), zero, zero, zero)
 
 
-def _choose_anchors(key: Array, _target: Any, state: State) -> tuple[State, Params]:
+def _choose_anchors(key: Array, _target: Resizable, state: State) -> tuple[State, Params]:
     record, move = state
     return (record, move._replace(anchors=jnp.floor(jax.random.uniform(key, (2,)) * move.n_rows))), record.params
 
@@ -62,14 +63,14 @@ def _allocate(state: State, table: Array, rows: Params, uniform: Array) -> tuple
     return chosen, rows | {"z": z}, (chosen, log_likelihood, clusters)
 
 
-def _begin(_key: Array, target: Any, state: State, _statistics: Tree, totals: Tree) -> State:
+def _begin(_key: Array, target: Resizable, state: State, _statistics: Tree, totals: Tree) -> State:
     (record, move), (counts, log_likelihood, clusters) = state, totals
     slots = _three_slots(target).fresh(move.slots | target.shared(record.params))
     move = move._replace(clusters=clusters, scan=jnp.zeros(()), slots=slots, sizes=jnp.ones(3))
     return Record(record.params, counts, log_likelihood), move
 
 
-def _propose(key: Array, target: Any, state: State) -> tuple[State, Params]:
+def _propose(key: Array, target: Resizable, state: State) -> tuple[State, Params]:
     """Scan 0 has no statistics yet. The last keeps the parameters of the state that the chain is in."""
     record, move = state
     current = target.gather(record.params, move.clusters[np.array([0, 1, 0])].astype(int))
@@ -96,12 +97,12 @@ def _choose_sides(state: State, table: Array, rows: Params, uniform: Array) -> t
     return chosen, rows | {"side": side.astype(float)}, (chosen, gain)
 
 
-def _count_scan(_key: Array, _target: Any, state: State, statistics: Tree, totals: Tree) -> State:
+def _count_scan(_key: Array, _target: Resizable, state: State, statistics: Tree, totals: Tree) -> State:
     (record, move), (sizes, gain) = state, totals
     return record, move._replace(scan=move.scan + 1, statistics=statistics, sizes=sizes, gain=move.gain + gain)
 
 
-def _decide(key: Array, target: Any, state: State) -> tuple[State, Params]:
+def _decide(key: Array, target: Resizable, state: State) -> tuple[State, Params]:
     (params, counts, log_likelihood), move = state
     splitting, places = move.splitting, np.arange(len(counts))
     first, other = move.clusters[0], jnp.where(splitting, jnp.argmin(counts), move.clusters[1])

@@ -7,6 +7,7 @@ many such crossings, which gives each way of using the spare components its true
 import contextvars
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -24,17 +25,23 @@ _ESS_SHARE = 0.2  # of all draws
 _RHAT_EXCESS = 32  # over the number of all draws: 1.008 by default
 _MAX_WATCHED = 40
 
-_budget = contextvars.ContextVar("budget", default=_BUDGET)
+
+@dataclass
+class Haste:
+    cut_short: bool = False  # whether chains stopped that the full budget would have lengthened
+
+
+_haste: contextvars.ContextVar[Haste | None] = contextvars.ContextVar("haste", default=None)
 
 
 @contextmanager
-def hurried() -> Iterator[None]:
+def hurried() -> Iterator[Haste]:
     """For fits that are only scored. A score doesn't wait for spare components to settle."""
-    token = _budget.set(_HURRIED_BUDGET)
+    token = _haste.set(haste := Haste())
     try:
-        yield
+        yield haste
     finally:
-        _budget.reset(token)
+        _haste.reset(token)
 
 
 def affordable(seconds: float) -> float:
@@ -48,14 +55,18 @@ def first_thin(seconds: float) -> int:
 
 def lengthening(record: Record, seconds_spent: float) -> int:
     """How many times longer to make the chains [chain, draw]: 1 if they will do, or if the budget wouldn't."""
-    n_draws, room = record.log_likelihood.size, int(_budget.get() / seconds_spent)
+    n_draws, room = record.log_likelihood.size, int(_BUDGET / seconds_spent)
     if n_draws < _MIN_JUDGED_DRAWS or room < 2:
         return 1
     rhat, ess = rhat_and_bulk_ess(_label_free(record))
     shortfall = _ESS_SHARE * n_draws / ess.min()
     if not (shortfall > 1 or (rhat > 1 + _RHAT_EXCESS / n_draws).any()) or not shortfall < 2 * room:
         return 1
-    return int(np.clip(np.ceil(shortfall), 2, min(_MAX_FACTOR, room)))
+    factor = int(np.clip(np.ceil(shortfall), 2, min(_MAX_FACTOR, room)))
+    if (haste := _haste.get()) and factor * seconds_spent > _HURRIED_BUDGET:
+        haste.cut_short = True
+        return 1
+    return factor
 
 
 def _label_free(record: Record) -> Array:

@@ -20,6 +20,7 @@ from bayesmix.errors import require_between, require_count, warn
 from bayesmix.runtime import Progress
 from bayesmix.runtime.devices import on_accelerator
 from bayesmix.runtime.numerics import Array
+from bayesmix.runtime.random import Purpose, generator
 from bayesmix.runtime.tasks import in_background
 
 _MAX_PRACTICAL_SIZE = 2000
@@ -116,7 +117,7 @@ class NUTS(Engine):
         chain_modes = share_chains(modes.optima, self.chains)
 
         def start(number: int) -> _Run | None:
-            rng = np.random.default_rng([seed, 3, number])
+            rng = generator(seed, Purpose.NUTS, number)
             return run(Chain(modes.found.density, modes.preconditioners[chain_modes[number]], rng, progress))
 
         progress.stage("Sampling", self.chains * ((self.warmup or warmup.SHORT) + self.draws))

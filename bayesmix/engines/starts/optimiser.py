@@ -151,9 +151,9 @@ def _unfinished(state: EmState, max_iter: int) -> bool:
 
 
 def climb_stream(optimiser: Optimiser, feed: Feed, u: Array, max_iter: int, tol: float) -> tuple[Optimum, Density]:
-    """An optimum of all rows of a stream in a few passes, and the digest's density tilted there.
+    """An optimum of all rows of a stream in a few passes, and the digest's density corrected there.
 
-    Between passes it climbs on the digest, tilted to the gradient of all rows where the last pass was made.
+    Between passes it climbs on the digest, corrected to the gradient of all rows where the last pass was made.
     Only the digest's curvature is off, so a pass gains about a digit however slowly EM itself converges.
     """
     stride = _STEPS_BETWEEN_PASSES
@@ -170,11 +170,11 @@ def climb_stream(optimiser: Optimiser, feed: Feed, u: Array, max_iter: int, tol:
         promised = abs(hoped.objective - best.objective)
         if promised <= slack:
             return replace(best, converged=True), density
-        found, tilted = anchored(hoped.u, best.iterations + 1) if np.isfinite(promised) else (hoped, density)
+        found, corrected = anchored(hoped.u, best.iterations + 1) if np.isfinite(promised) else (hoped, density)
         # Under a prior, EM's fixed point is only near the mode of the objective, so a promise may be a small fall.
         kept = found.objective > hoped.objective - promised / 2
         if np.isfinite(found.objective) and (kept or found.objective > best.objective):
-            best, density = found, tilted
+            best, density = found, corrected
         else:
             best = replace(best, iterations=best.iterations + 1)
         if not kept:  # the digest is too flat along some ridge; a stride of 2 is one exact step of EM

@@ -18,6 +18,7 @@ from bayesmix.engines.starts.optimiser import Optimiser
 from bayesmix.engines.starts.seeding import Seeder
 from bayesmix.engines.starts.solutions import Evaluator, Solution, rank, ranked
 from bayesmix.runtime.numerics import Array
+from bayesmix.runtime.random import Purpose, generator
 from bayesmix.runtime.tasks import limit_threads
 
 ROUND = 8  # starts
@@ -27,7 +28,6 @@ _ROUGH_TOLERANCE = 1e-6
 _JITTER = 0.25  # the sd of a first guess at u, for a climb by gradients
 _MAX_HELD = 48  # solutions
 _REPLICATES, _CONTESTED_REPLICATES = 3, 10  # starts that must reach the best optimum for the search to stop early
-_START_STREAM, _MOVE_STREAM = 1, 11  # of random numbers
 
 
 class Explorer:
@@ -65,7 +65,7 @@ class Explorer:
 
     def start(self, number: int) -> Solution | None:
         """One first guess, and a climb from it that is short unless climbs are cheap."""
-        rng, target = np.random.default_rng([self.seed, _START_STREAM, number]), self.optimiser.target
+        rng, target = generator(self.seed, Purpose.STARTS, number), self.optimiser.target
         labels = self.seeder(number, rng)
         u = np.zeros(target.size) if target.conjugate or not number else _JITTER * rng.normal(size=target.size)
         optimum = self._climb_from(u, labels, _FULL_CLIMB if self.budget.cheap else _SHORT_CLIMB)
@@ -123,7 +123,7 @@ class Explorer:
         """Take the best of each batch of moves for as long as it is better."""
         moves, n_failed = Moves(solution, self.seeder), 0
         for batch in range(self.budget.max_batches):
-            better = self._try_moves(moves, np.random.default_rng([self.seed, _MOVE_STREAM, *stream, batch]))
+            better = self._try_moves(moves, generator(self.seed, Purpose.MOVES, *stream, batch))
             if better is None:
                 n_failed += 1
                 if n_failed == self.budget.patience:

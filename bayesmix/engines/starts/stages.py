@@ -20,6 +20,7 @@ from bayesmix.engines.starts.solutions import Evaluator
 from bayesmix.errors import ModelError, require_count
 from bayesmix.runtime import Progress
 from bayesmix.runtime.devices import on_accelerator
+from bayesmix.runtime.random import Purpose, generator
 from bayesmix.runtime.tasks import in_background, limit_threads
 
 _MAX_STARTS = 100_000
@@ -44,7 +45,7 @@ def require_starts(starts: int | None) -> None:
 class SearchResult(NamedTuple):
     """The optima that the search found, and the densities that an engine can go on with."""
 
-    density: Density  # of all rows, or of a stream's digest, tilted at the best optimum
+    density: Density  # of all rows, or of a stream's digest, corrected at the best optimum
     sample: Density  # of the rows that were searched, weighted up to all
     optima: list[Optimum]  # sound before collapsed, then best first
     relabelling_rows: Rows
@@ -79,7 +80,7 @@ def _search(
 ) -> tuple[SearchResult | None, bool]:
     """What was found, if anything, and whether the target's fast form was precise enough there."""
     progress.stage("Searching for starts")
-    rng = np.random.default_rng([seed, 0])
+    rng = generator(seed, Purpose.SEARCH)
     explorer, searched = _prepare(feed, whole, seed, progress, settings, rng)
     optimiser, evaluator = explorer.optimiser, explorer.evaluator
     if not (solutions := explorer.explore(settings.starts)):

@@ -19,6 +19,7 @@ from bayesmix.engines.svi.variational import GUIDES, STEPS_IN_ROUND, Guide, Opti
 from bayesmix.errors import ModelError, listing, require_count
 from bayesmix.runtime import Progress, checkpoint, require_memory
 from bayesmix.runtime.numerics import Array
+from bayesmix.runtime.random import Purpose, generator
 from bayesmix.runtime.tasks import raise_if_stopped
 
 _MAX_LOW_RANK = 5000
@@ -29,13 +30,27 @@ _N_CUTS = 3
 
 @dataclass(frozen=True)
 class SVI(Engine):
-    """A normal guide, started at the posterior's mode and whitened by the curvature there.
+    """Stochastic variational inference: a normal guide, started at the mode and whitened by the curvature there.
 
-    guide: "full-rank", "low-rank" or "mean-field". By default the richest that the model's size allows.
-    batch_size: rows for each step. By default all of a small table, and 1,536 of a large one.
-    draws: taken from the fitted guide, and corrected by importance resampling where Pareto k allows.
-    max_steps: it stops sooner, once the ELBO has levelled off at each of four falling step sizes.
-    starts: how many starts the search for modes makes. By default it goes on until it has settled.
+    It suits very many rows, and can read them from a Parquet file in batches.
+
+    Parameters
+    ----------
+    guide : {"full-rank", "low-rank", "mean-field"}, optional
+        By default the richest that the model's size allows.
+    batch_size : int, optional
+        Rows for each step. By default all of a small table, and 1,536 of a large one.
+    draws : int
+        Taken from the fitted guide, and corrected by importance resampling where Pareto k allows.
+    max_steps : int
+        It stops sooner, once the ELBO has levelled off at each of four falling step sizes.
+    starts : int, optional
+        How many starts the search for modes makes. By default it goes on until it has settled.
+
+    Examples
+    --------
+    >>> bm.fit(bm.Mixture(2), bm.datasets.faithful(), bm.SVI(draws=2000), progress=False).posterior["pi"].shape
+    (1, 2000, 2)
     """
 
     guide: str | None = None
@@ -61,7 +76,7 @@ class SVI(Engine):
         require_count("max_steps", self.max_steps)
 
     def run(self, target: Target, feed: Feed, seed: int, progress: Progress) -> Draws:
-        size, rng = target.size, np.random.default_rng([seed, 4])
+        size, rng = target.size, generator(seed, Purpose.SVI)
         kind = self.guide or (
             "full-rank" if size <= MAX_DENSE else "low-rank" if size <= _MAX_LOW_RANK else "mean-field"
         )
@@ -73,7 +88,7 @@ class SVI(Engine):
         batch_size = self.batch_size or (BLOCK_SIZES[-1] if n_rows * size > _WORK_IN_STEP else n_rows)
         batched = batch_size < n_rows
         if batched:  # a batch is made of whole blocks, so each must be a random sample
-            feed = replace(feed, rows=feed.rows.take(np.random.default_rng([seed, 10]).permutation(len(feed.rows))))
+            feed = replace(feed, rows=feed.rows.take(generator(seed, Purpose.MINIBATCHES).permutation(len(feed.rows))))
         block_size = min(batch_size, BLOCK_SIZES[-1]) if batched else None
         found = search(feed, feed.density(target, block_size), seed, progress, Settings(starts=self.starts), block_size)
         optima, (preconditioner, *_) = weigh_modes(found, dense, seed, progress)

@@ -48,7 +48,7 @@ def first_order(density: Density, centre: Array) -> Expansion:
 def second_order(
     feed: Feed, density: Density, preconditioner: Preconditioner, rng: np.random.Generator, progress: Progress
 ) -> tuple[Expansion, Preconditioner]:
-    """The expansion, and the frame that it whitens. `frame` is dense, and rests on the curvature of a small sample.
+    """The expansion, and a preconditioner from its curvature. The one given is dense, and rests on a small sample.
 
     Where components overlap, the curvature along a ridge is a small difference of large sums, which a sample misses.
     """

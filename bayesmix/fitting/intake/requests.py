@@ -12,8 +12,6 @@ from bayesmix.engines.gibbs import Gibbs
 from bayesmix.errors import ModelError, listing
 from bayesmix.families.regression import Regression
 from bayesmix.models.mixture.binding import MixtureBinding
-from bayesmix.models.mixture.gates import Gated
-from bayesmix.models.mixture.weights import Dirichlet
 
 
 def doubts_about_requests(model: Any, binding: Binding, rows: Rows, engine: Engine) -> Iterator[Finding]:
@@ -40,8 +38,9 @@ def _given_priors(model: Any, binding: Binding) -> list[str]:
     names = dict.fromkeys(name for family in families for name in family.priors)
     given = [f"the priors for {listing(names)}"] if names else []
     weights = model.weights
-    default = Gated(weights.formula) if isinstance(weights, Gated) else Dirichlet()
-    return given if weights is None or weights == default else [*given, f"the prior on the weights, {weights!r}"]
+    return (
+        given if weights is None or weights == weights.default else [*given, f"the prior on the weights, {weights!r}"]
+    )
 
 
 def _identification(binding: Binding, rows: Rows) -> Iterator[Finding]:

@@ -9,7 +9,7 @@ from scipy import sparse
 from bayesmix.data.column import Column
 from bayesmix.data.domains import BINARY, LEVEL, REAL
 from bayesmix.data.formula import parse
-from bayesmix.data.groups import GATE, Subjects
+from bayesmix.data.groups import Subjects
 from bayesmix.data.kinds import hint, warn_if_id
 from bayesmix.data.rows import Rows, name_classes, read_labels, read_weights
 from bayesmix.data.schema import Schema, require_columns
@@ -21,7 +21,6 @@ from bayesmix.models.mixture.binding import MixtureBinding
 from bayesmix.models.mixture.checks import check_atoms, check_subjects, check_support, check_variation
 from bayesmix.models.mixture.choice import Choice, choose, guess_family
 from bayesmix.models.mixture.fixing import fix_parameters
-from bayesmix.models.mixture.gates import Gated
 from bayesmix.models.mixture.limits import require_few_columns, require_room
 from bayesmix.models.mixture.part import Part
 from bayesmix.models.mixture.regression import RegressionPart, design_field
@@ -50,7 +49,7 @@ def bind(
     if both := [name for name in reserved if any(name in choice.columns for choice in choices)]:
         raise ModelError(f"Column {listing(both)} is used by Gated or groups=, so it can't have a family too.")
     formulas = {design_field(c.prefix): c.family.formula for c in choices if isinstance(c.family, Regression)}
-    formulas |= {GATE: weights.formula} if isinstance(weights, Gated) else {}
+    formulas |= weights.formulas
     schema = replace(_learn_schema(table, choices), groups=groups).with_formulas(formulas, table, format_1)
     require_room(choices, schema, table)
 
@@ -67,8 +66,7 @@ def bind(
     parts = _bind_parts(choices, schema, measured, n_components)
     if subjects is not None:
         check_subjects(measured, subjects, parts, schema.names)
-    if isinstance(weights, Gated):
-        weights = weights.bind(schema.designs[GATE], rows.distinct.fields[GATE], rows.distinct.weight)
+    weights = weights.bind(schema.designs, rows)
 
     keys = [
         (alike, k if k < len(known) else None, *(k in choice.components for choice in choices))
@@ -91,7 +89,7 @@ def _reserved_columns(weights: Weights, groups: Any, table: Table) -> list[str]:
             f'groups must be the name of a column, such as groups="subject", not a {type(groups).__name__}. '
             "Add the subjects to the table."
         )
-    reserved = list(parse(weights.formula).columns) if isinstance(weights, Gated) else []
+    reserved = [name for formula in weights.formulas.values() for name in parse(formula).columns]
     reserved += [] if groups is None else [groups]
     if reserved:
         require_columns(table, reserved)

@@ -1,5 +1,6 @@
 """Class probabilities that depend on covariates."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -13,9 +14,10 @@ from scipy.linalg import helmert, solve_triangular
 
 from bayesmix.data.design import Design
 from bayesmix.data.formula import parse
+from bayesmix.data.groups import GATE
+from bayesmix.data.rows import Rows
 from bayesmix.density.base import Chooser
 from bayesmix.density.blocks import round_up
-from bayesmix.density.rules import Rule
 from bayesmix.errors import ModelError, require_between
 from bayesmix.models.mixture.weights import Weights
 from bayesmix.runtime.numerics import Array, Params
@@ -26,19 +28,32 @@ _MAX_ROWS = 64 * _CHUNK  # that `pi` is averaged over, in every draw
 
 @dataclass(frozen=True, repr=False)
 class Gated(Weights):
-    """P(z_n = k) = softmax_k(x_n @ gate_k), for a formula such as "~ age + C(sex)", which is evaluated as code.
+    """Class probabilities that depend on covariates: P(z_n = k) = softmax_k(x_n @ gate_k).
 
     `gate` sums to zero over the components, so its prior treats them alike, and `pi` is the class
     probability averaged over the training rows.
 
-    scale: the prior sd of a class's log odds along each orthonormal direction of the design. With
-        R'R = X'X / N, R gate_k ~ Normal(0, scale) before it is centred, whatever the covariates' units.
+    Parameters
+    ----------
+    formula : str
+        The covariates, such as "~ age + C(sex)".
+    scale : float, default 2
+        The prior sd of a class's log odds along each orthonormal direction of the design. With R'R = X'X / N,
+        R gate_k ~ Normal(0, scale) before it is centred, whatever the covariates' units.
+
+    Examples
+    --------
+    >>> birds = bm.datasets.penguins()[["flipper_length_mm", "body_mass_g"]].dropna()
+    >>> fit = bm.fit(bm.Mixture(2, weights=bm.Gated("~ body_mass_g")), birds, progress=False)
+    >>> fit.posterior["gate"].dims
+    ('chain', 'draw', 'component', 'gate_term')
     """
 
     formula: str
     scale: float = 2.0
 
     traced = ("scale", "root", "basis", "rows", "proportions")
+    conjugate = False
 
     if TYPE_CHECKING:  # set by `bind`
         root: ClassVar[Array]
@@ -58,12 +73,24 @@ class Gated(Weights):
     def __repr__(self) -> str:
         return f"Gated({self.formula!r}" + (")" if self.scale == Gated.scale else f", scale={self.scale})")
 
-    def bind(self, design: Design, x: Array, weight: Array) -> Self:
-        """The gate for the training rows' design x [N, P + 1]."""
-        root = design.root(x, weight)
+    @property
+    def formulas(self) -> dict[str, str]:
+        return {GATE: self.formula}
+
+    @property
+    def default(self) -> Weights:
+        return Gated(self.formula)
+
+    @property
+    def prior_rows(self) -> float:
+        return 1.0
+
+    def bind(self, designs: Mapping[str, Design], rows: Rows) -> Self:
+        x, weight = rows.distinct.fields[GATE], rows.distinct.weight
+        root = designs[GATE].root(x, weight)
         basis = solve_triangular(root, np.eye(len(root)))
-        rows, proportions = _representatives(x[:, :-1], weight)
-        return self.replace(root=root, basis=basis, rows=rows @ basis, proportions=proportions)
+        representatives, proportions = _representatives(x[:, :-1], weight)
+        return self.replace(root=root, basis=basis, rows=representatives @ basis, proportions=proportions)
 
     def alike(self, n_components: int) -> list[Any]:
         return [None] * n_components
@@ -72,20 +99,19 @@ class Gated(Weights):
         prior = dist.Normal(0.0, self.scale).expand((n_components - 1, len(self.basis)))
         return {"gate_contrasts": choose("gate_contrasts", prior, dist.transforms.IdentityTransform())}
 
-    def effects(self, params: Params) -> Array:
+    def coefficients(self, params: Params) -> Array:
         """[K, P] for the whitened design, from K - 1 orthonormal contrasts among the components."""
         return helmert(len(params["gate_contrasts"]) + 1).T @ params["gate_contrasts"]
 
-    def features(self, x: Array) -> Array:
+    def features(self, fields: Params) -> Array:
         """The whitened design [P, B]."""
-        return (x[:, :-1] @ self.basis).T
+        return (fields[GATE][:, :-1] @ self.basis).T
 
-    def log_table(self, effects: Array, features: Array) -> Array:
-        """log P(z_n = k), as [K, B]."""
-        return jax.nn.log_softmax(effects @ features, axis=0)
+    def log_table(self, coefficients: Array, features: Array) -> Array:
+        return jax.nn.log_softmax(coefficients @ features, axis=0)
 
     def log_pi(self, params: Params) -> Array:
-        effects = self.effects(params)
+        effects = self.coefficients(params)
 
         def add(total: Array, chunk: tuple[Array, Array]) -> tuple[Array, None]:
             return total + jax.nn.softmax(effects @ chunk[0].T, axis=0) @ chunk[1], None
@@ -93,23 +119,19 @@ class Gated(Weights):
         return jnp.log(lax.scan(add, jnp.zeros(len(effects)), (self.rows, self.proportions))[0])
 
     def report(self, params: Params) -> Params:
-        return {"gate": self.effects(params) @ self.basis.T}
+        return super().report(params) | {"gate": self.coefficients(params) @ self.basis.T}
 
     def from_report(self, reported: Params) -> Params:
         """Only differences between components matter, so `gate` may be coded against any of them."""
         return {"gate_contrasts": helmert(len(reported["gate"])) @ reported["gate"] @ self.root.T}
 
-    def program(self, n_components: int, x: Array = None) -> Array:
-        """Returns each row's class probabilities [N, K]."""
+    def program(self, n_components: int, fields: Params) -> Array:
         params = self.visit(lambda name, prior, _: numpyro.sample(name, prior.to_event()), n_components)
-        return jnp.exp(self.log_table(self.effects(params), self.features(x))).T
-
-    def update(self, counts: Array, rule: Rule) -> Params:
-        raise TypeError("Gated has no closed-form update.")
+        return jnp.exp(self.log_table(self.coefficients(params), self.features(fields))).T
 
 
 def _representatives(x: Array, weight: Array) -> tuple[Array, Array]:
-    """The distinct rows [chunks, B, P] and their shares of the weight; of very many, an evenly spaced sample."""
+    """The distinct rows [chunks, B, P] and their proportions of the weight; of very many, an evenly spaced sample."""
     x, kind = np.unique(x, axis=0, return_inverse=True)
     proportions = np.bincount(kind.ravel(), weight) / weight.sum()
     if len(x) > _MAX_ROWS:

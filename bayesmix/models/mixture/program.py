@@ -9,9 +9,8 @@ import numpyro
 import numpyro.distributions as dist
 
 from bayesmix.data.domains import LEVEL
-from bayesmix.data.groups import GATE, PRESENT
+from bayesmix.data.groups import PRESENT
 from bayesmix.errors import DataError, ModelError
-from bayesmix.models.mixture.gates import Gated
 from bayesmix.models.mixture.part import Part
 from bayesmix.models.mixture.regression import RegressionPart
 from bayesmix.models.mixture.target import MixtureTarget
@@ -34,9 +33,7 @@ def write_program(target: MixtureTarget, fields: Params) -> Callable[..., None]:
         n_rows = n_rows if y is None else len(y)
         if len(fields) > 1 and n_rows != len(data):
             raise ModelError(f"The program holds the covariates of {len(data):,} rows. Write one for the new table.")
-        pi = (
-            weights.program(n_components, fields[GATE]) if isinstance(weights, Gated) else weights.program(n_components)
-        )
+        pi = weights.program(n_components, fields)
         params = [part.visit(lambda name, prior, _: numpyro.sample(name, prior.to_event())) for part in target.parts]
         with numpyro.plate("row", n_rows):
             z = numpyro.sample("z", dist.Categorical(pi), infer={"enumerate": "parallel"})

@@ -22,14 +22,26 @@ MAX_COMPONENTS = 1000
 
 @dataclass(frozen=True, repr=False)
 class Mixture:
-    """z_n ~ Categorical(pi) and y_n | z_n = k ~ family(theta_k). Immutable; it holds no data.
+    """A mixture model: z_n ~ Categorical(pi) and y_n | z_n = k ~ family(theta_k). It is immutable and holds no data.
 
-    family: one family for every component, `Columns` of several, or a list with one for each component.
-        None chooses from the table's columns, and printing the fit shows the choice.
-    weights: the prior on pi, by default `Dirichlet(4)`, or `Dirichlet(1)` when K is unknown. `Gated` makes
-        pi depend on covariates.
-    k_prior, max_components: for `n_components="auto"`, which leaves K unknown. The prior is a NumPyro
-        distribution of K, cut off at `max_components` (20), or a list of P(K = 1), P(K = 2), ...
+    Parameters
+    ----------
+    n_components : int or "auto"
+        K, or "auto" to leave K unknown.
+    family : family, Columns or list, optional
+        One family for every component, `Columns` of several, or a list with one for each component. By default it is
+        chosen from the table's columns, and printing the fit shows the choice.
+    weights : Dirichlet, StickBreaking or Gated, optional
+        The prior on pi: by default `Dirichlet(4)`, or `Dirichlet(1)` when K is unknown.
+    k_prior : distribution or list, optional
+        For "auto": a NumPyro distribution of K, or a list of P(K = 1), P(K = 2), ...
+    max_components : int, default 20
+        For "auto": where the prior on K is cut off.
+
+    Examples
+    --------
+    >>> bm.Mixture(3, bm.Poisson())
+    Mixture(3, Poisson())
     """
 
     n_components: Any
@@ -109,8 +121,25 @@ class Mixture:
     def program(self, data: Any, groups: str | None = None) -> Callable[..., None]:
         """The hierarchical NumPyro program, with its priors scaled to `data` and an explicit site `z`.
 
-        Called without arguments it observes `data`; `program(y=None, n_rows=100)` draws new rows.
-        With covariates or groups the rows are those of `data`, and `program(y=None)` draws their responses.
+        Parameters
+        ----------
+        data : table
+            The rows that it observes.
+        groups : str, optional
+            As in `bm.fit`.
+
+        Returns
+        -------
+        callable
+            Called without arguments it observes `data`; `program(y=None, n_rows=100)` draws new rows. With covariates
+            or groups the rows are those of `data`, and `program(y=None)` draws their responses.
+
+        Examples
+        --------
+        >>> from numpyro import handlers
+        >>> program = bm.Mixture(2).program(bm.datasets.faithful())
+        >>> handlers.trace(handlers.seed(program, 0)).get_trace()["z"]["value"].shape
+        (272,)
         """
         if self.n_components == "auto":
             raise ModelError("A NumPyro program has a fixed size. Ask for that of Mixture(K) for one K.")

@@ -12,7 +12,6 @@ import numpy as np
 from bayesmix.data.groups import GATE, PRESENT, by_subject, measurements
 from bayesmix.density.base import Chooser, Target
 from bayesmix.density.rules import Rule
-from bayesmix.models.mixture.gates import Gated
 from bayesmix.models.mixture.part import Part
 from bayesmix.models.mixture.regression import RegressionPart
 from bayesmix.models.mixture.spaces import has_atoms, outweighed
@@ -54,8 +53,7 @@ class MixtureTarget(Target):
             counted = ~np.isnan(y).all(1).reshape(fields[PRESENT].T.shape) if PRESENT in fields else None
             return part.features(y, gaps or part.partial, flat), outside, counted
 
-        gate = self.weights.features(fields[GATE]) if isinstance(self.weights, Gated) else None
-        return gate, tuple(of(part) for part in self.parts)
+        return self.weights.features(fields), tuple(of(part) for part in self.parts)
 
     def ruled_out(self, fields: dict[str, Array]) -> Array | None:
         """[K, B]: where a component has no mass, since the row is an atom of a discrete one. None without atoms."""
@@ -72,8 +70,9 @@ class MixtureTarget(Target):
         return None if observed.all() else observed
 
     def coefficients(self, params: Params) -> Tree:
-        weights = self.weights.effects(params) if isinstance(self.weights, Gated) else self.weights.log_pi(params)
-        return weights, tuple(part.each(part.family.coefficients, params) for part in self.parts)
+        return self.weights.coefficients(params), tuple(
+            part.each(part.family.coefficients, params) for part in self.parts
+        )
 
     def restrict(self, coefficients: Tree, pattern: Array | None) -> Tree:
         def of(part: Part, stacked: Tree) -> Tree:
@@ -96,15 +95,11 @@ class MixtureTarget(Target):
             return part.widen(table, self.n_components, 0)
 
         (weights, parts), (gate, cells) = kernel, features
-        return sum(map(of, self.parts, parts, cells), self._log_prior_table(weights, gate))
-
-    def _log_prior_table(self, weights: Array, gate: Array | None) -> Array:
-        """log P(z_n = k), as [K, B] or [K, 1]."""
-        return self.weights.log_table(weights, gate) if isinstance(self.weights, Gated) else weights[:, None]
+        return sum(map(of, self.parts, parts, cells), self.weights.log_table(weights, gate))
 
     @property
     def conjugate(self) -> bool:
-        return not isinstance(self.weights, Gated) and all(part.conjugate for part in self.parts)
+        return self.weights.conjugate and all(part.conjugate for part in self.parts)
 
     @property
     def sparse(self) -> bool:
@@ -118,9 +113,7 @@ class MixtureTarget(Target):
         return updated
 
     def report(self, params: Params) -> Params:
-        reported = {"pi": jnp.exp(self.weights.log_pi(params))}
-        if isinstance(self.weights, Gated):
-            reported |= self.weights.report(params)
+        reported = self.weights.report(params)
         for part in self.parts:
             reported |= part.report(params)
         return reported
@@ -129,8 +122,7 @@ class MixtureTarget(Target):
         flat = measurements(fields)
         y = jnp.asarray(flat["y"])
         z_key, *keys = jax.random.split(key, 1 + len(self.parts))
-        gate = self.weights.features(fields[GATE]) if isinstance(self.weights, Gated) else None
-        log_prior = self._log_prior_table(self.coefficients(params)[0], gate)
+        log_prior = self.weights.log_table(self.weights.coefficients(params), self.weights.features(fields))
         z = jax.random.categorical(z_key, log_prior.T, shape=(len(fields["y"]),))
         each_z = jnp.tile(z, len(y) // len(z))
         for part, part_key in zip(self.parts, keys, strict=True):

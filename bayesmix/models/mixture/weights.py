@@ -1,8 +1,9 @@
 """Priors on the mixing weights pi. They work on log pi, so that a tiny weight stays finite."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +12,8 @@ import numpyro
 import numpyro.distributions as dist
 from jax.scipy.special import gammaln, logsumexp
 
+from bayesmix.data.design import Design
+from bayesmix.data.rows import Rows
 from bayesmix.density.base import Chooser
 from bayesmix.density.bijections import LogSimplex
 from bayesmix.density.rules import Rule
@@ -19,19 +22,18 @@ from bayesmix.runtime.numerics import Array, Node, Params
 
 
 class Weights(Node, ABC):
+    """The term log P(z_n = k) of the table of log joints. Unless a subclass says otherwise, it is log pi_k."""
+
     concentration: Any
+    conjugate: ClassVar[bool] = True
 
     @abstractmethod
     def visit(self, choose: Chooser, n_components: int) -> Params:
         """The prior as engines see it."""
 
     @abstractmethod
-    def program(self, n_components: int) -> Array:
-        """The prior as NumPyro statements. Returns pi."""
-
-    @abstractmethod
-    def update(self, counts: Array, rule: Rule) -> Params:
-        """The conjugate update, from the rows in each component [K]."""
+    def program(self, n_components: int, fields: Params) -> Array:
+        """The prior as NumPyro statements. Returns the class probabilities, [K] or [N, K]."""
 
     @abstractmethod
     def alike(self, n_components: int) -> list[Any]:
@@ -42,11 +44,47 @@ class Weights(Node, ABC):
         """Whether the prior is meant to leave components empty."""
         return False
 
+    @property
+    def formulas(self) -> dict[str, str]:
+        """The formula of each field of the rows that it reads."""
+        return {}
+
+    @property
+    def default(self) -> "Weights":
+        """The same model with no prior chosen."""
+        return Dirichlet()
+
+    @property
+    def prior_rows(self) -> float:
+        """How many rows' worth of weight the prior gives a component."""
+        return float(np.max(self.concentration))
+
+    def bind(self, designs: Mapping[str, Design], rows: Rows) -> Self:
+        """The weights for these training rows."""
+        return self
+
     def log_pi(self, params: Params) -> Array:
         return params["log_pi"]
 
-    def from_pi(self, pi: Array) -> Params:
-        return {"log_pi": jnp.log(pi)}
+    def features(self, fields: Params) -> Array | None:
+        return None
+
+    def coefficients(self, params: Params) -> Array:
+        return self.log_pi(params)
+
+    def log_table(self, coefficients: Array, features: Array | None) -> Array:
+        """log P(z_n = k), as [K, B] or [K, 1]."""
+        return coefficients[:, None]
+
+    def update(self, counts: Array, rule: Rule) -> Params:
+        """The conjugate update, from the rows in each component [K]."""
+        raise TypeError(f"{type(self).__name__} has no closed-form update.")
+
+    def report(self, params: Params) -> Params:
+        return {"pi": jnp.exp(self.log_pi(params))}
+
+    def from_report(self, reported: Params) -> Params:
+        return {"log_pi": jnp.log(reported["pi"])}
 
 
 class LogOddsDirichlet(dist.Distribution):
@@ -70,9 +108,19 @@ class LogOddsDirichlet(dist.Distribution):
 
 @dataclass(frozen=True)
 class Dirichlet(Weights):
-    """pi ~ Dirichlet(concentration), given as one number or one for each component.
+    """A Dirichlet prior on the mixing weights: pi ~ Dirichlet(concentration).
 
-    The default keeps components from emptying. Far below 1, components that the data doesn't need empty out.
+    Parameters
+    ----------
+    concentration : float or list of float, default 4
+        One number, or one for each component. The default keeps components from emptying. Far below 1,
+        components that the data doesn't need empty out.
+
+    Examples
+    --------
+    >>> model = bm.Mixture(2, weights=bm.Dirichlet(1000))  # as sure of even weights as 2,000 rows would make us
+    >>> bm.fit(model, bm.datasets.faithful(), progress=False).posterior["pi"].mean(["chain", "draw"]).round(1).values
+    array([0.5, 0.5])
     """
 
     concentration: Any = 4.0
@@ -100,7 +148,7 @@ class Dirichlet(Weights):
     def visit(self, choose: Chooser, n_components: int) -> Params:
         return {"log_pi": choose("log_pi", LogOddsDirichlet(self._alpha(n_components)), LogSimplex())}
 
-    def program(self, n_components: int) -> Array:
+    def program(self, n_components: int, fields: Params) -> Array:
         return numpyro.sample("pi", dist.Dirichlet(self._alpha(n_components)))
 
     def update(self, counts: Array, rule: Rule) -> Params:
@@ -147,7 +195,16 @@ class LogOddsSticks(dist.Distribution):
 class StickBreaking(Weights):
     """A Dirichlet process cut off at K components: pi_k = v_k prod_{j < k} (1 - v_j), v_k ~ Beta(1, concentration).
 
-    N rows are expected to occupy about concentration log(1 + N / concentration) components.
+    Parameters
+    ----------
+    concentration : float, default 1
+        N rows are expected to occupy about concentration log(1 + N / concentration) components.
+
+    Examples
+    --------
+    >>> model = bm.Mixture(10, weights=bm.StickBreaking(0.5))
+    >>> len(set(bm.simulate(model, 100).z)) < 10
+    True
     """
 
     concentration: Any = 1.0
@@ -168,7 +225,7 @@ class StickBreaking(Weights):
     def visit(self, choose: Chooser, n_components: int) -> Params:
         return {"log_pi": choose("log_pi", LogOddsSticks(self.concentration, n_components), LogSticks())}
 
-    def program(self, n_components: int) -> Array:
+    def program(self, n_components: int, fields: Params) -> Array:
         fractions = numpyro.sample("v", dist.Beta(1.0, self.concentration).expand([n_components - 1]).to_event(1))
         return numpyro.deterministic("pi", jnp.append(fractions, 1.0) * jnp.append(1.0, jnp.cumprod(1 - fractions)))
 
