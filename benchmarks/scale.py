@@ -29,10 +29,10 @@ def write_parquet(path, n_rows):
 def from_parquet(path, engine):
     """The time of the whole fit, and the largest error in each parameter."""
     seconds, fit = timed(lambda: bm.fit(MODEL, path, engine, progress=False))
-    centres, shares, roots = _truth()
+    centres, pi, roots = _truth()
     means = fit.posterior.mean(["chain", "draw"])
     order = linear_sum_assignment(np.linalg.norm(centres[:, None] - means["mu"].to_numpy(), axis=-1))[1]
-    truth = {"pi": shares, "mu": centres, "cov": roots @ roots.mT}
+    truth = {"pi": pi, "mu": centres, "cov": roots @ roots.mT}
     errors = {name: float(np.abs(means[name].to_numpy()[order] - true).max()) for name, true in truth.items()}
     return {"seconds": seconds, "errors": errors, "ok": fit.diagnostics.ok}
 
@@ -53,20 +53,19 @@ def minibatches(path):
 
 
 def one_pass(n_rows, n_devices=1, precision="float64"):
-    """The time of the likelihood and its gradient."""
+    """The time of the likelihood and its gradient, on XLA."""
     import jax
 
-    from bayesmix.backends.xla.kernel import density_and_gradient
+    from bayesmix import backends
     from bayesmix.engines.feed import Feed
-    from bayesmix.runtime import computing
     from bayesmix.runtime.devices import Placement
 
     jax.config.update("jax_num_cpu_devices", n_devices)
     placement = Placement.of(jax.make_mesh((n_devices,), ("rows",)) if n_devices > 1 else None, precision)
-    with computing():
+    with backends.using(backends.preferred("xla")):
         binding, rows = MODEL._bind(gaussian(n_rows, N_COLUMNS, N_COMPONENTS)[0])
-        blocks, u = Feed(rows, placement).arrange(binding.target), np.zeros(binding.target.size)
-        runs = [timed(lambda: density_and_gradient(binding.target, u, blocks, 1.0))[0] for _ in range(30)]
+        density, u = Feed(rows, placement).density(binding.target), np.zeros(binding.target.size)
+        runs = [timed(lambda: density.value_and_gradient(u, 1.0))[0] for _ in range(30)]
     return {"seconds": float(np.median(runs))}
 
 

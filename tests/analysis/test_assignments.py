@@ -212,13 +212,19 @@ def judge(table, y, z, pi, mu, sigma):
 
 
 def calibration(tables):
-    """The share of right assignments less their mean probability in five bins, their rows, and the coverage."""
-    rows = pd.concat(tables)
-    bins = rows.groupby(pd.cut(rows["probability"], np.linspace(0.5, 1, 6)), observed=True)
-    gaps, by_table = bins["right"].mean() - bins["probability"].mean(), [table["covered"].mean() for table in tables]
-    print(pd.DataFrame({"gap": gaps, "rows": bins.size()}))
+    """The share of right assignments less their mean probability in five bins, its error, and the coverage.
+
+    The rows of a table share its errors in the parameters, so the standard error is over tables.
+    """
+    rows = pd.concat(tables, keys=range(len(tables)), names=["table", "row"])
+    bins = pd.cut(rows["probability"], np.linspace(0.5, 1, 6))
+    excess = (rows["right"] - rows["probability"]).groupby(["table", bins], observed=False)
+    totals, sizes = excess.sum().unstack(), excess.size().unstack()
+    gaps, by_table = totals.sum() / sizes.sum(), [table["covered"].mean() for table in tables]
+    errors = np.sqrt(((totals - gaps * sizes) ** 2).sum()) / sizes.sum()
+    print(pd.DataFrame({"gap": gaps, "se": errors, "rows": sizes.sum()}))
     print(f"coverage {np.mean(by_table):.3f} (se {stats.sem(by_table):.3f})")
-    return gaps.abs(), bins.size(), np.mean(by_table)
+    return gaps.abs(), errors, np.mean(by_table)
 
 
 @pytest.mark.slow
@@ -237,8 +243,7 @@ def test_assignments_are_calibrated_in_every_bin_when_the_truth_comes_from_the_p
 
 
 @pytest.mark.slow
-def test_assignments_are_calibrated_on_average_under_the_default_priors():
-    """The bound is on the mean over rows. The bin from 0.7 to 0.8 alone is too cautious by about 0.04."""
+def test_assignments_are_calibrated_in_every_bin_under_the_default_priors():
     rng, tables = np.random.default_rng(0), []
     for number in range(80):
         first, sigma = rng.uniform(0.3, 0.7), rng.uniform(0.8, 1.2, 2)
@@ -248,6 +253,6 @@ def test_assignments_are_calibrated_on_average_under_the_default_priors():
         fit = quiet_fit(bm.Mixture(2), y, bm.NUTS(draws=500), seed=number)
         table, rank = fit.assignments(), fit.posterior["mu"].mean(("chain", "draw")).values.ravel().argsort().argsort()
         tables.append(judge(table.assign(component=rank[table["component"]]), y, z, pi, mu, sigma))
-    gaps, sizes, coverage = calibration(tables)
-    assert np.average(gaps, weights=sizes) < 0.03
+    gaps, errors, coverage = calibration(tables)
+    assert (gaps < np.maximum(0.03, 2.6 * errors)).all()  # one chance in twenty that any of five bins strays so far
     assert 0.84 < coverage < 0.94

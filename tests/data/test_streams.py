@@ -131,12 +131,17 @@ def test_a_saved_fit_asks_for_the_rows_that_it_lacks(streamed, path, tmp_path):
 
 
 @pytest.mark.slow
-def test_svi_from_a_file_has_the_posterior_and_loo_of_svi_in_memory(tmp_path):
-    # Widths come from the digest. One this small can't measure the ridge between TABLE's overlapping clusters.
-    table = TABLE + np.outer(Z, [1.5, 0]) + np.outer(Z == 1, [0, 250])
-    table.to_parquet(path := tmp_path / "apart.parquet")
-    first, second = (quiet_fit(MODEL, data, bm.SVI(draws=400)) for data in (path, table))
-    assert "posterior widths" in repr(first)
+def test_svi_from_a_file_has_the_widths_of_nuts_where_clusters_overlap(path):
+    streamed = bm.fit(MODEL, path, "svi", progress=False)
+    assert streamed.diagnostics.ok
+    ratios = streamed.summary()["sd"] / bm.fit(MODEL, TABLE, "nuts", progress=False).summary()["sd"]
+    print("sds of streamed SVI over those of NUTS:", ratios.min(), ratios.max())
+    assert abs(ratios - 1).max() < 0.15
+
+
+@pytest.mark.slow
+def test_svi_from_a_file_has_the_posterior_and_loo_of_svi_in_memory(path):
+    first, second = (quiet_fit(MODEL, data, bm.SVI(draws=400)) for data in (path, TABLE))
     ours, theirs = first.summary(), second.summary()
     assert (abs(ours["mean"] - theirs["mean"]) / theirs["sd"]).max() < 4.5 * np.sqrt(2 / 400)
     assert abs(np.log(ours["sd"] / theirs["sd"])).max() < 4.5 * np.sqrt(1 / 400)

@@ -5,11 +5,11 @@ from tests import calibration
 
 pytestmark = pytest.mark.slow
 
-LEAST_P = 0.01 / 24  # one chance in a hundred that any of the 24 right answers fails
+LEAST_P = 0.01 / 40  # one chance in a hundred that any of the 40 right answers fails
 
 
 @pytest.mark.parametrize("model", calibration.MODELS)
-@pytest.mark.parametrize("engine", ["nuts", "gibbs"])
+@pytest.mark.parametrize("engine", ["nuts", "gibbs", "svi"])
 def test_ranks_are_uniform(engine, model):
     ranks = calibration.ranks(model, engine)
     print(engine, model, "p:", calibration.uniformity(ranks).round(3), "80% coverage:", calibration.coverage(ranks))

@@ -58,9 +58,9 @@ def test_mnist_by_em_and_svi(reference):
     by_em, by_svi = (quiet_fit(model, digits, engine) for engine in ("em", bm.SVI(draws=200)))
     scores = by_em.score_samples().mean(), by_svi.score_samples().mean()
     print("MNIST log density for each image, by EM and SVI:", scores)
-    assert scores[0] >= -151.4
+    assert scores[0] >= -151.33  # what one start of StepMix 3.0.0 reached
     # Beta(1, 1) costs each of a component's pixels about one nat in all: 20 x 784 / 10,000 for each image.
-    assert scores[1] >= -151.7 - 20 * 784 / 10_000
+    assert scores[1] >= -151.33 - 20 * 784 / 10_000
 
 
 @pytest.mark.parametrize("form", ["full", "diag", "spherical"])

@@ -34,12 +34,12 @@ def test_default_em_reaches_the_best_known_likelihood(name, reference, answers):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [name for name in FAMILIES if name != "gss82_k2"])
-def test_nuts_converges_or_says_why_not(name, reference, answers):
+@pytest.mark.parametrize("name", FAMILIES)
+def test_the_default_engine_converges(name, reference, answers):
     found = quiet_fit(*load(name, reference, answers)).diagnostics
-    converged = found.max_rhat < 1.01 and found.min_ess > 400 and not found.divergences
-    # Four items barely identify the third class of gss82, so its chains move slowly.
-    assert converged or (name == "gss82_k3" and not found.ok and "more draws" in " ".join(found.messages))
+    assert found.max_rhat < 1.01
+    assert found.min_ess > 400
+    assert not found.divergences
 
 
 @pytest.mark.slow

@@ -126,8 +126,7 @@ def _bind_digest(
         own = placement.agree(lambda: stream.take(np.arange(source.n_rows), 'Use engine="svi", or more processes.'))
         feed = Feed(own.distinct, placement, sample.distinct, n_rows)
     how = "read in batches" if placement.n_processes == 1 else f"shared among {placement.n_processes} processes"
-    widths = "posterior widths, " if streamed and engine.has_posterior else ""
-    remark = f"The rows were {how}. Starts, {widths}plots and LOO use a sample of {len(sample):,}."
+    remark = f"The rows were {how}. Starts, plots and LOO use a sample of {len(sample):,}."
     return replace(binding, remarks=[*binding.remarks, remark]), sample, feed, FullData(n_rows, stream)
 
 
