@@ -23,7 +23,7 @@ from bayesmix.fitting.pipeline import fit
 from bayesmix.fitting.simulation import simulate
 from bayesmix.models.mixture.spec import Mixture
 from bayesmix.result.reading import read_rows
-from bayesmix.runtime import computing
+from bayesmix.runtime import Progress, computing
 from bayesmix.runtime.numerics import Array, Params
 
 __all__ = ["check_family", "check_mixture"]
@@ -118,8 +118,8 @@ def check_mixture(families: Sequence[FamilySpec], data: Any, *, seed: int = 0) -
 
 def _check_total_mass(fitted: Fit) -> None:
     """Sums the first column's probabilities over its atoms, and integrates its density between them."""
-    binding: Any = fitted.record.binding
-    families = [part.family for part in binding.target.parts if 0 in part.columns]
+    record = fitted.record.normalised
+    families = [part.family for part in record.parts if 0 in part.columns]
     cells = fitted.record.rows.fields["y"]
     seen = cells[~np.isnan(cells[:, 0]), 0]
 
@@ -129,7 +129,9 @@ def _check_total_mass(fitted: Fit) -> None:
         possible = np.any([family.supports(np.repeat(y[:, :1], family.n_columns, 1))[:, 0] for family in among], 0)
         rows = Rows.of({"y": y[possible]}, pd.RangeIndex(possible.sum()))
         found = np.zeros(len(values))
-        found[possible] = np.exp(fitted.record.normalised.reduce(rows, lambda _, log_density: (log_density[0],))[0])
+        with record.computing():
+            (logs,) = record.scorer.map(rows, lambda _, log_density: (log_density[0],), Progress(False))
+        found[possible] = np.nan_to_num(np.exp(logs))  # far into a light tail, every component underflows
         return found
 
     continuous = [family for family in families if np.ravel(family.continuous)[0]]

@@ -46,7 +46,12 @@ def blobs(centres, size, sd=1.0, seed=0):
 
 def mcse(draws, method="mean"):
     """The Monte Carlo error of the mean or sd of draws [chain, draw, ...]."""
-    return array_stats.mcse(np.moveaxis(np.asarray(draws), (0, 1), (-2, -1)), method=method)
+    draws = np.moveaxis(np.asarray(draws), (0, 1), (-2, -1))
+    if method == "mean":
+        return array_stats.mcse(draws)
+    # By the delta method. ArviZ 0.23 uses the ESS of the mean here, which is far too high for antithetic chains.
+    squares = (draws - draws.mean((-2, -1), keepdims=True)) ** 2
+    return array_stats.mcse(squares) / (2 * draws.std((-2, -1)))
 
 
 def assert_same_posterior(first, second):

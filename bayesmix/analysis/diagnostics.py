@@ -21,6 +21,7 @@ _DIFFERENT, _QUITE_DIFFERENT = 0.1, 1 / 3  # shares of the rows
 _MANY_RIVALS = 3
 _AGREEING_RHAT = 1.05
 _MORE_STARTS = 200
+_MIN_DISTINCT = 200  # effective draws, which give an sd to about 5%
 _CUT_SHORT = 0.01  # share of the trajectories
 # What these faults of the data lead to. The usual remedies for those would not apply.
 _SYMPTOMS = {
@@ -207,6 +208,18 @@ def _optimiser(draws: Draws, engine: Engine) -> Iterator[Finding]:
                 f"{start} Means and assignments are usually still close, but intervals may be too narrow. Use "
                 'engine="nuts" where they matter.',
             )
+    elif engine.has_posterior and (worth := _distinct_worth(draws)) < min(_MIN_DISTINCT, draws.shape[1] / 4):
+        yield Finding(
+            "approximation",
+            f"The approximation is so far from the posterior that its corrected draws are worth only {worth:.0f} "
+            'independent ones, and intervals may be too narrow. Use engine="nuts" where they matter.',
+        )
+
+
+def _distinct_worth(draws: Draws) -> float:
+    """The effective number of draws, some of which resampling has repeated. Pareto k can miss that."""
+    copies = np.unique(draws.stats["log_prior_ratio"], return_counts=True)[1]
+    return float(copies.sum() ** 2 / (copies**2).sum())
 
 
 def _masses(optima: tuple[Optimum, ...]) -> str:

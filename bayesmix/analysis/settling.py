@@ -18,7 +18,10 @@ def unsettled_rivals(optima: tuple[Optimum, ...]) -> list[Optimum]:
     reported, highest = optima[0], min(optima, key=lambda optimum: (optimum.collapsed, -optimum.objective))
     if reported.starts > 1 or highest.starts > 1:
         return []
-    rivals = [rival for rival in optima[1:] if rival.moved > _DISTINCT and rival.collapsed == reported.collapsed]
+    rivals = [rival for rival in optima[1:] if rival.moved > _DISTINCT]
+    if len(rivals) > 1 and all(optimum.starts == 1 for optimum in optima):  # no two starts agreed on anything
+        return rivals
+    rivals = [rival for rival in rivals if rival.collapsed == reported.collapsed]
     if len(rivals) >= _RUGGED:
         return rivals
     return [r for r in rivals if reported.objective - r.objective < _NEAR_GAP + _NEAR_ERRORS * r.gap_se]

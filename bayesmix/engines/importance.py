@@ -22,8 +22,9 @@ def smooth(log_ratios: Array) -> tuple[Array, Array]:
             with np.errstate(all="ignore"):
                 log_weights[row], pareto_k[row] = array_stats.psislw(-ratios)
         except ValueError:  # no tail to fit: the largest ratios are equal, or there are too few draws
-            log_weights[row] = ratios - np.logaddexp.reduce(ratios)
-            pareto_k[row] = np.nan
+            log_weights[row] = np.nan
+        if np.isnan(log_weights[row]).any():  # also where one ratio dwarfs the rest
+            log_weights[row], pareto_k[row] = ratios - np.logaddexp.reduce(ratios), np.nan
         if not np.isfinite(pareto_k[row]):
             pareto_k[row] = 0.0 if np.ptp(ratios) < 1e-3 else np.inf
     return log_weights, pareto_k

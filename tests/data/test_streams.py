@@ -132,11 +132,23 @@ def test_a_saved_fit_asks_for_the_rows_that_it_lacks(streamed, path, tmp_path):
 
 @pytest.mark.slow
 def test_svi_from_a_file_has_the_widths_of_nuts_where_clusters_overlap(path):
-    streamed = bm.fit(MODEL, path, "svi", progress=False)
-    assert streamed.diagnostics.ok
-    ratios = streamed.summary()["sd"] / bm.fit(MODEL, TABLE, "nuts", progress=False).summary()["sd"]
+    ratios = (
+        quiet_fit(MODEL, path, "svi").summary()["sd"] / bm.fit(MODEL, TABLE, "nuts", progress=False).summary()["sd"]
+    )
     print("sds of streamed SVI over those of NUTS:", ratios.min(), ratios.max())
     assert abs(ratios - 1).max() < 0.15
+
+
+def test_svi_from_a_file_is_ok_where_the_posterior_is_near_normal(tmp_path):
+    (TABLE + np.outer(Z, [3, 0]) + np.outer(Z == 1, [0, 500])).to_parquet(tmp_path / "apart.parquet")
+    assert bm.fit(MODEL, tmp_path / "apart.parquet", "svi", progress=False).diagnostics.ok
+
+
+def test_svi_is_not_ok_when_resampling_leaves_few_distinct_draws(path, monkeypatch):
+    """Unrefined, this guide has a passable Pareto k, and sds that are 40% too small."""
+    monkeypatch.setattr("bayesmix.engines.svi.engine.refined", lambda *_: None)
+    with pytest.warns(bm.FitWarning, match="intervals may be too narrow"):
+        bm.fit(MODEL, path, "svi", progress=False)
 
 
 @pytest.mark.slow

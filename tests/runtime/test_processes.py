@@ -81,11 +81,16 @@ def test_when_one_is_killed_the_other_stops_with_an_error(victim, tmp_path):
 
 
 @pytest.mark.slow
-def test_gibbs_svi_and_streams_are_those_of_one_process(tmp_path):
-    finish(tmp_path, "gibbs", "svi", "stream")
+def test_gibbs_and_svi_are_those_of_one_process(tmp_path):
+    finish(tmp_path, "gibbs", "svi")
     alone = quiet_fit(MODEL, TABLE)
     assert_same_posterior(bm.load(tmp_path / "gibbs-0.nc"), alone)
     ours, theirs = bm.load(tmp_path / "svi-1.nc").summary(), alone.summary()
     assert (abs(ours["mean"] - theirs["mean"]) / theirs["sd"]).max() < 0.5
+
+
+@pytest.mark.slow
+def test_streams_are_those_of_one_process(tmp_path):
+    finish(tmp_path, "stream")
     twice = quiet_fit(MODEL, pd.concat([TABLE, TABLE]), ENGINES["em"])
     assert bm.load(tmp_path / "stream-1.nc").bic == pytest.approx(twice.bic, abs=1e-4)

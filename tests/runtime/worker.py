@@ -7,6 +7,7 @@ import jax
 import pandas as pd
 
 import bayesmix as bm
+from bayesmix.fitting import intake
 from bayesmix.runtime import Progress
 from benchmarks.workloads import gaussian
 from tests import conftest
@@ -32,7 +33,7 @@ def work(job, number, folder, mesh):
         except bm.DataError as error:
             (folder / f"refuse-{number}.txt").write_text(str(error))
     elif job == "stream":
-        bm.intake.DIGEST_CELLS = 0
+        intake.DIGEST_CELLS = 0
         pd.concat([own, own]).to_parquet(path := folder / f"{number}.parquet")
         for _ in range(2):  # the second time from the checkpoint
             fit = quiet_fit(MODEL, path, ENGINES["em"], mesh=mesh, checkpoint=folder / "checkpoint")

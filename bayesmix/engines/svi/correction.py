@@ -1,5 +1,7 @@
 """From a fitted guide to draws: checked against the posterior of all rows, and corrected by importance resampling."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from bayesmix.backends.base import Density, Preconditioner
@@ -20,6 +22,13 @@ _MIN_CHECKED = 100
 _CLOSE, _HOPELESS = 0.7, 0.1
 
 
+class Corrected(NamedTuple):
+    params: Params  # [1, draws, ...]
+    stats: Stats
+    pareto_k: float  # of the importance ratios
+    efficiency: float  # their effective sample size, over their number
+
+
 def corrected_draws(
     guide: Guide,
     preconditioner: Preconditioner,
@@ -28,8 +37,8 @@ def corrected_draws(
     n_draws: int,
     rng: np.random.Generator,
     progress: Progress,
-) -> tuple[Params, Stats, float]:
-    """The parameters and stats [1, n_draws, ...], and the Pareto k of the importance ratios.
+) -> Corrected:
+    """Draws of the guide, scored on all rows, and resampled if their importance ratios allow.
 
     "log_prior_ratio" is log p(theta) - log q(theta) up to a constant, where q is what the draws follow. On a large
     table "total_log_likelihood" may be known only for the first draws, and NaN for the rest.
@@ -47,7 +56,7 @@ def corrected_draws(
         more = {name: values[0, done:wanted] for name, values in params.items()}
         totals[done:wanted] = feed.log_likelihoods(target, more, density, progress)
         done, wanted = min(wanted, len(totals)), 3 * wanted
-        log_weights, pareto_k = _weigh((log_prior_ratio + totals)[:done])
+        log_weights, pareto_k = weigh((log_prior_ratio + totals)[:done])
         reliable = pareto_k <= good_k(done)
         if efficiency(log_weights) >= _CLOSE if reliable else efficiency(log_weights) < _HOPELESS:
             break
@@ -57,10 +66,11 @@ def corrected_draws(
         # The draws then follow the posterior itself, which leaves LOO nothing to correct.
         kept, log_prior_ratio = resample(log_weights, n_draws, rng), -totals
     stats: Stats = {"log_prior_ratio": log_prior_ratio[None, kept], "total_log_likelihood": totals[None, kept]}
-    return {name: values[:, kept] for name, values in params.items()}, stats, pareto_k
+    params = {name: values[:, kept] for name, values in params.items()}
+    return Corrected(params, stats, pareto_k, efficiency(log_weights))
 
 
-def _weigh(log_ratios: Array) -> tuple[Array, float]:
+def weigh(log_ratios: Array) -> tuple[Array, float]:
     """Normalised log weights and Pareto k. A draw whose density overflows or can't be computed has no weight."""
     finite, log_weights = np.isfinite(log_ratios), np.full(len(log_ratios), -np.inf)
     if not finite.any():

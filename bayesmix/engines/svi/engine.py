@@ -15,6 +15,7 @@ from bayesmix.engines.starts import Settings, require_starts, search
 from bayesmix.engines.svi import expansion
 from bayesmix.engines.svi.correction import corrected_draws
 from bayesmix.engines.svi.expansion import Expansion
+from bayesmix.engines.svi.refinement import refined
 from bayesmix.engines.svi.variational import GUIDES, STEPS_IN_ROUND, Guide, Optimiser, State
 from bayesmix.errors import ModelError, listing, require_count
 from bayesmix.runtime import Progress, checkpoint, require_memory
@@ -26,6 +27,7 @@ _MAX_LOW_RANK = 5000
 _WORK_IN_STEP = 2e6  # rows x parameters x particles
 _MIN_PARTICLES, _MAX_PARTICLES = 2, 32
 _N_CUTS = 3
+_POOR_EFFICIENCY = 0.3
 
 
 @dataclass(frozen=True)
@@ -103,7 +105,11 @@ class SVI(Engine):
         optimiser = Optimiser(log_posterior, particles, importance_weighted=dense and not batched)
         guide, elbo, converged = self._optimise(optimiser, Guide.standard(kind, size), rng, progress)
 
-        params, stats, pareto_k = corrected_draws(guide, preconditioner, feed, found.density, self.draws, rng, progress)
+        drawn = corrected_draws(guide, preconditioner, feed, found.density, self.draws, rng, progress)
+        misled = dense and control is not None and drawn.efficiency < _POOR_EFFICIENCY
+        if misled and (mended := refined(preconditioner, feed, found.density, rng, progress)) is not None:
+            drawn = corrected_draws(mended, preconditioner, feed, found.density, self.draws, rng, progress)
+        params, stats, pareto_k, _ = drawn
         return Draws(
             found.target, params, stats, tuple(optima), found.relabelling_rows, (0,), converged, elbo, pareto_k
         )

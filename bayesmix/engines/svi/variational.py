@@ -45,6 +45,12 @@ class Guide(NamedTuple):
         rank = {"full-rank": size, "low-rank": min(_MAX_RANK, size - 1), "mean-field": 0}[kind]
         return cls(np.zeros(size), np.zeros(size), np.zeros((size, rank)))
 
+    @classmethod
+    def of(cls, mean: Array, covariance: Array) -> "Guide":
+        """The full-rank guide with these moments."""
+        root = np.linalg.cholesky(covariance)
+        return cls(mean, np.log(np.diag(root)), np.tril(root / np.diag(root)[:, None], -1))
+
     @property
     def full_rank(self) -> bool:
         return len(self.factor) == self.factor.shape[1]

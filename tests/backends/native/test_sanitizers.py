@@ -40,4 +40,4 @@ def test_the_core_is_clean_under_the_sanitizers(tmp_path):
     compiler = os.environ.get("CXX", "c++")
     libraries = (run(compiler, f"-print-file-name={name}.so").stdout.strip() for name in ("libasan", "libstdc++"))
     sanitizing = {"LD_PRELOAD": " ".join(libraries), "ASAN_OPTIONS": "detect_leaks=0:allocator_may_return_null=1"}
-    run(sys.executable, "-c", _PYTEST, core, *_TESTS, cwd=ROOT, UBSAN_OPTIONS="print_stacktrace=1", **sanitizing)
+    run(sys.executable, "-c", _PYTEST, core, *_TESTS, cwd=ROOT, **sanitizing)
