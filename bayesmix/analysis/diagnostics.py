@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.special import logsumexp
 
 from bayesmix.analysis.criteria import DRAWS_FOR_GOOD_K
 from bayesmix.analysis.mixing import Mixing, chain_disagreement, measure_mixing, swapped_share, visited_optima
 from bayesmix.analysis.posterior import Relabelled
 from bayesmix.analysis.settling import reach_of_draws, unsettled_rivals
 from bayesmix.engines.base import REAL_MASS, Draws, Engine, Optimum
-from bayesmix.engines.importance import GOOD_K, good_k
+from bayesmix.engines.importance import GOOD_K, efficiency, good_k
 from bayesmix.errors import listing
 
 GOOD_RHAT = 1.01
@@ -21,6 +22,7 @@ _DIFFERENT, _QUITE_DIFFERENT = 0.1, 1 / 3  # shares of the rows
 _MANY_RIVALS = 3
 _AGREEING_RHAT = 1.05
 _MORE_STARTS = 200
+_MIN_WEIGHED, _NEARLY_EQUAL = 400, 0.85  # draws, and their effective share
 _MIN_DISTINCT = 200  # effective draws, which give an sd to about 5%
 _CUT_SHORT = 0.01  # share of the trajectories
 # What these faults of the data lead to. The usual remedies for those would not apply.
@@ -194,7 +196,11 @@ def _optimiser(draws: Draws, engine: Engine) -> Iterator[Finding]:
         what, option = ("SVI", "SVI(max_steps=...)") if engine.has_posterior else ("EM", "EM(max_iter=...)")
         simpler = ", or use fewer components" if draws.target.n_components > 1 else ""
         yield Finding("unconverged", f"{what} was still improving when it stopped. Raise {option}{simpler}.")
-    if engine.has_posterior and not draws.pareto_k <= (limit := approximation_limit(draws)):
+    if not engine.has_posterior:
+        return
+    if not draws.pareto_k <= (limit := approximation_limit(draws)):
+        if _nearly_exact(draws):
+            return
         start = (
             f"The approximation's Pareto k is {draws.pareto_k:.2f}, and the limit for this many draws is {limit:.2f}."
         )
@@ -208,12 +214,19 @@ def _optimiser(draws: Draws, engine: Engine) -> Iterator[Finding]:
                 f"{start} Means and assignments are usually still close, but intervals may be too narrow. Use "
                 'engine="nuts" where they matter.',
             )
-    elif engine.has_posterior and (worth := _distinct_worth(draws)) < min(_MIN_DISTINCT, draws.shape[1] / 4):
+    elif (worth := _distinct_worth(draws)) < min(_MIN_DISTINCT, draws.shape[1] / 4):
         yield Finding(
             "approximation",
             f"The approximation is so far from the posterior that its corrected draws are worth only {worth:.0f} "
             'independent ones, and intervals may be too narrow. Use engine="nuts" where they matter.',
         )
+
+
+def _nearly_exact(draws: Draws) -> bool:
+    """Whether many importance weights are all nearly equal. Pareto k is the shape of their tail, however slight."""
+    log_ratios = (draws.stats["log_prior_ratio"] + draws.stats["total_log_likelihood"]).ravel()
+    log_ratios = log_ratios[~np.isnan(log_ratios)]
+    return len(log_ratios) >= _MIN_WEIGHED and efficiency(log_ratios - logsumexp(log_ratios)) >= _NEARLY_EQUAL
 
 
 def _distinct_worth(draws: Draws) -> float:

@@ -22,7 +22,9 @@ std::size_t common_size(const Array<Id, 1>& a, const Array<Id, 1>& b) {
 Result<Id> elementwise(Graph& graph, Op op, const std::vector<Array<Id, 1>>& operands) {
     require(arity(op) > 0 && std::cmp_equal(operands.size(), arity(op)), "the operation takes other operands");
     for (const auto& operand : operands) common_size(operand, operands[0]);
-    const auto at = [&](std::size_t which, std::size_t i) { return which < operands.size() ? operands[which](i) : 0; };
+    const auto at = [&](std::size_t which, std::size_t i) {
+        return which < operands.size() ? view(operands[which])[i] : 0;
+    };
     return each(operands[0].size(), [&](std::size_t i) { return graph.apply(op, at(0, i), at(1, i), at(2, i)); });
 }
 
@@ -41,7 +43,7 @@ std::optional<Result<double>> values(const Graph& graph, const Array<Id, 1>& ids
     for (Id id : view(ids))
         if (!graph.value(id)) return std::nullopt;
     Result<double> result = allocate<double>({ids.size()});
-    for (std::size_t i = 0; i < ids.size(); ++i) result.data()[i] = *graph.value(ids(i));
+    for (std::size_t i = 0; i < ids.size(); ++i) result.data()[i] = *graph.value(view(ids)[i]);
     return result;
 }
 
@@ -72,19 +74,19 @@ void bind_graph(nb::module_& module) {
         .def("values", values)
         .def("constants",
              [](Graph& graph, const Array<double, 1>& numbers) {
-                 return each(numbers.size(), [&](std::size_t i) { return graph.constant(numbers(i)); });
+                 return each(numbers.size(), [&](std::size_t i) { return graph.constant(view(numbers)[i]); });
              })
         .def("inputs", [](Graph& graph, Stage stage,
                           std::uint32_t n) { return each(n, [&](std::size_t) { return graph.input(stage); }); })
         .def("override",
              [](Graph& graph, List value, List proxy) {
                  return each(common_size(value, proxy),
-                             [&](std::size_t i) { return graph.override(value(i), proxy(i)); });
+                             [&](std::size_t i) { return graph.override(view(value)[i], view(proxy)[i]); });
              })
         .def("total",
              [](Graph& graph, List terms) {
                  return each(terms.size(),
-                             [&](std::size_t i) { return graph.group_sum(graph.row_sum(terms(i), Graph::one)); });
+                             [&](std::size_t i) { return graph.group_sum(graph.row_sum(view(terms)[i], Graph::one)); });
              })
         .def("gradient", [](Graph& graph, List outputs, List seeds, List inputs) {
             const Ids result = graph.gradient(view(outputs), view(seeds), view(inputs));

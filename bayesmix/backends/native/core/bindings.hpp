@@ -24,9 +24,17 @@ using Array = nb::ndarray<const T, nb::ndim<n_axes>, nb::c_contig, nb::device::c
 template <class T>
 using Result = nb::ndarray<nb::numpy, T>;
 
-auto view(const auto& array) { return std::span(array.data(), array.size()); }
+// Every read of an array goes through here, since NumPy lets one start at any byte.
+auto view(const auto& array) {
+    const auto address = reinterpret_cast<std::uintptr_t>(array.data());
+    require(array.size() == 0 || address % sizeof(*array.data()) == 0, "an array is misaligned");
+    return std::span(array.data(), array.size());
+}
 
-inline Ids copy(const Array<Id, 1>& array) { return Ids(array.data(), array.data() + array.size()); }
+inline Ids copy(const Array<Id, 1>& array) {
+    const auto ids = view(array);
+    return Ids(ids.begin(), ids.end());
+}
 
 // An array whose memory is NumPy's own, which reuses large blocks and refuses absurd sizes.
 template <class T>

@@ -97,7 +97,7 @@ auto sample(const Tape& tape, const HeldRows& held, const Array<double, 1>& rest
         double* out = trace.data();
         for (std::size_t i = 0; i < seeds.size(); ++i) {
             const double step = std::exp(target_accept ? step_size.latest : step_size.average);
-            const auto moved = nuts.move(point, row(momenta, i), step, max_depth, Random(seeds(i)));
+            const auto moved = nuts.move(point, row(momenta, i), step, max_depth, Random(view(seeds)[i]));
             if (target_accept) step_size.adapt(moved.acceptance, target_accept);
             out = std::ranges::copy(point.gradient, std::ranges::copy(point.x, out).out).out;
             for (double figure :
