@@ -204,11 +204,14 @@ def test_bad_options_are_refused(eight):
         eight.coclustering(rows=[8])
 
 
-def judge(table, y, z, pi, mu, sigma):
-    """`assignments` beside the truth, with components numbered as in the truth."""
+def judge(table, y, pi, mu, sigma):
+    """`assignments` beside the truth, with components numbered as in the truth.
+
+    `right` is the chance of being right under the true parameters, which has the mean of the outcome and less noise.
+    """
     joint = pi * stats.norm.pdf(y[:, None], mu, sigma)
     truth = joint[np.arange(len(y)), table["component"]] / joint.sum(1)
-    return table.assign(right=table["component"] == z, covered=table["lower"].le(truth) & table["upper"].ge(truth))
+    return table.assign(right=truth, covered=table["lower"].le(truth) & table["upper"].ge(truth))
 
 
 def calibration(tables):
@@ -236,7 +239,7 @@ def test_assignments_are_calibrated_in_every_bin_when_the_truth_comes_from_the_p
         z = rng.choice(2, 300, p=pi)
         y = rng.normal(mu[z], sigma[z])
         fit = quiet_fit(bm.Mixture(2, families), y, bm.NUTS(chains=1), seed=number)
-        tables.append(judge(fit.assignments(), y, z, pi, mu, sigma))
+        tables.append(judge(fit.assignments(), y, pi, mu, sigma))
     gaps, _, coverage = calibration(tables)
     assert gaps.max() < 0.03
     assert 0.84 < coverage < 0.94
@@ -252,7 +255,7 @@ def test_assignments_are_calibrated_in_every_bin_under_the_default_priors():
         y = rng.normal(mu[z], sigma[z])
         fit = quiet_fit(bm.Mixture(2), y, bm.NUTS(draws=500), seed=number)
         table, rank = fit.assignments(), fit.posterior["mu"].mean(("chain", "draw")).values.ravel().argsort().argsort()
-        tables.append(judge(table.assign(component=rank[table["component"]]), y, z, pi, mu, sigma))
+        tables.append(judge(table.assign(component=rank[table["component"]]), y, pi, mu, sigma))
     gaps, errors, coverage = calibration(tables)
     assert (gaps < np.maximum(0.03, 2.6 * errors)).all()  # one chance in twenty that any of five bins strays so far
     assert 0.84 < coverage < 0.94
