@@ -34,9 +34,8 @@ def polish(listed: Shortlist, optimiser: Optimiser, evaluator: Evaluator, max_it
 
     def finish(entry: tuple[Solution, bool]) -> Solution | None:
         before, contends = entry[0].optimum, entry[1]
-        spent = (
-            before.iterations - 1 if optimiser.density is evaluator.density else 0
-        )  # all rows get a budget of their own
+        # All rows get a budget of their own.
+        spent = before.iterations - 1 if optimiser.density is evaluator.density else 0
         left = max(1, max_iter - spent)
         after = optimiser.climb(before.u, left if contends else min(left, _ITERATIONS_TO_SCORE), tol)
         optimiser.progress.advance()

@@ -29,7 +29,7 @@ def refined(
     """Natural-gradient steps on the ELBO from the mode, each one pass over all rows. None if that costs too much.
 
     With x = mean + root e for standard normal e, the gradients are regressed on e: gradient = slope - curvature e.
-    The ELBO is stationary where the slope is 0 and the curvature is I (Salimans and Knowles 2013).
+    The ELBO is stationary where the slope is 0 and the curvature is I.
     """
     size = density.target.size
     n_draws = 2 * size + _SPARE_DRAWS
