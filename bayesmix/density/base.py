@@ -74,6 +74,11 @@ class Target(Node, ABC):
         return False
 
     @property
+    def has_m_step(self) -> bool:
+        """Whether `maximise` exists."""
+        return self.conjugate
+
+    @property
     def sparse(self) -> bool:
         """Whether the prior is meant to leave components empty."""
         return False

@@ -259,6 +259,11 @@ class Family(FamilySpec):
         """Whether `update` holds under the priors in force."""
         return False
 
+    @property
+    def has_m_step(self) -> bool:
+        """Whether `update` at least climbs under a rule that takes modes, even if it can't draw."""
+        return self.conjugate
+
     def update(self, params: Params, statistics: Tree, rule: Rule) -> Params:
         """New parameters. `statistics` is the log-likelihood's gradient with respect to `coefficients`."""
         raise TypeError(f"{type(self).__name__} has no closed-form update.")

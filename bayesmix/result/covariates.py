@@ -92,28 +92,3 @@ class Covariates(HasRecord):
         """
         require_between("prob", prob, 0, 1)
         return regressions.class_probabilities(self.record, data, along, at, prob)
-
-    def contrasts(self, reference: Any = None, *, prob: float = 0.89) -> pd.DataFrame:
-        """The gate's coefficients, as log odds of each class against one.
-
-        Parameters
-        ----------
-        reference : component, optional
-            The class to compare with. By default the first.
-        prob : float, default 0.89
-            The mass of the central credible intervals.
-
-        Returns
-        -------
-        DataFrame
-            `mean`, `sd`, `lower`, `upper` and `p_positive`; after EM, the mean alone.
-
-        Examples
-        --------
-        >>> birds = bm.datasets.penguins()[["flipper_length_mm", "body_mass_g"]].dropna()
-        >>> fit = bm.fit(bm.Mixture(2, weights=bm.Gated("~ body_mass_g")), birds, "em", progress=False)
-        >>> (fit.contrasts()["mean"] > 0).tolist()  # the intercept, and the slope on body mass
-        [False, True]
-        """
-        require_between("prob", prob, 0, 1)
-        return regressions.contrasts(self.record, reference, prob)

@@ -9,6 +9,7 @@ import pandas as pd
 from bayesmix.analysis import predictive
 from bayesmix.errors import ModelError, require_between, require_count, warn
 from bayesmix.result import arviz_bridge, arviz_groups, display, labelled
+from bayesmix.result.auxiliary import Auxiliary
 from bayesmix.result.clustering import Clustering
 from bayesmix.result.covariates import Covariates
 from bayesmix.result.imputation import Imputation
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 _MAX_POINTWISE = 1.25e8  # log-likelihoods in `idata`: 1 GB
 
 
-class BaseFit(Clustering, Covariates, Imputation, Scores):
+class BaseFit(Auxiliary, Clustering, Covariates, Imputation, Scores):
     """All of a `Fit` but `save`, which needs the layer above."""
 
     @property

@@ -74,22 +74,6 @@ def class_probabilities(
     return pd.DataFrame(_in_chunks(record, summarise, len(x)), index, columns)
 
 
-def contrasts(record: Record, reference: Any, prob: float) -> pd.DataFrame:
-    gate, classes = gate_draws(record), record.classes
-    if reference is not None and reference not in classes:
-        raise ModelError(f"reference must be one of the components, {listing(classes, 20)}, not {reference!r}.")
-    base = 0 if reference is None else classes.index(reference)
-    draws = np.delete(gate - gate[:, [base]], base, axis=1).reshape(len(gate), -1)
-    others, terms = classes[:base] + classes[base + 1 :], record.binding.coords["gate_term"]
-    table = pd.DataFrame(
-        {"mean": draws.mean(0)}, pd.MultiIndex.from_product([others, terms], names=["component", "term"])
-    )
-    if not record.engine.has_posterior:
-        return table
-    lower, upper = np.quantile(draws, interval_ends(prob), axis=0)
-    return table.assign(sd=draws.std(0, ddof=1), lower=lower, upper=upper, p_positive=(draws > 0).mean(0))
-
-
 def require_mixture(record: Record) -> MixtureBinding:
     if record.mixture is None:
         raise ModelError("This needs a bm.Mixture with a Regression or Gated. For your own program, use posterior.")

@@ -84,6 +84,10 @@ class Part(Node):
     def conjugate(self) -> bool:
         return self.family.conjugate or self.all_held
 
+    @property
+    def has_m_step(self) -> bool:
+        return self.family.has_m_step or self.all_held
+
     def update(self, params: Params, statistics: Tree, rule: Rule) -> Params:
         values = self.each(lambda own, totals: self.update_one(own, totals, rule), params, statistics)
         return self._unstack_shared(values)

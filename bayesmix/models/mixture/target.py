@@ -102,6 +102,10 @@ class MixtureTarget(Target):
         return self.weights.conjugate and all(part.conjugate for part in self.parts)
 
     @property
+    def has_m_step(self) -> bool:
+        return self.weights.conjugate and all(part.has_m_step for part in self.parts)
+
+    @property
     def sparse(self) -> bool:
         return self.weights.sparse
 
