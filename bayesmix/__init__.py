@@ -1,76 +1,92 @@
-"""Bayesian mixture models: a raw table in, a relabelled posterior out."""
+"""Bayesian mixture models: a raw table in, a relabelled posterior out.
+
+Each name is imported on first use, because JAX takes seconds to import and the command line often doesn't need it.
+"""
 
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
-
-from bayesmix import datasets, families
-from bayesmix.engines.em import EM
-from bayesmix.engines.gibbs import Gibbs
-from bayesmix.engines.nuts import NUTS
-from bayesmix.engines.svi import SVI
-from bayesmix.errors import (
-    BayesmixError,
-    BayesmixWarning,
-    DataError,
-    DataWarning,
-    FitWarning,
-    ModelError,
-    TooLargeError,
-)
-from bayesmix.families import *  # noqa: F403
-from bayesmix.families.regression import Regression
-from bayesmix.fitting.fit import Fit, load
-from bayesmix.fitting.pipeline import fit
-from bayesmix.fitting.ranking import compare
-from bayesmix.fitting.selection import select
-from bayesmix.fitting.simulation import simulate
-from bayesmix.models.mixture.gates import Gated
-from bayesmix.models.mixture.spec import Mixture
-from bayesmix.models.mixture.weights import Dirichlet, StickBreaking
-from bayesmix.models.numpyro.user import from_numpyro
-
-if TYPE_CHECKING:
-    from bayesmix import plot
 
 __version__ = "0.1.0"
 
-__all__ = [
-    "EM",
-    "NUTS",
-    "SVI",
-    "BayesmixError",
-    "BayesmixWarning",
-    "DataError",
-    "DataWarning",
-    "Dirichlet",
-    "Fit",
-    "FitWarning",
-    "Gated",
-    "Gibbs",
-    "Mixture",
-    "ModelError",
-    "Regression",
-    "StickBreaking",
-    "TooLargeError",
-    "compare",
-    "datasets",
-    "fit",
-    "from_numpyro",
-    "load",
-    "plot",
-    "select",
-    "simulate",
-]
-__all__ += families.__all__
+if TYPE_CHECKING:  # `X as X` tells a type checker that X is exported
+    from bayesmix import datasets as datasets, families as families, plot as plot
+    from bayesmix.engines.em import EM as EM
+    from bayesmix.engines.gibbs import Gibbs as Gibbs
+    from bayesmix.engines.nuts import NUTS as NUTS
+    from bayesmix.engines.svi import SVI as SVI
+    from bayesmix.errors import (
+        BayesmixError as BayesmixError,
+        BayesmixWarning as BayesmixWarning,
+        DataError as DataError,
+        DataWarning as DataWarning,
+        FitWarning as FitWarning,
+        ModelError as ModelError,
+        TooLargeError as TooLargeError,
+    )
+    from bayesmix.families import *  # noqa: F403
+    from bayesmix.families.regression import Regression as Regression
+    from bayesmix.fitting.fit import Fit as Fit, load as load
+    from bayesmix.fitting.pipeline import fit as fit
+    from bayesmix.fitting.ranking import compare as compare
+    from bayesmix.fitting.selection import select as select
+    from bayesmix.fitting.simulation import simulate as simulate
+    from bayesmix.models.mixture.gates import Gated as Gated
+    from bayesmix.models.mixture.spec import Mixture as Mixture
+    from bayesmix.models.mixture.weights import Dirichlet as Dirichlet, StickBreaking as StickBreaking
+    from bayesmix.models.numpyro.user import from_numpyro as from_numpyro
+
+# Where each public name is defined. Those of `families.__all__` are public too.
+_MODULES = {
+    "EM": "engines.em",
+    "Gibbs": "engines.gibbs",
+    "NUTS": "engines.nuts",
+    "SVI": "engines.svi",
+    "BayesmixError": "errors",
+    "BayesmixWarning": "errors",
+    "DataError": "errors",
+    "DataWarning": "errors",
+    "FitWarning": "errors",
+    "ModelError": "errors",
+    "TooLargeError": "errors",
+    "Regression": "families.regression",
+    "Fit": "fitting.fit",
+    "load": "fitting.fit",
+    "fit": "fitting.pipeline",
+    "compare": "fitting.ranking",
+    "select": "fitting.selection",
+    "simulate": "fitting.simulation",
+    "Gated": "models.mixture.gates",
+    "Mixture": "models.mixture.spec",
+    "Dirichlet": "models.mixture.weights",
+    "StickBreaking": "models.mixture.weights",
+    "from_numpyro": "models.numpyro.user",
+}
+
+
+def _public_names() -> list[str]:
+    return sorted([*_MODULES, "datasets", "plot", *import_module("bayesmix.families").__all__])
+
+
+def _resolve(name: str) -> object:
+    if name == "__all__":
+        return _public_names()
+    if name in _MODULES:
+        return getattr(import_module(f"bayesmix.{_MODULES[name]}"), name)
+    if name.isidentifier() and not name.startswith("_"):  # tools probe every module for private names
+        if find_spec(f"bayesmix.{name}"):
+            return import_module(f"bayesmix.{name}")
+        if name in _public_names():
+            return getattr(import_module("bayesmix.families"), name)
+    raise AttributeError(f"module 'bayesmix' has no attribute {name!r}")
+
 
 if not TYPE_CHECKING:  # a checker that saw this would accept any misspelt name
 
     def __getattr__(name: str) -> object:
-        """matplotlib is slow to import, so the plots load on first use."""
-        if name == "plot":
-            return import_module("bayesmix.plot")
-        raise AttributeError(f"module 'bayesmix' has no attribute {name!r}")
+        globals()[name] = value = _resolve(name)
+        return value
 
 
 def __dir__() -> list[str]:
-    return sorted(__all__)
+    return _public_names()
