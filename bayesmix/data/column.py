@@ -23,12 +23,16 @@ class Column:
     name: str
     levels: tuple[Any, ...] | None = None
     yes_no: bool = False  # any spelling of yes and no is understood, in new data too
+    ordered: bool = False  # the levels rise: they are numbers, or the table gave their order
 
     @classmethod
     def learn(cls, cells: pd.Series, domain: Domain) -> Self:
         name = str(cells.name)
         if domain is LEVEL:
-            return cls(name, _levels(cells))
+            levels = _levels(cells)
+            if isinstance(cells.dtype, pd.CategoricalDtype) and cells.dtype.ordered:
+                return cls(name, levels, ordered=True)
+            return cls(name, levels, ordered=_are_rising_numbers(levels))
         if domain is not BINARY:
             return cls(name)
         if types.is_bool_dtype(cells):
@@ -44,6 +48,12 @@ class Column:
                 f"Column {name!r} holds {listing(levels)}, and Bernoulli needs two values. Use Categorical()."
             )
         return cls(name, levels)
+
+    @property
+    def scores(self) -> tuple[float, ...]:
+        """A number for each level: its own if the levels are rising numbers, and otherwise 1, 2, ..."""
+        levels = self.levels or (0, 1)
+        return tuple(map(float, levels if _are_rising_numbers(levels) else range(1, len(levels) + 1)))
 
     def encode(self, cells: pd.Series) -> Array:
         if self.levels is None and types.is_numeric_dtype(cells):
@@ -105,6 +115,10 @@ def as_numbers(cells: pd.Series) -> Array:
     if np.isinf(values).any():
         raise DataError(f"{locate(cells, np.isinf(values))}. Replace infinity with a finite value or NaN.")
     return values
+
+
+def _are_rising_numbers(levels: tuple[Any, ...]) -> bool:
+    return all(isinstance(level, int | float) for level in levels) and list(levels) == sorted(levels)
 
 
 def _trimmed(value: Any) -> Any:

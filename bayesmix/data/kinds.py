@@ -19,6 +19,7 @@ _DATE = re.compile(rf"({'|'.join(_DAYS)}|\d\d?[- ]{_MONTH}[- ]\d{{2,4}}|{_MONTH}
 _DRESSED_NUMBER = re.compile(r"[-+\u2212(]?[$€£¥₩]?\s?[-+\u2212]?[.,]?\d[\d,.'\u2019\s]*([eE][-+]?\d+)?[%$€£¥₩)-]?")
 _NUMBER_WITH_UNIT = re.compile(r"[-+]?\d[\d,.]*\s?([^\d\s,.+-]\S{0,5})")
 _MAX_CODES = 10
+_MIN_STEPS = 3
 _MAX_REFUSALS = 5
 _N_INSPECTED = 10_000  # rows, for remarks that refuse nothing
 _SKEWED = 2  # the skewness of an exponential distribution
@@ -114,11 +115,22 @@ def warn_if_id(name: str, values: Array) -> None:
         )
 
 
+def is_rating(values: Array) -> bool:
+    """Whether a column looks like a Likert item: every step of a short scale of whole numbers, and nothing else."""
+    head = values[:_N_INSPECTED]
+    seen = np.unique(head[~np.isnan(head)])
+    if not _MIN_STEPS <= len(seen) <= _MAX_CODES + 1 or (seen % 1).any() or np.ptp(seen) >= len(seen):
+        return False
+    return bool(seen[0] in (0, 1, -seen[-1]))
+
+
 def hint(name: str, values: Array) -> str | None:
     """A remark on a column that was taken for a Gaussian measurement and may be something else."""
     head = values[:_N_INSPECTED]
     seen = head[~np.isnan(head)]
     if not len(seen) or _is_id(name, values):
+        return None
+    if seen.min() and is_rating(values):  # a printed fit names all such columns in one line
         return None
     if COUNT.contains(seen).all() and seen.min() <= 2:
         if seen.max() <= _MAX_CODES and seen.min() > 0:

@@ -11,6 +11,7 @@ from bayesmix.families.gaussian import Gaussian
 from bayesmix.families.log_normal import LogNormal
 from bayesmix.families.multinomial import Multinomial
 from bayesmix.families.negative_binomial import NegativeBinomial
+from bayesmix.families.ordinal import Ordinal
 from bayesmix.families.point_mass import PointMass
 from bayesmix.families.poisson import Poisson
 from bayesmix.families.student_t import StudentT
@@ -29,6 +30,7 @@ __all__ = [
     "LogNormal",
     "Multinomial",
     "NegativeBinomial",
+    "Ordinal",
     "Parameter",
     "PointMass",
     "Poisson",

@@ -1,0 +1,85 @@
+"""An ordered response: the proportional odds model."""
+
+from typing import Any, ClassVar, NamedTuple, Self
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from scipy import special
+
+from bayesmix.data.column import Column
+from bayesmix.data.design import Design
+from bayesmix.data.domains import LEVEL
+from bayesmix.data.scales import Scales
+from bayesmix.families.base import Cells, Parameter
+from bayesmix.families.ordinal import log_probabilities, require_order, spacing_parameter, thresholds_of
+from bayesmix.families.regression.base import Linear
+from bayesmix.runtime.numerics import Array, Params
+
+
+class OnScale(NamedTuple):
+    """The part of a SciPy distribution that intervals need, for P(y <= scores[l]) = cumulative[..., l]."""
+
+    scores: Array
+    cumulative: Array
+
+    def cdf(self, y: Array) -> Array:
+        return (np.diff(self.cumulative, prepend=0) * (self.scores <= np.asarray(y)[..., None])).sum(-1)
+
+    def ppf(self, level: float) -> Array:
+        return self.scores[(self.cumulative[..., :-1] < level).sum(-1)]
+
+
+class OrdinalLinear(Linear):
+    """P(y <= level l) = 1 / (1 + exp(eta - thresholds_l)). The components share thresholds, whose mean is 0."""
+
+    domain = LEVEL
+    noise_names = ("spacing",)
+    dims: ClassVar = {**Linear.dims, "thresholds": ("threshold",)}
+
+    scores: tuple[float, ...]  # of the levels
+
+    def bind_design(self, cells: Cells, design: Design, x: Array, *others: Any) -> Self:
+        require_order(cells.columns[0])
+        return Linear.bind_design(self.replace(scores=cells.columns[0].scores), cells, design, x, *others)
+
+    def linked(self, y: Array) -> Array:
+        return special.logit((y + 0.5) / len(self.scores))
+
+    def prior_range(self, linked: Scales) -> tuple[Array, Array, Array]:
+        return linked.mean[0], np.float64(3.0), np.float64(1.0)
+
+    def noise_parameters(self) -> dict[str, Parameter]:
+        return {"spacing": spacing_parameter(len(self.scores) - 2)} if len(self.scores) > 2 else {}
+
+    def _spacing(self, params: Params) -> Array:
+        return params.get("spacing", jnp.zeros(0))
+
+    def given(self, params: Params, eta: Array) -> dist.Distribution:
+        return dist.Categorical(logits=log_probabilities(self._spacing(params), eta))
+
+    def expected(self, params: Params, x: Array) -> Array:
+        return self.conditional(params, x).probs @ np.arange(len(self.scores))
+
+    def predictive(self, reported: Params, eta: Array) -> tuple[Array, Any]:
+        below = special.expit(reported["thresholds"] - eta[..., None])
+        cumulative, scores = np.concatenate([below, np.ones_like(below[..., :1])], -1), np.array(self.scores)
+        return np.diff(cumulative, prepend=0) @ scores, OnScale(scores, cumulative)
+
+    def coords(self, columns: tuple[Column, ...]) -> dict[str, list[Any]]:
+        return {**super().coords(columns), "threshold": list(range(1, len(self.scores)))}
+
+    def report(self, params: Params) -> Params:
+        return {"coef": super().report(params)["coef"], "thresholds": thresholds_of(self._spacing(params))}
+
+    def from_report(self, reported: Params) -> Params:
+        return super().from_report(reported) | {"spacing": jnp.diff(reported["thresholds"])}
+
+    def log_response(self, noise: Params, eta: Array, y: Array) -> Array:
+        """Each row needs only the two thresholds around its own level."""
+        spacing, n_levels = self._spacing(noise), len(self.scores)
+        own = (y == np.arange(n_levels)[:, None]).astype(float)
+        thresholds = thresholds_of(spacing)
+        below_upper = jnp.logaddexp(0.0, eta - thresholds @ own[:-1]) * (1 - own[-1])
+        above_lower = jnp.logaddexp(0.0, thresholds @ own[1:] - eta) * (1 - own[0])
+        return jnp.log(-jnp.expm1(-spacing)) @ own[1:-1] - below_upper - above_lower
