@@ -34,6 +34,10 @@ class DataError(BayesmixError):
     """
 
 
+class NotAVariableError(DataError):
+    """A column holds IDs, free text or dates, which no family describes. The command line sets it aside."""
+
+
 class ModelError(BayesmixError):
     """The model, an option or a request makes no sense.
 
