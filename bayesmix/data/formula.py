@@ -9,8 +9,20 @@ from bayesmix.data.expression import Expression
 from bayesmix.errors import ModelError, TooLargeError
 
 MAX_TERMS = 100_000  # before those that are alike are merged
-_NO_BAR = "there are no random effects or parts with '|'. For repeated measures, pass groups= to bm.fit."
+_NO_BAR = (
+    "'|' belongs in a random term, which is added in brackets, as in \"y ~ t + (1 + t | id)\". For repeated measures "
+    "without random effects, pass groups= to bm.fit."
+)
+_QUOTED_OR_MARK = re.compile(r"""`[^`]*`|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|\|\|?|[(){}\[\]]""")
 _REMEDIES = {"`.` operator": "name each covariate in place of '.'.", "Operator `|`": _NO_BAR}
+
+
+class RandomTerm(NamedTuple):
+    """The part `(1 + t | id)` of a formula."""
+
+    formula: str  # of the effects, such as "~ 1 + t"
+    groups: str
+    diagonal: bool  # it was written with ||
 
 
 class Formula(NamedTuple):
@@ -18,21 +30,26 @@ class Formula(NamedTuple):
     terms: Any  # the right-hand side for formulaic, which looks each factor up by name
     factors: dict[str, Expression]  # by that name
     has_offset: bool
+    random: RandomTerm | None = None
+
+    @property
+    def _all_factors(self) -> list[Expression]:
+        return [*self.factors.values(), *(parse(self.random.formula).factors.values() if self.random else ())]
 
     @property
     def columns(self) -> tuple[str, ...]:
         """That the terms read."""
-        return tuple(dict.fromkeys(name for factor in self.factors.values() for name in factor.columns))
+        return tuple(dict.fromkeys(name for factor in self._all_factors for name in factor.columns))
 
     @property
     def categorical(self) -> set[str]:
         """The columns that are written as C(name)."""
-        return {factor.categorical for factor in self.factors.values() if factor.categorical is not None}
+        return {factor.categorical for factor in self._all_factors if factor.categorical is not None}
 
     @property
     def is_plain(self) -> bool:
         """Whether it is safe to evaluate, whoever wrote it."""
-        return all(factor.is_plain for factor in self.factors.values())
+        return all(factor.is_plain for factor in self._all_factors)
 
 
 def parse(text: Any) -> Formula:
@@ -50,7 +67,8 @@ def _parse(text: str) -> Formula:
     import formulaic  # slow to import, and most models have no formula
     from formulaic.parser.types import Factor, Term
 
-    parsed, expressions = _structure(text)
+    fixed_part, random = _split_random(text)
+    parsed, expressions = _structure(fixed_part)
     left, right = getattr(parsed, "lhs", ()), getattr(parsed, "rhs", parsed)
     if not isinstance(right, formulaic.SimpleFormula) or (left and not isinstance(left, formulaic.SimpleFormula)):
         raise ModelError(f"The formula {text!r} can't be read: {_NO_BAR}")
@@ -71,10 +89,48 @@ def _parse(text: str) -> Formula:
     if all(is_offset(term.factors[0].expr) for term in terms):
         raise ModelError(f"The formula {text!r} has no coefficient to fit. Keep its intercept, or add a term.")
     factors = {one.text: one for one in used}
-    formula = Formula(responses[0] if responses else None, terms, factors, any(map(is_offset, factors)))
+    formula = Formula(responses[0] if responses else None, terms, factors, any(map(is_offset, factors)), random)
     if formula.response in formula.columns:
         raise ModelError(f"Column {formula.response!r} is on both sides of {text!r}. Take it off the right.")
+    if random and random.groups in (formula.response, *formula.columns):
+        raise ModelError(f"Column {random.groups!r} names the subjects in {text!r}, so it can't be a term too.")
     return formula
+
+
+def _split_random(text: str) -> tuple[str, RandomTerm | None]:
+    """The formula without its random term, and that term."""
+    found, depth, opening, bar = [], 0, 0, None
+    for mark in _QUOTED_OR_MARK.finditer(text):
+        if mark[0] in ("(", "[", "{"):
+            opening, bar = (opening, bar) if depth else (mark.start(), None)
+            depth += 1
+        elif mark[0] in (")", "]", "}"):
+            depth -= 1
+            before, after = text[:opening].rstrip(), text[mark.end() :].lstrip()
+            if not depth and bar and mark[0] == ")" and before.endswith(("+", "~")) and after[:1] in ("", "+", "-"):
+                rest = before[:-1] if before.endswith("+") else f"{before} 1 "
+                found.append((rest + after, text[opening + 1 : bar.start()], bar[0], text[bar.end() : mark.start()]))
+        elif mark[0].startswith("|") and depth == 1:
+            bar = bar or mark
+    if not found:
+        return text, None
+    if len(found) > 1:
+        raise ModelError(
+            f"The formula {text!r} has {len(found)} random terms, and takes one. Write (1 + t | id) for correlated "
+            "effects, or (1 + t || id) for independent ones. There are no crossed or nested effects."
+        )
+    rest, effects, bars, groups = found[0]
+    subjects = _parse(f"~ 0 + {groups}") if groups.strip() else None
+    names = [factor.column for factor in subjects.factors.values()] if subjects else []
+    if len(names) != 1 or names[0] is None:
+        raise ModelError(
+            f"After '|', {text!r} must have the name of one column, whose values are the subjects. There are no "
+            "crossed or nested effects."
+        )
+    random = RandomTerm(f"~ {effects.strip()}", names[0], bars == "||")
+    if not effects.strip() or (terms := _parse(random.formula)).has_offset or terms.random:
+        raise ModelError(f"Before '|', {text!r} must have the terms that vary between subjects, as in (1 + t | id).")
+    return rest, random
 
 
 def _structure(text: str) -> tuple[Any, dict[str, Expression]]:

@@ -71,6 +71,7 @@ def simulate(
         `params` says otherwise.
     groups : str, optional
         The column of `like` that names subjects. Then `n` and `z` count subjects, who are numbered from 0.
+        A formula's random term implies it.
     seed : int, default 0
         The same seed gives the same draws.
 
@@ -87,7 +88,7 @@ def simulate(
     """
     require_count("n", n)
     require_count("seed", seed, 0)
-    rng = np.random.default_rng(seed)
+    rng, groups = np.random.default_rng(seed), model._groups(groups) if isinstance(model, Mixture) else groups
     given = {name: np.asarray(value, float) for name, value in (params or {}).items()}
     with computing():
         try:

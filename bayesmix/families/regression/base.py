@@ -23,6 +23,7 @@ from bayesmix.density.bijections import base_constraint
 from bayesmix.errors import ModelError, listing
 from bayesmix.families.base import Cells, Family, Parameter
 from bayesmix.families.fixed import known
+from bayesmix.families.regression.random_effects import RandomEffects
 from bayesmix.runtime.numerics import Array, Params, Tree, standardise
 
 
@@ -56,8 +57,8 @@ class Linear(Family):
     of the P directions. That is Zellner's g-prior, which no change of a covariate's unit or origin alters.
     """
 
-    traced = (*Family.traced, "coef_prior", "root", "basis", "flat", "pooled", "level", "width", "unit")  # type: ignore[assignment]
-    dims: ClassVar = {"coef": ("term",)}
+    traced = (*Family.traced, "coef_prior", "root", "basis", "flat", "pooled", "level", "width", "unit", "random")  # type: ignore[assignment]
+    dims: ClassVar = {"coef": ("term",), **RandomEffects.dims}
 
     noise_names: ClassVar[tuple[str, ...]] = ()  # the priors that it takes, beside "coef"
 
@@ -73,6 +74,7 @@ class Linear(Family):
     level: Array
     width: Array
     unit: Array
+    random: RandomEffects | None = None  # each subject's deviations from the component's coefficients
 
     @classmethod
     def of(cls, family: Any, priors: dict[str, Any]) -> Self:
@@ -147,7 +149,8 @@ class Linear(Family):
 
             return Parameter(prior, (len(places),), shared=name != "effects", centre=self.pooled[part], unit=self.unit)
 
-        return {name: effects(name) for name in reversed(groups)} | self.noise_parameters()
+        random = self.random.parameters() if self.random else {}
+        return {name: effects(name) for name in reversed(groups)} | self.noise_parameters() | random
 
     def effects(self, params: Params) -> Array:
         """[..., P]: a component's own, then the shared ones, then the fixed ones."""
@@ -197,14 +200,16 @@ class Linear(Family):
 
     def report(self, params: Params) -> Params:
         noise = {name: params[name] for name, parameter in self.noise_parameters().items() if not parameter.hyper}
-        return {"coef": self.basis @ self.effects(params), **noise}
+        random = self.random.report(params) if self.random else {}
+        return {"coef": self.basis @ self.effects(params), **noise, **random}
 
     def from_report(self, reported: Params) -> Params:
         effects = self.root @ reported["coef"]
-        return reported | {name: effects[part] for name, (part, _) in self._groups().items()}
+        random = self.random.from_report(reported) if self.random else {}
+        return reported | {name: effects[part] for name, (part, _) in self._groups().items()} | random
 
     def coords(self, columns: tuple[Column, ...]) -> dict[str, list[Any]]:
-        return {**super().coords(columns), "term": list(self.terms)}
+        return {**super().coords(columns), "term": list(self.terms), **(self.random.coords if self.random else {})}
 
     def coefficients(self, params: Params) -> Tree:
         return self.effects(params), {name: params[name] for name in self.noise_parameters()}
@@ -224,6 +229,10 @@ class Linear(Family):
     @abstractmethod
     def log_response(self, noise: Params, eta: Array, y: Array) -> Array:
         """The log density [B], less any terms that `design_features` appends."""
+
+    def slopes(self, noise: Params, eta: Array, y: Array) -> tuple[Array, Array]:
+        """The first derivative of `log_response` in eta and minus its second, which a random intercept needs."""
+        raise TypeError(f"{type(self).__name__} takes no random intercept.")
 
     def design_embed(self, y: Array, x: Array) -> Array:
         """The residual from one pooled fit times each term, whose sign tells crossing lines apart, and the terms."""

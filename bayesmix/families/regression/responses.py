@@ -86,6 +86,10 @@ class GaussianLinear(Linear):
         sigma = self.sigma(noise)
         return -(jnp.log(sigma) + LOG_TWO_PI / 2) - (y - eta) ** 2 * (0.5 / sigma**2)
 
+    def slopes(self, noise: Params, eta: Array, y: Array) -> tuple[Array, Array]:
+        precision = self.sigma(noise) ** -2
+        return (y - eta) * precision, precision * jnp.ones_like(eta)
+
     def spread(self, params: Params) -> Array:
         return self.sigma(params)[None]
 
@@ -142,6 +146,10 @@ class PoissonLinear(Linear):
         # A steep component may overflow on rows that others explain, and a responsibility of 0 times infinity is NaN.
         return y * eta - jnp.exp(jnp.minimum(eta, 300.0))
 
+    def slopes(self, noise: Params, eta: Array, y: Array) -> tuple[Array, Array]:
+        mean = jnp.exp(jnp.minimum(eta, 300.0))
+        return y - mean, mean
+
 
 class NegativeBinomialLinear(PoissonLinear):
     """y has mean mu = exp(eta) and variance mu + mu^2 / concentration, with concentration ~ LogNormal(2, 2)."""
@@ -162,6 +170,11 @@ class NegativeBinomialLinear(PoissonLinear):
         size = noise["concentration"]
         log_odds = eta - jnp.log(size)
         return gammaln(y + size) - gammaln(size) + y * log_odds - (y + size) * jax.nn.softplus(log_odds)
+
+    def slopes(self, noise: Params, eta: Array, y: Array) -> tuple[Array, Array]:
+        size = noise["concentration"]
+        share = jax.nn.sigmoid(eta - jnp.log(size))
+        return y - (y + size) * share, (y + size) * share * (1 - share)
 
 
 @dataclass(frozen=True, repr=False)
@@ -199,3 +212,7 @@ class BinomialLinear(Linear):
 
     def log_response(self, noise: Params, eta: Array, y: Array) -> Array:
         return y * eta - self.trials * jax.nn.softplus(eta)
+
+    def slopes(self, noise: Params, eta: Array, y: Array) -> tuple[Array, Array]:
+        chance = jax.nn.sigmoid(eta)
+        return y - self.trials * chance, self.trials * chance * (1 - chance)

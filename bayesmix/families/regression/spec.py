@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
+import numpy as np
+
 from bayesmix.data.design import Design
 from bayesmix.data.domains import Domain
-from bayesmix.data.formula import parse
-from bayesmix.errors import ModelError, listing
+from bayesmix.data.formula import RandomTerm, parse
+from bayesmix.errors import ModelError, listing, require_count
 from bayesmix.families.base import Cells, Family, FamilySpec
 from bayesmix.families.bernoulli import Bernoulli
 from bayesmix.families.binomial import Binomial
@@ -17,6 +19,7 @@ from bayesmix.families.negative_binomial import NegativeBinomial
 from bayesmix.families.poisson import Poisson
 from bayesmix.families.regression import responses
 from bayesmix.families.regression.base import Linear
+from bayesmix.families.regression.random_effects import COVARIANCES, RandomEffects
 from bayesmix.families.student_t import StudentT
 from bayesmix.runtime.numerics import Array
 
@@ -28,6 +31,8 @@ _RESPONSES: dict[type[FamilySpec], type[Linear]] = {
     Bernoulli: responses.BinomialLinear,
     Binomial: responses.BinomialLinear,
 }
+_WITH_RANDOM_INTERCEPT = Gaussian, Poisson, NegativeBinomial, Bernoulli, Binomial
+_MAX_NODES = 200
 
 
 @dataclass(frozen=True, repr=False)
@@ -39,6 +44,11 @@ class Regression(FamilySpec):
     The posterior's `coef` is [component, term], in the data's units. Its default prior is Zellner's g-prior, which
     no change of a covariate's unit or origin alters.
 
+    A random term, as in "y ~ t + (1 + t | id)", gives each subject its own normal deviations from its class's
+    coefficients, and makes `id` the fit's `groups`. With `||` they are uncorrelated. They are integrated out: exactly
+    for a Gaussian response, and by adaptive quadrature for the others, which take a random intercept only. The
+    posterior gains `random_sd` and `random_cov`.
+
     Parameters
     ----------
     formula : str
@@ -48,12 +58,17 @@ class Regression(FamilySpec):
         (logit). `Gaussian("tied")` gives all components one sigma.
     shared : str or list of str, optional
         The terms whose coefficients are the same in all components, such as ["Intercept", "C(g)"].
+    random_covariance : {"common", "proportional", "separate"}, default "common"
+        Whether the classes have one covariance of the random effects, multiples of one, or one each.
+    nodes : int, default 21
+        How many points the quadrature over a random intercept takes.
     priors : dict of str to Distribution, optional
         NumPyro distributions in the data's units: for "coef" (one, or a batch with one for each term), and for the
-        family's "sigma", "scale", "df" or "concentration".
+        family's "sigma", "scale", "df" or "concentration". With a random term, also for "random_sd" and "random_corr"
+        (an `LKJCholesky`).
     fixed : dict, optional
-        Known values of the family's "sigma", "df" or "concentration", and of "coef": one for each term, or a dict
-        for some of them, as in `{"coef": {"x": 1.0}}`.
+        Known values of the family's "sigma", "df" or "concentration", of "random_sd", and of "coef": one for each
+        term, or a dict for some of them, as in `{"coef": {"x": 1.0}}`.
 
     Examples
     --------
@@ -69,6 +84,8 @@ class Regression(FamilySpec):
     family: FamilySpec = field(default_factory=Gaussian)
     _: KW_ONLY
     shared: str | Sequence[str] = ()
+    random_covariance: str = "common"
+    nodes: int = 21
 
     def __post_init__(self) -> None:
         require_family(self.family)
@@ -76,10 +93,13 @@ class Regression(FamilySpec):
             names = listing(kind.__name__ for kind in _RESPONSES)
             raise ModelError(f"Regression has no link for {self.family!r}. It takes {names}.")
         super().__post_init__()
-        known = "coef", *_RESPONSES[type(self.family)].noise_names
+        self._check_random()
+        known = ["coef", *_RESPONSES[type(self.family)].noise_names]
+        if self.random:
+            known += ["random_sd"] if self.random.diagonal else ["random_sd", "random_corr"]
         if unknown := [name for name in {**self.family.priors, **self.priors} if name not in known]:
             raise ModelError(f"{self!r} has no parameter {listing(unknown)}. It takes priors for {listing(known)}.")
-        fixable = [name for name in known if name != "scale"]
+        fixable = [name for name in known if name not in ("scale", "random_corr")]
         if unknown := [name for name in self.all_fixed if name not in fixable]:
             raise ModelError(f"{self!r} has no parameter {listing(unknown)} to fix. It has {listing(fixable)}.")
         if twice := [name for name in self.fixed if name in self.family.fixed]:
@@ -93,13 +113,44 @@ class Regression(FamilySpec):
             raise ModelError(f'shared must be a list of terms, such as ["x", "C(g)"], not {self.shared!r}.')
         vars(self)["shared"] = tuple(shared)
 
+    def _check_random(self) -> None:
+        if self.random_covariance not in COVARIANCES:
+            raise ModelError(
+                f"random_covariance must be one of {listing(COVARIANCES)}, not {self.random_covariance!r}."
+            )
+        require_count("nodes", self.nodes, most=_MAX_NODES)
+        if self.random is None:
+            if (self.random_covariance, self.nodes) != (Regression.random_covariance, Regression.nodes):
+                raise ModelError(
+                    f"random_covariance and nodes are for a formula with a random term such as (1 | id), and "
+                    f"{self.formula!r} has none. Add one, or leave them out."
+                )
+        elif type(self.family) not in _WITH_RANDOM_INTERCEPT:
+            names = listing(kind.__name__ for kind in _WITH_RANDOM_INTERCEPT)
+            raise ModelError(f"A response of {self.family!r} takes no random effects. Those that do are {names}.")
+        elif not self.takes_random_slopes and parse(self.random.formula).factors:
+            raise ModelError(
+                f"A response of {self.family!r} takes a random intercept only, as in (1 | {self.random.groups}). "
+                "Random slopes need a Gaussian response that is not censored."
+            )
+
     def _shown_options(self) -> list[str]:
         options = [repr(self.formula)]
         if self.family != Gaussian():
             options.append(f"family={self.family!r}")
         if self.shared:
             options.append(f"shared={self.shared!r}")
-        return options
+        changed = [name for name in ("random_covariance", "nodes") if getattr(self, name) != getattr(Regression, name)]
+        return options + [f"{name}={getattr(self, name)!r}" for name in changed]
+
+    @property
+    def random(self) -> RandomTerm | None:
+        return parse(self.formula).random
+
+    @property
+    def takes_random_slopes(self) -> bool:
+        """Whether random effects can be integrated out exactly."""
+        return type(self.family) is Gaussian
 
     @property
     def response(self) -> str:
@@ -125,3 +176,13 @@ class Regression(FamilySpec):
         coef_prior = priors.pop("coef", None)
         linear = _RESPONSES[type(self.family)].of(self.family, priors)
         return linear.bind_design(cells, design, x, design.select(self.shared), coef_prior)
+
+    def with_random_effects(self, linear: Linear, cells: Cells, design: Design, z: Array) -> Linear:
+        """The bound regression with its random term, whose design is z [N, Q + 1]."""
+        assert self.random is not None
+        seen, diagonal = ~np.isnan(cells.y[:, 0]), self.random.diagonal
+        by_sd = diagonal or not {"random_sd", "random_corr"}.isdisjoint([*self.priors, *self.fixed])
+        root = design.root(z[seen], cells.weight[seen])
+        return linear.replace(
+            random=RandomEffects(design.names, root, linear.unit, self.random_covariance, diagonal, by_sd)
+        )

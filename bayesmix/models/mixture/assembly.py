@@ -23,7 +23,8 @@ from bayesmix.models.mixture.choice import Choice, choose, guess_family
 from bayesmix.models.mixture.fixing import fix_parameters
 from bayesmix.models.mixture.limits import require_few_columns, require_room
 from bayesmix.models.mixture.part import Part
-from bayesmix.models.mixture.regression import RegressionPart, design_field
+from bayesmix.models.mixture.random_effects import InterceptPart, NormalEffectsPart, RandomEffectsPart
+from bayesmix.models.mixture.regression import RegressionPart, design_field, random_field
 from bayesmix.models.mixture.spaces import as_in_format_1, share_spaces
 from bayesmix.models.mixture.target import MixtureTarget
 from bayesmix.models.mixture.weights import Weights
@@ -48,8 +49,7 @@ def bind(
     choices = choose(families, table, reserved)
     if both := [name for name in reserved if any(name in choice.columns for choice in choices)]:
         raise ModelError(f"Column {listing(both)} is used by Gated or groups=, so it can't have a family too.")
-    formulas = {design_field(c.prefix): c.family.formula for c in choices if isinstance(c.family, Regression)}
-    formulas |= weights.formulas
+    formulas = _formulas(choices) | weights.formulas
     schema = replace(_learn_schema(table, choices), groups=groups).with_formulas(formulas, table, format_1)
     require_room(choices, schema, table)
 
@@ -66,6 +66,9 @@ def bind(
     parts = _bind_parts(choices, schema, measured, n_components)
     if subjects is not None:
         check_subjects(measured, subjects, parts, schema.names)
+    for part in parts:
+        if isinstance(part, RandomEffectsPart):
+            part.require_identified(rows, groups)
     weights = weights.bind(schema.designs, rows)
 
     keys = [
@@ -80,6 +83,13 @@ def bind(
     if subjects is not None:
         remarks.insert(0, f"The {len(rows):,} subjects in {groups!r} have {len(measured):,} measurements in all.")
     return MixtureBinding(target, schema, choices, name_classes(known, n_components), remarks, table), rows
+
+
+def _formulas(choices: list[Choice]) -> dict[str, str]:
+    """The formula behind each design matrix of the regressions."""
+    regressions = {choice.prefix: choice.family for choice in choices if isinstance(choice.family, Regression)}
+    random = {random_field(prefix): one.random.formula for prefix, one in regressions.items() if one.random}
+    return {design_field(prefix): one.formula for prefix, one in regressions.items()} | random
 
 
 def _reserved_columns(weights: Weights, groups: Any, table: Table) -> list[str]:
@@ -138,9 +148,17 @@ def _bind_parts(choices: list[Choice], schema: Schema, rows: Rows, n_components:
     return tuple(_bind_part(choice, own, schema, rows.distinct, n_components) for choice, own in pairs)
 
 
+def _kind_of_part(family: Any) -> type[Part]:
+    if not isinstance(family, Regression):
+        return Part
+    if family.random is None:
+        return RegressionPart
+    return NormalEffectsPart if family.takes_random_slopes else InterceptPart
+
+
 def _bind_part(choice: Choice, positions: list[int], schema: Schema, rows: Rows, n_components: int) -> Part:
     unbound: Any = choice.family
-    kind = RegressionPart if isinstance(unbound, Regression) else Part
+    kind = _kind_of_part(unbound)
     part = kind(unbound, choice.prefix, positions, choice.components, len(choice.components) < n_components)
     y, outside = part.supported(rows.fields["y"])
     check_variation(y, choice.columns, unbound, outside is not None and outside.any())
@@ -149,6 +167,9 @@ def _bind_part(choice: Choice, positions: list[int], schema: Schema, rows: Rows,
         part = part.replace(family=unbound.bind_design(cells, schema.designs[part.field], rows.fields[part.field]))
     else:
         part = part.replace(family=unbound.bind(cells))
+    if isinstance(part, RandomEffectsPart):
+        random = schema.designs[part.random_field], rows.fields[part.random_field]
+        part = part.replace(family=unbound.with_random_effects(part.family, cells, *random), nodes=unbound.nodes)
     part.check_priors()
     fixed = unbound.all_fixed if isinstance(unbound, Regression) else unbound.fixed
     # A user's family binds as a copy of itself, and so still carries the option as it was written.

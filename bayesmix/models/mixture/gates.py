@@ -63,9 +63,10 @@ class Gated(Weights):
 
     def __post_init__(self) -> None:
         parsed = parse(self.formula)
-        if parsed.response is not None or parsed.has_offset:
+        if parsed.response is not None or parsed.has_offset or parsed.random:
             raise ModelError(
-                f'Gated takes a formula with no response or offset, such as "~ age", not {self.formula!r}.'
+                f'Gated takes a formula with no response or offset and no random term, such as "~ age", '
+                f"not {self.formula!r}."
             )
         require_between("scale", self.scale, 0, np.inf)
         vars(self)["scale"] = float(self.scale)

@@ -116,11 +116,21 @@ class Part(Node):
         """`y` holds the part's own cells of the rows in `fields`."""
         return self.family.features(y, gaps)
 
+    def coefficients(self, own: Params) -> Tree:
+        """This, `restrict` and `log_density` are one component's steps toward the table. See `Family`."""
+        return self.family.coefficients(own)
+
+    def restrict(self, coefficients: Tree, pattern: Array | None) -> Tree:
+        return self.family.restrict(coefficients, pattern)
+
+    def log_density(self, kernel: Tree, features: Tree) -> Array:
+        return self.family.log_density(kernel, features)
+
     def embed(self, fields: Params) -> Array:
         return self.family.embed(self.cells(fields["y"]))
 
-    def sample(self, key: Array, params: Params, fields: Params) -> Array:
-        """[components, B, columns]."""
+    def sample(self, key: Array, params: Params, fields: Params, n_visits: int = 1) -> Array:
+        """[components, B, columns]. The B rows are `n_visits` measurements of each subject, visit after visit."""
         return self.each(lambda own: self.family.sample(key, own, len(fields["y"])), params)
 
     def complete(self, key: Array | None, params: Params, fields: Params) -> Array:

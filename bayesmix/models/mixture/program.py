@@ -12,6 +12,7 @@ from bayesmix.data.domains import LEVEL
 from bayesmix.data.groups import PRESENT
 from bayesmix.errors import DataError, ModelError
 from bayesmix.models.mixture.part import Part
+from bayesmix.models.mixture.random_effects import RandomEffectsPart
 from bayesmix.models.mixture.regression import RegressionPart
 from bayesmix.models.mixture.target import MixtureTarget
 from bayesmix.runtime.numerics import Array, Params
@@ -61,7 +62,12 @@ def _observe(part: Part, params: Params, z: Array, fields: Params, n_components:
             name: value if family.parameters()[name].shared else jnp.expand_dims(value, place.ndim)
             for name, value in own.items()
         }
-        row: Any = part.family.conditional(own, fields[part.field][..., None, :])
+        eta = part.family.eta(own, fields[part.field][..., None, :])
+        if isinstance(part, RandomEffectsPart):
+            standard = dist.Normal().expand([part.random.size]).to_event(1)
+            scores = jnp.asarray(numpyro.sample(f"{part.prefix}random_scores", standard))
+            eta += part.shift(own, fields[part.random_field][..., None, :], scores[..., None, None, :])
+        row: Any = part.family.given(own, eta)
     else:
         row = family.distribution(own)
     if not row.event_shape:

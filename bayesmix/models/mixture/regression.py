@@ -20,7 +20,7 @@ class RegressionPart(Part):
     def embed(self, fields: Params) -> Array:
         return self.family.design_embed(self.cells(fields["y"]), fields[self.field])
 
-    def sample(self, key: Array, params: Params, fields: Params) -> Array:
+    def sample(self, key: Array, params: Params, fields: Params, n_visits: int = 1) -> Array:
         drawn = self.each(lambda own: self.family.conditional(own, fields[self.field]).sample(key), params)
         return drawn[..., None].astype(float)
 
@@ -34,3 +34,7 @@ class RegressionPart(Part):
 
 def design_field(prefix: str) -> str:
     return f"{prefix}design"
+
+
+def random_field(prefix: str) -> str:
+    return f"{prefix}random_design"

@@ -8,8 +8,9 @@ import numpy as np
 
 from bayesmix.data.rows import Rows, require_rows
 from bayesmix.data.table import as_table, column_labels, has_names
-from bayesmix.errors import ModelError, require_count
+from bayesmix.errors import ModelError, listing, require_count
 from bayesmix.families.columns import Columns, require_family
+from bayesmix.families.regression import Regression
 from bayesmix.models.mixture.assembly import bind
 from bayesmix.models.mixture.binding import MixtureBinding
 from bayesmix.models.mixture.program import write_program
@@ -98,6 +99,18 @@ class Mixture:
             else [self.family] * (self.max_components or self.n_components)
         )
 
+    def _groups(self, given: Any = None) -> Any:
+        """The column that names subjects: the one `given` as `groups=`, or else that of the random terms."""
+        kinds = self.family if isinstance(self.family, tuple) else [self.family]
+        families = [own for kind in kinds for _, own in (kind.blocks if isinstance(kind, Columns) else [(None, kind)])]
+        named = [family.random.groups for family in families if isinstance(family, Regression) and family.random]
+        if len(subjects := dict.fromkeys([*named, given] if isinstance(given, str) else named)) > 1:
+            raise ModelError(
+                f"The random terms and groups= name the subjects by {listing(subjects)}. A fit has one kind of "
+                "subject, so use one column throughout."
+            )
+        return next(iter(named), None) if given is None else given
+
     def _bind(
         self,
         data: Any,
@@ -106,7 +119,7 @@ class Mixture:
         groups: str | None = None,
         format_1: bool = False,
     ) -> tuple[MixtureBinding, Rows]:
-        auto = self.n_components == "auto"
+        auto, groups = self.n_components == "auto", self._groups(groups)
         if auto and labels is not None:
             raise ModelError('labels name their components, so they need a fixed K and not Mixture("auto").')
         weights = self.weights or (Dirichlet(1.0) if auto else Dirichlet())

@@ -1,6 +1,7 @@
 """A built-in mixture as a Target: log_joint = log pi_k + the sum of its parts' log densities.
 
-With groups, a row is a subject, and each part's log density is summed over the subject's measurements.
+With groups, a row is a subject, and each part's log density is summed over the subject's measurements. A part
+with random effects gives the density of the whole subject itself.
 """
 
 from typing import ClassVar, Self
@@ -13,6 +14,7 @@ from bayesmix.data.groups import GATE, PRESENT, by_subject, measurements
 from bayesmix.density.base import Chooser, Target
 from bayesmix.density.rules import Rule
 from bayesmix.models.mixture.part import Part
+from bayesmix.models.mixture.random_effects import RandomEffectsPart
 from bayesmix.models.mixture.regression import RegressionPart
 from bayesmix.models.mixture.spaces import has_atoms, outweighed
 from bayesmix.models.mixture.weights import Weights
@@ -50,6 +52,10 @@ class MixtureTarget(Target):
             y, outside = part.supported(flat["y"])
             if ruled_out is not None and outside is not None:
                 outside = outside | np.resize(ruled_out[part.components[0]], len(y))
+            if isinstance(part, RandomEffectsPart):
+                n_rows = len(fields["y"])
+                outside = None if outside is None else outside.reshape(-1, n_rows).any(0)
+                return part.subject_features(y, flat, n_rows), outside, None
             counted = ~np.isnan(y).all(1).reshape(fields[PRESENT].T.shape) if PRESENT in fields else None
             return part.features(y, gaps or part.partial, flat), outside, counted
 
@@ -70,14 +76,12 @@ class MixtureTarget(Target):
         return None if observed.all() else observed
 
     def coefficients(self, params: Params) -> Tree:
-        return self.weights.coefficients(params), tuple(
-            part.each(part.family.coefficients, params) for part in self.parts
-        )
+        return self.weights.coefficients(params), tuple(part.each(part.coefficients, params) for part in self.parts)
 
     def restrict(self, coefficients: Tree, pattern: Array | None) -> Tree:
         def of(part: Part, stacked: Tree) -> Tree:
             own = part.cells(pattern) if pattern is not None and part.family.joint else None
-            return part.over_components(lambda one: part.family.restrict(one, own), stacked)
+            return part.over_components(lambda one: part.restrict(one, own), stacked)
 
         weights, parts = coefficients
         return weights, tuple(map(of, self.parts, parts))
@@ -85,7 +89,7 @@ class MixtureTarget(Target):
     def log_joint(self, kernel: Tree, features: Tree) -> Array:
         def of(part: Part, stacked: Tree, features: Tree) -> Array:
             cells, outside, counted = features
-            table = part.over_components(lambda one: part.family.log_density(one, cells), stacked)
+            table = part.over_components(lambda one: part.log_density(one, cells), stacked)
             if counted is not None:
                 table = jnp.where(counted.ravel(), table, 0.0)
             if outside is not None:
@@ -130,7 +134,7 @@ class MixtureTarget(Target):
         z = jax.random.categorical(z_key, log_prior.T, shape=(len(fields["y"]),))
         each_z = jnp.tile(z, len(y) // len(z))
         for part, part_key in zip(self.parts, keys, strict=True):
-            options = part.sample(part_key, params, flat)
+            options = part.sample(part_key, params, flat, len(y) // len(z))
             chosen = part.widen(options, self.n_components, jnp.nan)[each_z, jnp.arange(len(y))]
             own = jnp.isin(each_z, np.array(part.components))[:, None]
             y = y.at[:, np.array(part.columns)].set(jnp.where(own, chosen, part.cells(y)))

@@ -158,7 +158,7 @@ def lines(formula, *args, **options):
         (lambda: lines("y ~ x +* 2"), LINES, "can't be read"),
         (lambda: lines("log(y) ~ x"), LINES, "one column's name"),
         (lambda: lines("y ~ x | site"), LINES, "groups="),
-        (lambda: lines("y ~ x + (1 | site)"), LINES, "groups="),
+        (lambda: lines("y ~ x * (1 | site)"), LINES, "added in brackets"),
         (lambda: lines("y ~ x + y"), LINES, "both sides"),
         (lambda: lines("y ~ x", shared=["site"]), LINES, "no term 'site'"),
         (lambda: lines("y ~ x", priors={"mu": dist.Normal()}), LINES, "no parameter 'mu'"),
