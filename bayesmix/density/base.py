@@ -79,6 +79,11 @@ class Target(Node, ABC):
         return self.conjugate
 
     @property
+    def smooth(self) -> bool:
+        """Whether no parameter is discrete, so that gradients can explore the posterior."""
+        return True
+
+    @property
     def sparse(self) -> bool:
         """Whether the prior is meant to leave components empty."""
         return False
@@ -102,6 +107,14 @@ class Target(Node, ABC):
     def exact(self) -> Self:
         """The same model in the form that loses no digits."""
         return self
+
+    def anchored(self, params: Params) -> Self:
+        """The same posterior in coordinates that suit sampling near this mode. It is `self` if they already do."""
+        return self
+
+    def aligned(self, reported: Params) -> Params:
+        """Relabelled draws [S, ...] with any symmetry that is left, such as a rotation of factors, taken out."""
+        return reported
 
     def embed(self, fields: dict[str, Array]) -> Array:
         """Rows as points [N, any], free of units, for the start search."""

@@ -36,6 +36,8 @@ class Parameter(NamedTuple):
         Its rough location and size, so that optimisers work free of units.
     bijection : Transform, optional
         A map from the real line, in place of the usual one for the prior's support.
+    redundant : int, default 0
+        Along how many of its dimensions the likelihood is constant. AIC and BIC don't count those.
 
     Examples
     --------
@@ -52,6 +54,7 @@ class Parameter(NamedTuple):
     centre: Array = 0.0
     unit: Array = 1.0
     bijection: Any = None
+    redundant: int = 0
 
 
 class Cells(NamedTuple):
@@ -169,6 +172,7 @@ class Family(FamilySpec):
     reaches_bounds: ClassVar[bool] = False  # a probability or a rate may be fixed at exactly 0 or 1
     joint: ClassVar[bool] = False  # columns depend on each other, so gaps go through `restrict`
     takes_sparse: ClassVar[bool] = False
+    smooth: ClassVar[bool] = True  # no parameter is discrete, so gradients can explore the posterior
     dims: ClassVar[Mapping[str, tuple[str, ...]]] = {}  # of reported values that aren't one for each column
 
     @abstractmethod
@@ -288,6 +292,14 @@ class Family(FamilySpec):
     def exact(self) -> Self:
         """A slower form of the same density that loses no digits."""
         return self
+
+    def anchored(self, params: Params) -> Self:
+        """The family in coordinates that suit sampling near a mode. `params` has all components, in NumPy."""
+        return self
+
+    def aligned(self, reported: Params) -> Params:
+        """Relabelled draws [S, components, ...] with any symmetry that is left taken out, in NumPy."""
+        return reported
 
     def embed(self, y: Array) -> Array:
         """Rows as points free of units, for the start search."""
