@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from bayesmix.data.censoring import Bounds, censor
 from bayesmix.data.column import Column
 from bayesmix.data.design import Design, as_frame, encode_covariate, learn_covariate
 from bayesmix.data.formula import parse
@@ -38,6 +39,7 @@ class Schema:
 
     `designs` holds each formula's encoding, under the name of the field that it makes.
     `labels` are the table's own for its `inputs`, where those are x0, x1, ... because it was numbered.
+    `bounds` are those of each censored column.
     """
 
     columns: tuple[Column, ...]
@@ -46,6 +48,7 @@ class Schema:
     designs: Mapping[str, Design] = field(default_factory=dict)
     groups: str | None = None
     labels: tuple[str, ...] | None = None
+    bounds: Mapping[str, Bounds] = field(default_factory=dict)
 
     def with_formulas(self, formulas: Mapping[str, str], table: Table, format_1: bool = False) -> Self:
         if not formulas:
@@ -68,9 +71,13 @@ class Schema:
         return [column.name for column in self.columns]
 
     @property
+    def _bound_columns(self) -> dict[str, str]:
+        return {field: name for own in self.bounds.values() for field, name in own.columns.items()}
+
+    @property
     def used(self) -> list[str]:
-        """The modelled columns, the covariates and the groups column, in the training table's order."""
-        wanted = {*self.names, *(column.name for column in self.covariates), self.groups}
+        """The modelled columns, their bounds, the covariates and the groups column, in the training table's order."""
+        wanted = {*self.names, *self._bound_columns.values(), *(c.name for c in self.covariates), self.groups}
         return [name for name in self.inputs if name in wanted]
 
     def align(self, data: Any) -> Table:
@@ -125,6 +132,8 @@ class Schema:
     def measurements(self, table: Table) -> Rows:
         """One row for each of the table's."""
         fields = {"y": self.encode(table)}
+        if self.bounds and not sparse.issparse(table):  # no family that takes a sparse matrix can be censored
+            fields = censor(fields, self.names, self.bounds, table)
         if self.designs:
             fields[COVARIATES] = _codes(self.covariates, table)
             frame = as_frame(self.covariates, fields[COVARIATES], table.index)
@@ -146,11 +155,13 @@ class Schema:
         present = fields.get(PRESENT, np.ones(len(fields["y"]), bool))
         owners = np.nonzero(present)[0]
         table = self.decode(fields["y"][present], pd.Index(owners) if self.groups else None)
+        for key, name in self._bound_columns.items():
+            table[name] = np.where(np.isfinite(fields[key]), fields[key], np.nan)[present, 0]
         for place, column in enumerate(self.covariates):
             table[column.name] = column.decode(fields[COVARIATES][present, place])
         if self.groups is not None:
             table[self.groups] = owners
-        return table[self.used] if self.designs or self.groups else table
+        return table[self.used] if self.designs or self.groups or self.bounds else table
 
     def decode(self, values: Array, index: pd.Index | None = None) -> pd.DataFrame:
         return pd.DataFrame({c.name: c.decode(v) for c, v in zip(self.columns, values.T, strict=True)}, index)

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bayesmix.backends import traced
+from bayesmix.data.censoring import Bounds
 from bayesmix.data.domains import BINARY, COUNT, LEVEL, POSITIVE, REAL, UNIT
 from bayesmix.data.formula import parse
 from bayesmix.data.groups import PRESENT
@@ -16,10 +17,13 @@ from bayesmix.data.table import as_table
 from bayesmix.density.base import Binding, Target
 from bayesmix.engines.base import as_key, random_key
 from bayesmix.errors import DataError, ModelError, listing, require_count
-from bayesmix.families.columns import Columns, key_columns
+from bayesmix.families.censored import latent_family
+from bayesmix.families.columns import key_columns
 from bayesmix.families.point_mass import PointMass
 from bayesmix.families.regression import Regression
 from bayesmix.fitting.intake import Annotations, bind_in_memory
+from bayesmix.models.mixture.censoring import bounds_of
+from bayesmix.models.mixture.choice import blocks_of
 from bayesmix.models.mixture.spec import Mixture
 from bayesmix.models.mixture.target import MixtureTarget
 from bayesmix.runtime import computing
@@ -116,8 +120,7 @@ def _table(model: Any, n: int, given: Params, like: Any, groups: str | None) -> 
         raise ModelError(f"To simulate subjects, pass like=, a table with their measurements and a column {groups!r}.")
     if not isinstance(model, Mixture):
         return like
-    kinds = list(model.family) if isinstance(model.family, tuple) else [model.family]
-    blocks = [pair for kind in kinds for pair in (kind.blocks if isinstance(kind, Columns) else [(None, kind)])]
+    blocks = blocks_of(model.family if isinstance(model.family, tuple) else [model.family])
     regressions = [family for _, family in blocks if isinstance(family, Regression)]
     rng = np.random.default_rng(0)
     if like is not None:
@@ -153,8 +156,10 @@ def _stand_in(families: list[Any], size: int, given: Params, rng: np.random.Gene
 
 
 def _values(family: Any, size: int, given: Params, rng: np.random.Generator) -> Array:
-    if isinstance(family, PointMass):
-        return np.full(size, family.value)
+    if isinstance(latent_family(family), PointMass):
+        return np.full(size, np.nan_to_num(latent_family(family).value, posinf=np.nan, neginf=np.nan))
+    if bounds := bounds_of(family):
+        return _within(_values(family.family, size, given, rng), bounds)
     makers = {
         BINARY: lambda: rng.integers(2, size=size),
         COUNT: lambda: rng.poisson(1.0, size).clip(0, getattr(family, "trials", None)),
@@ -163,6 +168,17 @@ def _values(family: Any, size: int, given: Params, rng: np.random.Generator) -> 
         UNIT: lambda: rng.random(size),
     }
     return makers.get(getattr(family, "domain", REAL), lambda: rng.uniform(-2, 2, size))()
+
+
+def _within(values: Array, bounds: Bounds) -> Array:
+    """The values, moved among bounds that are numbers if most of them would be censored."""
+    lower, upper = Bounds(*(None if isinstance(bound, str) else bound for bound in bounds)).at({})
+    if np.mean((lower < values) & (values < upper)) > 0.5:
+        return values
+    ranks = (values.argsort().argsort() + 0.5) / len(values)
+    if np.isfinite(lower) and np.isfinite(upper):
+        return lower + ranks * (upper - lower)
+    return lower + ranks * (abs(lower) or 1) if np.isfinite(lower) else upper - ranks * (abs(upper) or 1)
 
 
 def _adopt(binding: Binding, given: Params) -> Params:

@@ -11,7 +11,7 @@ from jax.scipy.special import gammaln
 from scipy import special
 
 from bayesmix.data.design import Design
-from bayesmix.data.domains import COUNT, Domain, counts_up_to
+from bayesmix.data.domains import COUNT, POSITIVE, Domain, counts_up_to
 from bayesmix.data.scales import Scales
 from bayesmix.errors import DataError
 from bayesmix.families.base import Cells, Parameter
@@ -19,6 +19,7 @@ from bayesmix.families.bounded import count_concentration_parameter, df_paramete
 from bayesmix.families.fixed import positive
 from bayesmix.families.independent import IndependentGaussian, held_width
 from bayesmix.families.regression.base import Linear
+from bayesmix.families.weibull import SD_OF_LOG, log_weibull, shape_parameter
 from bayesmix.runtime.numerics import LOG_TWO_PI, Array, Params, Tree
 
 
@@ -123,6 +124,40 @@ class StudentLinear(GaussianLinear):
         spread = df * self.sigma(noise) ** 2
         constant = gammaln((df + 1) / 2) - gammaln(df / 2) - jnp.log(np.pi * spread) / 2
         return constant - (df + 1) / 2 * jnp.log1p((y - eta) ** 2 / spread)
+
+
+class WeibullLinear(Linear):
+    """y ~ Weibull(scale = exp(eta), concentration): the accelerated failure time model."""
+
+    domain = POSITIVE
+    noise_names = ("concentration",)
+
+    def linked(self, y: Array) -> Array:
+        return np.log(y)
+
+    def noise_parameters(self) -> dict[str, Parameter]:
+        return {
+            "concentration": shape_parameter(self.replace(scales=Scales(*(own[0] for own in self.scales))))._replace(
+                shape=()
+            )
+        }
+
+    def given(self, params: Params, eta: Array) -> dist.Distribution:
+        return dist.Weibull(jnp.exp(eta), params["concentration"])
+
+    def predictive(self, reported: Params, eta: Array) -> tuple[Array, Any]:
+        shape = reported["concentration"]
+        return np.exp(eta + special.gammaln(1 + 1 / shape)), _scipy("weibull_min", shape, 0, np.exp(eta))
+
+    def design_features(self, y: Array, x: Array, gaps: bool) -> Tree:
+        whitened, offset, _, seen = super().design_features(y, x, gaps)
+        return whitened, offset, np.nan_to_num(y[:, 0], nan=self.domain.stand_in), seen
+
+    def log_response(self, noise: Params, eta: Array, y: Array) -> Array:
+        return log_weibull(noise["concentration"], jnp.log(y) - eta) - jnp.log(y)
+
+    def spread(self, params: Params) -> Array:
+        return SD_OF_LOG * self.scales.mean / params["concentration"]
 
 
 class PoissonLinear(Linear):

@@ -13,14 +13,18 @@ from bayesmix.errors import ModelError, listing, require_count
 from bayesmix.families.base import Cells, Family, FamilySpec
 from bayesmix.families.bernoulli import Bernoulli
 from bayesmix.families.binomial import Binomial
+from bayesmix.families.censored import latent_family
 from bayesmix.families.columns import require_family
 from bayesmix.families.gaussian import Gaussian
 from bayesmix.families.negative_binomial import NegativeBinomial
+from bayesmix.families.ordinal import Ordinal
 from bayesmix.families.poisson import Poisson
 from bayesmix.families.regression import responses
 from bayesmix.families.regression.base import Linear
+from bayesmix.families.regression.ordinal import OrdinalLinear
 from bayesmix.families.regression.random_effects import COVARIANCES, RandomEffects
 from bayesmix.families.student_t import StudentT
+from bayesmix.families.weibull import Weibull
 from bayesmix.runtime.numerics import Array
 
 _RESPONSES: dict[type[FamilySpec], type[Linear]] = {
@@ -30,6 +34,8 @@ _RESPONSES: dict[type[FamilySpec], type[Linear]] = {
     NegativeBinomial: responses.NegativeBinomialLinear,
     Bernoulli: responses.BinomialLinear,
     Binomial: responses.BinomialLinear,
+    Ordinal: OrdinalLinear,
+    Weibull: responses.WeibullLinear,
 }
 _WITH_RANDOM_INTERCEPT = Gaussian, Poisson, NegativeBinomial, Bernoulli, Binomial
 _MAX_NODES = 200
@@ -55,7 +61,8 @@ class Regression(FamilySpec):
         Such as "y ~ x + C(g) + offset(log(exposure))". It is evaluated as Python code.
     family : family, default Gaussian()
         `Gaussian` or `StudentT` (identity link), `Poisson` or `NegativeBinomial` (log), `Bernoulli` or `Binomial`
-        (logit). `Gaussian("tied")` gives all components one sigma.
+        (logit), `Ordinal` (cumulative logit), or `Weibull` (log of its scale). `Gaussian("tied")` gives all
+        components one sigma. A continuous one may be wrapped in `Censored`.
     shared : str or list of str, optional
         The terms whose coefficients are the same in all components, such as ["Intercept", "C(g)"].
     random_covariance : {"common", "proportional", "separate"}, default "common"
@@ -89,12 +96,12 @@ class Regression(FamilySpec):
 
     def __post_init__(self) -> None:
         require_family(self.family)
-        if type(self.family) not in _RESPONSES:
-            names = listing(kind.__name__ for kind in _RESPONSES)
+        if self._kind not in _RESPONSES:
+            names = listing((kind.__name__ for kind in _RESPONSES), 12)
             raise ModelError(f"Regression has no link for {self.family!r}. It takes {names}.")
         super().__post_init__()
         self._check_random()
-        known = ["coef", *_RESPONSES[type(self.family)].noise_names]
+        known = ["coef", *_RESPONSES[self._kind].noise_names]
         if self.random:
             known += ["random_sd"] if self.random.diagonal else ["random_sd", "random_corr"]
         if unknown := [name for name in {**self.family.priors, **self.priors} if name not in known]:
@@ -125,7 +132,7 @@ class Regression(FamilySpec):
                     f"random_covariance and nodes are for a formula with a random term such as (1 | id), and "
                     f"{self.formula!r} has none. Add one, or leave them out."
                 )
-        elif type(self.family) not in _WITH_RANDOM_INTERCEPT:
+        elif self._kind not in _WITH_RANDOM_INTERCEPT:
             names = listing(kind.__name__ for kind in _WITH_RANDOM_INTERCEPT)
             raise ModelError(f"A response of {self.family!r} takes no random effects. Those that do are {names}.")
         elif not self.takes_random_slopes and parse(self.random.formula).factors:
@@ -142,6 +149,10 @@ class Regression(FamilySpec):
             options.append(f"shared={self.shared!r}")
         changed = [name for name in ("random_covariance", "nodes") if getattr(self, name) != getattr(Regression, name)]
         return options + [f"{name}={getattr(self, name)!r}" for name in changed]
+
+    @property
+    def _kind(self) -> type[FamilySpec]:
+        return type(latent_family(self.family))
 
     @property
     def random(self) -> RandomTerm | None:
@@ -174,7 +185,7 @@ class Regression(FamilySpec):
     def bind_design(self, cells: Cells, design: Design, x: Array) -> Linear:
         priors = {**self.family.priors, **self.priors}
         coef_prior = priors.pop("coef", None)
-        linear = _RESPONSES[type(self.family)].of(self.family, priors)
+        linear = _RESPONSES[self._kind].of(latent_family(self.family), priors)
         return linear.bind_design(cells, design, x, design.select(self.shared), coef_prior)
 
     def with_random_effects(self, linear: Linear, cells: Cells, design: Design, z: Array) -> Linear:

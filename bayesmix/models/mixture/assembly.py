@@ -18,8 +18,15 @@ from bayesmix.errors import DataError, ModelError, listing
 from bayesmix.families.base import Cells
 from bayesmix.families.regression import Regression
 from bayesmix.models.mixture.binding import MixtureBinding
-from bayesmix.models.mixture.checks import check_atoms, check_subjects, check_support, check_variation
-from bayesmix.models.mixture.choice import Choice, choose, guess_family
+from bayesmix.models.mixture.censoring import (
+    CensoredInterceptPart,
+    CensoredPart,
+    CensoredRegressionPart,
+    bounds_of,
+    share_bounds,
+)
+from bayesmix.models.mixture.checks import check_atoms, check_bounds, check_subjects, check_support, check_variation
+from bayesmix.models.mixture.choice import Choice, blocks_of, choose, guess_family
 from bayesmix.models.mixture.fixing import fix_parameters
 from bayesmix.models.mixture.limits import require_few_columns, require_room
 from bayesmix.models.mixture.part import Part
@@ -46,11 +53,16 @@ def bind(
     reserved = _reserved_columns(weights, groups, table)
     if guessed:
         families = [guess_family(table.drop(columns=reserved) if reserved else table)] * n_components
-    choices = choose(families, table, reserved)
+    of_bounds = _bound_columns(families, table)
+    choices, bounds = share_bounds(choose(families, table, [*reserved, *of_bounds]))
+    if both := [name for name in of_bounds if any(name in choice.columns for choice in choices)]:
+        raise ModelError(f"Column {listing(both)} holds bounds for Censored, so it can't have a family too.")
     if both := [name for name in reserved if any(name in choice.columns for choice in choices)]:
         raise ModelError(f"Column {listing(both)} is used by Gated or groups=, so it can't have a family too.")
     formulas = _formulas(choices) | weights.formulas
-    schema = replace(_learn_schema(table, choices), groups=groups).with_formulas(formulas, table, format_1)
+    schema = replace(_learn_schema(table, choices), groups=groups, bounds=bounds).with_formulas(
+        formulas, table, format_1
+    )
     require_room(choices, schema, table)
 
     measured, subjects = schema.measurements(table), schema.subjects(table)
@@ -90,6 +102,17 @@ def _formulas(choices: list[Choice]) -> dict[str, str]:
     regressions = {choice.prefix: choice.family for choice in choices if isinstance(choice.family, Regression)}
     random = {random_field(prefix): one.random.formula for prefix, one in regressions.items() if one.random}
     return {design_field(prefix): one.formula for prefix, one in regressions.items()} | random
+
+
+def _bound_columns(families: list[Any], table: Table) -> list[str]:
+    """The columns that hold the bounds of censored ones."""
+    every = [bounds for _, family in blocks_of(families) if (bounds := bounds_of(family))]
+    names = list(dict.fromkeys(name for bounds in every for name in bounds.columns.values()))
+    if names:
+        require_columns(table, names)
+        if set(names) == set(table.columns):
+            raise DataError(f"The data has only {listing(names)}, which holds bounds. Add the column that they bound.")
+    return names
 
 
 def _reserved_columns(weights: Weights, groups: Any, table: Table) -> list[str]:
@@ -149,18 +172,25 @@ def _bind_parts(choices: list[Choice], schema: Schema, rows: Rows, n_components:
 
 
 def _kind_of_part(family: Any) -> type[Part]:
+    censored = bounds_of(family) is not None
     if not isinstance(family, Regression):
-        return Part
+        return CensoredPart if censored else Part
     if family.random is None:
-        return RegressionPart
-    return NormalEffectsPart if family.takes_random_slopes else InterceptPart
+        return CensoredRegressionPart if censored else RegressionPart
+    if family.takes_random_slopes:
+        return NormalEffectsPart
+    return CensoredInterceptPart if censored else InterceptPart
 
 
 def _bind_part(choice: Choice, positions: list[int], schema: Schema, rows: Rows, n_components: int) -> Part:
     unbound: Any = choice.family
     kind = _kind_of_part(unbound)
     part = kind(unbound, choice.prefix, positions, choice.components, len(choice.components) < n_components)
+    if bounds := bounds_of(unbound):
+        part = part.replace(bounds=bounds)
     y, outside = part.supported(rows.fields["y"])
+    if bounds:
+        check_bounds(y, choice, bounds, rows.fields)
     check_variation(y, choice.columns, unbound, outside is not None and outside.any())
     cells = Cells(y, rows.weight, tuple(schema.columns[position] for position in positions))
     if isinstance(part, RegressionPart):

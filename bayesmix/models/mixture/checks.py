@@ -6,15 +6,16 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from bayesmix.data.censoring import Bounds
 from bayesmix.data.column import locate
-from bayesmix.data.domains import ANGLE, TURN
+from bayesmix.data.domains import ANGLE, REAL, TURN
 from bayesmix.data.groups import Subjects
 from bayesmix.data.rows import Rows
-from bayesmix.errors import DataError, DataWarning, listing, warn
+from bayesmix.errors import DataError, DataWarning, ModelError, listing, warn
 from bayesmix.families.base import FamilySpec
 from bayesmix.models.mixture.choice import Choice
 from bayesmix.models.mixture.part import Part
-from bayesmix.runtime.numerics import Array
+from bayesmix.runtime.numerics import Array, Params
 
 Support = tuple[FamilySpec, Sequence[int], tuple[int, ...]]  # a family, its columns and its components
 
@@ -128,6 +129,23 @@ def check_subjects(rows: Rows, subjects: Subjects, parts: Sequence[Part], names:
         raise DataError(
             f"No one component can produce all the rows of subject {listing(subjects.index[ruled_out.all(1)])}. "
             "Correct the values, or add a component that can."
+        )
+
+
+def check_bounds(y: Array, choice: Choice, bounds: Bounds, fields: Params) -> None:
+    """Some of a censored family's cells y [N, D] must be exact, and a bound must lie where the family has mass."""
+    exact = ~(np.isnan(y) | np.logical_or(*bounds.reached(y, fields)))
+    if (silent := ~exact.any(0) & ~np.isnan(y).all(0)).any():
+        raise DataError(
+            f"Every value of column {listing(np.array(choice.columns)[silent])} is at or past a bound of "
+            f"{choice.family!r}, so none is known exactly. Check the bounds: where a value was seen, its upper bound "
+            "must be higher than it, or blank."
+        )
+    numbers = np.array([bound for bound in bounds if isinstance(bound, float)])
+    if choice.family.domain is not REAL and not (inside := choice.family.supports(numbers[:, None])).all():
+        raise ModelError(
+            f"The bound {numbers[~inside[:, 0]][0]:g} of {choice.family!r} is not among its values, "
+            f"{choice.family.domain.description}. Leave that bound out, or give the true limit."
         )
 
 

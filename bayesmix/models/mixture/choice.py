@@ -1,7 +1,7 @@
 """Which family describes which columns of which components."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ from bayesmix.errors import DataError, ModelError, listing
 from bayesmix.families.base import FamilySpec
 from bayesmix.families.bernoulli import Bernoulli
 from bayesmix.families.categorical import Categorical
+from bayesmix.families.censored import latent_family
 from bayesmix.families.columns import Columns, key_columns
 from bayesmix.families.gaussian import Gaussian
 from bayesmix.families.regression import Regression
@@ -53,14 +54,15 @@ def choose(families: list[Any], table: Table, reserved: Collection[str] = ()) ->
     choices = []
     for kind in kinds:
         components = tuple(k for k, family in enumerate(families) if family == kind)
-        for key, family in kind.blocks if isinstance(kind, Columns) else [(None, kind)]:
+        for key, family in blocks_of([kind]):
             columns = free if key is None else [_column_name(column, names) for column in key_columns(key)]
             if isinstance(family, Regression) and columns != [family.response]:
                 raise ModelError(
                     f"{family!r} describes {family.response!r}, and is given {listing(columns)}. "
                     "Give each response a Regression of its own, under its name in Columns."
                 )
-            label = columns[0] if isinstance(key, str | int) and len(kinds) == 1 else type(family).__name__.lower()
+            alone = isinstance(key, str | int) and len(kinds) == 1
+            label = columns[0] if alone else type(latent_family(family)).__name__.lower()
             choices.append(Choice(label, family, tuple(columns), components))
     covered = [{name for c in choices if k in c.components for name in c.columns} for k in range(len(families))]
     uneven = set.union(*covered) - set.intersection(*covered)
@@ -69,6 +71,11 @@ def choose(families: list[Any], table: Table, reserved: Collection[str] = ()) ->
     if len(choices) == 1 and not isinstance(kinds[0], Columns):
         return [choices[0]._replace(prefix="")]
     return _with_distinct_prefixes(choices)
+
+
+def blocks_of(kinds: Iterable[Any]) -> list[tuple[Any, Any]]:
+    """Each family of some components, with its key in `Columns`, or None outside it."""
+    return [pair for kind in kinds for pair in (kind.blocks if isinstance(kind, Columns) else [(None, kind)])]
 
 
 def _with_distinct_prefixes(choices: list[Choice]) -> list[Choice]:

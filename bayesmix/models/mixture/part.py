@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro.distributions import Distribution, constraints
 
+from bayesmix.data.censoring import Bounds
 from bayesmix.density.base import Chooser
 from bayesmix.density.bijections import Rescaled, base_constraint, bijection_to
 from bayesmix.density.rules import COMPONENT_AXIS, Holding, Rule
@@ -21,6 +22,7 @@ class Part(Node):
 
     traced = ("family",)
     known_width = False  # fixed values decide the components' width, so that none can collapse
+    bounds: Bounds | None = None  # at which its cells are censored
     all_held = False  # every parameter is fixed
 
     def __init__(
@@ -45,6 +47,10 @@ class Part(Node):
     def continuous(self) -> Array:
         """Which of its columns have a density, and not a probability."""
         return np.broadcast_to(self.family.continuous, len(self.columns))
+
+    def n_continuous(self, y: Array, fields: Params) -> Array:
+        """How many of each row's cells y [B, D] it gives a density."""
+        return ~np.isnan(y) @ self.continuous.astype(float)
 
     def shape(self, parameter: Parameter) -> tuple[int, ...]:
         return (self.family.n_columns,) if parameter.shape is None else parameter.shape
@@ -140,6 +146,11 @@ class Part(Node):
             return self.each(lambda own: jax.vmap(family.expect, (None, 0))(own, cells), params)
         keys = jax.random.split(key, len(cells))
         return self.each(lambda own: jax.vmap(family.draw, (0, None, 0))(keys, own, cells), params)
+
+    def residuals(self, params: Params, fields: Params) -> Array:
+        """[components, B, columns], each with a mean of 0 under its component. NaN for a gap, and for levels."""
+        y = fields["y"]
+        return self.cells(y) - self.complete(None, params, fields | {"y": jnp.full(y.shape, jnp.nan)})
 
     def adopt(self, reported: Params) -> Params:
         """The parameters that would be reported as these, with the prior's own left at a placeholder."""

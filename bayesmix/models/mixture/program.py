@@ -11,6 +11,7 @@ import numpyro.distributions as dist
 from bayesmix.data.domains import LEVEL
 from bayesmix.data.groups import PRESENT
 from bayesmix.errors import DataError, ModelError
+from bayesmix.families.tails import CensoredCells
 from bayesmix.models.mixture.part import Part
 from bayesmix.models.mixture.random_effects import RandomEffectsPart
 from bayesmix.models.mixture.regression import RegressionPart
@@ -70,6 +71,8 @@ def _observe(part: Part, params: Params, z: Array, fields: Params, n_components:
         row: Any = part.family.given(own, eta)
     else:
         row = family.distribution(own)
+    if part.bounds:
+        row = CensoredCells(row, *part.bounds.at(fields), family.scales.mean)
     if not row.event_shape:
         row = row.expand(jnp.broadcast_shapes(row.batch_shape, (*place.shape, family.n_columns)))
         row = (row if seen is None else row.mask(seen)).to_event(1)

@@ -87,7 +87,8 @@ class NormalEffectsPart(RandomEffectsPart):
     def subject_features(self, y: Array, fields: Params, n_subjects: int) -> Tree:
         size, columns = self.random.size, self._columns(y, fields, n_subjects)
         columns = np.pad(columns, [(0, 0), (0, max(0, size - columns.shape[1])), (0, 0)])
-        triangle = np.moveaxis(np.linalg.qr(columns, mode="r"), 0, -1)
+        triangles: Array = np.linalg.qr(columns, mode="r")
+        triangle = triangles.transpose(1, 2, 0)
         # Only what lies on and above the diagonal.
         random = [triangle[row, row:size] for row in range(size)]
         fixed = [triangle[row, max(row, size) :] for row in range(len(triangle))]
@@ -155,14 +156,14 @@ class InterceptPart(RandomEffectsPart):
     def subject_features(self, y: Array, fields: Params, n_subjects: int) -> Tree:
         """The designs [P, T, B], offsets and linked responses [T, B], the responses, and which are observed."""
         whitened, offset, cells, seen, *log_base = self.family.design_features(y, fields[self.field], True)
-        by_visit = whitened, offset, self.family.linked(cells), self.responses(cells, seen, fields), seen
+        by_visit = whitened, offset, self.family.linked(cells), self.responses(y, fields), seen
         constant = (sum(log_base, 0.0) * seen).reshape(-1, n_subjects).sum(0)
         n_visits = len(y) // n_subjects
         return *jax.tree.map(lambda own: own.reshape(*own.shape[:-1], n_visits, n_subjects), by_visit), constant
 
-    def responses(self, y: Array, seen: Array, fields: Params) -> Tree:
-        """What `log_response` and `slopes` read of the responses y [N]."""
-        return y
+    def responses(self, y: Array, fields: Params) -> Tree:
+        """What `log_response` and `slopes` read of the responses y [N, 1]."""
+        return np.nan_to_num(y[:, 0])
 
     def log_response(self, noise: Params, eta: Array, y: Tree) -> Array:
         return self.family.log_response(noise, eta, y)

@@ -12,6 +12,7 @@ from scipy import sparse
 from bayesmix.data.domains import ANGLE, BINARY, COUNT, REAL, TURN, UNIT
 from bayesmix.errors import ModelError, listing
 from bayesmix.families.base import FamilySpec
+from bayesmix.families.censored import latent_family
 from bayesmix.families.multinomial import Multinomial
 from bayesmix.families.point_mass import PointMass
 from bayesmix.families.regression import Regression
@@ -19,7 +20,7 @@ from bayesmix.families.uniform import Space, Uniform
 from bayesmix.families.von_mises import VonMises
 from bayesmix.models.mixture.choice import Choice
 from bayesmix.models.mixture.part import Part
-from bayesmix.runtime.numerics import Array
+from bayesmix.runtime.numerics import Array, Params
 
 _ROUNDED_PI = 0.002  # 3.142 and 6.284 are still in their turn
 _FORMAT_1_ANGLES = -6.29, 6.29
@@ -33,7 +34,7 @@ def share_spaces(choices: list[Choice], y: Array, names: list[str]) -> list[Choi
     cells = dict(zip(names, y.T, strict=True))
 
     def beside(name: str) -> list[FamilySpec]:
-        families = (choice.family for choice in choices if name in choice.columns)
+        families = (latent_family(choice.family) for choice in choices if name in choice.columns)
         return [family for family in families if not isinstance(family, Uniform | PointMass)]
 
     def adapted(choice: Choice) -> FamilySpec:
@@ -95,16 +96,16 @@ def has_atoms(parts: Sequence[Part]) -> bool:
     return len(kinds) > len({column for column, _ in kinds})
 
 
-def outweighed(parts: Sequence[Part], y: Array, n_rows: int, n_components: int) -> Array:
+def outweighed(parts: Sequence[Part], fields: Params, n_rows: int, n_components: int) -> Array:
     """[K, rows]: components that give a row a density where another gives it a probability, which is infinitely more.
 
     Of those that can produce a row, the ones that take the fewest of its cells as continuous share it.
-    y [T x rows, D] holds T measurements of each row.
+    `fields` [T x rows, ...] hold T measurements of each row.
     """
     dimension = np.zeros((n_components, n_rows))
     for part in parts:
-        cells, outside = part.supported(y)
-        own = ~np.isnan(cells) @ part.continuous.astype(float)
+        cells, outside = part.supported(fields["y"])
+        own = part.n_continuous(cells, fields)
         own = own if outside is None else np.where(outside, np.inf, own)
         dimension[list(part.components)] += own.reshape(-1, n_rows).sum(0)
     return np.isfinite(dimension) & (dimension > dimension.min(0))

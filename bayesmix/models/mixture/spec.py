@@ -13,6 +13,7 @@ from bayesmix.families.columns import Columns, require_family
 from bayesmix.families.regression import Regression
 from bayesmix.models.mixture.assembly import bind
 from bayesmix.models.mixture.binding import MixtureBinding
+from bayesmix.models.mixture.choice import blocks_of
 from bayesmix.models.mixture.program import write_program
 from bayesmix.models.mixture.unknown import UnknownKBinding, read_k_prior
 from bayesmix.models.mixture.weights import Dirichlet, Weights
@@ -101,8 +102,7 @@ class Mixture:
 
     def _groups(self, given: Any = None) -> Any:
         """The column that names subjects: the one `given` as `groups=`, or else that of the random terms."""
-        kinds = self.family if isinstance(self.family, tuple) else [self.family]
-        families = [own for kind in kinds for _, own in (kind.blocks if isinstance(kind, Columns) else [(None, kind)])]
+        families = [family for _, family in blocks_of(self._families())]
         named = [family.random.groups for family in families if isinstance(family, Regression) and family.random]
         if len(subjects := dict.fromkeys([*named, given] if isinstance(given, str) else named)) > 1:
             raise ModelError(

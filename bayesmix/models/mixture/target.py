@@ -65,7 +65,7 @@ class MixtureTarget(Target):
         """[K, B]: where a component has no mass, since the row is an atom of a discrete one. None without atoms."""
         if self.format_1 or not has_atoms(self.parts):
             return None
-        return outweighed(self.parts, measurements(fields)["y"], len(fields["y"]), self.n_components)
+        return outweighed(self.parts, measurements(fields), len(fields["y"]), self.n_components)
 
     def patterns(self, fields: dict[str, Array]) -> Array | None:
         joint = sorted({column for part in self.parts if part.family.joint for column in part.columns})
