@@ -61,6 +61,10 @@ class Clipped(Part):
     def conjugate(self) -> bool:
         return self.all_held
 
+    @property
+    def has_m_step(self) -> bool:
+        return self.all_held
+
     def n_continuous(self, y: Array, fields: Params) -> Array:
         exact = np.where(np.logical_or(*self.bounds.reached(y, fields)), np.nan, y)
         if isinstance(self.family, LatentPoint):

@@ -75,6 +75,10 @@ class Part(Node):
     def named(self, values: Params) -> Params:
         return {self.prefix + name: value for name, value in values.items()}
 
+    def own(self, values: Params) -> Params:
+        """The inverse of `named`."""
+        return {name.removeprefix(self.prefix): one for name, one in values.items() if name.startswith(self.prefix)}
+
     def each(self, method: Callable[..., Tree], params: Params, *per_component: Tree) -> Tree:
         """Call one of the family's methods for every component, stacking the results."""
         declared = self.family.parameters()
@@ -84,7 +88,7 @@ class Part(Node):
         return jax.vmap(method, in_axes, axis_name=COMPONENT_AXIS, axis_size=len(self.components))(own, *per_component)
 
     def over_components(self, method: Callable[[Tree], Tree], stacked: Tree) -> Tree:
-        return jax.vmap(method, axis_size=len(self.components))(stacked)
+        return jax.vmap(method, axis_name=COMPONENT_AXIS, axis_size=len(self.components))(stacked)
 
     @property
     def conjugate(self) -> bool:

@@ -30,14 +30,18 @@ class MixtureTarget(Target):
     ) -> None:
         self.n_components, self.weights, self.parts, self.exchangeable = (n_components, weights, parts, exchangeable)
         hyper: set[str] = set()
+        redundant: dict[str, int] = {}
 
         def note_hyperparameters(parts: tuple[Part, ...]) -> None:
             hyper.update(p.prefix + name for p in parts for name, v in p.family.parameters().items() if v.hyper)
+            for part in parts:
+                for name, one in part.family.parameters().items():
+                    redundant[part.prefix + name] = one.redundant * (1 if one.shared else len(part.components))
 
         jax.eval_shape(note_hyperparameters, parts)
         sizes = self.site_sizes()
         self.size = sum(sizes.values())
-        self.n_free = sum(size for name, size in sizes.items() if name not in hyper)
+        self.n_free = sum(size - redundant.get(name, 0) for name, size in sizes.items() if name not in hyper)
 
     def visit(self, choose: Chooser) -> Params:
         params = self.weights.visit(choose, self.n_components)
@@ -110,6 +114,10 @@ class MixtureTarget(Target):
         return self.weights.conjugate and all(part.has_m_step for part in self.parts)
 
     @property
+    def smooth(self) -> bool:
+        return all(part.family.smooth for part in self.parts)
+
+    @property
     def sparse(self) -> bool:
         return self.weights.sparse
 
@@ -165,6 +173,17 @@ class MixtureTarget(Target):
 
     def exact(self) -> Self:
         return self.replace(parts=tuple(part.replace(family=part.family.exact()) for part in self.parts))
+
+    def anchored(self, params: Params) -> Self:
+        families = [part.family.anchored(part.own(params)) for part in self.parts]
+        if all(family is part.family for family, part in zip(families, self.parts, strict=True)):
+            return self
+        return self.replace(parts=tuple(p.replace(family=f) for p, f in zip(self.parts, families, strict=True)))
+
+    def aligned(self, reported: Params) -> Params:
+        for part in self.parts:
+            reported = reported | part.named(part.family.aligned(part.own(reported)))
+        return reported
 
     def normalised(self) -> Self:
         """The form whose density integrates to one over new rows, however far they lie from the training data."""
