@@ -12,6 +12,7 @@ import time
 import numpy as np
 
 import bayesmix as bm
+import bayesmix.fitting.selection  # names load on first use, which would be on the clock
 
 LIMIT_GB = 1.5
 

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 import bayesmix as bm
+import bayesmix.fitting.selection  # names load on first use, which would be on the clock
 from benchmarks.scoring import sampler_figures, seconds_per_iteration, timed
 from benchmarks.workloads import load
 

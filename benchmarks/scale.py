@@ -6,6 +6,7 @@ import pyarrow.parquet as pq
 from scipy.optimize import linear_sum_assignment
 
 import bayesmix as bm
+import bayesmix.fitting.selection  # names load on first use, which would be on the clock
 from benchmarks.scoring import timed
 from benchmarks.workloads import draw_gaussian, gaussian, gaussian_truth
 

@@ -21,6 +21,7 @@ import numpy as np
 import pandas as pd
 
 import bayesmix as bm
+import bayesmix.fitting.selection  # names load on first use, which would be on the clock
 from benchmarks.search_tables import GAUSSIAN, Table, climb, from_truth, make_table
 
 WITHIN = 1.0  # nats

@@ -14,6 +14,7 @@ from scipy import sparse
 from scipy.optimize import linear_sum_assignment
 
 import bayesmix as bm
+import bayesmix.fitting.selection  # names load on first use, which would be on the clock
 
 N_DOCUMENTS, N_WORDS, N_TOPICS, WORDS_IN_DOCUMENT = 20_000, 10_000, 10, 102
 

@@ -1,7 +1,7 @@
 """What is wrong with a fit, in plain sentences with a remedy."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -27,7 +27,7 @@ _MIN_DISTINCT = 200  # effective draws, which give an sd to about 5%
 _CUT_SHORT = 0.01  # share of the trajectories
 # What these faults of the data lead to. The usual remedies for those would not apply.
 _SYMPTOMS = {
-    "wild": ("collapsed", "single", "empty", "twins", "unconverged", "rivals", "search"),
+    "wild": ("collapsed", "single", "empty", "twins", "unconverged", "rivals", "search", "dependence"),
     "weights": ("empty", "twins", "rivals", "search"),
     "degrees": ("empty", "twins", "rivals", "search"),
     "unidentified": ("search",),
@@ -96,6 +96,10 @@ class Diagnostics:
             figures = f" (Pareto k of the approximation {self.pareto_k:.2f})"
         return ("No problems found" if self.ok else "Treat this fit with care") + figures + "."
 
+    def with_findings(self, more: Iterable[Finding]) -> "Diagnostics":
+        """The same, with more findings."""
+        return replace(self, findings=_without_symptoms([*self.findings, *more]))
+
     def __repr__(self) -> str:
         return "\n".join([self.verdict, *(f"- {message}" for message in self.messages)])
 
@@ -114,12 +118,15 @@ def diagnose(draws: Draws, relabelled: Relabelled, engine: Engine, earlier: list
     findings += _search(draws, relabelled, mixing, engine, noun)
     if not any(finding.kind in ("unidentified", "modes", "search") and not finding.harmless for finding in findings):
         findings += _rivals(draws, relabelled, mixing, engine, noun)
-    symptoms = {symptom for finding in findings for symptom in _SYMPTOMS.get(finding.kind, ())}
-    findings = [finding for finding in findings if finding.kind not in symptoms]
-    findings.sort(key=lambda finding: finding.harmless)
     return Diagnostics(
-        tuple(findings), *mixing[:2], divergences, draws.pareto_k, optima_table(draws, engine.has_chains)
+        _without_symptoms(findings), *mixing[:2], divergences, draws.pareto_k, optima_table(draws, engine.has_chains)
     )
+
+
+def _without_symptoms(findings: list[Finding]) -> tuple[Finding, ...]:
+    """The harmless ones go last."""
+    symptoms = {symptom for finding in findings for symptom in _SYMPTOMS.get(finding.kind, ())}
+    return tuple(sorted((one for one in findings if one.kind not in symptoms), key=lambda one: one.harmless))
 
 
 def diagnose_not_finite(draws: Draws, engine: Engine, earlier: list[Finding]) -> Diagnostics | None:

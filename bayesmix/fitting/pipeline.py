@@ -18,15 +18,17 @@ from bayesmix.analysis.posterior import relabel
 from bayesmix.analysis.scoring import as_sampled
 from bayesmix.backends.base import Backend
 from bayesmix.backends.choice import for_fit
+from bayesmix.data.survey import Survey
 from bayesmix.engines.base import Choice, Draws, Engine
 from bayesmix.engines.run import run_engine
 from bayesmix.errors import DataError, FitWarning, InputWarning, ModelError, require_count, warn
-from bayesmix.fitting import intake, verdict
+from bayesmix.fitting import intake, sandwich, verdict
 from bayesmix.fitting.arguments import Model, as_engine, require_model
 from bayesmix.fitting.fit import Fit
 from bayesmix.fitting.intake import Annotations, Bound
 from bayesmix.fitting.intake.cells import doubts_about_cells
 from bayesmix.fitting.intake.counts import doubts_about_weights, positive_weights, require_countable
+from bayesmix.fitting.intake.design import doubts_about_design
 from bayesmix.fitting.intake.requests import doubts_about_requests
 from bayesmix.result.record import Record
 from bayesmix.result.unknown import condition
@@ -43,6 +45,7 @@ def fit(
     sample_weight: Any = None,
     labels: Any = None,
     groups: str | None = None,
+    survey: Survey | None = None,
     progress: bool = True,
     mesh: Mesh | None = None,
     precision: str = "float64",
@@ -72,6 +75,8 @@ def fit(
     groups : str, optional
         A column that names each row's subject. A subject's rows share one component, and the results
         (assignments, LOO) have one row for each subject, in order of first appearance.
+    survey : Survey, optional
+        A sampling design: weights, strata and clusters. Intervals and standard errors then allow for it.
     progress : bool, default True
         Whether to show a progress bar.
     mesh : jax.sharding.Mesh, optional
@@ -103,7 +108,7 @@ def fit(
     engine, placement = as_engine(engine, model), Placement.of(mesh, precision)
 
     with Progress(progress) as bar:
-        bound = bind(model, data, Annotations(sample_weight, labels, groups), engine, placement, bar, backend)
+        bound = bind(model, data, Annotations(sample_weight, labels, groups, survey), engine, placement, bar, backend)
     for doubt in bound.doubts:  # now, since the run may be long
         warn(doubt.message, FitWarning if doubt.kind in ("ignored", "unidentified") else InputWarning)
 
@@ -128,13 +133,18 @@ def bind(
     with backends.using(backends.preferred(backend)):
         weight = positive_weights(given.sample_weight)
         placement.agree(lambda: require_countable(weight))
-        binding, rows, feed, full_data = intake.read(model, data, given, engine, placement, progress)
+        if given.survey is None:
+            reading, sampling = intake.read(model, data, given, engine, placement, progress), None
+        else:
+            reading, sampling = intake.read_survey(model, data, given, engine, placement)
+        binding, rows, feed, full_data = reading
         doubts = (
             *doubts_about_cells(binding, rows),
             *doubts_about_weights(weight, binding.target.n_free, rows),
             *doubts_about_requests(model, binding, rows, engine),
+            *doubts_about_design(sampling),
         )
-    return Bound(model, engine, binding, rows, feed, full_data, doubts, backend)
+    return Bound(model, engine, binding, rows, feed, full_data, doubts, backend, sampling)
 
 
 def run(bound: Bound, seed: int, progress: Progress, checkpoint: str | os.PathLike[str] | None = None) -> Fit:
@@ -189,9 +199,17 @@ def conclude(bound: Bound, draws: Draws, seed: int, backend: str, progress: Prog
         permutation=permutation,
         diagnostics=diagnostics,
         full_data=bound.full_data,
+        sampling=bound.sampling,
         backend=backend,
         requested_backend=bound.requested_backend,
         placement=bound.feed.placement,
         show_progress=progress.show,
     )
-    return condition(record, progress) if unknown_k else record
+    if not_finite:
+        return record
+    record = condition(record, progress) if unknown_k else record
+    with record.computing():
+        record = verdict.with_assumptions_checked(record)
+        if record.sampling is not None and record.engine.has_posterior:
+            record = sandwich.corrected(record, record.sampling, progress)
+    return record

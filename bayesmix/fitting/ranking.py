@@ -7,13 +7,14 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from bayesmix.analysis.criteria import Elpd, standard_error
+from bayesmix.analysis.criteria import Elpd, standard_error, total
 from bayesmix.analysis.stacking import stacking_weights
 from bayesmix.engines.base import Engine
 from bayesmix.errors import ModelError, listing, require_count, warn
 from bayesmix.fitting.fit import Fit
 from bayesmix.fitting.same_data import require_same_data
 from bayesmix.result import criteria, refits
+from bayesmix.runtime.numerics import Array
 
 PENALISED = ("bic", "aic", "icl")
 CRITERIA = ("loo", "waic", "kfold", *PENALISED)
@@ -38,7 +39,8 @@ def compare(
     fits : dict
         The fits, by name.
     criterion : {"loo", "waic", "kfold", "bic", "aic", "icl"}, optional
-        By default "loo", or "bic" for EM. The last three are for EM, and "kfold" suits every engine.
+        By default "loo", or "bic" for EM, or "kfold" for a survey's posterior. The last three are for EM, and "kfold"
+        suits every engine.
     refit : bool, default False
         Under LOO, fit again without each row whose Pareto k is too high.
     folds, seed : int
@@ -62,7 +64,8 @@ def compare(
     """
     if not isinstance(fits, Mapping) or not fits or not all(isinstance(fit, Fit) for fit in fits.values()):
         raise ModelError('compare takes a dict of results of bm.fit, such as {"two": fit2, "three": fit3}.')
-    criterion = choose_criterion(criterion, [fit.engine for fit in fits.values()])
+    surveyed = any(fit.record.sampling for fit in fits.values())
+    criterion = choose_criterion(criterion, [fit.engine for fit in fits.values()], surveyed)
     if refit and criterion != "loo":
         raise ModelError(f'refit mends LOO, and the criterion is {criterion!r}. Leave it out, or use "loo".')
     require_count("seed", seed, 0)
@@ -80,9 +83,10 @@ def compare(
     return rank(scores, fits)
 
 
-def choose_criterion(criterion: str | None, engines: Iterable[Engine]) -> str:
+def choose_criterion(criterion: str | None, engines: Iterable[Engine], surveyed: bool = False) -> str:
     by_em = [not engine.has_posterior for engine in engines]
-    chosen = ("bic" if all(by_em) else "loo") if criterion is None else str(criterion).lower()
+    usual = "bic" if all(by_em) else "kfold" if surveyed else "loo"
+    chosen = usual if criterion is None else str(criterion).lower()
     if chosen not in CRITERIA:
         raise ModelError(f"criterion must be one of {listing(CRITERIA)}, not {criterion!r}.")
     if chosen != "kfold" and any(by_em) != all(by_em):
@@ -108,7 +112,7 @@ def score(
 ) -> Elpd:
     record = fit.record.unconditional
     if criterion == "kfold":
-        left_out = refits.deal_folds(record.counted.weight, folds, seed, record.noun)
+        left_out = refits.folds_of(record, folds, seed)
         return refits.kfold(record, left_out, bar, str(name))
     if criterion == "loo":
         return criteria.refitted_loo(record, bar) if refit else criteria.loo(record, subsample)
@@ -138,11 +142,19 @@ def rank(scores: Mapping[Hashable, Elpd], fits: Mapping[Hashable, Fit]) -> pd.Da
     weight = np.zeros(len(names))
     if (known := ~np.isnan(elpd)).any():
         weight[known] = softmax(elpd[known]) if penalised else stacking_weights(elpd_i[:, known], best.weight)
+    sampling = fits[names[0]].record.sampling
+
+    def error(terms: Array) -> float:
+        if sampling is None:
+            return standard_error(terms, best.weight)
+        centred = np.where(best.weight > 0, terms - total(terms, best.weight) / best.weight.sum(), 0)
+        return float(np.sqrt(sampling.covariance((best.weight * centred)[:, None]).item()))
+
     columns = {
         "elpd": elpd,
-        "se": [one.se for one in ranked],
+        "se": [error(one.elpd_i) if sampling else one.se for one in ranked],
         "elpd_diff": elpd - elpd[0],
-        "dse": [standard_error(one.elpd_i - best.elpd_i, best.weight) for one in ranked],
+        "dse": [error(one.elpd_i - best.elpd_i) for one in ranked],
         "p": [one.p for one in ranked],
         "weight": weight,
     }

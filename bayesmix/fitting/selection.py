@@ -3,9 +3,9 @@
 import html
 import textwrap
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import pandas as pd
 from jax.sharding import Mesh
@@ -13,10 +13,12 @@ from jax.sharding import Mesh
 from bayesmix import backends
 from bayesmix.analysis.criteria import Elpd
 from bayesmix.analysis.mixing import measure_mixing
+from bayesmix.data.survey import Survey
 from bayesmix.engines.base import Engine
 from bayesmix.engines.gibbs.thinning import hurried
 from bayesmix.errors import ModelError, require_count, warn
 from bayesmix.fitting.arguments import Model, as_engine, require_model
+from bayesmix.fitting.enumeration import enumeration
 from bayesmix.fitting.fit import Fit
 from bayesmix.fitting.intake import Annotations, Bound
 from bayesmix.fitting.pipeline import bind, run
@@ -52,6 +54,45 @@ class Selection:
     best: Fit
     reason: str
 
+    def enumeration(self, bootstrap: int = 0) -> pd.DataFrame:
+        """The table of fit indices for choosing the number of classes, in order of K.
+
+        Models that differ in more than K keep the order in which they were given. Beside a posterior, each model is
+        also fitted by EM, since the log-likelihood and the criteria are those at the maximum.
+
+        Parameters
+        ----------
+        bootstrap : int, default 0
+            How many tables to simulate for each likelihood-ratio test of K against K - 1, such as 99.
+
+        Returns
+        -------
+        DataFrame
+            `n_components`, `log_likelihood`, `n_parameters`; `aic`, `bic`, the sample-size adjusted `abic` and `icl`,
+            of which lower is better; the relative `entropy`; the `smallest` class's share; and how many starts
+            `replicated` the maximum. Also `elpd` for posteriors, and with `bootstrap` the test's `blrt_p`.
+
+        Examples
+        --------
+        >>> found = bm.select([bm.Mixture(1), bm.Mixture(2)], bm.datasets.faithful(), "em", progress=False)
+        >>> found.enumeration(bootstrap=19)["blrt_p"].tolist()
+        [nan, 0.05]
+        """
+        require_count("bootstrap", bootstrap, 0)
+        elpd = dict(zip(self.table.index, self.table["elpd"], strict=True))
+        return enumeration({name: fit.record for name, fit in self.fits.items()}, elpd, bootstrap)
+
+    def rename(self, names: Any) -> Self:
+        """The same selection, with names for the classes of the recommended fit.
+
+        Parameters
+        ----------
+        names : list or dict
+            As in `Fit.rename`.
+        """
+        best = self.best.rename(names)
+        return replace(self, best=best, fits={key: best if fit is self.best else fit for key, fit in self.fits.items()})
+
     def formatted(self) -> pd.DataFrame:
         """`table` as text, rounded for reading."""
         table = self.table.drop(columns=["ok", "recommended"])
@@ -77,6 +118,7 @@ def select(
     sample_weight: Any = None,
     labels: Any = None,
     groups: str | None = None,
+    survey: Survey | None = None,
     progress: bool = True,
     mesh: Mesh | None = None,
     precision: str = "float64",
@@ -93,7 +135,7 @@ def select(
         A dict names them. Mixtures in a list are named by K, if no two share it.
     criterion : str, optional
         As in `bm.compare`. BIC, AIC and ICL charge for parameters already, so the lowest wins.
-    data, engine, seed, sample_weight, labels, groups, progress, mesh, precision, backend
+    data, engine, seed, sample_weight, labels, groups, survey, progress, mesh, precision, backend
         As in `bm.fit`.
 
     Returns
@@ -110,8 +152,8 @@ def select(
     named = _name(models)
     require_count("seed", seed, 0)
     engines = {name: as_engine(engine, model) for name, model in named.items()}
-    criterion = choose_criterion(criterion, engines.values())
-    given, placement = Annotations(sample_weight, labels, groups), Placement.of(mesh, precision)
+    criterion = choose_criterion(criterion, engines.values(), survey is not None)
+    given, placement = Annotations(sample_weight, labels, groups, survey), Placement.of(mesh, precision)
     with JobProgress(progress) as bar:
         # All at once, so that bad input is refused before any long fit.
         bound = {

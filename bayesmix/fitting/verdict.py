@@ -13,8 +13,9 @@ from bayesmix.analysis.unknown import collapsed_clusters, diagnose_unknown_k
 from bayesmix.engines.base import Draws
 from bayesmix.engines.feed import Feed
 from bayesmix.fitting.intake import Bound
+from bayesmix.result import dependence
 from bayesmix.result.component_checks import ComponentChecks, describe_collapse
-from bayesmix.result.record import row_noun
+from bayesmix.result.record import Record, row_noun
 from bayesmix.runtime import Progress
 from bayesmix.runtime.devices import Placement
 
@@ -33,6 +34,13 @@ def of_unknown_k(bound: Bound, draws: Draws) -> Diagnostics:
         message = describe_collapse(bound.binding, as_sampled(draws), collapsed)
         findings.append(Finding("collapsed", f"Some clusters {message}"))
     return diagnose_unknown_k(draws, findings)
+
+
+def with_assumptions_checked(record: Record) -> Record:
+    """Add the findings about what the model assumes of the data, which take a whole record to check."""
+    diagnostics = record.diagnostics.with_findings(dependence.findings(record))
+    whole = record.all_draws and replace(record.all_draws, diagnostics=diagnostics)
+    return replace(record, diagnostics=diagnostics, all_draws=whole)
 
 
 def with_rounding(diagnostics: Diagnostics, draws: Draws, feed: Feed) -> Diagnostics:

@@ -1,28 +1,31 @@
 """What each component is like."""
 
+import itertools
 import math
 from typing import Any, NamedTuple
 
-import jax
+import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.patches import Patch
 
-from bayesmix.analysis.relabel import permute
-from bayesmix.backends import traced
 from bayesmix.data.scales import Scales
-from bayesmix.density.base import Target
-from bayesmix.errors import require_between, require_count
-from bayesmix.models.mixture.binding import MixtureBinding
-from bayesmix.models.mixture.regression import RegressionPart
+from bayesmix.errors import ModelError, listing, require_between, require_count
 from bayesmix.plot import draws, style
-from bayesmix.plot.observed import Observed, all_columns, blank_rows, choose, record_of
-from bayesmix.plot.text import label, name_ticks
+from bayesmix.plot.observed import Observed, all_columns, choose, record_of
+from bayesmix.plot.text import label, name_ticks, short
+from bayesmix.result import profiles as profile
 from bayesmix.result.fit import BaseFit
 from bayesmix.result.record import Record
-from bayesmix.runtime.numerics import Array, Params, interval_ends
+from bayesmix.result.uncertainty import uncertainty
+from bayesmix.runtime.numerics import Array, interval_ends
 
 _STANDARD = "mean, in sds from the mean of all rows"
-_PROBABILITY = "probability"
+_SCALES = {profile.MEAN: _STANDARD, profile.SCORE: "mean answer", profile.PROBABILITY: "probability"}
+_KINDS = "auto", "means", "levels", "bars"
+_MAX_LINES, _MAX_ITEMS = 30, 60
+_MIN_JOINED = 5  # items on one scale, from which a line joins each class's means
+_MAX_LEVELS_IN_LEGEND = 12
 
 
 class Entry(NamedTuple):
@@ -30,21 +33,22 @@ class Entry(NamedTuple):
 
     name: str
     scale: str
-    values: Array  # [S, K]
+    figures: Array  # [3, K]: the mean and the ends of its interval
 
 
 def profiles(
     fit: BaseFit,
     columns: Any = None,
     *,
+    kind: str = "auto",
     var_name: str | None = None,
-    most: int = 30,
+    most: int | None = None,
     prob: float = 0.89,
     ax: Axes | None = None,
 ) -> Axes:
-    """Each component's mean of each number and probability of each answer, with credible intervals.
+    """Each component's mean of each number and probability of each answer, with intervals, in the table's order.
 
-    The response of a regression is shown by its coefficients.
+    The response of a regression is shown by its coefficients. The legend gives the classes' sizes.
 
     Parameters
     ----------
@@ -52,13 +56,17 @@ def profiles(
         The result of `bm.fit`.
     columns : names or positions, optional
         By default all.
+    kind : {"auto", "means", "levels", "bars"}, default "auto"
+        For items with levels: the mean of those that are ordered, a point for each level, or stacked bars. By default
+        `Ordinal` items get means, and `Categorical` ones get points, or bars if they have over 30 levels in all.
     var_name : str, optional
         Show this variable of the posterior instead, in its own units. For your own program, the default is `mu`, or
         else another variable with a value for each component.
-    most : int, default 30
-        Of more lines than this, those on which the components differ most are kept.
+    most : int, optional
+        Of more lines than this, those on which the components differ most are kept. By default up to 60 lines are all
+        shown, and 30 of any more.
     prob : float, default 0.89
-        The mass of the central credible intervals.
+        The mass of the central intervals.
     ax : Axes, optional
         Where to draw. By default a new figure.
 
@@ -75,44 +83,72 @@ def profiles(
     """
     record = record_of(fit)
     require_between("prob", prob, 0, 1)
-    require_count("most", most)
+    if most is not None:
+        require_count("most", most)
+    if kind not in _KINDS:
+        raise ModelError(f"kind must be one of {listing(_KINDS)}, not {kind!r}.")
     chosen = choose([column for column in all_columns(record) if column.modelled], columns)
-    if var_name is None and record.mixture:
-        regressions = [part for part in record.parts if isinstance(part, RegressionPart)]
-        plain = [column for column in chosen if all(column.position not in part.columns for part in regressions)]
-        entries = _column_entries(record, record.mixture, plain) if plain else []
-        for part in regressions:
-            if any(column.position in part.columns for column in chosen):
-                entries += _variable_entries(record, f"{part.prefix}coef")
-    else:
-        entries = _variable_entries(record, draws.main_variable(record, var_name))
-    contrast = [np.ptp(np.ma.masked_invalid(entry.values.mean(0)).filled(0)) for entry in entries]
-    kept = [entries[place] for place in np.sort(np.argsort(contrast, kind="stable")[::-1][:most])]
+    if var_name is not None or record.mixture is None:
+        return _points(record, _variable_entries(record, draws.main_variable(record, var_name), prob), most, ax)
+    with record.computing():
+        lines = _lines(record, draws.thinned(record), chosen, False)
+        kind = _suited(record, lines, len(chosen), most) if kind == "auto" else kind
+        if kind == "bars":
+            return _bars(record, lines, ax)
+        return _points(record, _column_entries(record, chosen, kind == "means", prob), most, ax)
 
+
+def _lines(record: Record, scorer: Any, columns: list[Observed], means: bool) -> list[profile.Line]:
+    """In the order of `columns`."""
+    order = {column.name: place for place, column in enumerate(columns)}
+    found = profile.lines(record, scorer, means, {column.position for column in columns})
+    return sorted(found, key=lambda line: order[line.item])
+
+
+def _suited(record: Record, lines: list[profile.Line], n_items: int, most: int | None) -> str:
+    if any("thresholds" in part.family.dims for part in record.parts):
+        return "means"
+    if len(lines) <= (most or _MAX_LINES):
+        return "levels"
+    only_levels = all(line.kind == profile.PROBABILITY for line in lines)
+    return "bars" if only_levels and most is None and len(lines) / 2 > n_items <= _MAX_ITEMS else "means"
+
+
+def _sized_keys(record: Record) -> dict[str, Any]:
+    keys = style.component_keys(record.classes).items()
+    return {f"{name} ({share:.0%})": key for (name, key), share in zip(keys, draws.weights(record), strict=False)}
+
+
+def _points(record: Record, entries: list[Entry], most: int | None, ax: Axes | None) -> Axes:
+    most = most or (_MAX_ITEMS if len(entries) <= _MAX_ITEMS else _MAX_LINES)
+    contrast = [np.ptp(np.ma.masked_invalid(entry.figures[0]).filled(0)) for entry in entries]
+    kept = [entries[place] for place in np.sort(np.argsort(contrast, kind="stable")[::-1][:most])]
     groups = {scale: [e for e in kept if e.scale == scale] for scale in dict.fromkeys(e.scale for e in kept)}
+
     gap = 1.8  # lines, for the axis under each panel
     lines = len(kept) + gap * (len(groups) - 1)
-    line_height = min(0.22 + 0.04 * len(record.classes), 0.5)
+    line_height = min(0.22 + 0.04 * len(record.classes), 0.5, 10 / lines if lines < _MAX_ITEMS else 0.2)
     ax, top = style.axes(ax, 7.2, max(2.6, 0.8 + line_height * lines)), 1.0
     for scale, group in groups.items():
         height = len(group) / lines
         panel = ax if len(groups) == 1 else style.inset(ax, (0, top - height, 1, height))
-        _draw_profile(panel, group, prob)
+        _draw_profile(panel, group)
         label(panel, scale)
         top -= height + gap / lines
     if len(kept) < len(entries):
         label(ax, title=f"The {len(kept)} of {len(entries):,} that differ most")
-    style.legend(ax, style.component_keys(record.classes))
+    style.legend(ax, _sized_keys(record))
     return ax
 
 
-def _draw_profile(ax: Axes, entries: list[Entry], prob: float) -> None:
-    values = np.stack([entry.values for entry in entries], -1)
-    (lower, upper), n_components = np.quantile(values, interval_ends(prob), axis=0), values.shape[1]
-    for k, mean in enumerate(values.mean(0)):
-        places = np.arange(len(entries)) + 0.7 * ((k + 0.5) / n_components - 0.5)
+def _draw_profile(ax: Axes, entries: list[Entry]) -> None:
+    means, lower, upper = np.stack([entry.figures for entry in entries], -1)
+    joined = entries[0].scale in (_STANDARD, _SCALES[profile.SCORE]) and len(entries) >= _MIN_JOINED
+    for k, mean in enumerate(means):
+        places = np.arange(len(entries)) + (0.3 if joined else 0.7) * ((k + 0.5) / len(means) - 0.5)
         ax.hlines(places, lower[k], upper[k], color=style.colour(k), linewidth=1.6)
-        ax.plot(mean, places, style.marker(k), color=style.colour(k), markersize=4.5)
+        line: dict[str, Any] = {"linestyle": "-" if joined else "", "linewidth": 0.8}
+        ax.plot(mean, places, marker=style.marker(k), color=style.colour(k), markersize=4.5, **line)
     for place in range(0, len(entries), 2):
         ax.axhspan(place - 0.5, place + 0.5, color=style.PALE, alpha=0.35, linewidth=0, zorder=0)
     name_ticks(ax.yaxis, [entry.name for entry in entries])
@@ -121,43 +157,59 @@ def _draw_profile(ax: Axes, entries: list[Entry], prob: float) -> None:
         ax.axvline(0, color=style.GREY, linewidth=0.6, zorder=0)
 
 
-def _variable_entries(record: Record, name: str) -> list[Entry]:
-    values = draws.by_component(record, name).reshape(*record.permutation.shape, -1).transpose(2, 0, 1)
-    return [Entry(at, name, own) for at, own in zip(draws.entry_names(record, name), values, strict=True)]
+def _bars(record: Record, lines: list[profile.Line], ax: Axes | None) -> Axes:
+    """A panel for each class, with a bar for each item that its answers divide."""
+    if numbers := [line.item for line in lines if line.kind != profile.PROBABILITY]:
+        raise ModelError(f"Bars divide an item among its levels, and {listing(numbers)} has none. Pass columns=.")
+    items = {item: list(own) for item, own in itertools.groupby(lines, lambda line: line.item)}
+    levels = list(dict.fromkeys(line.level for own in sorted(items.values(), key=len, reverse=True) for line in own))
+    shared = len(levels) <= _MAX_LEVELS_IN_LEGEND  # otherwise a colour stands for a place in each item's own list
+    names = list(map(short, levels)) if shared else [f"level {n + 1}" for n in range(max(map(len, items.values())))]
+    colours = matplotlib.colormaps["viridis"](np.linspace(0.05, 0.95, len(names)))
+    shares = np.zeros((len(record.classes), len(names), len(items)))
+    for row, own in enumerate(items.values()):
+        for place, line in enumerate(own):
+            shares[:, levels.index(line.level) if shared else place, row] = line.values.mean(0)
+
+    ax = style.axes(ax, 2.6 + 1.5 * len(record.classes), max(2.4, 1.1 + 0.24 * len(items)))
+    for k, (title, widths) in enumerate(zip(_sized_keys(record), shares, strict=False)):
+        panel = style.panel(ax, 0, k, (1, len(record.classes)), (0, 0.12))
+        for width, end, colour in zip(widths, widths.cumsum(0), colours, strict=True):
+            panel.barh(range(len(items)), width, 0.8, end - width, color=colour)
+        name_ticks(panel.yaxis, list(items) if k == 0 else [])
+        panel.set(xlim=(0, 1), ylim=(len(items) - 0.5, -0.5))
+        panel.set_xticks([0, 0.5, 1], ["0", ".5", "1"])
+        label(panel, "probability", title=title.replace(" (", "\n("))
+    style.legend(ax, {name: Patch(color=colour) for name, colour in zip(names, colours, strict=True)})
+    return ax
 
 
-@traced
-def _expected_rows(target: Target, params: Params, blank: Params) -> Array:
-    return jax.vmap(lambda draw: target.complete(None, draw, blank)[:, 0])(params)
+def _variable_entries(record: Record, name: str, prob: float) -> list[Entry]:
+    values = draws.by_component(record, name).reshape(*record.permutation.shape, -1)
+    figures = np.array([values.mean(0), *np.quantile(values, interval_ends(prob), axis=0)]).transpose(2, 0, 1)
+    return [Entry(at, name, own) for at, own in zip(draws.entry_names(record, name), figures, strict=True)]
 
 
-def _column_entries(record: Record, binding: MixtureBinding, columns: list[Observed]) -> list[Entry]:
-    scorer = draws.thinned(record)
-    with record.computing():
-        means = _expected_rows(scorer.target, scorer.params, blank_rows(record, 1))
-    means = permute(means, scorer.permutation, 0, tuple(range(len(binding.classes))))
-    kept, posterior = draws.spaced(record.n_draws, draws.MAX_DRAWS), record.posterior
-    owner = {column: (part, place) for part in binding.target.parts for place, column in enumerate(part.columns)}
-    probs = {
-        p: draws.by_component(record, name)[kept]
-        for p in binding.target.parts
-        if (name := f"{p.prefix}probs") in posterior
-    }
-    y = record.rows.fields["y"]
+def _column_entries(record: Record, columns: list[Observed], means: bool, prob: float) -> list[Entry]:
+    def flat(scorer: Any) -> Array:
+        return np.hstack([line.values for line in _lines(record, scorer, columns, means)])
+
+    lines = _lines(record, record.scorer.take(np.arange(1)), columns, means)
+    table = uncertainty(record).thinned(draws.MAX_DRAWS).table(flat, prob)
+    figures = table[["mean", "lower", "upper"]].to_numpy().reshape(len(lines), -1, 3).swapaxes(1, 2)
+    y, by_name = record.rows.fields["y"], {column.name: column for column in columns}
     weight, entries = np.repeat(record.rows.weight, math.prod(y.shape[1:-1])), []
     scales = Scales.of(y.reshape(len(weight), -1), weight)
-    for column in columns:
-        (part, place), mean = owner[column.position], means[..., column.position]
-        if part in probs and column.levels is not None:
-            slots = binding.coords[f"{part.prefix}level"]
-            entries += [
-                Entry(f"{column.name} = {level}", _PROBABILITY, probs[part][:, :, place, slots.index(str(level))])
-                for level in (column.levels[1:] if len(column.levels) == 2 else column.levels)
-            ]
-        elif column.levels is not None:
-            answer = "" if column.levels == (0, 1) else f" = {column.levels[1]}"
-            entries.append(Entry(column.name + answer, _PROBABILITY, mean))
-        else:
-            centre, sd = scales.mean[column.position], scales.sd[column.position]
-            entries.append(Entry(column.name, _STANDARD, (mean - centre) / (sd or 1)))
+    n_responses = len({line.item for line in lines if line.kind == profile.COEFFICIENT})
+    for line, own in zip(lines, figures, strict=True):
+        column, name = by_name[line.item], line.item
+        if line.kind == profile.MEAN:
+            own = (own - scales.mean[column.position]) / (scales.sd[column.position] or 1)
+        elif line.kind == profile.COEFFICIENT:
+            name = f"{line.item}.coef[{line.level}]" if n_responses > 1 else f"coef[{line.level}]"
+        elif line.kind == profile.PROBABILITY and column.levels is not None:
+            if len(column.levels) == 2 and line.level != column.levels[1]:
+                continue
+            name = name if column.levels == (0, 1) else f"{name} = {line.level}"
+        entries.append(Entry(name, _SCALES.get(line.kind, f"coefficient, for {line.item}"), own))
     return entries

@@ -11,7 +11,8 @@ from bayesmix.errors import ModelError, listing
 from bayesmix.families.multinomial import Multinomial
 from bayesmix.models.mixture.regression import RegressionPart
 from bayesmix.plot import draws
-from bayesmix.plot.observed import Observed, all_columns, blank_rows
+from bayesmix.plot.observed import Observed, all_columns
+from bayesmix.result.profiles import blank_rows
 from bayesmix.result.record import Record
 from bayesmix.runtime import Progress
 from bayesmix.runtime.numerics import Array

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from bayesmix.data.domains import BINARY, COUNT, LEVEL, REAL, Domain
-from bayesmix.data.groups import GATE, PRESENT, measurements
+from bayesmix.data.groups import PRESENT
 from bayesmix.data.rows import Rows
 from bayesmix.data.schema import COVARIATES
 from bayesmix.errors import DataError, ModelError, listing
@@ -40,16 +40,6 @@ class Observed(NamedTuple):
 def per_cell(values: Array, cells: Array) -> Array:
     """A value for each row, repeated for each of the row's cells."""
     return np.repeat(values, len(cells) // len(values), axis=0)
-
-
-def blank_rows(record: Record, count: int) -> Params:
-    """The fields of single measurements with nothing observed, and with the first training row's covariates."""
-    first = record.rows.take(np.arange(1)).fields
-    if record.mixture is None:
-        return {name: np.repeat(field, count, axis=0) for name, field in first.items()}
-    first = measurements(first) | ({GATE: first[GATE]} if GATE in first else {})
-    others = {name: np.repeat(field[:1], count, axis=0) for name, field in first.items() if name not in ("y", PRESENT)}
-    return {"y": np.full((count, first["y"].shape[1]), np.nan), **others}
 
 
 def record_of(fit: object) -> Record:

@@ -25,6 +25,7 @@ class _NotForThisEngine(ModelError, AttributeError):
 def loo(record: Record, subsample: int | None = None) -> Elpd:
     """PSIS-LOO, of a subsample if one is asked for or the table is large."""
     record.require_posterior("LOO", "Use bic, aic or icl")
+    record.require_independent_rows("LOO")
     rows = subsampling.choose(record, subsample)
     return _loo_of_all(record) if rows is None else subsampling.expand(record, rows, _loo_of(record, rows, 0.0))
 
@@ -34,6 +35,7 @@ def refitted_loo(record: Record, progress: refits.JobProgress) -> Elpd:
     if "refitted loo" not in record.criteria:
         refits.require_all_rows(record)
         record.require_posterior("LOO", "Use bic, aic or icl")
+        record.require_independent_rows("LOO")
         record.criteria["refitted loo"] = refits.mend_loo(record, _loo_of_all(record), progress)
     return record.criteria["refitted loo"]
 
@@ -100,6 +102,7 @@ def _remedy(record: Record, loo: Elpd) -> str:
 
 def waic(record: Record, subsample: int | None = None) -> Elpd:
     record.require_posterior("WAIC", "Use bic, aic or icl")
+    record.require_independent_rows("WAIC")
     if record.stacked:
         raise ModelError("WAIC needs draws from the posterior, and stacked chains are not that. Use loo().")
     sample = subsampling.choose(record, subsample)

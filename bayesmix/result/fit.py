@@ -10,11 +10,13 @@ from bayesmix.analysis import predictive
 from bayesmix.errors import ModelError, require_between, require_count, warn
 from bayesmix.result import arviz_bridge, arviz_groups, display, labelled
 from bayesmix.result.auxiliary import Auxiliary
+from bayesmix.result.classes import Classes
 from bayesmix.result.clustering import Clustering
 from bayesmix.result.covariates import Covariates
 from bayesmix.result.imputation import Imputation
+from bayesmix.result.reading import read_rows
 from bayesmix.result.scores import Scores
-from bayesmix.result.summary import summarise
+from bayesmix.result.summary import summarise, summarise_estimate
 from bayesmix.runtime import require_memory
 
 if TYPE_CHECKING:
@@ -23,7 +25,7 @@ if TYPE_CHECKING:
 _MAX_POINTWISE = 1.25e8  # log-likelihoods in `idata`: 1 GB
 
 
-class BaseFit(Auxiliary, Clustering, Covariates, Imputation, Scores):
+class BaseFit(Auxiliary, Classes, Clustering, Covariates, Imputation, Scores):
     """All of a `Fit` but `save`, which needs the layer above."""
 
     @property
@@ -103,8 +105,8 @@ class BaseFit(Auxiliary, Clustering, Covariates, Imputation, Scores):
         Returns
         -------
         DataFrame
-            A row for each entry, unrounded: the mean, sd and interval, and for chains the ESS and R-hat. After EM, the
-            mean alone.
+            A row for each entry, unrounded: the mean, sd and interval, and for chains the ESS and R-hat. After EM, `sd`
+            is the standard error from the curvature, and is NaN at a boundary and for what the data can't identify.
 
         Examples
         --------
@@ -117,11 +119,13 @@ class BaseFit(Auxiliary, Clustering, Covariates, Imputation, Scores):
         if var_names is not None:
             draws = draws[[var_names] if isinstance(var_names, str) else list(var_names)]
         if not self.engine.has_posterior:
-            table = labelled.entries(draws).T.set_axis(["mean"], axis="columns")
+            table = summarise_estimate(
+                self.record, draws, None if rows is None else read_rows(self.record, None, rows), prob
+            )
         else:
             table = summarise(draws, prob, self.engine.has_chains)
         # Entries that are zero by construction, such as a level that a column lacks, are left out.
-        return table[(table["mean"] != 0) | ~table.index.str.contains(r"(?:^|\.)(?:cov|probs)\[")]
+        return table[(table["mean"] != 0) | ~table.index.str.contains(r"(?:^|\.)(?:cov|probs|thresholds)\[")]
 
     def sample(self, n: int, seed: int = 0) -> pd.DataFrame:
         """Draw rows from the posterior predictive distribution, each with its own z.

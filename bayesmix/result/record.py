@@ -14,6 +14,7 @@ from bayesmix.analysis.posterior import report
 from bayesmix.analysis.scoring import Reducer, Scorer
 from bayesmix.data.rows import Rows
 from bayesmix.data.stream import Stream
+from bayesmix.data.survey import Sampling
 from bayesmix.density.base import Binding
 from bayesmix.engines.base import Draws, Engine
 from bayesmix.errors import DataError, ModelError, listing
@@ -59,6 +60,7 @@ class Record:
     permutation: Array  # [S, K]: component k of draw s is component permutation[s, k] of the raw draw
     diagnostics: Diagnostics
     full_data: FullData | None = None
+    sampling: Sampling | None = None  # a survey's design. The rows' weights are then sampling weights, with mean 1
     all_draws: "Record | None" = None  # with K unknown, where `draws` are those with the likeliest number of clusters
     backend: str = "xla"  # what ran the engine
 
@@ -182,6 +184,13 @@ class Record:
                 f"far from the training data, or no component can produce it. {remedy}"
             )
         return tuple(results)
+
+    def require_independent_rows(self, what: str) -> None:
+        if self.sampling is not None:
+            raise ModelError(
+                f"{what} takes rows as independent draws, and this fit has a survey design. Use "
+                'bm.compare(fits, "kfold"), which leaves out whole clusters, or BIC after EM.'
+            )
 
     def require_posterior(self, what: str, instead: str) -> None:
         if not self.engine.has_posterior:

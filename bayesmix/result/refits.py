@@ -89,6 +89,14 @@ def deal_folds(weight: Array, n_folds: int, seed: int, noun: str = "row") -> Arr
     return (n_copies // n_folds + extra) / np.maximum(n_copies, 1)
 
 
+def folds_of(record: Record, n_folds: int, seed: int) -> Array:
+    """`deal_folds` of a fit's rows. A survey's clusters stay whole (Wieczorek, Guerin and McMahon 2022)."""
+    if record.sampling is None:
+        return deal_folds(record.counted.weight, n_folds, seed, record.noun)
+    by_cluster = deal_folds(np.ones(len(record.sampling.stratum)), n_folds, seed, "sampling unit")
+    return by_cluster[:, record.sampling.cluster]
+
+
 def kfold(record: Record, folds: Array, progress: JobProgress, name: str) -> Elpd:
     """K-fold cross-validation over `folds` from `deal_folds`."""
     require_all_rows(record)
@@ -97,5 +105,6 @@ def kfold(record: Record, folds: Array, progress: JobProgress, name: str) -> Elp
     elpd_i = np.where(weight > 0, 0, in_sample)
     for number, share in enumerate(folds):
         progress.job = f"{name}, fold {number + 1} of {len(folds)}"
-        elpd_i[share > 0] += share[share > 0] * held_out_density(record, share * weight, progress)
+        if (own := share * weight > 0).any():
+            elpd_i[own] += share[own] * held_out_density(record, share * weight, progress)
     return Elpd("kfold", record.rows.index, elpd_i, in_sample - elpd_i, weight)

@@ -20,6 +20,7 @@ def stack_chains(record: Record) -> Record:
     before, (n_chains, n_draws) = record.draws, record.draws.shape
     if record.stacked:
         raise ModelError("This fit's chains are stacked already. Use it as it is.")
+    record.require_independent_rows("Stacking")
     if n_chains < 2:
         raise ModelError("Stacking needs two or more Markov chains, and this fit has fewer. Use bm.NUTS(chains=4).")
 

@@ -5,9 +5,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from bayesmix.analysis.scoring import Scorer
+from bayesmix.data.rows import Rows
 from bayesmix.engines.convergence import convergence_table
 from bayesmix.result.arviz_bridge import is_old
 from bayesmix.result.labelled import entry_names
+from bayesmix.result.record import Record
+from bayesmix.result.uncertainty import reported, uncertainty
 from bayesmix.runtime.numerics import Array
 from bayesmix.runtime.tasks import map_tasks
 
@@ -17,13 +21,31 @@ if TYPE_CHECKING:
 _NUMBERS_AT_ONCE = 100_000  # few enough to stay in the cache
 
 
+def summarise_estimate(record: Record, entries: "xr.Dataset", rows: Rows | None, prob: float) -> pd.DataFrame:
+    """The same columns for a fit by EM. `entries` are variables of its posterior, or the responsibilities of `rows`."""
+
+    def flat(scorer: Scorer) -> Array:
+        values = reported(record, scorer)
+        if rows is not None:
+            values = {"responsibility": scorer.responsibilities(rows).swapaxes(0, 1)}
+        return np.hstack([values[str(name)].reshape(len(scorer.permutation), -1) for name in entries.data_vars])
+
+    with record.computing():
+        table = uncertainty(record).table(flat, prob)
+    return table.set_axis(["mean", "sd", *_interval_columns(prob)], axis="columns").set_axis(entry_names(entries))
+
+
+def _interval_columns(prob: float) -> tuple[str, str]:
+    return f"eti{int(prob * 100)}_lb", f"eti{int(prob * 100)}_ub"
+
+
 def summarise(draws: "xr.Dataset", prob: float, chains: bool) -> pd.DataFrame:
     """Unrounded. Convergence columns are for Markov chains alone."""
 
     def describe(values: Array) -> pd.DataFrame:
         lower, upper = np.quantile(values, [(1 - prob) / 2, (1 + prob) / 2], (1, 2))
         columns = {"mean": values.mean((1, 2)), "sd": values.std((1, 2), ddof=ddof)}
-        columns |= {f"eti{int(prob * 100)}_lb": lower, f"eti{int(prob * 100)}_ub": upper}
+        columns |= dict(zip(_interval_columns(prob), (lower, upper), strict=True))
         return pd.DataFrame(columns | (convergence_table(values) if chains else {}))
 
     ddof = 0 if is_old() else 1  # as in the ArviZ that is installed

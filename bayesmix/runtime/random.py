@@ -21,6 +21,9 @@ class Purpose(IntEnum):
     FOLDS = 9
     MINIBATCHES = 10
     MOVES = 11
+    DEPENDENCE = 12
+    BOOTSTRAP = 13
+    AUXILIARY = 14
 
 
 def generator(seed: int, purpose: Purpose, *numbers: int) -> np.random.Generator:

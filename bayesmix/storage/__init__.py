@@ -7,6 +7,7 @@ meaning a new format number, and keep reading the old one.
 import math
 import os
 import warnings
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ import numpy as np
 
 from bayesmix.analysis.criteria import log_mean_density
 from bayesmix.data.rows import Rows
+from bayesmix.data.survey import Sampling, Survey
 from bayesmix.errors import BayesmixError, BayesmixWarning, DataError, FitWarning, ModelError, listing, warn
 from bayesmix.models.mixture.spec import Mixture
 from bayesmix.models.numpyro.user import Program
@@ -47,6 +49,7 @@ def write(record: Record, path: str | os.PathLike[str]) -> None:
             "backend": record.backend,
             "data": write_training(whole, arrays),
             "sampled_from": record.full_data and record.full_data.n_rows,
+            "survey": _write_sampling(record.sampling, arrays),
             "priors": write_priors(whole.draws) if isinstance(record.model, Mixture) else None,
             **_write_posterior(whole, arrays),
             "conditional": _write_conditional(record, arrays) if record.all_draws else None,
@@ -102,6 +105,7 @@ def _rebuild(document: Json, arrays: Arrays, given: Any) -> tuple[Record, list[s
         "backend": document["backend"],
         "diagnostics": outcome.read_diagnostics(document["diagnostics"], arrays),
         "rows": rows,
+        "sampling": _read_sampling(document.get("survey"), len(rows), arrays),
         "full_data": FullData(document["sampled_from"]) if document["sampled_from"] else None,
     }
     whole = Record(**common, **_read_posterior(document, binding, rows, arrays))
@@ -111,7 +115,24 @@ def _rebuild(document: Json, arrays: Arrays, given: Any) -> tuple[Record, list[s
         raise ValueError(f"{conditional['n_components']} clusters in {binding.target.n_components} components")
     binding, target = unknown_k_model(whole)
     fixed = binding.with_components(target, conditional["n_components"], conditional["remark"])
+    fixed = replace(fixed, classes=from_json(conditional.get("components", fixed.classes)))
     return Record(**common, **_read_posterior(conditional, fixed, rows, arrays), all_draws=whole), other_priors
+
+
+def _write_sampling(sampling: Sampling | None, arrays: Arrays) -> Json:
+    if sampling is None:
+        return None
+    numbers = {"clusters": arrays.add(sampling.cluster), "strata": arrays.add(sampling.stratum)}
+    return {"columns": asdict(sampling.survey), **numbers}
+
+
+def _read_sampling(saved: Json, n_rows: int, arrays: Arrays) -> Sampling | None:
+    if saved is None:
+        return None
+    cluster, stratum = arrays.read(saved["clusters"]), arrays.read(saved["strata"])
+    if len(cluster) != n_rows or not 0 <= cluster.min() <= cluster.max() < len(stratum) <= n_rows > stratum.max():
+        raise ValueError("a survey design that does not match the rows")
+    return Sampling(Survey(**saved["columns"]), cluster, stratum)
 
 
 def _write_posterior(record: Record, arrays: Arrays) -> Json:
@@ -122,6 +143,7 @@ def _write_posterior(record: Record, arrays: Arrays) -> Json:
 def _write_conditional(record: Record, arrays: Arrays) -> Json:
     """The draws that have the most probable number of clusters, when K is unknown."""
     about = {"n_components": len(record.classes), "remark": record.binding.description[-1]}
+    about["components"] = to_json(record.classes)
     return about | _write_posterior(record, arrays)
 
 

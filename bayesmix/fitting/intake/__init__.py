@@ -15,6 +15,7 @@ from bayesmix.data.digest import LABEL, WEIGHT, digest
 from bayesmix.data.rows import Rows, per_row, read_labels, read_weights
 from bayesmix.data.sources import Held, Source, as_source
 from bayesmix.data.stream import Stream, annotated
+from bayesmix.data.survey import Sampling, Survey
 from bayesmix.density.base import Binding
 from bayesmix.engines.base import Engine
 from bayesmix.engines.em import EM
@@ -22,6 +23,7 @@ from bayesmix.engines.feed import Feed
 from bayesmix.engines.starts import SAMPLE_ROWS
 from bayesmix.errors import ModelError
 from bayesmix.fitting.arguments import Model
+from bayesmix.fitting.intake.design import read_sampling, without_design
 from bayesmix.models.mixture.spec import Mixture
 from bayesmix.models.numpyro.binding import ProgramBinding
 from bayesmix.result.record import FullData
@@ -38,6 +40,7 @@ class Annotations(NamedTuple):
     sample_weight: Any = None
     labels: Any = None
     groups: str | None = None
+    survey: Survey | None = None
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,7 @@ class Bound:
     full_data: FullData | None = None
     doubts: tuple[Finding, ...] = ()  # what is wrong already
     requested_backend: str = "auto"
+    sampling: Sampling | None = None
 
 
 Reading = tuple[Binding, Rows, Feed, FullData | None]
@@ -79,9 +83,30 @@ def read(
     return binding, rows, Feed(rows.distinct, placement), None
 
 
+def read_survey(
+    model: Any, data: Any, given: Annotations, engine: Engine, placement: Placement
+) -> tuple[Reading, Sampling]:
+    """The same for a survey. Its weights are scaled to add up to the number of rows that have one."""
+    if given.sample_weight is not None:
+        raise ModelError("sample_weight counts copies of rows, and a survey has its own weights. Pass one of the two.")
+    if placement.n_processes > 1:
+        raise ModelError("survey= needs one process. Use a mesh of its local devices.")
+    survey: Any = given.survey
+    whole, table, weight = without_design(model, data, survey, given.groups)
+    binding, rows = model._bind(table, weight, given.labels, given.groups)
+    rows = replace(rows, weight=rows.weight * np.count_nonzero(rows.weight) / rows.weight.sum())
+    sampling = read_sampling(survey, whole, binding, engine)
+    n_strata = len(sampling.stratum) - sampling.degrees_of_freedom
+    remark = f"{survey!r}: {len(sampling.stratum):,} sampling units" + (
+        f" in {n_strata:,} strata." if n_strata > 1 else "."
+    )
+    binding = replace(binding, remarks=[*binding.remarks, remark])
+    return (binding, rows, Feed(rows.distinct, placement), None), sampling
+
+
 def bind_in_memory(model: Model, data: Any, given: Annotations) -> tuple[Binding, Rows]:
     if isinstance(model, Mixture):
-        return model._bind(data, *given)
+        return model._bind(data, given.sample_weight, given.labels, given.groups)
     if given.groups is not None:
         raise ModelError(
             "groups= is for bm.Mixture. In your own program, put z in a plate over subjects, and pass arrays of "
