@@ -89,13 +89,13 @@ def svi():
 
 
 def importing():
-    def seconds(module):
-        script = f"import time; began = time.perf_counter(); import {module}; print(time.perf_counter() - began)"
+    def seconds(statement):
+        script = f"import time; began = time.perf_counter(); {statement}; print(time.perf_counter() - began)"
         return float(subprocess.check_output([sys.executable, "-c", script]))
 
-    runs = [(seconds("bayesmix"), seconds("numpyro")) for _ in range(5)]
+    runs = [(seconds("from bayesmix import fit"), seconds("import numpyro")) for _ in range(5)]
     ours, peer = ({"seconds": statistics.median(own)} for own in zip(*runs, strict=True))
-    compare_costs("import bayesmix; import numpyro", ours, peer, "at most 1.2")
+    compare_costs("from bayesmix import fit; import numpyro", ours, peer, "at most 1.2")
 
 
 def one_pass():

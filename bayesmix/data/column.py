@@ -9,7 +9,7 @@ import pandas as pd
 from pandas.api import types
 
 from bayesmix.data.domains import BINARY, LEVEL, Domain
-from bayesmix.errors import DataError, DataWarning, TooLargeError, listing, warn
+from bayesmix.errors import DataError, DataWarning, NotAVariableError, TooLargeError, listing, warn
 from bayesmix.runtime.numerics import Array
 
 MAX_LEVELS = 1000
@@ -98,7 +98,7 @@ def locate(cells: pd.Series, bad: Array) -> str:
 
 def as_numbers(cells: pd.Series) -> Array:
     if cells.dtype.kind in "Mmc" or isinstance(cells.dtype, pd.PeriodDtype):
-        raise DataError(
+        raise NotAVariableError(
             f"Column {cells.name!r} holds dates, times or complex values. Drop it, or turn it into a "
             "number such as days since a start."
         )

@@ -8,7 +8,7 @@ from pandas.api import types
 
 from bayesmix.data.column import as_numbers, distinct, is_yes_no, locate
 from bayesmix.data.domains import BINARY, COUNT, LEVEL, REAL, Domain
-from bayesmix.errors import DataError, DataWarning, warn
+from bayesmix.errors import DataError, DataWarning, NotAVariableError, warn
 from bayesmix.runtime.numerics import Array, standardise
 
 _ID_NAME = re.compile(r"(^|[\W_])(id|index|rowid|rownames)$|^unnamed: \d+$", re.IGNORECASE)
@@ -30,7 +30,7 @@ def guess_domains(frame: pd.DataFrame) -> dict[str, Domain]:
     domains, refusals = {}, []
     for name in frame.columns:
         try:
-            domains[name] = _guess(frame[name])
+            domains[name] = guess_domain(frame[name])
         except DataError as error:
             refusals.append(str(error))
     if refusals:  # together, so that one round of mending is enough
@@ -42,7 +42,8 @@ def guess_domains(frame: pd.DataFrame) -> dict[str, Domain]:
     return domains
 
 
-def _guess(cells: pd.Series) -> Domain:
+def guess_domain(cells: pd.Series) -> Domain:
+    """As `guess_domains`, for one column."""
     if cells.dtype.kind in "Mmcbiuf":
         values = as_numbers(cells)
         seen = values[~np.isnan(values)]
@@ -65,7 +66,7 @@ def _guess_text(cells: pd.Series) -> Domain:
         return bool(flags[codes].mean() > 0.5 or flags.mean() > 0.5)
 
     if _matches(_DATE, words)[codes].mean() > 0.5:
-        raise DataError(
+        raise NotAVariableError(
             f"Column {cells.name!r} holds dates. Drop it, or turn it into a number such as days since a start."
         )
     plain = pd.to_numeric(pd.Series(words, dtype=object), errors="coerce").notna().to_numpy()
@@ -78,9 +79,9 @@ def _guess_text(cells: pd.Series) -> Domain:
         )
     if mostly(plain):
         # Refuses a stray word, which would otherwise turn measurements into categories.
-        return _guess(pd.Series(as_numbers(cells)))
+        return guess_domain(pd.Series(as_numbers(cells)))
     if len(words) > max(_MAX_CODES, len(codes) / 2):
-        raise DataError(
+        raise NotAVariableError(
             f"Column {cells.name!r} has {len(words):,} different values in {len(codes):,} rows, like an "
             "ID or free text. Drop it, or make it the index."
         )

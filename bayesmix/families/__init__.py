@@ -5,6 +5,7 @@ from bayesmix.families.bernoulli import Bernoulli
 from bayesmix.families.beta import Beta
 from bayesmix.families.binomial import Binomial
 from bayesmix.families.categorical import Categorical
+from bayesmix.families.censored import Censored
 from bayesmix.families.columns import Columns
 from bayesmix.families.gamma import Gamma
 from bayesmix.families.gaussian import Gaussian
@@ -17,12 +18,14 @@ from bayesmix.families.poisson import Poisson
 from bayesmix.families.student_t import StudentT
 from bayesmix.families.uniform import Uniform
 from bayesmix.families.von_mises import VonMises
+from bayesmix.families.weibull import Weibull
 
 __all__ = [
     "Bernoulli",
     "Beta",
     "Binomial",
     "Categorical",
+    "Censored",
     "Columns",
     "Family",
     "Gamma",
@@ -37,4 +40,5 @@ __all__ = [
     "StudentT",
     "Uniform",
     "VonMises",
+    "Weibull",
 ]

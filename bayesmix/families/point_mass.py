@@ -19,7 +19,7 @@ class PointMass(Flat):
     Parameters
     ----------
     value : float, default 0
-        The value of every cell.
+        The value of every cell. Beside `Censored` times, `np.inf` is a class that never has the event.
 
     Examples
     --------
@@ -35,7 +35,8 @@ class PointMass(Flat):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_between("value", self.value, -np.inf, np.inf)
+        if not (isinstance(self.value, float) and np.isinf(self.value)):
+            require_between("value", self.value, -np.inf, np.inf)
 
     @property
     def domain(self) -> Domain:  # type: ignore[override]

@@ -13,13 +13,13 @@ from bayesmix.plot import style
 from bayesmix.plot.text import name_ticks
 from bayesmix.result.fit import BaseFit
 
-_CRITERIA = {"aic": "AIC", "bic": "BIC", "abic": "adjusted BIC", "icl": "ICL"}
+_CRITERIA = {"aic": "AIC", "bic": "BIC", "abic": "adjusted BIC"}  # ICL often lies so far above as to flatten these
 _LEVEL = 0.05
 _MAX_COLUMNS = 60
 
 
 def enumeration(result: Any, *, ax: Axes | None = None) -> Axes:
-    """The elbow plot: each information criterion against the number of classes, with its lowest point ringed.
+    """The elbow plot: AIC, BIC and adjusted BIC against the number of classes, with their lowest points ringed.
 
     Parameters
     ----------
@@ -44,7 +44,7 @@ def enumeration(result: Any, *, ax: Axes | None = None) -> Axes:
         raise ModelError("enumeration takes the result of bm.select, or the table from its enumeration().")
     lowest = table.groupby("n_components")[list(_CRITERIA)].min()
     ax, keys = style.axes(ax, 6.4, 3.8), {}
-    for (name, title), marker, dashes in zip(_CRITERIA.items(), "os^D", (":", "-", "--", "-."), strict=True):
+    for (name, title), marker, dashes in zip(_CRITERIA.items(), "os^", (":", "-", "--"), strict=True):
         colour = style.INK if name == "bic" else style.GREY
         (keys[title],) = ax.plot(lowest[name], marker=marker, linestyle=dashes, color=colour, markersize=4)
         ax.plot(lowest[name].idxmin(), lowest[name].min(), "o", color=colour, markersize=11, fillstyle="none")

@@ -7,7 +7,6 @@ P unconstrained parameters.
 import math
 from typing import Any, ClassVar, Self, TypeAlias
 
-import jax
 import numpy as np
 
 Array: TypeAlias = Any  # NumPy or JAX: the same formulas run on both
@@ -27,6 +26,8 @@ class Node:
     traced: ClassVar[tuple[str, ...]] = ()
 
     def __init_subclass__(cls) -> None:
+        import jax  # here, so that a table can be read and refused without waiting for it
+
         jax.tree_util.register_pytree_node(cls, cls._flatten, cls._unflatten)
 
     def _flatten(self) -> tuple[list[Any], tuple[Any, ...]]:

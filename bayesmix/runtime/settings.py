@@ -5,8 +5,6 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import jax
-import scipy.linalg  # noqa: F401  (loads SciPy's BLAS, so that the controller below finds it)
 from threadpoolctl import ThreadpoolController
 
 # NumPyro keeps its effect handlers on one global stack, so two threads must never trace at once.
@@ -15,6 +13,8 @@ tracing = threading.RLock()
 
 @functools.cache
 def _thread_pools() -> ThreadpoolController:
+    import scipy.linalg  # noqa: F401  (loads SciPy's BLAS, so that the controller finds it)
+
     return ThreadpoolController()
 
 
@@ -24,5 +24,7 @@ def computing() -> Iterator[None]:
 
     Our matrices are small, and idle BLAS threads spin on the cores that chains need.
     """
+    import jax  # here, so that a table can be read and refused without waiting for it
+
     with jax.enable_x64(True), _thread_pools().limit(limits=1, user_api="blas"):
         yield

@@ -9,7 +9,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from typing import NamedTuple, TypeVar
 
-import jax
 import numpy as np
 
 from bayesmix.runtime import cgroups
@@ -57,6 +56,8 @@ def raise_if_stopped() -> None:
 
 def inheriting(work: Callable[[Item], Result], threads: int, stop: Array) -> Callable[[Item], Result]:
     """Wrap `work` so that another thread runs it with this thread's context, and in float64."""
+    import jax  # here, so that a table can be read and refused without waiting for it
+
     context = contextvars.copy_context()
 
     def run(item: Item) -> Result:

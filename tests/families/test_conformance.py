@@ -88,6 +88,11 @@ CASES = [
         lambda y, mu, concentration: stats.gamma.logpdf(y, concentration, scale=mu / concentration),
     ),
     case(
+        bm.Weibull(),
+        {"scale": [[1, 5000], [20, 300]], "concentration": [0.8, 6]},
+        lambda y, mu, scale, concentration: stats.weibull_min.logpdf(y, concentration, scale=scale),
+    ),
+    case(
         bm.Beta(),
         {"mu": [[0.2, 0.9], [0.7, 0.4]], "concentration": [12, 30]},
         lambda y, mu, concentration: stats.beta.logpdf(y, mu * concentration, (1 - mu) * concentration),
@@ -171,10 +176,15 @@ def test_unlike_families_integrate_to_one(families, data):
 
 
 def test_every_family_has_a_case():
-    """A regression needs covariates, and is held to SciPy in test_covariate_densities.py."""
+    """A regression needs covariates, and is held to SciPy in test_covariate_densities.py. See also test_censored.py."""
     checked = [case.values[0] for case in CASES] + [family for families, _ in UNLIKE for family in families]
     exported = [value for value in vars(bm.families).values() if isinstance(value, type)]
-    wanted = {kind for kind in exported if issubclass(kind, FamilySpec)} - {bm.Family, bm.Columns, bm.Regression}
+    wanted = {kind for kind in exported if issubclass(kind, FamilySpec)} - {
+        bm.Family,
+        bm.Columns,
+        bm.Regression,
+        bm.Censored,
+    }
     assert {type(family) for family in checked} == wanted
 
 

@@ -102,6 +102,14 @@ KINDS = {
     "counts_and_noise": Kind(bm.Mixture(2, [bm.Poisson(), bm.Uniform()]), TABLE["visits"]),
     "atom": Kind(bm.Mixture(2, [bm.PointMass(), bm.Gaussian()]), TABLE["x"] * (np.arange(len(TABLE)) % 3 > 0)),
     "fixed": Kind(bm.Mixture(2, bm.Columns(_FIXED)), TABLE),
+    "random_effects": Kind(
+        bm.Mixture(2, bm.Regression("y ~ x + (x | subject)", random_covariance="proportional")), TABLE
+    ),
+    "random_intercept": Kind(bm.Mixture(1, bm.Regression("visits ~ dose + (1 | subject)", bm.Poisson())), TABLE),
+    "cure": Kind(
+        bm.Mixture(2, [bm.Censored(bm.Weibull(), upper="amount"), bm.PointMass(np.inf)]), TABLE[["amount", "size"]]
+    ),
+    "tobit": Kind(bm.Mixture(2, bm.Regression("y ~ x", bm.Censored(bm.Gaussian(), lower=0))), TABLE),
     "numbered": Kind(bm.Mixture(2), pd.DataFrame(TABLE[["x", "y", "gappy"]].to_numpy()).iloc[:, ::-1]),
 }
 # Models that are now refused. Their files still open.

@@ -65,7 +65,7 @@ def read(
     model: Model, data: Any, given: Annotations, engine: Engine, placement: Placement, progress: Progress
 ) -> Reading:
     """Hold the rows in memory where possible. Large files, and rows spread over processes, are bound by a sample."""
-    by_rows = isinstance(model, Mixture) and given.groups is None
+    by_rows = isinstance(model, Mixture) and model._groups(given.groups) is None
     if placement.n_processes > 1:
         if not by_rows:
             raise ModelError("groups= and your own programs need one process. Use a mesh of its local devices.")
