@@ -11,6 +11,7 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:  # `X as X` tells a type checker that X is exported
     from bayesmix import datasets as datasets, families as families, plot as plot
+    from bayesmix.data.survey import Survey as Survey
     from bayesmix.engines.em import EM as EM
     from bayesmix.engines.gibbs import Gibbs as Gibbs
     from bayesmix.engines.nuts import NUTS as NUTS
@@ -38,6 +39,7 @@ if TYPE_CHECKING:  # `X as X` tells a type checker that X is exported
 
 # Where each public name is defined. Those of `families.__all__` are public too.
 _MODULES = {
+    "Survey": "data.survey",
     "EM": "engines.em",
     "Gibbs": "engines.gibbs",
     "NUTS": "engines.nuts",
