@@ -1,23 +1,46 @@
 """A fit as one HTML page that needs nothing else: the verdict first, and then the evidence."""
 
-from collections.abc import Iterator
+import os
+from collections.abc import Iterator, Mapping
 from importlib.metadata import version
 from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from bayesmix.analysis.diagnostics import GOOD_ESS, GOOD_RHAT, approximation_limit
-from bayesmix.fitting.fit import Fit
-from bayesmix.fitting.selection import Selection
 from bayesmix.report import markup, tables
 from bayesmix.report.figures import figure
 from bayesmix.report.markup import element, text
+from bayesmix.report.study import Selection
 from bayesmix.result import display
+from bayesmix.result.distal import Distal
+from bayesmix.result.fit import BaseFit as Fit
 
-__all__ = ["render"]
+__all__ = ["render", "write"]
 
 _CONFIDENT = 0.9
+
+
+def write(
+    path: str | os.PathLike[str],
+    fit: Fit,
+    *,
+    selection: Selection | None = None,
+    title: str | None = None,
+    command: str | None = None,
+    enumeration: pd.DataFrame | None = None,
+    outcomes: Mapping[str, Distal] | None = None,
+    predictors: pd.DataFrame | None = None,
+    table: Any = None,
+) -> None:
+    """Write the page. A file at `path` is replaced whole or not at all."""
+    from bayesmix.storage.atomic import replacing
+
+    page = render(fit, title or "Mixture model", Fit(fit.record.on_held_rows).assignments(), table, selection)
+    with replacing(Path(path).expanduser()) as draft:
+        draft.write_text(page, "utf-8", newline="")
 
 
 def render(fit: Fit, title: str, assignments: pd.DataFrame, table: Any, selection: Selection | None) -> str:

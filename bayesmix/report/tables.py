@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesmix.fitting.fit import Fit
 from bayesmix.result.display import PROB
+from bayesmix.result.fit import BaseFit
 
 SURE = 0.995  # prints as 1.00
 
 
-def least_certain(fit: Fit, assignments: pd.DataFrame, table: Any, n_rows: int, n_columns: int) -> pd.DataFrame:
+def least_certain(fit: BaseFit, assignments: pd.DataFrame, table: Any, n_rows: int, n_columns: int) -> pd.DataFrame:
     """The rows least sure of their component, beside their first few cells in `table` if there is one."""
     probability = assignments["probability"].to_numpy()
     positions = np.argsort(probability, kind="stable")[: min(n_rows, int((probability < SURE).sum()))]
