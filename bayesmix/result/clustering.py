@@ -125,6 +125,8 @@ class Clustering(HasRecord):
             self.record, data, lambda responsibilities, _: assignments.assess(responsibilities, prob), "Assigning rows"
         )
         columns = np.array(self.record.classes)[component], *rest
+        if index.name in assignments.COLUMNS:  # pandas refuses to group by, or reset, a name that it has twice
+            index = index.rename(labelled.unused(index.name, assignments.COLUMNS))
         return pd.DataFrame(dict(zip(assignments.COLUMNS, columns, strict=True)), index)
 
     def coclustering(self, rows: Any = None) -> pd.DataFrame:
