@@ -4,14 +4,16 @@ Each function draws on `ax`, or on a new figure, and returns that one Axes. A pl
 puts them inside it, as `ax.child_axes`. A component has the same colour in all of them.
 """
 
+from bayesmix.plot.classes import enumeration, local_dependence
 from bayesmix.plot.components import profiles
 from bayesmix.plot.convergence import elbo, trace
 from bayesmix.plot.covariates import class_probability, curves, trajectories
 from bayesmix.plot.densities import contours, density, surface
 from bayesmix.plot.pictures import images
 from bayesmix.plot.predictive import ppc
-from bayesmix.plot.ranking import comparison
+from bayesmix.plot.ranking import comparison, search
 from bayesmix.plot.scatter import clusters
+from bayesmix.plot.separation import relevance
 from bayesmix.plot.uncertainty import assignments, coclustering, n_clusters
 
 __all__ = [
@@ -24,10 +26,14 @@ __all__ = [
     "curves",
     "density",
     "elbo",
+    "enumeration",
     "images",
+    "local_dependence",
     "n_clusters",
     "ppc",
     "profiles",
+    "relevance",
+    "search",
     "surface",
     "trace",
     "trajectories",

@@ -6,9 +6,11 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from bayesmix.errors import ModelError
+from bayesmix.errors import ModelError, require_count
 from bayesmix.plot import style
-from bayesmix.plot.text import name_ticks
+from bayesmix.plot.text import name_ticks, short
+
+_LINEAR_BIC = 10.0  # a gap that is usually read as decisive
 
 
 def comparison(result: Any, *, ax: Axes | None = None) -> Axes:
@@ -35,6 +37,7 @@ def comparison(result: Any, *, ax: Axes | None = None) -> Axes:
     table = result if isinstance(result, pd.DataFrame) else getattr(result, "table", None)
     if not isinstance(table, pd.DataFrame) or not {"elpd_diff", "dse"} <= set(table.columns) or table.empty:
         raise ModelError("comparison takes the table from bm.compare, or the result of bm.select.")
+    table = table[table["status"] == "finalist"] if "status" in table else table
     gap, dse, places = table["elpd_diff"].to_numpy(), table["dse"].to_numpy(), np.arange(len(table))
     ax = style.axes(ax, 6.8, 1.3 + 0.36 * len(table))
     ax.axvline(0, color=style.PALE, zorder=0)
@@ -55,5 +58,61 @@ def comparison(result: Any, *, ax: Axes | None = None) -> Axes:
     ax.set(ylim=(len(table) - 0.5, -0.6), ylabel="model")
     ax.set_xlabel("elpd less the best model's" + (f", by {criterion.upper()}" if criterion else ""))
     ax.margins(x=0.08)
+    style.legend(ax, keys)
+    return ax
+
+
+def search(result: Any, *, most: int = 10, ax: Axes | None = None) -> Axes:
+    """The BIC of every model that `bm.cluster` tried, against K, with a line for each family.
+
+    The axis is linear near the best BIC and logarithmic far from it. Finalists are ringed, and the choice is starred.
+
+    Parameters
+    ----------
+    result : Selection
+        From `bm.cluster`.
+    most : int, default 10
+        How many families, from the best down, have a colour and a name. The rest are grey.
+    ax : Axes, optional
+        Where to draw. By default a new figure.
+
+    Returns
+    -------
+    Axes
+        The one drawn on.
+
+    Examples
+    --------
+    >>> bm.plot.search(bm.cluster(bm.datasets.faithful()["waiting"], [1, 2], "em", progress=False))
+    <Axes...>
+    """
+    table = result if isinstance(result, pd.DataFrame) else getattr(result, "table", None)
+    if not isinstance(table, pd.DataFrame) or not {"family", "status", "bic"} <= set(table.columns):
+        raise ModelError("search takes the result of bm.cluster. For that of bm.select, use plot.comparison.")
+    require_count("most", most)
+    table = table[table["bic"].notna()].sort_values("bic")
+    sound = table["status"].isin(["finalist", "screened"])
+    table = table.assign(behind=table["bic"] - table["bic"][sound if sound.any() else ~sound].min())
+    ax, keys = style.axes(ax, 8.0, 4.6), dict[str, Any]()
+    for place, (family, own) in enumerate(table[sound].groupby("family", sort=False)):
+        own, named = own.sort_values("n_components"), place < most
+        look: dict[str, Any] = (
+            {"color": style.colour(place), "zorder": 2} if named else {"color": style.GREY, "zorder": 1}
+        )
+        (line,) = ax.plot(own["n_components"], own["behind"], marker=style.marker(place), markersize=4, lw=1, **look)
+        keys[short(family, 60) if named else "other families"] = line
+    marks = {
+        "set aside": (~sound, "x", 5),
+        "finalist": ((table["status"] == "finalist") & ~table["recommended"], "o", 11),
+        "recommended": (table["recommended"], "*", 16),
+    }
+    for name, (which, marker, size) in marks.items():
+        if which.any():
+            points = table["n_components"][which], table["behind"][which]
+            (keys[name],) = ax.plot(*points, marker, color=style.INK, markersize=size, fillstyle="none", zorder=3)
+    ax.set_yscale("symlog", linthresh=_LINEAR_BIC)
+    ax.yaxis.set_major_formatter("{x:,.0f}")
+    ax.set_ylim(1.5 * max(table["behind"].max(), _LINEAR_BIC), min(1.5 * table["behind"].min(), 0) - 1.5)
+    ax.set(xticks=sorted(set(table["n_components"])), xlabel="components", ylabel="BIC less the best model's")
     style.legend(ax, keys)
     return ax

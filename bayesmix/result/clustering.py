@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 
 from bayesmix.analysis import assignments, occupancy
+from bayesmix.analysis.merging import Merged
 from bayesmix.analysis.partition import Partition, summarise
 from bayesmix.errors import DataError, require_between
-from bayesmix.result import labelled, memberships
+from bayesmix.result import labelled, memberships, separation
 from bayesmix.result.base import HasRecord
 from bayesmix.result.reading import read_rows, reduce_data
 from bayesmix.runtime import require_memory
@@ -188,6 +189,57 @@ class Clustering(HasRecord):
         with record.computing(), memberships.progress_for(record, chosen) as progress:
             z = memberships.draw_z(record, chosen, np.maximum(n_copies, 1), progress)
             return summarise(z, n_copies, record.n_components, prob, progress)
+
+    def merge(self, n_clusters: int | None = None, data: Any = None) -> Merged:
+        """Join components into clusters. A cluster that is skewed or curved takes several components.
+
+        The pair that overlaps most is joined first. By default joining stops when every pair that is left is either
+        apart, or has a valley of density between it.
+
+        Parameters
+        ----------
+        n_clusters : int, optional
+            How many clusters to leave. By default the number is proposed.
+        data : table, optional
+            New rows to assign to the clusters. By default the training rows.
+
+        Returns
+        -------
+        Merged
+            `n_clusters`, the `members` of each, the rows' `labels` and `proba`, and the `steps` that led there.
+
+        Examples
+        --------
+        >>> fit = bm.fit(bm.Mixture(3), bm.datasets.faithful(), "em", progress=False)
+        >>> fit.merge().n_clusters
+        2
+        """
+        separation.require_cluster_count(self.record, n_clusters)
+        return separation.merge(self.record, n_clusters, self.predict_proba(data))
+
+    def relevance(self, *, alone: bool = False) -> pd.Series:
+        """How much each column separates the classes: the share of the doubt about a row's class that it removes.
+
+        That is I(z; y_d) / H(z), from 0 for a column that is alike in all classes to 1 for one that decides the class.
+        A measurement gets no credit for what it only echoes of a more relevant one, as a noisy copy of it would.
+
+        Parameters
+        ----------
+        alone : bool, default False
+            Judge each column by itself, so that a copy is as relevant as its original.
+
+        Returns
+        -------
+        Series
+            Indexed by column, highest first.
+
+        Examples
+        --------
+        >>> geyser = bm.datasets.faithful().assign(noise=np.random.default_rng(0).normal(size=272))
+        >>> bm.fit(bm.Mixture(2), geyser, "em", progress=False).relevance().index.tolist()
+        ['eruptions', 'waiting', 'noise']
+        """
+        return separation.relevance(self.record, alone)
 
     def n_clusters(self, *, prior: bool = False, occupied: bool = True) -> pd.Series:
         """The posterior probability of each number of components that hold at least one row.

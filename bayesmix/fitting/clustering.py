@@ -1,0 +1,210 @@
+"""`bm.cluster`: screen many models by BIC, sample the best few, and recommend one by LOO."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from jax.sharding import Mesh
+
+from bayesmix import backends
+from bayesmix.data.formula import parse
+from bayesmix.data.rows import per_row, read_labels, read_weights
+from bayesmix.data.schema import require_columns
+from bayesmix.data.sources import as_source
+from bayesmix.data.survey import Survey
+from bayesmix.data.table import Table, as_table, row_index
+from bayesmix.engines.base import Engine
+from bayesmix.errors import DataError, ModelError, listing, require_count
+from bayesmix.fitting.arguments import as_engine
+from bayesmix.fitting.intake import Annotations
+from bayesmix.fitting.intake.design import without_design
+from bayesmix.fitting.screening import stages
+from bayesmix.fitting.screening.candidates import Candidate, Menu
+from bayesmix.fitting.screening.trials import Screener
+from bayesmix.fitting.selection import Selection, select
+from bayesmix.models.mixture.spec import MAX_COMPONENTS, Mixture
+from bayesmix.models.mixture.weights import Weights
+from bayesmix.runtime import Progress
+from bayesmix.runtime.devices import Placement
+
+_SCREENED_CELLS, _MIN_SCREENED_ROWS, _MAX_SCREENED_ROWS = 200_000, 3000, 20_000
+_N_PRINTED = 10
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Search(Selection):
+    """The result of `bm.cluster`: a `Selection` whose `table` goes on from the finalists to all that were screened."""
+
+    def formatted(self) -> pd.DataFrame:
+        """The head of `table` as text, rounded for reading."""
+        wanted = ["n_parameters", "bic", "icl", "elpd_diff", "dse", "status", "problems"]
+        table = self.table.head(_N_PRINTED)[wanted].fillna({"problems": ""})
+        for name, digits in {"n_parameters": 0, "bic": 1, "icl": 1, "elpd_diff": 1, "dse": 1}.items():
+            table[name] = table[name].map(f"{{:.{digits}f}}".format).replace("nan", "")
+        if n_hidden := len(self.table) - len(table):
+            table.loc[f"{n_hidden} more in .table"] = ""
+        return table if table["problems"].any() else table.drop(columns="problems")
+
+
+def cluster(
+    data: Any,
+    k: int | Iterable[int] = range(1, 10),
+    engine: str | Engine | None = None,
+    *,
+    seed: int = 0,
+    weights: Weights | None = None,
+    sample_weight: Any = None,
+    labels: Any = None,
+    groups: str | None = None,
+    survey: Survey | None = None,
+    progress: bool = True,
+    mesh: Mesh | None = None,
+    precision: str = "float64",
+    backend: str = "auto",
+) -> Search:
+    """Cluster a table, choosing the family, the form of the covariances and the number of components.
+
+    The models that suit the columns are screened by EM and BIC. Up to three finalists are then sampled, and `bm.select`
+    recommends the simplest that predicts about as well as any. One cluster is a possible answer.
+
+    Parameters
+    ----------
+    data : table
+        As in `bm.fit`. Every column is clustered on, but for those that `weights`, `groups` or `survey` name.
+    k : int or iterable of int, default 1 to 9
+        The numbers of components that may be tried.
+    engine : str or engine, optional
+        For the finalists. With "em" they are ranked by BIC, and there is no posterior.
+    weights : Dirichlet, StickBreaking or Gated, optional
+        As in `bm.Mixture`.
+    seed, sample_weight, labels, groups, survey, progress, mesh, precision, backend
+        As in `bm.fit`.
+
+    Returns
+    -------
+    Selection
+        `best` is the recommended fit, `reason` says why, `fits` holds the finalists, and `table` all that was tried.
+
+    Examples
+    --------
+    >>> found = bm.cluster(bm.datasets.faithful()["waiting"], k=range(1, 4), progress=False)
+    >>> found.best.model.n_components, found.best.diagnostics.ok
+    (2, True)
+    """
+    ks = _read_k(k)
+    require_count("seed", seed, 0)
+    # Bad options are refused before the search.
+    as_engine(engine, Mixture(1, weights=weights)), Placement.of(mesh, precision), backends.preferred(backend)
+    if (source := as_source(data)) is not None and source.named:
+        data = source.load("Pass a random sample of the rows to bm.cluster, and fit its choice to all with bm.fit.")
+    table, given = as_table(data), Annotations(sample_weight, labels, groups, survey)
+    screener, ks = _prepare(table, given, weights, ks, seed, backend)
+    with Progress(progress) as bar:
+        stages.screen(screener, ks, bar)
+    _require_sound(screener)
+
+    names = {candidate: f"K={candidate.k} {screener.menu.describe(candidate)}" for candidate in screener.trials}
+    models = {names[candidate]: screener.model(candidate) for candidate in stages.finalists(screener)}
+    options: dict[str, Any] = {"progress": progress, "mesh": mesh, "precision": precision, "backend": backend}
+    final = select(models, data, engine, seed=seed, **given._asdict(), **options)
+    tried = _table(screener, names, final.table)
+    return Search(tried, final.fits, final.best, _reason(tried, final, screener, ks, table.shape[0]))
+
+
+def _read_k(k: Any) -> list[int]:
+    ks = list(k) if isinstance(k, Iterable) and not isinstance(k, str) else [k]
+    if not ks:
+        raise ModelError("k is empty. Give the numbers of components to try, such as k=range(1, 10).")
+    for one in ks:
+        require_count("Each k", one, most=MAX_COMPONENTS)
+    return sorted(set(map(int, ks)))
+
+
+def _prepare(
+    table: Table, given: Annotations, weights: Weights | None, ks: list[int], seed: int, backend: str
+) -> tuple[Screener, list[int]]:
+    """The screener of all rows or of a sample, and the K that the known labels leave."""
+    index = row_index(table)
+    reserved = [name for formula in (weights.formulas if weights else {}).values() for name in parse(formula).columns]
+    reserved += [given.groups] if isinstance(given.groups, str) else []
+    if reserved:
+        require_columns(table, reserved)
+    if (survey := given.survey) is not None:  # BIC takes the design's weights alone
+        weighted = without_design(Mixture(1), table, survey, given.groups)[2]
+        given = given._replace(sample_weight=weighted / weighted[weighted > 0].mean(), survey=None)
+        table = table.drop(columns=[name for name in survey.columns if name not in reserved])
+    if len(set(reserved)) == table.shape[1]:
+        raise DataError(f"The data has only {listing(reserved)}. Add the columns to cluster on.")
+    by_row = given.groups is None
+    weight = read_weights(given.sample_weight, index) if by_row and given.sample_weight is not None else None
+    menu = Menu.of(table, set(reserved), len(index) if weight is None else weight.sum())
+    if by_row and given.labels is not None:
+        n_classes = len(read_labels(given.labels, index, ks[-1])[1])
+        ks = [k for k in ks if k >= n_classes]
+    size = int(np.clip(_SCREENED_CELLS // table.shape[1], _MIN_SCREENED_ROWS, _MAX_SCREENED_ROWS))
+    if by_row and len(index) > size:
+        rows = np.sort(np.random.default_rng(seed).choice(len(index), size, replace=False))
+        known = None if given.labels is None else per_row("labels", given.labels, index).to_numpy()[rows]
+        given = given._replace(sample_weight=None if weight is None else weight[rows], labels=known)
+        table = table.iloc[rows] if isinstance(table, pd.DataFrame) else table[rows]
+    return Screener(menu, table, given, weights, seed, backend, fewest=ks[0]), ks
+
+
+def _require_sound(screener: Screener) -> None:
+    if screener.ranking():
+        return
+    trials = screener.trials.values()
+    if all(trial.error for trial in trials):
+        raise next(trial.error for trial in trials if trial.error)
+    faults = listing(dict.fromkeys(trial.fault for trial in trials))
+    raise DataError(f"Every model that was tried had a fault: {faults}. Let k start lower, or add rows or columns.")
+
+
+def _table(screener: Screener, names: dict[Candidate, str], final: pd.DataFrame) -> pd.DataFrame:
+    """The finalists in their own order, then the sound candidates by BIC, and then those set aside."""
+    lines = {
+        names[candidate]: {
+            "n_components": candidate.k,
+            "family": screener.menu.describe(candidate),
+            **{name: getattr(trial, name) for name in ("log_likelihood", "n_parameters", "bic", "icl")},
+            "status": "finalist" if names[candidate] in final.index else "set aside" if trial.fault else "screened",
+            "problems": str(trial.error or trial.fault),
+        }
+        for candidate, trial in screener.trials.items()
+    }
+    table = pd.DataFrame.from_dict(lines, "index").rename_axis("model")
+    others = table.drop(final.index).sort_values(["status", "bic"], kind="stable")
+    table = table.loc[[*final.index, *others.index]].join(final.drop(columns=table.columns, errors="ignore"))
+    table.update(final["problems"])
+    table = table.assign(ok=table["ok"].astype("boolean"), recommended=table["recommended"].eq(True))
+    table.attrs["criterion"] = final.attrs["criterion"]
+    return table
+
+
+def _reason(table: pd.DataFrame, final: Selection, screener: Screener, ks: list[int], n_rows: int) -> str:
+    """What was chosen, what came close, and why."""
+    criterion, best = table.attrs["criterion"].upper(), final.best
+    chosen, top = table.index[table["recommended"]][0], table.index[0]
+    sample = f" on {screener.table.shape[0]:,} random rows" if screener.table.shape[0] < n_rows else ""
+    parts = [f"Recommended: {chosen}. {len(table)} model(s) were screened by BIC{sample}."]
+    if len(final.fits) == 1:
+        parts.append("No other came close.")
+    elif chosen == top:
+        parts.append(f"It is the best of {len(final.fits)} finalists by {criterion}.")
+    else:
+        parts.append(f"It is the simplest finalist within max(4, 2 dse) of the best by {criterion}, {top}.")
+    for name, line in final.table.drop([chosen, top]).iterrows():
+        parts.append(f"{name} trails the best by {-line['elpd_diff']:.1f} (dse {line['dse']:.1f}).")
+    n_components = best.record.n_components
+    if n_components == 1 < ks[-1]:
+        parts.append("There is no sign of more than one cluster.")
+    elif n_components == ks[-1] > ks[0]:
+        parts.append("Its K is the largest tried, so a larger one may do better.")
+    if n_components > 1 and not any(finding.kind == "not finite" for finding in best.diagnostics.findings):
+        if (n_clusters := best.merge().n_clusters) < n_components:
+            parts.append(f"Its components overlap, and best.merge() joins them into {n_clusters} cluster(s).")
+    if not best.diagnostics.ok:
+        parts.append("Treat it with care, and read best.diagnostics.")
+    return " ".join(parts)

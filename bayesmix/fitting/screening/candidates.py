@@ -1,0 +1,204 @@
+"""The models that suit a table's columns and width, as points that a search can move between."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from bayesmix.data.column import as_numbers
+from bayesmix.data.domains import BINARY, LEVEL, Domain
+from bayesmix.data.kinds import guess_domains
+from bayesmix.data.table import Table, column_names
+from bayesmix.families import (
+    Bernoulli,
+    Categorical,
+    Columns,
+    Gaussian,
+    LogNormal,
+    Multinomial,
+    NegativeBinomial,
+    Ordinal,
+    Poisson,
+    StudentT,
+)
+from bayesmix.families.base import FamilySpec
+
+# Volume, shape and orientation are each Equal or Variable between components, or that of the Identity matrix.
+DIAGONAL = "EII", "VII", "EEI", "VEI", "EVI", "VVI"
+ONE_MATRIX = "EEE", "VEE"
+ROTATED = "EVE", "VVE", "EEV", "VEV", "EVV"
+FACTORS, SHARED_FACTORS = "factors", "shared factors"
+N_FACTORS = 1, 2, 3, 4, 6, 8, 12, 16
+
+_MAX_FOR_ROTATED, _MAX_FOR_MATRICES = 12, 40  # columns
+_WIDE = 8  # columns, from which factors and shrinkage are tried
+_MAX_RATINGS, _MIN_ROWS_FOR_A_RATING = 11, 4  # a scale from 0 to 10 has 11 points
+_MAX_LEAST_COUNT, _MAX_POISSON = 2, 60  # whole numbers that stay far from 0 are as good as measurements
+
+
+class Candidate(NamedTuple):
+    """One model. A field that the table has no use for keeps its default."""
+
+    k: int
+    form: str = "VVI"
+    n_factors: int = 0
+    tails: str = "Gaussian"  # the family of the measurements
+    ratings: str = "Categorical"  # that of ordered answers
+    counts: str = "Gaussian"  # that of counts, which under "Gaussian" join the measurements
+    shrink: bool = False
+
+    @property
+    def kind(self) -> Self:
+        """What the models along one line of the plot have in common."""
+        return self._replace(k=0)
+
+
+@dataclass(frozen=True)
+class Menu:
+    """What may be tried on one table."""
+
+    kinds: dict[str, str]  # each column is a "measurement", "count", "rating", "binary" or "level"
+    n_rows: float
+    positive: bool = False  # all measurements and counts are above 0
+    ratings_count: bool = False  # all ratings may be small counts
+    only: FamilySpec | None = None  # a sparse matrix has one family that can read it
+
+    @classmethod
+    def of(cls, table: Table, reserved: Collection[str], n_rows: float) -> Self:
+        """`reserved` columns are not clustered on."""
+        if sparse.issparse(table):
+            family = Bernoulli() if BINARY.contains(table.data).all() else Multinomial()
+            return cls(dict.fromkeys(column_names(table), "binary"), n_rows, only=family)
+        domains = guess_domains(table.drop(columns=list(reserved)))
+        kinds = {name: _kind(table[name], domain, n_rows) for name, domain in domains.items()}
+        numbers = [as_numbers(table[name]) for name, kind in kinds.items() if kind in ("measurement", "count")]
+        ratings = [table[name] for name, kind in kinds.items() if kind == "rating"]
+        countable = all(cells.dtype.kind in "iuf" and cells.min() == 0 for cells in ratings)
+        return cls(kinds, n_rows, not any((values <= 0).any() for values in numbers), countable)
+
+    def columns(self, *kinds: str) -> list[str]:
+        return [name for name, kind in self.kinds.items() if kind in kinds]
+
+    def n_measured(self, candidate: Candidate) -> int:
+        return len(self.columns("measurement", *["count"] * (candidate.counts == "Gaussian")))
+
+    @property
+    def wide(self) -> bool:
+        return len(self.kinds) >= _WIDE and self.only is None
+
+    def anchors(self, k: int) -> list[Candidate]:
+        """The few unlike models with which the search begins. The first suits any table."""
+        plain = Candidate(k)
+        found = [plain, plain._replace(form="EEE"), plain._replace(form="VVV")]
+        found.append(plain._replace(form=SHARED_FACTORS, n_factors=2))
+        found += [plain._replace(ratings="Ordinal"), plain._replace(counts="NegativeBinomial")]
+        return self.suitable(found)
+
+    def variants(self, candidate: Candidate) -> list[Candidate]:
+        """The models with the same K that differ from this one in one respect."""
+        return self.suitable(list(self._changes(candidate)))
+
+    def _changes(self, own: Candidate) -> Iterator[Candidate]:
+        # The freest of each group go first, since their likelihoods bound the others'.
+        for form in ("VVV", "VVI", *DIAGONAL, *ONE_MATRIX, *ROTATED):
+            yield own._replace(form=form, n_factors=0)
+        yield from (own._replace(form=form, n_factors=own.n_factors or 2) for form in (SHARED_FACTORS, FACTORS))
+        yield from (own._replace(tails=tails) for tails in ("Gaussian", "StudentT"))
+        yield own._replace(tails="LogNormal", form="VVI", n_factors=0)
+        yield from (own._replace(ratings=family) for family in ("Categorical", "Ordinal", "Poisson"))
+        yield from (own._replace(counts=family) for family in ("Gaussian", "Poisson", "NegativeBinomial"))
+
+    def suitable(self, candidates: list[Candidate]) -> list[Candidate]:
+        """Those that the table can support, each once and in its simplest spelling."""
+        return list(dict.fromkeys(one for one in map(self._simplest, candidates) if self._suits(one)))
+
+    def _simplest(self, own: Candidate) -> Candidate:
+        own = own if self.columns("rating") else own._replace(ratings="Categorical")
+        own = own if self.columns("count") else own._replace(counts="Gaussian")
+        if own.k == 1:
+            own = own._replace(shrink=False, ratings=own.ratings.replace("Ordinal", "Categorical"))
+        if not (width := self.n_measured(own)):
+            return own._replace(form="VVI", n_factors=0, tails="Gaussian")
+        if own.n_factors:
+            return own._replace(form=SHARED_FACTORS) if own.k == 1 else own
+        if width == 1:
+            return own._replace(form="EEI" if own.k > 1 and own.form[0] == "E" else "VVI")
+        if own.k == 1:  # nothing can vary between components
+            return own._replace(form="VII" if own.form[1] == "I" else "VVI" if own.form[2] == "I" else "VVV")
+        return own
+
+    def _suits(self, own: Candidate) -> bool:
+        width = self.n_measured(own)
+        if own.tails == "LogNormal" and not (self.positive and own.form == "VVI"):
+            return False
+        if own.ratings == "Poisson" and not self.ratings_count:
+            return False
+        if own.shrink:
+            return self.wide and own.tails == "Gaussian" and own.form in ("EEI", "VVI") and own.ratings != "Ordinal"
+        if own.n_factors:
+            identified = (width - own.n_factors) ** 2 > width + own.n_factors  # Ledermann's bound
+            return width >= _WIDE and identified and own.tails == "Gaussian" and own.form in DIAGONAL
+        if own.form in DIAGONAL:
+            return own.form in ("VII", "VVI")
+        rows_for_a_matrix = self.n_rows / (own.k if own.form[2] == "V" else 1)
+        widest = _MAX_FOR_ROTATED if own.form in ROTATED else _MAX_FOR_MATRICES
+        return width <= widest and rows_for_a_matrix >= 2 * width and own.form in ("EEE", "VVV")
+
+    def family(self, candidate: Candidate, columns: Collection[str] | None = None) -> FamilySpec | Columns:
+        """The candidate's family, for all columns or only for these."""
+        if self.only is not None:
+            return self.only
+        families, blocks = _families(candidate), dict[FamilySpec, list[str]]()
+        for name, kind in self.kinds.items():
+            if columns is None or name in columns:
+                blocks.setdefault(families[kind], []).append(name)
+        if len(blocks) == 1 and columns is None:
+            return next(iter(blocks))
+        return Columns({tuple(names): family for family, names in blocks.items()})
+
+    def describe(self, candidate: Candidate) -> str:
+        """The families as they would be written, without their columns."""
+        family = self.family(candidate)
+        return " + ".join(repr(own) for _, own in family.blocks) if isinstance(family, Columns) else repr(family)
+
+
+def _families(own: Candidate) -> dict[str, Any]:
+    """The family for each kind of column."""
+    shrink: dict[str, Any] = {}
+    measurement: FamilySpec = Gaussian(
+        {"VII": "spherical", "VVI": "diag", "EEE": "tied", "VVV": "full"}[own.form], **shrink
+    )
+    if own.tails == "StudentT":
+        measurement = StudentT()
+    elif own.tails == "LogNormal":
+        measurement = LogNormal()
+    named = {"Gaussian": measurement, "Categorical": Categorical(**shrink), "Ordinal": Ordinal()}
+    named |= {"Poisson": Poisson(), "NegativeBinomial": NegativeBinomial()}
+    return {
+        "measurement": measurement,
+        "count": named[own.counts],
+        "rating": named[own.ratings],
+        "binary": Bernoulli(**shrink),
+        "level": named["Categorical"],
+    }
+
+
+def _kind(cells: pd.Series, domain: Domain, n_rows: float) -> str:
+    """A Gaussian would collapse onto the few values of a rating, so ratings are never measurements."""
+    if domain is BINARY:
+        return "binary"
+    if domain is LEVEL:
+        ordered = isinstance(cells.dtype, pd.CategoricalDtype) and cells.dtype.ordered
+        return "rating" if ordered and cells.nunique() > 1 else "level"
+    numbers = as_numbers(cells)
+    values = np.unique(numbers[~np.isnan(numbers)])
+    if len(values) < 2 or (values % 1).any():
+        return "measurement"
+    few = len(values) <= _MAX_RATINGS and n_rows >= _MIN_ROWS_FOR_A_RATING * len(values)
+    if few and np.ptp(values) < 2 * len(values) and cells.dtype.kind in "iuf":
+        return "rating"
+    like_poisson = np.nanmean(numbers) / 2 < np.nanvar(numbers) < 2 * np.nanmean(numbers) and values[-1] < _MAX_POISSON
+    return "count" if values[0] >= 0 and (values[0] <= _MAX_LEAST_COUNT or like_poisson) else "measurement"

@@ -1,0 +1,121 @@
+"""The order in which candidates are tried. Most of them could not win, so a few dozen stand for hundreds.
+
+1. A few unlike families climb a ladder of K, for as long as they gain.
+2. The leader tries every change of family at its own K, and the best few families try the next K on either side.
+3. Stage 2 is repeated until the leader stays.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from bayesmix.fitting.screening.candidates import DIAGONAL, N_FACTORS, Candidate
+from bayesmix.fitting.screening.trials import Screener
+from bayesmix.runtime import Progress
+
+_RUNG = 1.4  # the ratio of one K of the ladder to the last
+_PATIENCE = 2  # rungs in a row without a gain
+_N_FOLLOWED = 3  # families
+_DECISIVE = 10.0  # in BIC (Kass and Raftery 1995)
+_MAX_TRIALS = 150
+_EXPECTED_TRIALS = 40
+_MAX_FINALISTS = 3
+_REACH, _LEAST_ERROR = 3.0, 2.0  # standard errors, and nats: a little beyond the margin within which LOO prefers less
+
+
+def screen(screener: Screener, ks: Sequence[int], progress: Progress) -> None:
+    """Fill `screener.trials`. `ks` is sorted."""
+    menu, trials, passed_over = screener.menu, screener.trials, set[Candidate]()
+
+    def attempt(wanted: Candidate) -> float:
+        """Its BIC, which is infinite if it is not sound."""
+        for candidate in menu.suitable([wanted]):
+            if candidate not in trials and candidate not in passed_over and len(trials) < _MAX_TRIALS:
+                screener.score(candidate, lambda size, cost: _could_win(screener, candidate, size * cost))  # noqa: B023
+                passed_over.add(candidate)
+                progress.extend(len(trials) > _EXPECTED_TRIALS)
+                progress.advance()
+            if candidate in trials and not trials[candidate].fault:
+                return trials[candidate].bic
+        return np.inf
+
+    def climb(anchor: Candidate, patience: float) -> None:
+        best, n_failed = np.inf, 0
+        for k in _ladder(ks):
+            bic = attempt(anchor._replace(k=k))
+            best, n_failed = min(best, bic), 0 if bic < best else n_failed + 1
+            if n_failed >= patience:
+                return
+
+    progress.stage("Screening models", _EXPECTED_TRIALS)
+    first, *others = menu.anchors(max(ks[0], 2))
+    climb(first, np.inf)  # many clusters may gain nothing until nearly all are there
+    for anchor in others:
+        climb(anchor, _PATIENCE)
+    n_tried = 0
+    while n_tried < (n_tried := len(trials)):
+        for followed in _families(screener)[:_N_FOLLOWED]:
+            _descend(followed, ks, attempt)
+        # At K = 1 most changes of family are none, so they are made to the best model that has more.
+        ranking = screener.ranking() or list(trials)
+        for leader in dict.fromkeys([ranking[0], *[one for one in ranking if one.k > 1][:1]]):
+            for variant in menu.variants(leader):
+                attempt(variant)
+
+
+def _ladder(ks: Sequence[int]) -> list[int]:
+    rungs = [ks[0]]
+    for k in ks[1:]:
+        if k >= round(_RUNG * rungs[-1]) or k == ks[-1]:
+            rungs.append(k)
+    return rungs
+
+
+def _families(screener: Screener) -> list[Candidate]:
+    """The best candidate of each family, best first."""
+    best: dict[Candidate, Candidate] = {}
+    for candidate in screener.ranking():
+        best.setdefault(candidate.kind._replace(n_factors=0), candidate)
+    return list(best.values())
+
+
+def _descend(candidate: Candidate, ks: Sequence[int], attempt: Callable[[Candidate], float]) -> None:
+    """Step to a neighbouring K or number of factors for as long as that lowers BIC."""
+    while (best := min([candidate, *_neighbours(candidate, ks)], key=attempt)) != candidate:
+        candidate = best
+
+
+def _neighbours(candidate: Candidate, ks: Sequence[int]) -> Iterator[Candidate]:
+    def beside(value: int, values: Sequence[int]) -> list[int]:
+        place = values.index(value)
+        return [*values[max(place - 1, 0) : place], *values[place + 1 : place + 2]]
+
+    yield from (candidate._replace(k=k) for k in beside(candidate.k, ks))
+    if candidate.n_factors:
+        yield from (candidate._replace(n_factors=size) for size in beside(candidate.n_factors, N_FACTORS))
+
+
+def _could_win(screener: Screener, candidate: Candidate, penalty: float) -> bool:
+    """False if a freer form with the same K fits so badly that this one, which can't fit better, must trail far."""
+    ranking = screener.ranking()
+    for form in ("VVV", "VVI") if candidate.form in DIAGONAL else ("VVV",):
+        if (freer := candidate._replace(form=form, n_factors=0)) in ranking and candidate.form != "VVI":
+            least = -2 * screener.trials[freer].log_likelihood + penalty
+            if least > screener.trials[ranking[0]].bic + _DECISIVE:
+                return False
+    return True
+
+
+def finalists(screener: Screener) -> list[Candidate]:
+    """The best by BIC, and those that LOO might prefer: one with a lower K, the best by ICL, or a close rival."""
+    (leader, *others), trials = screener.ranking(), screener.trials
+
+    def within_reach(other: Candidate) -> bool:
+        gap, error = screener.lead(leader, other)
+        return gap < _REACH * max(error, _LEAST_ERROR)
+
+    simpler = [one for one in others if one.k < leader.k and within_reach(one)][:1]
+    clearest = [one for one in screener.ranking("icl")[:1] if within_reach(one)]
+    close = [one for one in others if trials[one].bic < trials[leader].bic + _DECISIVE]
+    close.sort(key=lambda one: one.k == leader.k)  # another K changes the answer more than another form does
+    return list(dict.fromkeys([leader, *simpler, *clearest, *close]))[:_MAX_FINALISTS]

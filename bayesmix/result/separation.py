@@ -1,0 +1,105 @@
+"""What separates a fit's classes: which columns, and whether components are apart at all."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from bayesmix.analysis import merging
+from bayesmix.analysis.criteria import log_mean_density
+from bayesmix.analysis.relevance import class_entropy, information, without_echoes
+from bayesmix.data.domains import LEVEL
+from bayesmix.data.groups import PRESENT
+from bayesmix.data.rows import Rows
+from bayesmix.density.base import Binding
+from bayesmix.errors import ModelError, require_count
+from bayesmix.models.mixture.binding import as_mixture
+from bayesmix.result.record import Record
+from bayesmix.runtime.numerics import Array
+
+_MAX_ROWS = 100_000
+_MAX_FOLLOWED = 10  # of the most relevant columns, which the others may echo
+
+
+def relevance(record: Record, alone: bool) -> pd.Series:
+    """The result of `Fit.relevance`."""
+    rows, responsibilities, _ = _scored(record)
+    most = class_entropy(responsibilities, rows.weight)
+    shares = informations(record.binding, rows, responsibilities, alone) / (most if most > 1e-9 else np.inf)
+    return shares.clip(upper=1).sort_values(ascending=False, kind="stable").rename("relevance").rename_axis("column")
+
+
+def informations(binding: Binding, rows: Rows, responsibilities: Array, alone: bool = True) -> pd.Series:
+    """Each modelled column's mutual information with the class, in nats. A subject's measurements count one by one."""
+    owner = np.nonzero(rows.fields[PRESENT])[0] if PRESENT in rows.fields else slice(None)
+    shares, weight = responsibilities[owner], rows.weight[owner]
+    mixture = as_mixture(binding)
+    parts = mixture.target.parts if mixture else ()
+    levels = {column for part in parts if part.family.domain is LEVEL for column in part.columns}
+    measured = {column for part in parts if part.family.domain.continuous for column in part.columns}
+    found, numbers = {}, {}
+    for place, (name, cells) in enumerate(_columns(binding, rows)):
+        found[name] = information(cells, shares, weight, ordered=place not in levels)
+        if not alone and found[name] > 0 and (place in measured or not mixture):
+            numbers[name] = cells
+    order = sorted(numbers, key=lambda name: -found[name])
+    for place, name in enumerate(order[1:], 1):
+        earlier = np.column_stack([numbers[other] for other in order[: min(place, _MAX_FOLLOWED)]])
+        left = without_echoes(numbers[name], earlier, shares, weight)
+        found[name] = min(found[name], information(left, shares, weight))
+    return pd.Series(found, dtype=float)
+
+
+def _columns(binding: Binding, rows: Rows) -> Iterator[tuple[str, Array]]:
+    mixture, y = as_mixture(binding), rows.fields.get("y")
+    if mixture and sparse.issparse(y):
+        by_column = sparse.csc_array(y)
+        yield from ((name, by_column[:, [d]].toarray().ravel()) for d, name in enumerate(mixture.schema.names))
+        return
+    for name, cells in binding.observations(rows.fields).items():
+        cells = np.asarray(cells, float)
+        if PRESENT in rows.fields:
+            yield name, cells[rows.fields[PRESENT]]
+        elif cells.ndim == 1:
+            yield name, cells
+        else:
+            yield from ((f"{name}[{d}]", own) for d, own in enumerate(cells.reshape(len(cells), -1).T))
+
+
+def merge(record: Record, n_clusters: int | None, probabilities: Array) -> merging.Merged:
+    """The result of `Fit.merge`, for rows with these probabilities [N, K] of the components."""
+    rows, responsibilities, log_density = _scored(record)
+    steps = merging.hierarchy(responsibilities, log_density, rows.weight)
+    sizes = rows.weight @ responsibilities
+    groups = merging.cut(steps, n_clusters or merging.proposed(steps))
+    groups.sort(key=lambda group: -sizes[list(group)].sum())
+    proba = np.column_stack([probabilities[:, list(group)].sum(1) for group in groups])
+
+    def named(group: tuple[int, ...]) -> list[Any]:
+        return [record.classes[k] for k in group]
+
+    lines = [(named(step.first), named(step.second), *step[2:]) for step in steps]
+    table = pd.DataFrame(lines, pd.RangeIndex(len(steps), 0, -1, name="n_clusters"), list(merging.Step._fields))
+    return merging.Merged(len(groups), list(map(named, groups)), proba.argmax(1), proba, table)
+
+
+def require_cluster_count(record: Record, n_clusters: int | None) -> None:
+    if n_clusters is None:
+        return
+    require_count("n_clusters", n_clusters)
+    if n_clusters > record.n_components:
+        raise ModelError(
+            f"n_clusters is {n_clusters}, and the fit has {record.n_components} component(s) to join. Ask for fewer."
+        )
+
+
+def _scored(record: Record) -> tuple[Rows, Array, Array]:
+    """Training rows with weights that count, their mean responsibilities [N, K], and their log densities [N]."""
+    counted = record.counted.take(np.flatnonzero(record.counted.weight))
+    rows = counted.subsample(_MAX_ROWS, np.random.default_rng(record.seed))
+    if record.full_data or len(rows) < len(counted):  # a sample knows no more than its own rows do
+        rows = Rows(rows.fields, rows.weight / rows.weight.mean(), rows.label, rows.index)
+    responsibilities, log_density = record.reduce(rows, lambda own, values: (own.mean(0).T, log_mean_density(values)))
+    return rows, responsibilities, log_density
