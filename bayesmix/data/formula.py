@@ -58,6 +58,19 @@ def parse(text: Any) -> Formula:
     return _parse(text)
 
 
+def spelled(column: str) -> str:
+    """A column's name as a formula needs it."""
+    return column if column.isidentifier() else f"`{column}`"
+
+
+def with_random_term(text: str, slopes: list[str], groups: str) -> str:
+    """The formula with its random term, or else a random intercept, and random slopes on these columns too."""
+    fixed_part, random = _split_random(text)
+    terms = random.formula.removeprefix("~ ") if random else "1"
+    bar = "||" if random and random.diagonal else "|"
+    return f"{fixed_part.strip()} + ({' + '.join([terms, *map(spelled, slopes)])} {bar} {spelled(groups)})"
+
+
 def is_offset(term: str) -> bool:
     return term.startswith("offset(")
 

@@ -1,5 +1,6 @@
 """Regressions, gates and repeated measures, along one covariate."""
 
+import itertools
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,9 +17,13 @@ from bayesmix.errors import ModelError, listing, require_count
 from bayesmix.models.mixture.regression import RegressionPart
 from bayesmix.plot import draws, scatter, style
 from bayesmix.plot.observed import Observed, all_columns, choose, record_of, representative
+from bayesmix.plot.text import keep_literal, short
 from bayesmix.result.fit import BaseFit
 from bayesmix.result.record import Record
 from bayesmix.result.regressions import gate_draws, regressions, require_mixture
+
+_SUBJECT_MARKERS = "os^DvP<>X"
+_LINE_POINTS = 50
 
 
 def curves(
@@ -130,6 +135,7 @@ def trajectories(
     *,
     response: str | None = None,
     at: Mapping[str, Any] | None = None,
+    subjects: Any = None,
     most: int = 200,
     prob: float = 0.89,
     ax: Axes | None = None,
@@ -147,6 +153,8 @@ def trajectories(
         `along` each subject's measurements are in the order of the table.
     at : dict, optional
         Values of the other covariates. By default each is at its median or commonest level.
+    subjects : list, optional
+        Training subjects to pick out by name. Each gets its fitted line over the whole range, with a band.
     most : int, default 200
         How many subjects to draw.
     prob : float, default 0.89
@@ -190,18 +198,53 @@ def trajectories(
     if parts and x:
         table = fit.predict_response(along=x.name, at=at, by_component=True, prob=prob, response=y.name)
 
+    chosen = {} if subjects is None else _own_lines(fit, subjects, x if parts else None, y, prob)
+    alpha = 0.15 if chosen else 0.45
+
     ax = style.axes(ax, 6.8, 4.2)
-    ax.add_collection(LineCollection(paths, colors=colours, linewidths=0.7, alpha=0.45))
+    ax.add_collection(LineCollection(paths, colors=colours, linewidths=0.7, alpha=alpha))
     # Dots, or a subject with one measurement would not show.
     dots = np.concatenate(paths)
-    ax.scatter(dots[:, 0], dots[:, 1], 4, np.repeat(colours, list(map(len, paths)), 0), alpha=0.45, linewidths=0)
+    ax.scatter(dots[:, 0], dots[:, 1], 4, np.repeat(colours, list(map(len, paths)), 0), alpha=alpha, linewidths=0)
     keys = style.component_keys(record.classes)
     if table is not None and x:
         keys = _draw_means(ax, record, x, table, ("mean_lower", "mean_upper"), prob)
+    for (name, (seen, line)), marker in zip(chosen.items(), itertools.cycle(_SUBJECT_MARKERS)):
+        look: dict[str, Any] = {"color": style.INK, "marker": marker, "markersize": 5, "markerfacecolor": "white"}
+        ax.fill_between(line.index, line["mean_lower"], line["mean_upper"], color=style.INK, alpha=0.12, linewidth=0)
+        ax.plot(line.index, line["mean"], color=style.INK, linewidth=1.1, linestyle="--")
+        end = line.index[-1], line["mean"].iloc[-1]
+        keep_literal(
+            [ax.annotate(short(str(name)), end, (3, 0), textcoords="offset points", va="center", size="small")]
+        )
+        ax.plot(seen.index, seen, linestyle="", **look)
+        keys[short(f"{require_mixture(record).groups} {name}")] = Line2D([], [], linewidth=1.1, linestyle="--", **look)
     ax.set_xlabel("measurement")
     scatter.name_axes(ax, x, y)
     style.legend(ax, keys)
     return ax
+
+
+def _own_lines(
+    fit: BaseFit, subjects: Any, x: Observed | None, y: Observed, prob: float
+) -> dict[Any, tuple[pd.Series, pd.DataFrame]]:
+    """Each named subject's measurements and fitted line, by x. Its other covariates stay as at its last visit."""
+    binding = require_mixture(fit.record)
+    if x is None or x.levels is not None:
+        raise ModelError(f"A subject's line needs a Regression of {y.name!r} along a number. Leave subjects= out.")
+    names = list(dict.fromkeys(subjects if np.iterable(subjects) and not isinstance(subjects, str) else [subjects]))
+    if unknown := [name for name in names if name not in fit.record.rows.index]:
+        raise ModelError(f"There is no subject {listing(unknown)}. The fit has {listing(fit.record.rows.index)}.")
+    table = binding.table[binding.schema.used].reset_index(drop=True)
+    times = pd.to_numeric(table[x.name])
+    grid, lines = np.linspace(times.min(), times.max(), _LINE_POINTS), {}
+    for name in names:
+        own = table[table[binding.groups] == name]
+        ahead = table.loc[[times[own.index].idxmax()] * len(grid)].drop(columns=binding.schema.names)
+        both = pd.concat([own, ahead.assign(**{x.name: grid})], ignore_index=True)
+        line = fit.predict_response(both, prob=prob, response=y.name).tail(len(grid)).set_axis(grid)
+        lines[name] = pd.Series(binding.schema.encode(own)[:, y.position], times[own.index]), line
+    return lines
 
 
 def _covariate(record: Record, designs: list[str], along: str | None) -> Observed:

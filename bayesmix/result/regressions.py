@@ -1,7 +1,6 @@
 """What regressions and gates predict, at given covariates or on a grid along one of them."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,10 +8,12 @@ import pandas as pd
 from scipy.special import softmax
 
 from bayesmix.data.groups import GATE
+from bayesmix.data.rows import Rows
 from bayesmix.errors import ModelError, listing
 from bayesmix.models.mixture.binding import MixtureBinding
+from bayesmix.models.mixture.random_effects import RandomEffectsPart
 from bayesmix.models.mixture.regression import RegressionPart
-from bayesmix.result import responses
+from bayesmix.result import responses, subject_effects, subjects
 from bayesmix.result.reading import in_memory, read_rows
 from bayesmix.result.record import Record
 from bayesmix.runtime.numerics import Array, interval_ends
@@ -30,32 +31,67 @@ def predict_response(
     prob: float,
     response: str | None,
 ) -> pd.DataFrame:
-    response, parts = regressions(record, response)
-    binding, table, reported = require_mixture(record), _covariate_table(record, data, along, at), record.reported()
-    designs = {part.field: binding.schema.design_matrix(part.field, table) for part in parts.values()}
+    (response, parts), binding = regressions(record, response), require_mixture(record)
+    table, bounds = _covariate_table(record, data, along, at), binding.schema.bounds.get(response)
+    random = [part for part in dict.fromkeys(parts.values()) if isinstance(part, RandomEffectsPart)]
+    record = subjects.thinned(record, random) if random or bounds else record
+    fields = [part.field for part in parts.values()] + [part.random_field for part in random]
+    designs, reported = {name: binding.schema.design_matrix(name, table) for name in set(fields)}, record.reported()
+    limits = [np.broadcast_to(np.ravel(own), len(table)) for own in bounds.at(bounds.read(table))] if bounds else []
+    nobody = subjects.without_history(record)
 
-    def curve(k: int, rows: Array) -> responses.Curve:
-        part = parts[k]
-        names = [name for name in reported if name.startswith(part.prefix) and name not in ("pi", "gate")]
-        own = {name.removeprefix(part.prefix): reported[name][:, part.components.index(k)] for name in names}
-        return responses.Curve.at(designs[part.field][rows], part.family, own)
+    def within(curve: Any, rows: Array) -> Any:
+        return curve._replace(bounds=tuple(own[rows] for own in limits)) if limits else curve
+
+    def curves(rows: Array, history: Rows, owner: Array) -> dict[int, Any]:
+        """Each component's regression, for rows whose subjects are at positions `owner` of `history`."""
+        found = {}
+        for k, part in parts.items():
+            own = part.own({name: values for name, values in reported.items() if name not in ("pi", "gate")})
+            own = {name: values[:, part.components.index(k)] for name, values in own.items()}
+            found[k] = within(responses.Curve.at(designs[part.field][rows], part.family, own), rows)
+        for part in random:
+            whitened = designs[part.random_field][rows, :-1] @ part.random.basis
+            with record.computing():
+                effects = subject_effects.posterior(part, record.scorer, history)
+            found |= {k: own.take(owner).applied(found[k], whitened) for k, own in effects.items()}
+        return found
 
     def alone(rows: Array) -> Array:
-        certain = np.ones((1, record.n_draws, 1))
-        return np.hstack([responses.summarise([curve(k, rows)], certain, prob) for k in parts])
+        certain, own = np.ones((1, record.n_draws, len(rows))), curves(rows, nobody, np.zeros(1, int))
+        return np.hstack([responses.summarise([curve], certain, prob) for curve in own.values()])
 
+    size = subjects.work(record, random)
     if by_component:
         columns = _by_component([binding.classes[k] for k in parts], responses.COLUMNS)
-        return pd.DataFrame(_in_chunks(record, alone, len(table)), table.index, columns)
-    responsibilities = _responsibilities(record, table, response, training=table is binding.table)
-    components = range(len(binding.classes))
+        return pd.DataFrame(_in_chunks(size, alone, len(table)), table.index, columns)
+    known, owner = subjects.behind(record, table, response, recall=bool(random))
+    components, of_subjects = range(len(binding.classes)), bool(random) and binding.groups in table
     constants = {k: _constant(record, k, response) for k in components if k not in parts}
 
     def together(rows: Array) -> Array:
-        curves = [curve(k, rows) if k in parts else constants[k] for k in components]
-        return responses.summarise(curves, responsibilities(rows), prob)
+        places, own = np.unique(owner[rows], return_inverse=True)
+        history = known.take(places)
+        found = curves(rows, history, own) | {k: within(constant, rows) for k, constant in constants.items()}
+        shares = subjects.responsibilities(record, history)[..., own]
+        return responses.summarise([found[k] for k in components], shares, prob, of_subjects)
 
-    return pd.DataFrame(_in_chunks(record, together, len(table)), table.index, list(responses.COLUMNS))
+    return pd.DataFrame(_in_chunks(size, together, len(table)), table.index, list(responses.COLUMNS))
+
+
+def random_effects(record: Record, data: Any, prob: float, response: str | None) -> pd.DataFrame:
+    response, parts = regressions(record, response)
+    random = [part for part in dict.fromkeys(parts.values()) if isinstance(part, RandomEffectsPart)]
+    if not random:
+        raise ModelError(f'{response!r} has no random effects. Fit a formula such as "y ~ t + (1 + t | id)".')
+    rows, record = read_rows(record, data), subjects.thinned(record, random)
+    terms = list(dict.fromkeys(term for part in random for term in part.random.terms))
+
+    def summarise(positions: Array) -> Array:
+        return subjects.summarise_effects(record, random, rows.take(positions), terms, prob)
+
+    columns = pd.MultiIndex.from_product([terms, subjects.COLUMNS], names=["term", None])
+    return pd.DataFrame(_in_chunks(subjects.work(record, random), summarise, len(rows)), rows.index, columns)
 
 
 def class_probabilities(
@@ -71,7 +107,7 @@ def class_probabilities(
         return np.stack([draws.mean(0), *np.quantile(draws, interval_ends(prob), axis=0)]).T.reshape(len(rows), -1)
 
     columns = _by_component(record.classes, ("mean", "lower", "upper"))
-    return pd.DataFrame(_in_chunks(record, summarise, len(x)), index, columns)
+    return pd.DataFrame(_in_chunks(record.permutation.size, summarise, len(x)), index, columns)
 
 
 def require_mixture(record: Record) -> MixtureBinding:
@@ -127,29 +163,9 @@ def _covariate_table(record: Record, data: Any, along: str | None, at: Mapping[s
     return binding.table if data is None else binding.schema.align(data)
 
 
-def _responsibilities(record: Record, table: pd.DataFrame, response: str, training: bool) -> Callable[[Array], Array]:
-    """A function from positions in `table` to the weights [K, S, B] on the components."""
-    binding = require_mixture(record)
-    if binding.groups not in table:
-        binding = replace(binding, schema=replace(binding.schema, groups=None))
-        table = table.drop(columns=response, errors="ignore")
-    table = table.assign(**{name: np.nan for name in binding.schema.names if name not in table})
-    rows, subjects = binding.read(table), binding.schema.subjects(table)
-    owner = np.arange(len(table)) if subjects is None else subjects.codes
-    if training:
-        rows = replace(rows, label=read_rows(record).label)
-
-    def responsibilities(positions: Array) -> Array:
-        (by_row,) = record.reduce(
-            rows.take(owner[positions]), lambda responsibilities, _: (responsibilities.transpose(2, 1, 0),)
-        )
-        return by_row.transpose(1, 2, 0)
-
-    return responsibilities
-
-
-def _in_chunks(record: Record, summarise: Callable[[Array], Array], n_rows: int) -> Array:
-    n_chunks = min(n_rows, 1 + n_rows * record.permutation.size // _CHUNK_NUMBERS)
+def _in_chunks(size: int, summarise: Callable[[Array], Array], n_rows: int) -> Array:
+    """`size` is how many numbers a row takes."""
+    n_chunks = min(n_rows, 1 + n_rows * size // _CHUNK_NUMBERS)
     return np.concatenate([summarise(rows) for rows in np.array_split(np.arange(n_rows), n_chunks)])
 
 

@@ -93,6 +93,10 @@ class Linear(Family):
     def predictive(self, reported: Params, eta: Array) -> tuple[Array, Any]:
         """The same in NumPy, from reported parameters: the mean, and a SciPy distribution."""
 
+    def mean_below(self, reported: Params, eta: Array, bound: Array) -> Array:
+        """E[y; y <= bound] for finite bounds, in NumPy, which the mean of a censored response needs."""
+        raise TypeError(f"{type(self).__name__} can't be censored.")
+
     def prior_range(self, linked: Scales) -> tuple[Array, Array, Array]:
         """`level`, `width`, and the rough size of an effect."""
         return linked.mean[0], np.maximum(linked.span[0], 2.5), np.float64(1.0)

@@ -68,6 +68,10 @@ class GaussianLinear(Linear):
     def predictive(self, reported: Params, eta: Array) -> tuple[Array, Any]:
         return eta, _scipy("norm", eta, reported["sigma"])
 
+    def mean_below(self, reported: Params, eta: Array, bound: Array) -> Array:
+        z = (bound - eta) / reported["sigma"]
+        return eta * special.ndtr(z) - reported["sigma"] * np.exp(-(z**2 + LOG_TWO_PI) / 2)
+
     def report(self, params: Params) -> Params:
         others = {name: value for name, value in super().report(params).items() if name != "precision"}
         return others | {"sigma": self.sigma(params)}
@@ -119,6 +123,12 @@ class StudentLinear(GaussianLinear):
     def predictive(self, reported: Params, eta: Array) -> tuple[Array, Any]:
         return eta, _scipy("t", reported.get("df", self.df), eta, reported["sigma"])
 
+    def mean_below(self, reported: Params, eta: Array, bound: Array) -> Array:
+        """With df <= 1 only its differences mean anything, and they are continuous in df."""
+        z, df = (bound - eta) / reported["sigma"], np.asarray(reported.get("df", self.df))
+        df = np.where(df == 1, 1 + 1e-7, df)
+        return eta * special.stdtr(df, z) - reported["sigma"] * (df + z**2) / (df - 1) * _scipy("t", df).pdf(z)
+
     def log_response(self, noise: Params, eta: Array, y: Array) -> Array:
         df: Array = noise.get("df", self.df)
         spread = df * self.sigma(noise) ** 2
@@ -148,6 +158,11 @@ class WeibullLinear(Linear):
     def predictive(self, reported: Params, eta: Array) -> tuple[Array, Any]:
         shape = reported["concentration"]
         return np.exp(eta + special.gammaln(1 + 1 / shape)), _scipy("weibull_min", shape, 0, np.exp(eta))
+
+    def mean_below(self, reported: Params, eta: Array, bound: Array) -> Array:
+        shape = reported["concentration"]
+        hazard = (np.maximum(bound, 0) / np.exp(eta)) ** shape
+        return self.predictive(reported, eta)[0] * special.gammainc(1 + 1 / shape, hazard)
 
     def design_features(self, y: Array, x: Array, gaps: bool) -> Tree:
         whitened, offset, _, seen = super().design_features(y, x, gaps)

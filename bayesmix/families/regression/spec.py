@@ -38,7 +38,7 @@ _RESPONSES: dict[type[FamilySpec], type[Linear]] = {
     Weibull: responses.WeibullLinear,
 }
 _WITH_RANDOM_INTERCEPT = Gaussian, Poisson, NegativeBinomial, Bernoulli, Binomial
-_MAX_NODES = 200
+MAX_NODES = 200
 
 
 @dataclass(frozen=True, repr=False)
@@ -125,14 +125,14 @@ class Regression(FamilySpec):
             raise ModelError(
                 f"random_covariance must be one of {listing(COVARIANCES)}, not {self.random_covariance!r}."
             )
-        require_count("nodes", self.nodes, most=_MAX_NODES)
+        require_count("nodes", self.nodes, most=MAX_NODES)
         if self.random is None:
             if (self.random_covariance, self.nodes) != (Regression.random_covariance, Regression.nodes):
                 raise ModelError(
                     f"random_covariance and nodes are for a formula with a random term such as (1 | id), and "
                     f"{self.formula!r} has none. Add one, or leave them out."
                 )
-        elif self._kind not in _WITH_RANDOM_INTERCEPT:
+        elif not self.takes_random_intercept(self.family):
             names = listing(kind.__name__ for kind in _WITH_RANDOM_INTERCEPT)
             raise ModelError(f"A response of {self.family!r} takes no random effects. Those that do are {names}.")
         elif not self.takes_random_slopes and parse(self.random.formula).factors:
@@ -157,6 +157,11 @@ class Regression(FamilySpec):
     @property
     def random(self) -> RandomTerm | None:
         return parse(self.formula).random
+
+    @staticmethod
+    def takes_random_intercept(family: FamilySpec) -> bool:
+        """Whether a response of this family does."""
+        return type(latent_family(family)) in _WITH_RANDOM_INTERCEPT
 
     @property
     def takes_random_slopes(self) -> bool:
