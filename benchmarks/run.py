@@ -77,6 +77,17 @@ def bfi():
     compare_times("bfi, K=5, the default call; NUTS on XLA", ours, peer, "10x")
 
 
+def enumeration():
+    ours = measure("latent_classes.ours", 6, 99)
+    peer = measure("latent_classes.stepmix", 6, 99, limit=_limit(ours, 20))
+    compare_times("election, K=1..6 with 99 bootstrap draws; StepMix", ours, peer, "20x")
+
+
+def dependence_check():
+    ours, without = (measure("latent_classes.checked_fit", checked) for checked in (True, False))
+    compare_costs("bfi, K=4, EM; without the check of local dependence", ours, without, "near 1")
+
+
 def select():
     ours, one = measure("ours.selection", 6), measure("ours.default_fit", *PENGUINS)
     compare_costs("penguins, select over K=1..6; one fit with K=3", ours, one, "at most 6")
@@ -168,6 +179,8 @@ MAIN = {
     "em-small": em_small,
     "import": importing,
     "select": select,
+    "enumeration": enumeration,
+    "dependence": dependence_check,
     "pass": one_pass,
     "small": lambda: numpyro(SMALL, "40x"),
     "stan": lambda: nuts(SMALL, "Stan", "stan.nuts"),

@@ -15,6 +15,7 @@ MEASUREMENTS = ["bill_length_mm", "bill_depth_mm", "flipper_length_mm", "body_ma
 STATISTICAL = {
     *("test_conformance", "test_criteria", "test_em", "test_fixed", "test_gaps", "test_groups", "test_posteriors"),
     *("test_regression", "test_unknown_k", "test_unlike_components", "test_weights_and_labels"),
+    *("test_auxiliary", "test_classes", "test_ordinal", "test_standard_errors", "test_survey"),
 }
 
 

@@ -18,6 +18,7 @@ from bayesmix.engines.base import constrain_draws
 from bayesmix.errors import ModelError, listing
 from bayesmix.families.multinomial import Multinomial
 from bayesmix.models.mixture.binding import MixtureBinding
+from bayesmix.models.mixture.part import Part
 from bayesmix.models.mixture.regression import RegressionPart
 from bayesmix.result.record import Record
 from bayesmix.result.replicates import Replicator, counts_rows
@@ -151,6 +152,8 @@ def findings(record: Record) -> Iterator[Finding]:
     found = pairs.residuals(rows, scorer, np.nan_to_num(scorer.responsibilities(rows).mean(1).T), rng)
     beyond_chance = special.chdtrc(np.maximum(found.df, 1), found.deviance) < _FALSE_ALARM / len(found.df)
     gross = beyond_chance & (found.deviance - found.df > _GROSS_EFFECT**2 * found.n_rows)
+    doubtful = np.isin(pairs.columns, [c for part in record.parts if _follows_covariates(part) for c in part.columns])
+    gross &= ~(doubtful[pairs.first] | doubtful[pairs.second])
     if gross.any():
         worst = np.argmax(np.where(gross, found.residual, -1), keepdims=True)
         names = [*pairs.names(pairs.first[worst]), *pairs.names(pairs.second[worst])]
@@ -162,6 +165,13 @@ def findings(record: Record) -> Iterator[Finding]:
             f"jointly, with the block {_block(record.mixture, *names)} in Columns, or drop one of the two. "
             "fit.local_dependence() lists every pair.",
         )
+
+
+def _follows_covariates(part: Part) -> bool:
+    """Whether its bins may depend on a row's bounds or covariates, so that only simulation can judge its pairs."""
+    if isinstance(part, RegressionPart):
+        return part.bounds is not None or part.family.random is not None
+    return part.bounds is not None and bool(part.bounds.columns)
 
 
 def _block(binding: MixtureBinding, *names: str) -> str:

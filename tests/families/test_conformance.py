@@ -15,6 +15,7 @@ from bayesmix.testing import check_family, check_mixture
 MEANS = [[0.0, 10.0, 1.0], [5.0, 16.0, -4.0]]
 COV = np.array([[[1, 0.6, 0.3], [0.6, 2, -0.5], [0.3, -0.5, 1]], [[1, -0.4, 0], [-0.4, 1, 0.2], [0, 0.2, 0.5]]])
 SHARES = [[0.1, 0.2, 0.9, 0.8, 0.15], [0.85, 0.9, 0.2, 0.1, 0.7]]
+THRESHOLDS = [[[-1, 1], [-0.5, 0.5], [-2, 2], [-1, 1]]] * 2
 LEVELS = [[[0.7, 0.2, 0.1]] * 4, [[0.1, 0.2, 0.7]] * 4]
 
 
@@ -51,6 +52,11 @@ def categorical(y, probs):
     return np.log(probs[np.arange(y.shape[1]), np.nan_to_num(y).astype(int)])
 
 
+def ordinal(y, location, thresholds, probs):
+    ends = np.pad(thresholds, [(0, 0), (1, 1)], constant_values=(-np.inf, np.inf))
+    return categorical(y, np.diff(stats.logistic.cdf(ends, location[:, None])))
+
+
 def case(family, params, log_density, like=None):
     return pytest.param(family, {"pi": [0.6, 0.4], **params}, log_density, like, id=repr(family))
 
@@ -65,6 +71,7 @@ CASES = [
     case(bm.Bernoulli(), {"mu": SHARES}, lambda y, mu: stats.bernoulli.logpmf(y, mu)),
     case(bm.Binomial(7), {"mu": SHARES}, lambda y, mu: stats.binom.logpmf(y, 7, mu)),
     case(bm.Categorical(), {"probs": LEVELS}, categorical),
+    case(bm.Ordinal(), {"location": [[2, -1.5, 1, 2], [-2, 2, -2, -1]], "thresholds": THRESHOLDS}, ordinal),
     case(bm.Poisson(), {"mu": [[0.5, 20], [6, 9]]}, lambda y, mu: stats.poisson.logpmf(y, mu)),
     case(
         bm.Multinomial(),

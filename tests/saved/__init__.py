@@ -110,6 +110,12 @@ KINDS = {
         bm.Mixture(2, [bm.Censored(bm.Weibull(), upper="amount"), bm.PointMass(np.inf)]), TABLE[["amount", "size"]]
     ),
     "tobit": Kind(bm.Mixture(2, bm.Regression("y ~ x", bm.Censored(bm.Gaussian(), lower=0))), TABLE),
+    "ordinal_survey_named": Kind(
+        bm.Mixture(2, bm.Columns({"hits": bm.Ordinal(), ("member", "region"): bm.Categorical(joint=True)})),
+        TABLE,
+        options={"survey": bm.Survey("dose", clusters="subject")},
+        finish=lambda fit: fit.rename(["usual", "rare"]),
+    ),
     "numbered": Kind(bm.Mixture(2), pd.DataFrame(TABLE[["x", "y", "gappy"]].to_numpy()).iloc[:, ::-1]),
 }
 # Models that are now refused. Their files still open.
