@@ -16,10 +16,12 @@ from bayesmix.fitting.intake import Bound
 from bayesmix.result import dependence
 from bayesmix.result.component_checks import ComponentChecks, describe_collapse
 from bayesmix.result.record import Record, row_noun
+from bayesmix.result.uncertainty import reported, uncertainty
 from bayesmix.runtime import Progress
 from bayesmix.runtime.devices import Placement
 
 _N_PROBED_DRAWS = 8
+_FEW_CELLS, _MAX_RIDGE_SIZE = 3, 200  # cells for each parameter, and parameters
 _MAX_ROUNDING = 0.5  # in the log-likelihood of all rows: as much as one posterior sd of a parameter
 
 
@@ -38,9 +40,26 @@ def of_unknown_k(bound: Bound, draws: Draws) -> Diagnostics:
 
 def with_assumptions_checked(record: Record) -> Record:
     """Add the findings about what the model assumes of the data, which take a whole record to check."""
-    diagnostics = record.diagnostics.with_findings(dependence.findings(record))
+    diagnostics = record.diagnostics.with_findings([*dependence.findings(record), *_ridge(record)])
     whole = record.all_draws and replace(record.all_draws, diagnostics=diagnostics)
     return replace(record, diagnostics=diagnostics, all_draws=whole)
+
+
+def _ridge(record: Record) -> Iterator[Finding]:
+    """A small table of answers may fail to identify a model that has fewer parameters than it has cells.
+
+    Under a posterior that shows as wide intervals. An estimate would look like any other.
+    """
+    target, kinds = record.draws.target, {finding.kind for finding in record.diagnostics.findings}
+    suspect = record.mixture and record.binding.n_cells < _FEW_CELLS * target.n_free and target.size <= _MAX_RIDGE_SIZE
+    if record.engine.has_posterior or not suspect or kinds & {"unidentified", "empty", "twins", "unconverged"}:
+        return
+    if np.isnan(uncertainty(record).of(lambda scorer: reported(record, scorer)["pi"]).sd).any():
+        yield Finding(
+            "unidentified",
+            "The data can't identify this model: the likelihood is just as high for other class sizes. Predictions "
+            "hold, but the components are arbitrary. Use fewer components or more columns.",
+        )
 
 
 def with_rounding(diagnostics: Diagnostics, draws: Draws, feed: Feed) -> Diagnostics:

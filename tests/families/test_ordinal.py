@@ -26,7 +26,9 @@ def ratings(n_rows=300, seed=0):
 
 def test_words_follow_their_stated_order_and_unordered_ones_are_refused():
     codes = ratings()
-    words = pd.DataFrame({f"x{d}": pd.Categorical.from_codes(own, WORDS, ordered=True) for d, own in enumerate(codes.T)})
+    words = pd.DataFrame(
+        {f"x{d}": pd.Categorical.from_codes(own, WORDS, ordered=True) for d, own in enumerate(codes.T)}
+    )
     by_code, by_word = (quiet_fit(bm.Mixture(2, bm.Ordinal()), own, "em") for own in (codes, words))
     assert by_word.log_likelihood == pytest.approx(by_code.log_likelihood)
     assert by_word.record.draws.target.n_free == 1 + 4 * 3 + 4

@@ -10,7 +10,7 @@ import pytest
 import bayesmix as bm
 from bayesmix.result.replicates import Replicator
 from tests import latent_classes as lca
-from tests.helpers import quiet_fit
+from tests.helpers import kinds, quiet_fit
 
 
 def select(sizes, data, engine="em", family=None, **options):
@@ -24,9 +24,13 @@ def test_the_table_equals_polca(reference, name):
     items = pd.read_csv(reference / f"{name}.csv").drop(columns="GPA", errors="ignore")
     found = select(expected["k"][::-1], items, family=bm.Categorical())
     table = found.enumeration()
-    ours = ["n_components", "log_likelihood", "n_parameters", "aic", "bic", "abic", "entropy"]
-    np.testing.assert_allclose(table[ours], expected[["k", "llik", "npar", "aic", "bic", "abic", "entropy"]], atol=2e-3)
-    np.testing.assert_allclose(table["smallest"], expected["pi"].map(np.min), atol=1e-3)
+    ours = ["n_components", "log_likelihood", "n_parameters", "aic", "bic", "abic"]
+    np.testing.assert_allclose(table[ours], expected[["k", "llik", "npar", "aic", "bic", "abic"]], atol=2e-3)
+    # Four yes/no items can't identify three classes (Goodman 1974), so there the sizes are arbitrary, and we say so.
+    identified = np.array(["unidentified" not in kinds(found.fits[k]) for k in table.index])
+    assert identified.tolist() == [(name, k) != ("cheating", 3) for k in table.index]
+    sizes = np.column_stack([expected["entropy"], expected["pi"].map(np.min)])
+    np.testing.assert_allclose(table.loc[identified, ["entropy", "smallest"]], sizes[identified], atol=1e-3)
     for k in (1, 2):
         residuals = found.fits[k].local_dependence(0)
         by_pair = dict(zip(residuals["first"] + ":" + residuals["second"], residuals["residual"], strict=True))

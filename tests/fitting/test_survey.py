@@ -53,7 +53,9 @@ def test_a_posterior_is_stretched_to_the_design(schools, engine):
 
 
 def test_selection_leaves_out_whole_clusters(schools):
-    found = bm.select([bm.Mixture(1), bm.Mixture(2)], schools[0], "em", criterion="kfold", survey=DESIGN, progress=False)
+    found = bm.select(
+        [bm.Mixture(1), bm.Mixture(2)], schools[0], "em", criterion="kfold", survey=DESIGN, progress=False
+    )
     assert found.best.model.n_components == 2
     with pytest.raises(bm.ModelError, match="no meaning with a survey"):
         found.enumeration(9)
@@ -74,7 +76,9 @@ def test_a_faulty_design_is_refused(schools, change, message):
 
 
 def test_few_clusters_are_warned_of(schools):
-    assert "design" in kinds(quiet_fit(bm.Mixture(2), schools[0][["y", "stratum"]], "em", survey=bm.Survey(None, None, "stratum")))
+    assert "design" in kinds(
+        quiet_fit(bm.Mixture(2), schools[0][["y", "stratum"]], "em", survey=bm.Survey(None, None, "stratum"))
+    )
 
 
 @pytest.mark.slow

@@ -50,7 +50,11 @@ def test_the_plot_has_every_item_in_order_and_the_sizes(likert, named, kind):
 def test_names_reach_the_tables_and_the_file(named, tmp_path):
     named.save(tmp_path / "fit.nc")
     fit = bm.load(tmp_path / "fit.nc")
-    assert fit.classification().errors.columns.tolist() == fit.posterior["component"].values.tolist() == ["$high$", "<low>"]
+    assert (
+        fit.classification().errors.columns.tolist()
+        == fit.posterior["component"].values.tolist()
+        == ["$high$", "<low>"]
+    )
     assert fit.assignments()["component"].iloc[-1] == "<low>"
     assert "<low>" not in fit._repr_html_() + fit.classification()._repr_html_()
     with pytest.raises(bm.ModelError, match="not all different"):
@@ -84,7 +88,10 @@ def test_gross_dependence_is_named_and_its_remedy_works(kind, apart, together):
     wrong, right = fit(apart), fit(together)
     (message,) = wrong.diagnostics.messages
     assert not wrong.diagnostics.ok
-    assert f"('a', 'b'): {'Gaussian()' if kind == 'numbers' else together!r}".replace("'Gaussian()'", "Gaussian()") in message
+    assert (
+        f"('a', 'b'): {'Gaussian()' if kind == 'numbers' else together!r}".replace("'Gaussian()'", "Gaussian()")
+        in message
+    )
     pairs = wrong.local_dependence(19)
     assert pairs.iloc[0].tolist()[:2] == ["a", "b"]
     assert (pairs["p_adjusted"] <= 0.05).tolist() == [True] + [False] * 5
@@ -108,8 +115,12 @@ def test_what_a_well_specified_model_explains_is_no_dependence():
 def test_sizes_under_a_posterior_are_those_of_pi():
     fit = quiet_fit(bm.Mixture(3), lca.three_classes(1000, 0)[0], bm.Gibbs(draws=100))
     found = fit.classification()
-    np.testing.assert_allclose(found.sizes[["mean", "lower", "upper"]], fit.summary("pi")[["mean", "eti89_lb", "eti89_ub"]])
-    np.testing.assert_allclose(np.diag(found.mean_probabilities), fit.assignments().groupby("component")["probability"].mean())
+    np.testing.assert_allclose(
+        found.sizes[["mean", "lower", "upper"]], fit.summary("pi")[["mean", "eti89_lb", "eti89_ub"]]
+    )
+    np.testing.assert_allclose(
+        np.diag(found.mean_probabilities), fit.assignments().groupby("component")["probability"].mean()
+    )
 
 
 @pytest.mark.slow

@@ -16,8 +16,8 @@ ENDS = "eti89_lb", "eti89_ub"
 @pytest.mark.parametrize("unit", [1, 1e-6, 1e6])
 def test_one_gaussian_has_the_textbook_errors(unit):
     y = unit * np.random.default_rng(0).normal(50, 3, 200)
-    table = quiet_fit(bm.Mixture(1), y, "em").summary()
-    np.testing.assert_allclose(table["sd"].iloc[1:3], [y.std() / np.sqrt(200), y.std() / np.sqrt(400)], rtol=2e-3)
+    table = quiet_fit(bm.Mixture(1), y, "em").summary(["mu", "sigma"])
+    np.testing.assert_allclose(table["sd"], [y.std() / np.sqrt(200), y.std() / np.sqrt(400)], rtol=2e-3)
 
 
 def test_a_proportion_has_its_interval_in_log_odds_and_none_at_a_boundary():
@@ -47,7 +47,7 @@ def test_a_gate_with_known_classes_has_the_errors_of_a_log_odds_ratio():
 
 def test_a_program_of_ones_own_has_errors_too():
     x = np.random.default_rng(0).normal([-8] * 100 + [8] * 300)
-    table = quiet_fit(bm.from_numpyro(saved.program), {"x": x}, "em").summary()
+    table = quiet_fit(bm.from_numpyro(saved.program), {"x": x}, "em").summary(["pi", "mu"])
     expected = [np.sqrt(0.75 * 0.25 / 400)] * 2 + [300**-0.5, 100**-0.5]
     np.testing.assert_allclose(table["sd"], expected, rtol=1e-2)
 
