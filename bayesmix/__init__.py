@@ -27,6 +27,7 @@ if TYPE_CHECKING:  # `X as X` tells a type checker that X is exported
     )
     from bayesmix.families import *  # noqa: F403
     from bayesmix.families.regression import Regression as Regression
+    from bayesmix.fitting.clustering import cluster as cluster
     from bayesmix.fitting.fit import Fit as Fit, load as load
     from bayesmix.fitting.pipeline import fit as fit
     from bayesmix.fitting.ranking import compare as compare
@@ -52,6 +53,7 @@ _MODULES = {
     "ModelError": "errors",
     "TooLargeError": "errors",
     "Regression": "families.regression",
+    "cluster": "fitting.clustering",
     "Fit": "fitting.fit",
     "load": "fitting.fit",
     "fit": "fitting.pipeline",

@@ -1,38 +1,34 @@
-"""The command line. Results go to standard output; progress, doubts and errors go to standard error."""
+"""The command line. Results go to standard output; progress, notices, doubts and errors go to standard error.
+
+JAX takes seconds to import, so it waits until the flags and the file have been accepted.
+"""
 
 import io
+import json
 import os
 import sys
 import warnings
+from argparse import Namespace
 from collections.abc import Sequence
 from typing import Any
 
-import jax
-import platformdirs
-
 from bayesmix.cli.arguments import build_parser
-from bayesmix.cli.output import tell
+from bayesmix.cli.messages import Notice, tell
+from bayesmix.cli.remedies import with_flags
 from bayesmix.errors import BayesmixError, BayesmixWarning
 
 __all__ = ["main"]
 
-_INTERRUPTED = 130  # as shells report Ctrl-C
+_FAILED, _NOT_OK, _INTERRUPTED = 1, 3, 130  # argparse has 2, and the last is how shells report Ctrl-C
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
-    options = build_parser().parse_args(argv)
-    _keep_compiled_code()
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may lack the letters of a column's name
+    _write_any_letter()
+    words = list(sys.argv[1:] if argv is None else argv)
+    options = build_parser().parse_args(words, Namespace(words=words, warned=[]))
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("default", BayesmixWarning)
-            warnings.showwarning = _show_warning
-            options.command(options)
-        sys.stdout.flush()
-    except BrokenPipeError:  # the reader, such as `head`, has what it wants
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        ok = _run(options)
     except KeyboardInterrupt:
         tell("Interrupted.")
         return _INTERRUPTED
@@ -40,26 +36,43 @@ def main(argv: Sequence[str] | None = None) -> int:
         if options.traceback:
             raise
         tell(f"error: {_explain(error)}")
-        return 1
-    return 0
+        if options.json:
+            print(json.dumps({"ok": False, "error": _explain(error)}, ensure_ascii=False))
+        return _FAILED
+    return _NOT_OK if options.strict and not ok else 0
+
+
+def _run(options: Namespace) -> bool:
+    """Whether the fit is `ok`. Each warning is shown once, and kept in `options.warned`."""
+
+    def show(warning: Warning, *_: Any, **__: Any) -> None:
+        if str(warning) not in map(str, options.warned):
+            options.warned.append(warning)
+            tell(str(warning) if isinstance(warning, Notice) else f"warning: {with_flags(str(warning))}")
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", BayesmixWarning)
+        warnings.simplefilter("always", Notice)
+        warnings.showwarning = show  # type: ignore[assignment]
+        ok, printed = options.command(options)
+        try:
+            sys.stdout.writelines(printed)
+            sys.stdout.flush()
+        except BrokenPipeError:  # the reader, such as `head`, has what it wants
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return bool(ok)
+
+
+def _write_any_letter() -> None:
+    """A file or a pipe gets UTF-8. A terminal keeps its own encoding, which may lack the letters of a name."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="backslashreplace")
 
 
 def _explain(error: Exception) -> str:
     if isinstance(error, BayesmixError):
-        return "\n".join([str(error), *getattr(error, "__notes__", [])])
+        return "\n".join([with_flags(str(error)), *getattr(error, "__notes__", [])])
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}."
     return f"{type(error).__name__}: {error}\nRun again with --traceback to see where it came from."
-
-
-def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    tell(f"warning: {message}")
-
-
-def _keep_compiled_code() -> None:
-    """Compiling is most of a small fit's time. A cache that the user has set up is left as it is."""
-    if jax.config.values["jax_compilation_cache_dir"] is None:
-        jax.config.update("jax_compilation_cache_dir", platformdirs.user_cache_dir("bayesmix"))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
-    # A cache that can't be used only costs time.
-    warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")

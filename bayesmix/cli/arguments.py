@@ -2,20 +2,29 @@
 
 import argparse
 import re
-from importlib.metadata import version
+from functools import partial
+from importlib import import_module
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
-from bayesmix import datasets
-from bayesmix.cli import commands
-from bayesmix.cli.models import FAMILIES
-from bayesmix.fitting.arguments import ENGINES
+from bayesmix import __version__, datasets
+
+_CONTINUOUS = "Gaussian", "StudentT", "LogNormal", "Gamma", "Weibull", "Beta", "VonMises"
+_DISCRETE = "Bernoulli", "Categorical", "Ordinal", "Poisson", "NegativeBinomial", "Binomial", "Multinomial"
+FAMILIES = {name.lower(): name for name in _CONTINUOUS + _DISCRETE}
 
 _EXAMPLES = """examples:
-  bayesmix fit penguins -k 3
+  bayesmix fit penguins
   bayesmix fit data.csv -k 1-6 --columns height,weight --out results
+  bayesmix fit survey.sav --index id --family ordinal --predictors age,sex --outcomes income --out results
+  bayesmix fit visits.xlsx -k 1-4 --regression 'weight ~ day + (1 + day | animal)'
   bayesmix predict results/fit.nc new.csv
 """
+_DATA = (
+    "a text table, a workbook, a file of SPSS, Stata or SAS, a Parquet file or folder, or a shipped data set: "
+    + ", ".join(datasets.__all__)
+)
+_SAVED = "a saved fit, or the folder that --out wrote"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -30,62 +39,148 @@ def build_parser() -> argparse.ArgumentParser:
         epilog=_EXAMPLES,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("--version", action="version", version=f"bayesmix {version('bayesmix')}")
+    parser.add_argument("--version", action="version", version=f"bayesmix {__version__}")
     verbs = parser.add_subparsers(required=True, metavar="{fit,predict,summary}")
-    data_help = (
-        f"a CSV, TSV, Parquet or xlsx file, a folder of Parquet, or a shipped data set: {', '.join(datasets.__all__)}"
-    )
 
-    fit = verbs.add_parser("fit", help="fit a mixture, and print what it found")
-    fit.set_defaults(command=commands.fit)
-    fit.add_argument("data", help=data_help)
-    _add_model_flags(fit)
-    fit.add_argument("--out", type=Path, metavar="DIR", help="write fit.nc, assignments.csv and report.html here")
+    def verb(name: str, takes: str, meaning: str) -> argparse.ArgumentParser:
+        own = verbs.add_parser(name, help=meaning, usage=f"%(prog)s {takes} [options]")
+        own.set_defaults(command=partial(_run, name))
+        return own
 
-    predict = verbs.add_parser("predict", help="assign new rows with a saved fit")
-    predict.set_defaults(command=commands.predict)
-    predict.add_argument("fit", type=Path, help="a saved fit, or the folder that --out wrote")
-    predict.add_argument("data", help=data_help)
-    predict.add_argument("--out", type=Path, metavar="FILE", help="write CSV or .parquet here, not to standard output")
+    fit = verb("fit", "data", "fit a mixture, and print what it found")
+    fit.add_argument("data", help=_DATA)
+    _add_column_flags(fit)
+    _add_model_flags(fit.add_argument_group("the model"))
+    _add_row_flags(fit.add_argument_group("what is known of the rows"))
+    _add_class_flags(fit.add_argument_group("about the classes"))
+    _add_engine_flags(fit.add_argument_group("fitting"))
+    results = fit.add_argument_group("results")
+    results.add_argument("--out", type=Path, metavar="DIR", help="write fit.nc, report.html and the tables here")
+    results.add_argument("--format", choices=["csv", "parquet", "xlsx"], default="csv", help="of the tables")
 
-    summary = verbs.add_parser("summary", help="print a saved fit, with every parameter")
-    summary.set_defaults(command=commands.summary)
-    summary.add_argument("fit", type=Path, help="a saved fit, or the folder that --out wrote")
+    predict = verb("predict", "fit data", "assign new rows with a saved fit")
+    predict.add_argument("fit", type=Path, help=_SAVED)
+    predict.add_argument("data", help=_DATA)
+    _add_column_flags(predict)
+    predict.add_argument("--out", type=Path, metavar="FILE", help="a .csv, .tsv, .parquet or .xlsx file to write")
 
-    for verb in (fit, predict):
-        verb.add_argument("--force", action="store_true", help="overwrite earlier results")
-        which = verb.add_mutually_exclusive_group()
-        which.add_argument("--columns", nargs="+", metavar="A,B", help="the columns to use (default: all)")
-        which.add_argument("--drop", nargs="+", metavar="A,B", help="the columns to leave out")
-        _add_file_flags(verb)
-    for verb in (fit, predict, summary):
-        verb.add_argument("--model", type=Path, metavar="FILE.py", help="run this file, and use its NumPyro `model`")
-        verb.add_argument("--traceback", action="store_true", help="show where an error came from")
+    summary = verb("summary", "fit", "print a saved fit, with every parameter")
+    summary.add_argument("fit", type=Path, help=_SAVED)
+
+    for group in (results, predict):
+        group.add_argument("--force", action="store_true", help="overwrite earlier results")
+    for group in (results, predict, summary):
+        group.add_argument("--json", action="store_true", help="print JSON, for scripts")
+        group.add_argument("--strict", action="store_true", help="exit with status 3 if the fit is not ok")
+    for own in (fit, predict):
+        _add_file_flags(own.add_argument_group("reading the file, where it is in doubt"))
+    for own in (fit, predict, summary):
+        own.add_argument("--model", type=Path, metavar="FILE.py", help="run this file, and use its NumPyro `model`")
+        own.add_argument("--traceback", action="store_true", help="show where an error came from")
     return parser
 
 
-def _add_model_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("-k", type=_components, help="components: a number (3), a range to compare (1-6), or auto")
-    parser.add_argument(
+def fits_one_model(options: argparse.Namespace) -> bool:
+    """Otherwise `fit` chooses among several."""
+    return bool(options.model) or options.k == "auto" or (options.k is not None and len(options.k) == 1)
+
+
+def _run(name: str, options: argparse.Namespace) -> Any:
+    """The commands import pandas, which --help can do without."""
+    return getattr(import_module("bayesmix.cli.commands"), name)(options)
+
+
+def _add_column_flags(parser: argparse.ArgumentParser) -> None:
+    which = parser.add_mutually_exclusive_group()
+    which.add_argument("--columns", nargs="+", metavar="A,B", help="the columns to use; A:Z is all from A to Z")
+    which.add_argument("--drop", nargs="+", metavar="A,B", help="the columns to leave out")
+    parser.add_argument("--index", metavar="COLUMN", help="the column of row IDs (default: number the rows from 1)")
+
+
+def _add_model_flags(group: Any) -> None:
+    group.add_argument(
+        "-k",
+        type=_components,
+        help="components: a number (3), a range to compare (1-6), or auto for a posterior over K (default: choose K, "
+        "and the family too if no flag gives it)",
+    )
+    group.add_argument(
         "--family",
         action="append",
+        default=[],
         metavar="[A,B=]NAME",
         help=f"for all columns, or for those named; may be repeated. One of {', '.join(FAMILIES)}, with its option "
-        "after a colon, as in gaussian:diag or binomial:10 (default: chosen from the columns)",
+        "after a colon: gaussian:diag, gaussian:VEV, factors:2, categorical:joint, binomial:10",
     )
-    parser.add_argument("--engine", choices=list(ENGINES), type=str.lower, help="default: nuts, or gibbs for -k auto")
-    parser.add_argument("--draws", type=int, metavar="N", help="posterior draws from each chain")
-    parser.add_argument("--seed", type=int, default=0, metavar="N", help="default: 0")
+    group.add_argument(
+        "--censored",
+        action="append",
+        default=[],
+        metavar="A,B=LOW:HIGH",
+        help="values at or past a bound are censored. A bound is a number, a column or blank, as in y=0: or t=:end",
+    )
+    group.add_argument(
+        "--regression",
+        action="append",
+        default=[],
+        metavar="FORMULA",
+        help="such as 'y ~ x + C(g)', or with random effects 'y ~ t + (1 + t | id)'. --family is the response's",
+    )
+    group.add_argument("--shared", action="append", default=[], metavar="TERM", help="a term common to all classes")
+    group.add_argument(
+        "--random-covariance", choices=["common", "proportional", "separate"], help="of the classes' random effects"
+    )
+    group.add_argument("--gated", metavar="A,B", help="class predictors, or their formula, as part of the model")
+    group.add_argument("--max-components", type=int, metavar="N", help="the most that -k auto allows (default: 20)")
 
 
-def _add_file_flags(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("reading the file")
-    group.add_argument("--index", metavar="COLUMN", help="the column that names the rows (default: number them from 1)")
-    group.add_argument("--sep", "--separator", metavar="CHAR", help="the separator, or 'tab' (default: detected)")
-    group.add_argument("--decimal", choices=[".", ","], default=".", metavar="CHAR", help="the decimal mark: . or ,")
-    group.add_argument("--encoding", default="utf-8", metavar="NAME", help="such as cp1252, utf-16 or cp949")
+def _add_row_flags(group: Any) -> None:
+    group.add_argument("--groups", metavar="COLUMN", help="each row's subject; a subject's rows share one class")
+    group.add_argument("--labels", metavar="COLUMN", help="the class of the rows where it is known")
+    group.add_argument("--frequencies", metavar="COLUMN", help="how many times each row counts")
+    group.add_argument("--weights", metavar="COLUMN", help="a survey's sampling weights, on any scale")
+    group.add_argument("--strata", metavar="COLUMN", help="a survey's strata")
+    group.add_argument("--psu", metavar="COLUMN", help="a survey's clusters, or primary sampling units")
+
+
+def _add_class_flags(group: Any) -> None:
+    group.add_argument("--predictors", metavar="A,B", help="class predictors, or their formula, tested after the fit")
+    group.add_argument("--outcomes", "--distal", nargs="+", metavar="A,B", help="distal outcomes to compare by class")
+    group.add_argument("--bootstrap", type=int, default=0, metavar="N", help="test each K against K - 1, with N draws")
+    group.add_argument(
+        "--merge", nargs="?", type=int, const=0, metavar="N", help="join overlapping components, or down to N clusters"
+    )
+    group.add_argument("--names", metavar="A,B", help="names for the classes, in their order")
+
+
+def _add_engine_flags(group: Any) -> None:
+    group.add_argument(
+        "--engine", choices=["nuts", "svi", "em", "gibbs"], type=str.lower, help="default: nuts, or gibbs if faster"
+    )
+    group.add_argument("--criterion", metavar="NAME", help="compare by loo, waic or kfold; with EM bic, aic or icl")
+    group.add_argument("--draws", type=int, metavar="N", help="posterior draws from each chain")
+    group.add_argument("--warmup", type=int, metavar="N", help="steps before the draws that are kept")
+    group.add_argument("--starts", type=int, metavar="N", help="starts of the search for the best optimum")
+    group.add_argument(
+        "--option",
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="any other option of the engine, such as chains=8, target_accept=0.95 or map=true",
+    )
+    group.add_argument("--backend", choices=["auto", "native", "xla"], default="auto", help="default: auto")
+    group.add_argument("--seed", type=int, default=0, metavar="N", help="default: 0")
+
+
+def _add_file_flags(group: Any) -> None:
+    group.add_argument("--sep", "--separator", metavar="CHAR", help="the separator, or 'tab'")
+    group.add_argument("--decimal", choices=[".", ","], metavar="CHAR", help="the decimal mark: . or ,")
+    group.add_argument("--encoding", metavar="NAME", help="such as cp1252, utf-16 or cp949")
     group.add_argument("--na", action="append", default=[], metavar="TEXT", help="a further mark for a missing cell")
-    group.add_argument("--skip", type=int, default=0, metavar="N", help="how many lines lie above the header")
+    group.add_argument(
+        "--not-na", action="append", default=[], metavar="[A,B=]TEXT", help="an answer that looks like one: region=NA"
+    )
+    group.add_argument("--skip", type=int, metavar="N", help="how many lines lie above the header")
     group.add_argument("--header", action=argparse.BooleanOptionalAction, help="whether the first row holds names")
     group.add_argument("--sheet", metavar="NAME", help="the sheet of a workbook that has several")
 

@@ -1,9 +1,9 @@
-"""From flags to the columns, the models and the engine."""
+"""From flags to the models and the engine."""
 
-import csv
+import ast
 import inspect
 import runpy
-from collections.abc import Sequence
+from argparse import Namespace
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
@@ -11,72 +11,109 @@ from typing import Any
 import pandas as pd
 
 from bayesmix import families
-from bayesmix.data.schema import require_columns
+from bayesmix.cli.roles import FamilyFlag, Roles
+from bayesmix.data.survey import Survey
+from bayesmix.engines.automatic import Automatic
+from bayesmix.engines.base import Engine
+from bayesmix.engines.nuts import NUTS
 from bayesmix.errors import ModelError, listing
+from bayesmix.families import Censored, Columns, Gaussian
 from bayesmix.families.base import FamilySpec
-from bayesmix.families.columns import Columns
+from bayesmix.families.regression import Regression
 from bayesmix.fitting.arguments import as_engine
 from bayesmix.models.mixture.choice import guess_family
+from bayesmix.models.mixture.gates import Gated
 from bayesmix.models.mixture.spec import Mixture
 from bayesmix.models.numpyro.user import Program, from_numpyro
 
-_CONTINUOUS = "Gaussian", "StudentT", "LogNormal", "Gamma", "Beta", "VonMises"
-_DISCRETE = "Bernoulli", "Categorical", "Poisson", "NegativeBinomial", "Binomial", "Multinomial"
-FAMILIES: dict[str, type[FamilySpec]] = {name.lower(): getattr(families, name) for name in _CONTINUOUS + _DISCRETE}
+_COMPARED = range(1, 7)  # when flags give the model, and no -k
 
 
-def column_list(words: Sequence[str], table: pd.DataFrame) -> list[str]:
-    """Names given one by one, or joined by commas. A name that has a comma in it needs no quoting."""
-    groups = ([word] if word in table else next(csv.reader([word], skipinitialspace=True)) for word in words)
-    names = list(dict.fromkeys(name for group in groups for name in group if name))
-    require_columns(table, names)
-    return names
+def mixtures(options: Namespace, roles: Roles, table: pd.DataFrame) -> list[Mixture]:
+    sizes: Any = [options.k] if isinstance(options.k, str) else options.k or _COMPARED
+    family = family_of_table(roles, table, options.shared, options.random_covariance)
+    weights = Gated(roles.gated) if roles.gated else None
+    return [Mixture(size, family, weights=weights, max_components=options.max_components) for size in sizes]
 
 
-def mixtures(k: range | str | None, family_flags: list[str] | None, table: pd.DataFrame) -> list[Mixture]:
-    if k is None:
-        raise ModelError("Say how many components to fit: -k 3, a range to compare such as -k 1-6, or -k auto.")
-    family = _family_of_table(family_flags, table) if family_flags else None
-    sizes: Any = [k] if isinstance(k, str) else k
-    return [Mixture(size, family) for size in sizes]
-
-
-def _family_of_table(flags: list[str], table: pd.DataFrame) -> FamilySpec | Columns:
+def family_of_table(
+    roles: Roles, table: pd.DataFrame, shared: list[str], random_covariance: str | None
+) -> FamilySpec | Columns | None:
     """Columns that no flag names get the flag without columns, or else the automatic choice."""
-    parts = [flag.rpartition("=") for flag in flags]
-    general = [_family(name) for columns, _, name in parts if not columns]
-    if len(general) > 1:
-        raise ModelError("Only one --family may be for all columns. Name the others' columns, as in a,b=poisson.")
-    named = [(tuple(column_list([columns], table)), _family(name)) for columns, _, name in parts if columns]
-    if not named:
-        return general[0]
-    rest = tuple(name for name in table if not any(name in columns for columns, _ in named))
-    if rest:
-        chosen = general[0] if general else guess_family(table[list(rest)])
-        named += chosen.blocks if isinstance(chosen, Columns) else [(rest, chosen)]
-    return Columns(dict(named))
+    if not (roles.families or roles.regressions or roles.censored):
+        return None
+    regression: dict[str, Any] = {"shared": shared}
+    regression |= {"random_covariance": random_covariance} if random_covariance else {}
+    bounds = {name: ends for columns, ends in roles.censored.items() for name in columns}
+    # Columns share a block if they have the same flag and the same bounds, and are no regression's response.
+    shares: dict[Any, list[str]] = {}
+    named_first = [*(name for flag in roles.families for name in flag.columns), *roles.items]
+    if twice := [name for name in roles.items if sum(name in flag.columns for flag in roles.families) > 1]:
+        raise ModelError(f"Column {listing(twice)} is in two --family flags. Take it out of one.")
+    for name in dict.fromkeys(named_first):
+        shares.setdefault((roles.family_of(name), bounds.get(name), roles.regressions.get(name)), []).append(name)
+
+    blocks: dict[Any, Any] = {}
+    for (flag, ends, formula), columns in shares.items():
+        if not (flag or ends or formula):
+            guessed = guess_family(table[columns])
+            blocks |= dict(guessed.blocks) if isinstance(guessed, Columns) else {tuple(columns): guessed}
+            continue
+        family = _family(flag or FamilyFlag((), "Gaussian", ""), independent=bool(ends) and not formula)
+        family = Censored(family, *ends) if ends else family
+        blocks[tuple(columns)] = Regression(formula, family, **regression) if formula else family
+    whole = len(blocks) == 1 and not any(flag.columns for flag in roles.families) and not roles.censored
+    return next(iter(blocks.values())) if whole or (len(blocks) == 1 and roles.regressions) else Columns(blocks)
 
 
-def _family(flag: str) -> FamilySpec:
-    name, _, option = flag.partition(":")
-    kind: Any = FAMILIES.get(name.lower().replace("-", "").replace("_", ""))
-    if kind is None:
-        raise ModelError(f"--family must be one of {listing(FAMILIES, 20)}, not {name!r}.")
+def _family(flag: FamilyFlag, independent: bool) -> Any:
+    kind = getattr(families, flag.kind)
+    if not flag.option and independent and kind in (Gaussian, families.StudentT):
+        return kind("diag")
+    numbers = [int(word) if word.isdigit() else word for word in filter(None, flag.option.split(":"))]
+    switches = {word: True for word in ("joint", "shared") if word in numbers}
     try:
-        return kind(int(option) if option.isdigit() else option) if option else kind()
+        return kind(*(value for value in numbers if value not in switches), **switches)
     except TypeError as error:
         raise ModelError(
-            f"--family {flag} has an option too many or too few. Write it like poisson, gaussian:diag or binomial:10."
+            f"--family {flag.kind.lower()} has an option too many or too few. Write it like poisson, gaussian:diag, "
+            "binomial:10, categorical:joint or factors:2:shared."
         ) from error
 
 
-def engine(name: str | None, model: Any, draws: int | None) -> Any:
-    chosen: Any = as_engine(name, model)
-    if draws is None:
-        return chosen
-    if "draws" not in {field.name for field in fields(chosen)}:
-        raise ModelError(f"--engine {name} gives one point and no draws. Leave out --draws.")
-    return replace(chosen, draws=draws)
+def annotations(options: Namespace, table: Any) -> dict[str, Any]:
+    """What the flags say about the rows, as arguments of `bm.fit`."""
+    given = {"groups": options.groups}
+    if options.frequencies:
+        given["sample_weight"] = table[options.frequencies].to_numpy()
+    if options.labels:
+        given["labels"] = table[options.labels].to_numpy()
+    if options.weights or options.strata or options.psu:
+        given["survey"] = Survey(options.weights, options.strata, options.psu)
+    return {name: value for name, value in given.items() if value is not None}
+
+
+def engine(options: Namespace, model: Any) -> Engine | None:
+    """None if no flag speaks of the engine."""
+    settings = {name: value for name in ("draws", "warmup", "starts") if (value := getattr(options, name)) is not None}
+    settings |= {name.replace("-", "_"): _value(text) for name, _, text in (o.partition("=") for o in options.option)}
+    if options.engine is None and not settings:
+        return None
+    chosen: Any = as_engine(options.engine, model)
+    if isinstance(chosen, Automatic) and set(settings) - {"draws"}:
+        chosen = NUTS()
+    known = [field.name for field in fields(chosen)]
+    if unknown := [name for name in settings if name not in known]:
+        flag = f"--{unknown[0]}" if unknown[0] in ("draws", "warmup") else f"--option {unknown[0]}"
+        raise ModelError(f"--engine {type(chosen).__name__.lower()} takes {listing(known, 10)}. Leave out {flag}.")
+    return replace(chosen, **settings)
+
+
+def _value(text: str) -> Any:
+    try:
+        return ast.literal_eval(text.capitalize() or "True")
+    except (ValueError, SyntaxError):
+        return text
 
 
 def program(path: Path) -> Program:

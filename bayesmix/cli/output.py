@@ -1,28 +1,46 @@
-"""What the commands print and write."""
+"""Tables of results as CSV, Parquet or a workbook, and the checks that come before any is written."""
 
 import os
-import sys
-from collections.abc import Iterable, Iterator
+from argparse import Namespace
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
-from tqdm import tqdm
 
-from bayesmix.data.sources import is_parquet
-from bayesmix.errors import BayesmixError, listing
+from bayesmix.cli.arguments import fits_one_model
+from bayesmix.errors import BayesmixError, TooLargeError, listing
 
+PARQUET = ".parquet", ".pq"
+TABLES = "classes", "profiles", "enumeration", "outcomes", "predictors"
+_NOT_WRITTEN = ".xls", ".xlsm", ".xlsb", ".ods", ".sav", ".dta", ".sas7bdat", ".xpt", ".nc", ".json", ".html", ".gz"
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_SHEET_ROWS = 2**20 - 1  # under the header
 
 
-def tell(message: str) -> None:
-    """Write to standard error, without breaking a progress bar."""
-    tqdm.write(message, file=sys.stderr)
+def result_files(options: Namespace) -> dict[str, Path]:
+    """Where `fit --out` puts each result. A workbook holds all the tables."""
+    asked = {"outcomes": options.outcomes, "predictors": options.predictors, "enumeration": not fits_one_model(options)}
+    tables = {
+        name: options.out / f"{'assignments' if options.format == 'xlsx' else name}.{options.format}"
+        for name in ("assignments", *TABLES)
+        if asked.get(name, True)
+    }
+    return {"fit": options.out / "fit.nc", **tables, "report": options.out / "report.html"}
 
 
-def require_room(paths: Iterable[Path], force: bool) -> None:
-    """Refuse before the work is done, so that no fit is lost to a folder that can't take it."""
-    paths = list(paths)
+def require_room(paths: Iterable[Path], inputs: Iterable[str | Path | None], force: bool) -> None:
+    """Refuse before the work is done, so that no fit is lost to a folder that can't take it, and no input ever.
+
+    The first of `inputs` is the data.
+    """
+    paths, read = list(dict.fromkeys(paths)), [Path(one) for one in inputs if one is not None and Path(one).exists()]
+    for path in paths:
+        if any(path.exists() and path.samefile(one) for one in read):
+            raise BayesmixError(f"{path} is an input of this command, and is never overwritten. Choose another --out.")
+        if path.suffix in PARQUET and any(path.resolve().is_relative_to(one.resolve()) for one in read[:1]):
+            raise BayesmixError(f"{path} would become part of the folder that is being read. Choose another --out.")
     taken = [str(path) for path in paths if path.exists()]
     if taken and not force:
         raise BayesmixError(f"Found earlier results: {listing(taken)}. Choose another --out, or pass --force.")
@@ -32,45 +50,108 @@ def require_room(paths: Iterable[Path], force: bool) -> None:
             raise BayesmixError(f"{path} can't be written: it is a folder, or has no writable one. Change --out.")
 
 
-def write_tables(tables: Iterable[pd.DataFrame], path: Path | None) -> None:
-    """One after another, as Parquet if the path says so and otherwise as CSV. No path means standard output."""
+def require_format(path: Path, n_rows: int = 0) -> None:
+    if path.suffix.lower() in _NOT_WRITTEN:
+        raise BayesmixError(f"Results can't be written as {path.suffix}. End --out in .csv, .tsv, .parquet or .xlsx.")
+    if path.suffix.lower() == ".xlsx" and n_rows > _SHEET_ROWS:
+        raise TooLargeError(f"A workbook holds {_SHEET_ROWS:,} rows, and there are {n_rows:,}. Write CSV or Parquet.")
+
+
+def write_table(pieces: Iterable[pd.DataFrame], path: Path) -> None:
+    """One table, a piece at a time, in the format that the path's suffix says."""
     from bayesmix.storage.atomic import replacing
 
-    texts = (as_csv(table, header=not number) for number, table in enumerate(tables))
-    if path is None:
-        sys.stdout.writelines(texts)
+    suffix = path.suffix.lower()
+    if suffix == ".xlsx":
+        write_workbook({"assignments": pieces}, path)
         return
     path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as draft:
-        if is_parquet(path):
-            _write_parquet(iter(tables), draft)
+        if suffix in PARQUET:
+            _write_parquet(iter(pieces), draft)
         else:
             with draft.open("w", encoding="utf-8-sig", newline="") as file:  # Excel reads UTF-8 only after this mark
-                file.writelines(texts)
+                file.writelines(as_csv(pieces, "\t" if suffix == ".tsv" else ","))
 
 
-def _write_parquet(tables: Iterator[pd.DataFrame], path: Path) -> None:
+def write_workbook(sheets: Mapping[str, Iterable[pd.DataFrame]], path: Path) -> None:
+    """Text is stored as text, so that none is taken for a formula or a link."""
+    from xlsxwriter import Workbook
+
+    from bayesmix.storage.atomic import replacing
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path) as draft, Workbook(draft, {"constant_memory": True}) as book:
+        for name, pieces in sheets.items():
+            sheet = book.add_worksheet(name)
+            sheet.freeze_panes(1, 0)
+            for row, cells in enumerate(_rows(pieces)):
+                for column, cell in enumerate(cells):
+                    if isinstance(cell, bool | int | float | np.number) and np.isfinite(cell):
+                        sheet.write(row, column, cell)
+                    elif not pd.isna(cell):
+                        sheet.write_string(row, column, str(cell))
+
+
+def _rows(pieces: Iterable[pd.DataFrame]) -> Iterator[Any]:
+    for number, table in enumerate(map(flat, pieces)):
+        if not number:
+            yield table.columns
+        yield from table.itertuples(index=False, name=None)
+
+
+def _write_parquet(pieces: Iterator[pd.DataFrame], path: Path) -> None:
     import pyarrow as pa
     import pyarrow.parquet
 
-    first = pa.Table.from_pandas(_named(next(tables)), preserve_index=True)
+    first = pa.Table.from_pandas(_named(next(pieces)))
     with pyarrow.parquet.ParquetWriter(path, first.schema) as writer:
         writer.write_table(first)
-        for table in tables:
-            writer.write_table(pa.Table.from_pandas(_named(table), first.schema, preserve_index=True))
+        for table in pieces:
+            writer.write_table(pa.Table.from_pandas(_named(table), first.schema))
 
 
 def _named(table: pd.DataFrame) -> pd.DataFrame:
-    return table.rename_axis(table.index.names if any(table.index.names) else "row")
+    """With text for column names, and index names that differ from them. An index of bare positions is dropped."""
+    names = [" ".join(map(str, name)).strip() if isinstance(name, tuple) else str(name) for name in table.columns]
+    table = table.set_axis(names, axis="columns")
+    table.attrs = {}
+    if isinstance(table.index, pd.RangeIndex) and table.index.name is None:
+        return table
+    labels: list[str] = []
+    for level in table.index.names:
+        label = str(level or "row")
+        while label in (*names, *labels):
+            label += "_"
+        labels.append(label)
+    index = table.index.set_names(labels)
+    return table.set_axis(pd.Index(index.to_numpy(), name=index.name) if isinstance(index, pd.RangeIndex) else index)
 
 
-def as_csv(table: pd.DataFrame, header: bool = True) -> str:
+def flat(table: pd.DataFrame) -> pd.DataFrame:
+    """With the index as the first columns."""
+    named = _named(table)
+    return named if isinstance(named.index, pd.RangeIndex) else named.reset_index()
+
+
+def records(table: pd.DataFrame) -> list[dict[str, Any]]:
+    """A dict for each row, of values that JSON has."""
+
+    def plain(cell: Any) -> Any:
+        if pd.isna(cell) or (isinstance(cell, float) and np.isinf(cell)):
+            return None
+        return cell if isinstance(cell, bool | int | float) else str(cell)
+
+    return [{name: plain(cell) for name, cell in row.items()} for row in flat(table).to_dict("records")]
+
+
+def as_csv(pieces: Iterable[pd.DataFrame], separator: str = ",") -> Iterator[str]:
     """A CSV in which a spreadsheet finds no formula: text that starts like one gets a leading apostrophe."""
-    flat = _named(table).reset_index(allow_duplicates=True).rename(columns=_as_text)
-    words = [place for place, dtype in enumerate(flat.dtypes) if dtype.kind not in "biuf"]
-    for place in words:
-        flat.isetitem(place, flat.iloc[:, place].astype(object).map(_as_text))
-    return flat.to_csv(index=False, header=header, lineterminator="\n")
+    for number, piece in enumerate(pieces):
+        table = flat(piece).rename(columns=_as_text)
+        for place in [place for place, dtype in enumerate(table.dtypes) if dtype.kind not in "biuf"]:
+            table.isetitem(place, table.iloc[:, place].astype(object).map(_as_text))
+        yield table.to_csv(index=False, header=not number, sep=separator, lineterminator="\n")
 
 
 def _as_text(cell: Any) -> Any:

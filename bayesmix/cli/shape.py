@@ -1,72 +1,210 @@
-"""Whether a grid of text is a header over rows. Where that is in doubt, the message names the flag that settles it."""
+"""Where the table lies among a file's lines: below any title, under its header, and above any notes.
+
+Whatever is left out is announced. Where the table is in doubt, the message names the flag that settles it.
+"""
 
 import re
+from collections import Counter
+from collections.abc import Iterable
+from itertools import islice
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
-from bayesmix.cli.output import tell
-from bayesmix.data.table import default_names
+from bayesmix.cli.cells import GAPS, trimmed
+from bayesmix.cli.messages import notice
+from bayesmix.cli.numbers import MARKS, is_number, number, numbers
 from bayesmix.errors import DataError, DataWarning, listing, warn
 
-_SEPARATORS = "\t;|,"
-_TOTAL = re.compile(r"((grand )?totals?|sum|mean|average|summe|gesamt|합계|총계|合計):?", re.IGNORECASE)
+Lines = dict[int, list[str]]  # the cells of each line, by its number in the file
+
+_TOTAL = re.compile(r"((grand )?totals?|sum|mean|average|summe|gesamt|합계|총계|평균|合計):?", re.IGNORECASE)
+_N_INSPECTED = 1000  # lines
+_MAX_SUBHEADINGS = 2  # survey tools put each question's wording and its key under the names
 
 
-def refuse_unsplit_lines(lines: pd.Series, path: Path, decimal: str, skipped: int) -> None:
-    """The reader returns whole lines, as one column, when no separator splits them all alike."""
-    unquoted = lines[lines != ""].str.replace(r'"[^"]*"', "", regex=True)
-    for mark in _SEPARATORS.replace(decimal, ""):
-        widths = unquoted.str.count(re.escape(mark)) + 1
-        if not (widths > 1).mean() > 0.5:
-            continue
-        usual = int(widths.mode()[0])
-        odd = widths != usual
-        if not odd.any():
-            raise DataError(f"The lines of {path} can't be split at {mark!r}. Look for an open quote, and close it.")
-        line, remedy = odd.idxmax(), "Mend or delete that line."
-        if odd.iloc[0]:
-            remedy = f"If it is a title above the header, pass --skip {skipped + (~odd).idxmax()}."
-            remedy += " If the commas are decimal marks, pass --decimal ," if (mark, usual) == (",", 2) else ""
-        raise DataError(
-            f"Line {skipped + line + 1} of {path}, {lines[line][:60]!r}, has {widths[line]} cell(s) where most "
-            f"lines have {usual}. {remedy}"
-        )
-
-
-def under_header(grid: pd.DataFrame, path: Path, header: bool | None) -> pd.DataFrame:
-    """Name the columns and number the rows. Those with nothing at all in them are left out."""
-    filled = grid != ""
-    if not filled.to_numpy().any():
+def find_table(lines: Lines, path: Path, header: bool | None, at_top: bool) -> pd.DataFrame:
+    """Named columns of text, with rows numbered from 1. `at_top` says that nothing lies above the table."""
+    filled = [line for line, cells in lines.items() if _n_filled(cells[:1]) or _n_filled(cells)]
+    if not filled:
         raise DataError(f"{path} is empty.")
-    grid = grid.loc[filled.any(axis=1).idxmax() : filled.any(axis=1)[::-1].idxmax(), filled.any()]
-    if header is None and (doubt := _doubt_about_header(grid)):
-        first = listing(name for name in grid.iloc[0] if name)
-        raise DataError(f"The first row of {path} holds {first}, {doubt}. If it does name the columns, pass --header.")
-    names, body = (default_names(grid.shape[1]), grid) if header is False else (_names(grid, path), grid.iloc[1:])
-    body = body.set_axis(names, axis="columns").set_axis(pd.RangeIndex(1, len(body) + 1, name="row"))
-    blank = (body == "").all(axis=1)
-    if blank.any():
-        tell(f"Skipped the empty row(s) {listing(body.index[blank])}.")
-    if len(body) and _TOTAL.fullmatch(label := body.iloc[-1, 0]) and (body.iloc[:, 0] == label).sum() == 1:
-        warn(
-            f"The last row of {path}, {label!r}, is being used as data. If it sums up the rest, delete it.", DataWarning
+    lines = {line: cells for line, cells in lines.items() if filled[0] <= line <= filled[-1]}
+    head = {line: [trimmed(cell) for cell in cells] for line, cells in islice(lines.items(), _N_INSPECTED)}
+    width = Counter(len(cells) for cells in reversed(head.values())).most_common(1)[0][0]
+    top = filled[0] if at_top else _top_line(head, width, header)
+    _announce("above the table", lines, [line for line in filled if line < top])
+    if header is None and _is_data(top, head):
+        raise DataError(
+            f"Line {top} of {path} holds {listing(filter(None, head[top]))}, which looks like data. If the file has no "
+            "header, pass --no-header. If that line does name the columns, pass --header. If the header is further "
+            "down, give the number of lines above it with --skip."
         )
-    return body[~blank]
+    lines = {line: cells for line, cells in lines.items() if line >= top}
+    notes = _footnotes(lines, width)
+    _announce("below the table", lines, notes)
+    subheadings = [] if header is False else _subheadings(top, head)
+    _announce("under the header", lines, subheadings)
+    for line in (*notes, *subheadings):
+        del lines[line]
+    grid = _grid(lines, width, path)
+    if header is False:
+        names, body = [f"x{position}" for position in range(grid.shape[1])], grid
+    else:
+        names, body = _names(grid.iloc[0], path), grid.iloc[1:]
+    body = body.set_axis(names, axis="columns").set_axis(pd.RangeIndex(1, len(body) + 1, name="row"))
+    blank = _blank(body.to_numpy())
+    if blank.all():
+        raise DataError(f"{path} has a header and no rows. Check the program that wrote it.")
+    if blank.any():
+        notice(f"Skipped the empty row(s) {listing(body.index[blank])}.")
+    return _without_totals(body[~blank], path)
 
 
-def _doubt_about_header(grid: pd.DataFrame) -> str | None:
-    first = grid.iloc[0]
-    if len(first) > 1 and (first != "").sum() == 1 and (len(first) > 2 or first.iloc[0]):
-        return "which looks like a title. Give the number of lines above the header with --skip"
-    has_numbers = pd.to_numeric(first.astype(object).str.replace(",", "."), errors="coerce").notna().any()
-    if has_numbers or (grid.iloc[1:1000] == first).any().all():
-        return "which looks like data. If the file has no header, pass --no-header"
-    return None
+def one_column_of_decimals(lines: Lines) -> Lines:
+    """Lines that were split at commas, joined again if they are one name over numbers such as 1,5."""
+    name, *rest = lines.values()
+    split = [cells for cells in rest if len(cells) > 1]
+    if (
+        len(name) > 1
+        or not split
+        or not all(len(cells) == 2 and cells[1].isdigit() and is_number(",".join(cells)) for cells in split)
+    ):
+        return lines
+    notice(f"Read one column, {name[0]!r}, whose numbers have commas in them. If commas part columns, pass --sep ,")
+    return {line: [",".join(cells)] for line, cells in lines.items()}
 
 
-def _names(grid: pd.DataFrame, path: Path) -> list[str]:
-    names = pd.Index([name or f"Unnamed: {position}" for position, name in enumerate(grid.iloc[0])])
+def _n_filled(cells: Iterable[str]) -> int:
+    return sum(bool(cell.strip()) for cell in cells)
+
+
+def _blank(rows: np.ndarray) -> np.ndarray:
+    return np.array([not any(map(str.strip, cells)) for cells in rows], bool)
+
+
+def _announce(where: str, lines: Lines, left_out: list[int]) -> None:
+    if texts := [" ".join(filter(None, lines[line]))[:60] for line in left_out if _n_filled(lines[line])]:
+        notice(f"Left out {len(texts)} line(s) {where}: {listing(texts, 3)}.")
+
+
+def _recurring(line: int, head: Lines) -> list[bool]:
+    """For each filled cell of the line, whether it is found again below in its column."""
+    below = [cells for other, cells in head.items() if other > line]
+    return [any(cells[at : at + 1] == [cell] for cells in below) for at, cell in enumerate(head[line]) if cell]
+
+
+def _is_data(line: int, head: Lines) -> bool:
+    if any(map(is_number, head[line])):
+        return True
+    recurring = _recurring(line, head)
+    return sum(recurring) > len(recurring) / 2
+
+
+def _top_line(head: Lines, width: int, header: bool | None) -> int:
+    """The header: of the lines above the data, the first that names the most columns. Without one, the first row."""
+    whole = [line for line, cells in head.items() if len(cells) == width]
+    used = [at for at in range(width) if any(head[line][at] for line in whole[len(whole) // 2 :])]
+    if not used or header is False:
+        return whole[0]
+    wide = [line for line, cells in head.items() if len(cells) > used[-1] and _n_filled(cells[width:]) == 0]
+
+    def n_named(line: int) -> int:
+        """The column of row names often has no name of its own."""
+        return 1 + _n_filled(head[line][at] for at in used[1:]) if _n_filled(head[line]) else 0
+
+    full = [line for line in wide if n_named(line) > len(used) / 2]
+    if not full:
+        return whole[0]
+    first_row = next((line for line in full if _is_data(line, head)), None)
+    if first_row is None or first_row == full[0]:
+        return full[0]
+    above = [line for line in full if line < first_row]
+    # An empty line parts notes from the table, even if they are as wide as it.
+    last_block = [line for line in above if all(_n_filled(head.get(below, [])) for below in range(line, above[-1]))]
+    return max([*last_block, *above], key=n_named)
+
+
+def _subheadings(top: int, head: Lines) -> list[int]:
+    """The lines under the header that hold units or descriptions: words of their own, some of them over numbers."""
+    below = [line for line in head if line > top and _n_filled(head[line])]
+    rows = [head[line] for line in below[_MAX_SUBHEADINGS:]]
+    found = []
+    for line in below[:_MAX_SUBHEADINGS]:
+        words = {at: cell for at, cell in enumerate(head[line]) if cell not in GAPS}
+        if any(map(is_number, words.values())) or any(_recurring(line, head)):
+            break
+        columns = ({cells[at] for cells in rows if at < len(cells)} - GAPS for at in words)
+        over_numbers = sum(bool(column) and all(map(is_number, column)) for column in columns)
+        if over_numbers < min(2, len(words)) or not over_numbers:  # one among answers is a slip
+            break
+        found.append(line)
+    return found
+
+
+def _footnotes(lines: Lines, width: int) -> list[int]:
+    """The last lines, if each is one cell of words that is short of cells, or set off by an empty line or a colon."""
+    candidates: list[int] = []
+    for line in islice(reversed(lines), len(lines) - 1 if width > 1 else 0):
+        first, *rest = lines[line]
+        if _n_filled(rest) or is_number(first.strip()):
+            break
+        candidates.insert(0, line)
+    for position, line in enumerate(candidates):
+        first = lines[line][0]
+        repeated = sum(cells[0] == first for cells in lines.values()) > 1
+        set_off = len(lines[line]) < width or line - 1 not in lines or ": " in first
+        if not first.strip() or (set_off and not repeated):
+            return candidates[position:]
+    return []
+
+
+def _grid(lines: Lines, width: int, path: Path) -> pd.DataFrame:
+    """Without the columns that have nothing at all in them. A line may lack only those."""
+    grid = pd.DataFrame(list(lines.values()), list(lines), dtype=object)
+    short = grid.isna().to_numpy()
+    grid = grid.where(~short, "")
+    used = ~_blank(grid.to_numpy().T)
+    odd = short[:, :width][:, used[:width]].any(axis=1) | ~_blank(grid.to_numpy()[:, width:])
+    for line in grid.index[odd]:
+        if _n_filled(lines[line]):
+            remedy = "Mend or delete that line, or name the separator with --sep."
+            if line == grid.index[0]:
+                remedy = "If the header is further down, give the number of lines above it with --skip."
+            raise DataError(
+                f"Line {line} of {path}, which starts {lines[line][0][:40]!r}, has {len(lines[line])} cell(s) where "
+                f"most lines have {width}. {remedy}"
+            )
+    return grid.loc[:, used]
+
+
+def _names(cells: pd.Series, path: Path) -> list[str]:
+    names = pd.Index([trimmed(name) or f"Unnamed: {position}" for position, name in enumerate(cells)])
     if names.has_duplicates:
         raise DataError(f"More than one column of {path} is called {listing(names[names.duplicated()])}. Rename them.")
     return names.tolist()
+
+
+def _without_totals(body: pd.DataFrame, path: Path) -> pd.DataFrame:
+    """A last row that is called a total is left out if it is one, and is doubted if not."""
+    last, rest = body.iloc[-1].map(trimmed), body.iloc[:-1]
+    labels = [
+        name for name, cell in last.items() if _TOTAL.fullmatch(cell) and body.iloc[-1][name] not in set(rest[name])
+    ]
+    if not labels or rest.empty:
+        return body
+    label = last[labels[0]]
+    summed = [_sums_up(cell, rest[name]) for name, cell in last.items() if is_number(cell)]
+    if sum(summed) > len(summed) / 2:
+        notice(f"Left out the last row, {label!r}, which sums up the others.")
+        return _without_totals(rest, path)
+    warn(f"The last row of {path}, {label!r}, is being used as data. If it sums up the rest, delete it.", DataWarning)
+    return body
+
+
+def _sums_up(cell: str, column: pd.Series) -> bool:
+    for mark in MARKS:
+        values = pd.Series(numbers([trimmed(word) for word in column], mark))
+        if np.isclose(number(cell, mark), [values.sum(), values.mean()], rtol=2e-3).any():
+            return True
+    return False

@@ -1,18 +1,22 @@
 """Three small public data sets. Each function's docstring gives the credit."""
 
 from importlib.resources import files
+from typing import TYPE_CHECKING
 
-import pandas as pd
+if TYPE_CHECKING:
+    import pandas as pd
 
 __all__ = ["faithful", "galaxies", "penguins"]
 
 
-def _read(name: str) -> pd.DataFrame:
+def _read(name: str) -> "pd.DataFrame":
+    import pandas as pd  # here, so that the command line's help can list the names without it
+
     with files(__name__).joinpath(f"{name}.csv").open(encoding="utf-8") as file:
         return pd.read_csv(file)
 
 
-def faithful() -> pd.DataFrame:
+def faithful() -> "pd.DataFrame":
     """272 eruptions of the Old Faithful geyser.
 
     Azzalini and Bowman (1990), Applied Statistics 39, and Härdle (1991), as in R's `datasets` package.
@@ -32,7 +36,7 @@ def faithful() -> pd.DataFrame:
     return _read("faithful")
 
 
-def galaxies() -> pd.DataFrame:
+def galaxies() -> "pd.DataFrame":
     """Velocities of 82 galaxies in the Corona Borealis region.
 
     Postman, Huchra and Geller (1986), Astronomical Journal 92, and Roeder (1990), JASA 85, as in R's
@@ -53,7 +57,7 @@ def galaxies() -> pd.DataFrame:
     return _read("galaxies")
 
 
-def penguins() -> pd.DataFrame:
+def penguins() -> "pd.DataFrame":
     """344 penguins of three species from the Palmer Archipelago.
 
     Collected by Kristen Gorman and the Palmer Station LTER (Gorman, Williams and Fraser 2014, PLoS ONE 9),

@@ -1,32 +1,24 @@
 import base64
-import contextlib
 import io
+import json
+import os
 import re
 import subprocess
 import sys
 from xml.etree import ElementTree
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 
 import bayesmix as bm
-from bayesmix.cli import main, models
+from bayesmix.cli import main
+from tests.cli import run, run_json
 from tests.conftest import ROOT
 
 PRICE, WAIT = "$ per $<b>", "대기 é"
-RESULTS = ["assignments.csv", "fit.nc", "report.html"]
-
-
-def run(*words):
-    """The exit status, standard output and standard error."""
-    out, err = io.StringIO(), io.StringIO()
-    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
-        try:
-            status = main([str(word) for word in words])
-        except SystemExit as exit_:
-            status = exit_.code
-    return status, out.getvalue(), err.getvalue()
+RESULTS = ["assignments.csv", "classes.csv", "enumeration.csv", "fit.nc", "profiles.csv", "report.html"]
 
 
 @pytest.fixture(scope="module")
@@ -103,6 +95,75 @@ def test_results_are_overwritten_only_when_asked(results, geyser, flags, tmp_pat
     assert (run(*predict, "--force")[0], (tmp_path / "new.csv").read_bytes()) == (0, before[0])
 
 
+def test_an_input_is_never_overwritten(results, geyser, flags, tmp_path):
+    (link := tmp_path / "link.csv").symlink_to(geyser)
+    for fit, out in [(results, geyser), (results, link), (results, results / "fit.nc"), (results / "fit.nc",) * 2]:
+        before = out.read_bytes()
+        for force in ([], ["--force"]):
+            status, _, err = run("predict", fit, geyser, *flags, "--out", out, *force)
+            assert (status, "is an input" in err, "--force" in err, out.read_bytes()) == (1, True, False, before)
+    assert "is an input" in run("fit", results / "assignments.csv", "--out", results, "--force")[2]
+
+
+def test_a_workbook_is_a_workbook_and_holds_text_as_text(results, geyser, tmp_path):
+    assert run("predict", results, geyser, "--out", tmp_path / "p.xlsx")[0] == 0
+    cell = openpyxl.load_workbook(tmp_path / "p.xlsx").active["A2"]
+    assert (cell.value, cell.data_type) == ("=<i>0", "s")
+    assert run("predict", results, geyser, "--out", tmp_path / "p.parquet")[0] == 0
+    book, parquet = pd.read_excel(tmp_path / "p.xlsx", index_col=0), pd.read_parquet(tmp_path / "p.parquet")
+    pd.testing.assert_frame_equal(book, parquet, check_dtype=False)
+
+
+def test_predict_names_the_rows_as_the_fit_did(results, geyser):
+    assert run("predict", results, geyser)[1] == (results / "assignments.csv").read_text("utf-8-sig")
+    assert run_json("predict", results, geyser)["assignments"][3]["name"] == "=<i>3"
+
+
+def test_a_point_estimate_gives_every_probability_and_no_interval(results):
+    table = pd.read_csv(results / "assignments.csv")
+    assert list(table) == ["name", "component", "probability", "entropy", "probability_0", "probability_1"]
+    np.testing.assert_allclose(table.filter(like="probability_"), bm.load(results / "fit.nc").predict_proba())
+
+
+def test_a_pipe_gets_utf_8_whatever_the_locale(results, tmp_path, monkeypatch):
+    pd.DataFrame({"name": ["가람"], PRICE: [3.6], WAIT: [79]}).to_csv(tmp_path / "new.csv", index=False)
+    monkeypatch.setattr(sys, "stdout", pipe := io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    assert main(["predict", str(results), str(tmp_path / "new.csv")]) == 0
+    assert "\n가람,0," in pipe.buffer.getvalue().decode("utf-8").replace(os.linesep, "\n")
+
+
+def test_a_numeric_id_spoils_the_verdict_and_the_flag_is_named(tmp_path):
+    bm.datasets.faithful().rename_axis("person id").to_csv(path := tmp_path / "ids.csv")
+    command = "fit", path, "-k", 2, "--engine", "em", "--strict"
+    status, out, _ = run(*command, "--json")
+    assert (status, json.loads(out)["ok"]) == (3, False)
+    assert "--index 'person id'" in json.loads(out)["findings"][0]["message"]
+    assert run(*command, "--index", "person id")[0] == 0
+
+
+def test_json_has_the_figures_or_the_error(results):
+    found = run_json("summary", results)
+    assert (found["ok"], found["n_components"], found["max_rhat"], found["columns"]) == (True, 2, None, [PRICE, WAIT])
+    assert found["log_likelihood"] == pytest.approx(-1130.264, abs=0.01)  # as mclust finds
+    assert [row["assigned"] for row in found["classes"]] == [175, 97]
+    status, out, _ = run("fit", "nowhere.csv", "--json")
+    assert (status, json.loads(out)["ok"]) == (1, False)
+
+
+def test_help_and_a_refused_file_do_without_jax(tmp_path):
+    (tmp_path / "word.csv").write_text("x,y\n1.5,2\noops,3\n2.5,4\n")
+    script = """
+import contextlib, sys
+from bayesmix.cli import main
+with contextlib.suppress(SystemExit):
+    main(["fit", "--help"])
+assert "pandas" not in sys.modules
+assert main(["fit", sys.argv[1]]) == 1 and "jax" not in sys.modules
+"""
+    done = subprocess.run([sys.executable, "-c", script, tmp_path / "word.csv"], capture_output=True, cwd=ROOT)
+    assert (done.returncode, b"'oops' in row 2" in done.stderr) == (0, True), done.stderr
+
+
 @pytest.mark.slow
 def test_a_model_file_is_fitted_saved_and_asked_for_again(tmp_path):
     model = "--model", ROOT / "models" / "univariate_gaussian.py"
@@ -125,24 +186,14 @@ def test_an_unknown_k_goes_through_every_command(tmp_path):
     assert "Probability of each number of clusters" in run("summary", tmp_path)[1]
 
 
-def test_family_flags():
-    table = pd.DataFrame({"a,b": [0.5, 1.5, 2.5], "n": [1, 2, 5], "m": [1, 3, 4], "ok": ["yes", "no", "no"]})
-
-    def family(*flags):
-        return models.mixtures(range(2, 3), list(flags), table)[0].family
-
-    assert family("Negative-Binomial") == bm.NegativeBinomial()
-    assert family("n, m=binomial:10") == bm.Columns(
-        {("n", "m"): bm.Binomial(10), ("a,b",): bm.Gaussian(), ("ok",): bm.Bernoulli()}
-    )
-    assert family("categorical", "a,b=gaussian:tied") == bm.Columns(
-        {("a,b",): bm.Gaussian("tied"), ("n", "m", "ok"): bm.Categorical()}
-    )
-
-
 MISTAKES = {
     "fit nowhere.csv -k 2": "no file 'nowhere.csv'",
-    "fit faithful": "-k 3",
+    "fit faithful -k 2 --bootstrap 9": "-k 1-6",
+    "fit faithful --shared x": "--regression",
+    "fit faithful --censored waiting": "y=0:100",
+    "fit faithful --columns waiting --outcomes waiting": "can't both form the classes",
+    "fit faithful -k 2 --engine em --option chains=2": "Leave out --option chains",
+    "predict fit.nc faithful --out p.sav": "can't be written as .sav",
     "fit faithful -k 5-2": "rising range",
     "fit faithful -k 5000": "the limit is 1,000",
     "fit faithful -k 1-999999999": "the limit is",
@@ -151,7 +202,7 @@ MISTAKES = {
     "fit faithful -k 2 --family binomial": "binomial:10",
     "fit faithful -k 2 --family poisson": "Column 'eruptions' holds 3.6 in row 1",
     "fit faithful -k 2 --engine em --draws 10": "--draws",
-    "fit faithful -k auto --engine em": "gibbs",
+    "fit faithful -k auto --engine em": "--engine gibbs",
     "fit faithful -k 2 --out pyproject.toml": "can't be written",
     "fit faithful --model tests/helpers.py": "no function called `model`",
     "fit faithful --model nowhere.py": "nowhere.py: No such file",

@@ -1,0 +1,152 @@
+"""Run what the flags of `fit` ask for: the fit or the choice among several, and then the tests of its classes."""
+
+import csv
+import warnings
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from bayesmix.analysis.diagnostics import Finding
+from bayesmix.cli import models
+from bayesmix.cli.batched import Batched
+from bayesmix.cli.prediction import assignment_table
+from bayesmix.cli.remedies import with_flags
+from bayesmix.cli.roles import Roles
+from bayesmix.data.digest import digest
+from bayesmix.data.stream import annotated
+from bayesmix.engines.starts import SAMPLE_ROWS
+from bayesmix.errors import BayesmixError, DataWarning, FitWarning, warn
+from bayesmix.fitting import pipeline
+from bayesmix.fitting.clustering import Search, cluster
+from bayesmix.fitting.fit import Fit
+from bayesmix.fitting.selection import Selection, select
+from bayesmix.result.distal import Distal
+from bayesmix.runtime.devices import Placement
+
+
+@dataclass
+class Analysis:
+    """`table` has the cells of the rows that the fit holds, and `source` is all the rows if it holds only a sample."""
+
+    fit: Fit
+    table: pd.DataFrame | None
+    source: Batched | None = None
+    selection: Selection | None = None
+    enumeration: pd.DataFrame | None = None
+    outcomes: dict[str, Distal] = field(default_factory=dict)
+    predictors: pd.DataFrame | None = None
+    merged: Any = None
+
+    @classmethod
+    def of(cls, fit: Fit) -> Self:
+        return cls(fit, fit.record.mixture.table if fit.record.mixture else None)
+
+    @cached_property
+    def assignments(self) -> pd.DataFrame:
+        """Of the rows that the fit holds. A program's arguments carry no index, so its rows take the table's."""
+        index = None if self.table is None or self.fit.record.mixture is not None else self.table.index
+        table = assignment_table(Fit(self.fit.record.on_held_rows), None, index)
+        return table if self.merged is None else table.assign(cluster=np.asarray(self.merged.labels))
+
+    @cached_property
+    def shown(self) -> Fit:
+        """The fit with its remedies as flags. The one that is saved keeps them as Python."""
+        record: Any = self.fit.record
+        findings = tuple(found._replace(message=with_flags(found.message)) for found in record.diagnostics.findings)
+        record = replace(record, diagnostics=replace(record.diagnostics, findings=findings))
+        if record.mixture is not None:
+            remarks = [with_flags(remark) for remark in record.binding.remarks]
+            record = replace(record, binding=replace(record.binding, remarks=remarks))
+        return Fit(record)
+
+
+def analyse(options: Namespace, data: Any, roles: Roles) -> Analysis:
+    fit, selection = _fit(options, data, roles)
+    doubts = [Finding("data", str(warning)) for warning in options.warned if isinstance(warning, DataWarning)]
+    if options.names:
+        with _or_doubt("--names", doubts):
+            fit = fit.rename(next(csv.reader([options.names], skipinitialspace=True)))
+    found = Analysis.of(fit) if isinstance(data, Batched) else Analysis(fit, data[roles.modelled])
+    found.source = data if fit.record.full_data else None
+    if selection is not None:
+        with _or_doubt("The enumeration table", doubts if options.bootstrap else []):
+            ladder = (
+                _ladder(options, data, roles, fit) if isinstance(selection, Search) and options.bootstrap else selection
+            )
+            found.enumeration = ladder.enumeration(options.bootstrap)
+    for name in roles.outcomes:
+        with _or_doubt(f"--outcomes {name}", doubts):
+            found.outcomes[name] = fit.distal(data[name])
+    if roles.predictors:
+        with _or_doubt("--predictors", doubts):
+            found.predictors = fit.predictors(roles.predictors, data)
+    if options.merge is not None:
+        with _or_doubt("--merge", doubts):
+            found.merged = fit.merge(options.merge or None)
+    found.fit = _with_findings(fit, doubts)
+    if selection is not None:
+        fits = {key: found.shown if own is selection.best else own for key, own in selection.fits.items()}
+        found.selection = replace(selection, best=found.shown, fits=fits, reason=with_flags(selection.reason))
+    return found
+
+
+def _fit(options: Namespace, data: Any, roles: Roles) -> tuple[Fit, Selection | None]:
+    """The fit, or the recommended one of several with their comparison."""
+    given = {**models.annotations(options, data), "seed": options.seed, "backend": options.backend}
+    data = data if isinstance(data, Batched) else data[roles.modelled]
+    if options.model:
+        candidates: list[Any] = [models.program(options.model)]
+        data = models.program_data(candidates[0], data, options.k)
+    else:
+        candidates = models.mixtures(options, roles, _sample(data) if roles.families else data)
+    engine = models.engine(options, candidates[0])
+    if len(candidates) == 1:
+        return pipeline.fit(candidates[0], data, engine, **given), None
+    if options.k is None and candidates[0].family is None:
+        selection: Selection = cluster(data, engine=engine, weights=candidates[0].weights, **given)
+    else:
+        selection = select(_able_to_hold_labels(candidates, given), data, engine, criterion=options.criterion, **given)
+    return selection.best, selection
+
+
+def _ladder(options: Namespace, data: pd.DataFrame, roles: Roles, fit: Fit) -> Selection:
+    """The chosen family with each K up to one more than its own, which the finalists of a search seldom are."""
+    model: Any = fit.model
+    candidates = [replace(model, n_components=k) for k in range(1, model.n_components + 2)]
+    given = models.annotations(options, data)
+    with warnings.catch_warnings(action="ignore", category=FitWarning):  # about the choice among these, which is unused
+        return select(candidates, data[roles.modelled], "em", seed=options.seed, backend=options.backend, **given)
+
+
+def _able_to_hold_labels(candidates: list[Any], given: dict[str, Any]) -> list[Any]:
+    """Without the models that have fewer components than the known classes, unless all have."""
+    n_known = len(set(pd.Series(given.get("labels", []), dtype=object).dropna()) - {-1})
+    return [model for model in candidates if model.n_components >= n_known] or candidates[-1:]
+
+
+def _sample(data: Any) -> pd.DataFrame:
+    """Rows that show every column's kind, as the first batch of a sorted file may not."""
+    return digest(annotated(data, {}), SAMPLE_ROWS, Placement())[data.names] if isinstance(data, Batched) else data
+
+
+@contextmanager
+def _or_doubt(what: str, doubts: list[Finding]) -> Iterator[None]:
+    """A step that is refused after the fit should not cost the fit. It is warned of, and counts against `ok`."""
+    try:
+        yield
+    except BayesmixError as error:
+        doubts.append(Finding("ignored", f"{what} was left out. {error}"))
+        warn(doubts[-1].message)
+
+
+def _with_findings(fit: Fit, doubts: list[Finding]) -> Fit:
+    """Python warns of a doubtful column where it is met. A script sees only the verdict, so here it is part of that."""
+    diagnostics = fit.diagnostics
+    new = [doubt for doubt in doubts if doubt.message not in diagnostics.messages]
+    return Fit(replace(fit.record, diagnostics=replace(diagnostics, findings=(*new, *diagnostics.findings))))

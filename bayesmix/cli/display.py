@@ -1,0 +1,87 @@
+"""An analysis as text for a reader, and as JSON for a script."""
+
+import json
+import math
+from argparse import Namespace
+from collections.abc import Iterator
+from pathlib import Path
+
+from bayesmix import __version__
+from bayesmix.cli.analysis import Analysis
+from bayesmix.cli.messages import Notice
+from bayesmix.cli.output import records
+from bayesmix.cli.remedies import with_flags
+from bayesmix.cli.results import tables
+from bayesmix.fitting.fit import Fit
+from bayesmix.report.tables import least_certain
+from bayesmix.result.display import heading
+
+_NEGLIGIBLE = 0.005
+
+
+def as_text(found: Analysis, every_parameter: bool = False) -> str:
+    parameters = [f"Every parameter\n{found.fit.summary().to_string()}"] if every_parameter else []
+    return "\n\n".join([*_paragraphs(found), *parameters]) + "\n"
+
+
+def _paragraphs(found: Analysis) -> Iterator[str]:
+    fit = found.shown
+    if found.selection is not None:
+        yield with_flags(str(found.selection))
+    if found.enumeration is not None:
+        digits = dict.fromkeys(["entropy", "smallest", "blrt_p"], 3)
+        rounded = found.enumeration.round({name: digits.get(name, 1) for name in found.enumeration})
+        yield f"Enumeration\n{rounded.to_string(na_rep='', line_width=140)}"
+    printed = str(fit)
+    for remark in (*heading(fit.record)[1:], "summary() has"):
+        printed = printed.replace(remark, with_flags(remark))
+    yield printed
+    if fit.record.unknown_k:
+        likely = (f"{count}: {share:.2f}" for count, share in fit.n_clusters().items() if share >= _NEGLIGIBLE)
+        yield f"Probability of each number of clusters\n{', '.join(likely)}"
+    if found.merged is not None:
+        yield str(found.merged)
+    yield from map(str, found.outcomes.values())
+    if found.predictors is not None:
+        yield f"Class predictors\n{found.predictors.to_string(float_format='{:.3g}'.format)}"
+    rows = least_certain(fit, found.assignments, found.table, n_rows=8, n_columns=4)
+    row = "sampled row" if fit.record.full_data else fit.record.noun
+    yield f"Least certain {row}s\n{rows.to_string(index=False)}" if len(rows) else f"No {row}'s component is in doubt."
+
+
+def as_json(found: Analysis, options: Namespace, files: list[Path]) -> str:
+    """One object. A figure that does not exist is null."""
+    fit, checks = found.shown, found.shown.diagnostics
+    figures = {
+        "log_likelihood": fit.log_likelihood,
+        "entropy": Fit(fit.record.on_held_rows).classification().entropy,
+        "max_rhat": checks.max_rhat,
+        "min_ess": checks.min_ess,
+        "pareto_k": checks.pareto_k,
+    }
+    named = {**tables(found), "parameters": fit.summary().rename_axis("parameter")}
+    if fit.record.unknown_k:
+        named["n_clusters"] = fit.n_clusters().to_frame()
+    if found.selection is not None:
+        named["comparison"] = found.selection.table.rename_axis("model")
+    document = {
+        "ok": checks.ok,
+        "verdict": checks.verdict,
+        "findings": [finding._asdict() for finding in checks.findings],
+        "notices": [str(warning) for warning in options.warned if isinstance(warning, Notice)],
+        "warnings": [with_flags(str(warning)) for warning in options.warned if not isinstance(warning, Notice)],
+        "version": __version__,
+        "model": repr(fit.model),
+        "reason": found.selection.reason if found.selection else None,
+        "engine": repr(fit.engine),
+        "backend": fit.backend,
+        "seed": fit.seed,
+        "columns": fit.record.mixture.schema.names if fit.record.mixture else None,
+        "n_rows": int(fit.record.n_rows),
+        "n_components": int(fit.record.n_components),
+        **{name: float(value) if math.isfinite(value) else None for name, value in figures.items()},
+        "divergences": int(checks.divergences),
+        **{name: records(table) for name, table in named.items()},
+        "files": [str(path) for path in files],
+    }
+    return json.dumps(document, ensure_ascii=False, indent=1, allow_nan=False) + "\n"

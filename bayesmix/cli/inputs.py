@@ -1,0 +1,93 @@
+"""From the `data` argument to the table that is fitted."""
+
+from argparse import Namespace
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from bayesmix import datasets
+from bayesmix.cli.files import Layout, Opened, TypedTable, open_table
+from bayesmix.cli.messages import notice
+from bayesmix.cli.output import PARQUET
+from bayesmix.cli.roles import Roles
+from bayesmix.data.kinds import guess_domain, guess_domains, warn_if_id
+from bayesmix.errors import DataError, NotAVariableError, listing
+
+_MEASUREMENTS = {"penguins": ["bill_length_mm", "bill_depth_mm", "flipper_length_mm", "body_mass_g"]}
+
+
+def open_data(options: Namespace) -> Opened:
+    path = Path(options.data)
+    if _is_shipped(options.data):
+        return TypedTable(getattr(datasets, options.data)())
+    if not path.exists():
+        raise DataError(f"There is no file {options.data!r}. The shipped data sets are {listing(datasets.__all__)}.")
+    if _is_parquet(options.data):
+        from bayesmix.cli.batched import Batched
+
+        return Batched(path)
+    return open_table(path, Layout(**{field.name: getattr(options, field.name) for field in fields(Layout)}))
+
+
+def training_data(options: Namespace) -> tuple[Any, Roles]:
+    """The columns that the flags use: as a table, or as `Batched` where the engine and the flags allow it."""
+    opened: Any = open_data(options)
+    roles = Roles.of(options, opened.names)
+    if _is_shipped(options.data) and options.data in _MEASUREMENTS and not (options.columns or options.drop):
+        kept = [name for name in roles.items if name in _MEASUREMENTS[options.data] or name in roles.named]
+        if kept != roles.items:
+            notice(f"Using the measurements {listing(kept)}. Choose other columns with --columns.")
+        roles = replace(roles, items=kept)
+    wanted = roles.wanted(options, opened.names)
+    streams = options.engine in ("em", "svi") and options.k is not None and not (options.model or roles.beside)
+    if _is_parquet(options.data) and streams and not roles.covariates and options.merge is None:
+        roles = _without_labels(next(opened.only(wanted).batches()), roles, whole=False)
+        return opened.only(roles.wanted(options, opened.names)), roles
+    table = opened.read(wanted)
+    if not options.model:
+        roles = _without_labels(table, roles, whole=True)
+        guess_domains(table[[name for name in roles.items if roles.family_of(name) is None]])  # refuses stray words
+        for name in table[roles.items].select_dtypes("number"):
+            warn_if_id(name, table[name].to_numpy(float, na_value=float("nan")))
+    return table, roles
+
+
+def _is_shipped(data: str) -> bool:
+    return data in datasets.__all__ and not Path(data).is_file()
+
+
+def _is_parquet(data: str) -> bool:
+    return not _is_shipped(data) and (Path(data).is_dir() or Path(data).suffix.lower() in PARQUET)
+
+
+def _without_labels(table: pd.DataFrame, roles: Roles, whole: bool) -> Roles:
+    """Set aside the columns that no family describes, unless a flag names them. `table` may be a first batch."""
+    reasons = {name: _why_not(table[name], whole) for name in roles.items if name not in roles.named}
+    for reason in filter(None, reasons.values()):
+        notice(reason)
+    if not (items := [name for name in roles.items if not reasons.get(name)]):
+        raise DataError(
+            "No column is left to cluster on. Choose some with --columns, or if the lines were not split into "
+            "cells, name the separator with --sep."
+        )
+    return replace(roles, items=items)
+
+
+def _why_not(cells: pd.Series, whole: bool) -> str | None:
+    aside = "It is set aside"
+    if cells.isna().all():
+        return f"Column {cells.name!r} is empty. {aside}." if whole else None
+    if whole and len(cells) > 1 and cells.nunique(dropna=False) == 1:
+        return f"Column {cells.name!r} is the same in every row. {aside}."
+    if cells.name == "Unnamed: 0" and cells.is_unique and cells.dtype.kind != "f":
+        return f"The first column has no name, and numbers or names the rows. {aside}; --index 'Unnamed: 0' keeps it."
+    try:
+        guess_domain(cells)
+    except NotAVariableError as error:
+        what = str(error).rpartition(" Drop it")[0]
+        return f"{what} {aside}" + ("; with --index it names the rows in the results." if cells.is_unique else ".")
+    except DataError:
+        return None  # the family that a flag gives it may accept it
+    return None

@@ -1,0 +1,98 @@
+"""Assigning rows, which a saved fit reads as it read its own."""
+
+import json
+from argparse import Namespace
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+
+from bayesmix.cli import models
+from bayesmix.cli.batched import Batched
+from bayesmix.cli.cells import Wanted
+from bayesmix.cli.files import Opened
+from bayesmix.cli.output import as_csv, records, require_format, write_table
+from bayesmix.cli.roles import answers, column_list, require_names
+from bayesmix.errors import warn
+from bayesmix.fitting.fit import Fit, load
+from bayesmix.models.numpyro.user import Program
+from bayesmix.runtime import Progress
+
+_OF_A_POSTERIOR = ["lower", "upper", "overlap", "parameter_uncertainty"]
+
+
+def load_fit(options: Namespace) -> Fit:
+    path = options.fit / "fit.nc" if options.fit.is_dir() else options.fit
+    return load(path, *([models.program(options.model)] if options.model else []))
+
+
+def assignment_table(fit: Fit, data: Any, index: pd.Index | None = None) -> pd.DataFrame:
+    """With every class's probability. A point estimate has no interval, and one of no width would read as certainty."""
+    table = fit.assignments(data).drop(columns=[] if fit.engine.has_posterior else _OF_A_POSTERIOR)
+    names = [f"probability_{name}" for name in fit.record.classes]
+    table = pd.concat([table, pd.DataFrame(fit.predict_proba(data), table.index, names)], axis="columns")
+    return table if index is None else table.set_axis(index)
+
+
+def assigned_in_batches(fit: Fit, source: Batched) -> Iterator[pd.DataFrame]:
+    quiet = Fit(replace(fit.record, show_progress=False))
+    with Progress(True) as progress:
+        progress.stage("Assigning rows", source.n_rows)
+        for batch in source.batches():
+            yield assignment_table(quiet, batch)
+            progress.advance(len(batch))
+
+
+def predict(options: Namespace, opened: Opened) -> tuple[bool, Iterable[str]]:
+    fit = load_fit(options)
+    if not fit.diagnostics.ok:
+        warn("The saved fit is in doubt, and so are these assignments. `bayesmix summary` gives the reasons.")
+    wanted = _wanted(fit, options, opened.names)
+    pieces: Iterable[pd.DataFrame]
+    if isinstance(opened, Batched) and fit.record.mixture is not None and fit.record.noun == "row":
+        pieces, n_rows = assigned_in_batches(fit, opened.only(wanted)), opened.n_rows
+    else:
+        table = opened.read(wanted)
+        if isinstance(fit.model, Program):
+            pieces = [assignment_table(fit, models.program_data(fit.model, table), table.index)]
+        else:
+            pieces = [assignment_table(fit, table)]
+        n_rows = len(table)
+    if not options.out:
+        return fit.diagnostics.ok, _as_json(pieces, fit.diagnostics.ok) if options.json else as_csv(pieces)
+    require_format(options.out, n_rows)
+    write_table(pieces, options.out)
+    written = json.dumps({"ok": fit.diagnostics.ok, "files": [str(options.out)]}, ensure_ascii=False)
+    return fit.diagnostics.ok, [f"{written}\n"] if options.json else []
+
+
+def _wanted(fit: Fit, options: Namespace, names: list[str]) -> Wanted:
+    """A column's type is the one that it had in training, whatever its new cells look like."""
+    dropped = column_list(options.drop or [], names)
+    chosen = [name for name in column_list(options.columns or [], names) or names if name not in dropped]
+    index, levels = options.index, answers(options.not_na, names)
+    require_names([] if index is None else [index], names)
+    if (mixture := fit.record.mixture) is None:
+        return Wanted([name for name in chosen if name != index], index, levels=levels)
+    schema, trained_index = mixture.schema, fit.record.rows.index.name
+    if index is None and schema.groups is None and trained_index != "row" and trained_index in names:
+        index = trained_index
+    require_names(schema.used, chosen)
+    columns = (*schema.columns, *schema.covariates)
+    words = {c.name: {level for level in c.levels or () if isinstance(level, str)} for c in columns}
+    return Wanted(
+        schema.used,
+        index,
+        codes={name for name in schema.used if words.get(name) or name == schema.groups},
+        numbers={name for name, own in words.items() if not own},
+        levels=levels | {name: own | levels.get(name, set()) for name, own in words.items()},
+    )
+
+
+def _as_json(pieces: Iterable[pd.DataFrame], ok: bool) -> Iterator[str]:
+    """One object, written a piece at a time."""
+    for number, piece in enumerate(pieces):
+        yield ", " if number else f'{{"ok": {json.dumps(ok)}, "assignments": ['
+        yield json.dumps(records(piece), ensure_ascii=False)[1:-1]
+    yield "]}\n"

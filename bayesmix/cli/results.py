@@ -1,0 +1,67 @@
+"""The tables of an analysis, and the folder that `fit --out` writes."""
+
+import shlex
+import warnings
+from argparse import Namespace
+from pathlib import Path
+
+import pandas as pd
+
+from bayesmix import report
+from bayesmix.cli.analysis import Analysis
+from bayesmix.cli.messages import tell
+from bayesmix.cli.output import TABLES, result_files, write_table, write_workbook
+from bayesmix.cli.prediction import assigned_in_batches
+from bayesmix.errors import FitWarning, listing
+from bayesmix.fitting.fit import Fit
+
+
+def tables(found: Analysis) -> dict[str, pd.DataFrame]:
+    """Those that the analysis has, apart from the assignments, each with one line of column names."""
+    fit = Fit(found.fit.record.on_held_rows)
+    made = {"classes": fit.classification().sizes, "enumeration": found.enumeration, "predictors": found.predictors}
+    if fit.record.mixture is not None:
+        profiles = fit.profiles()
+        made["profiles"] = pd.concat({name: profiles[name] for name in fit.record.classes}, names=["component"])
+    if found.outcomes:
+        parts = {name: own.means.reset_index().assign(p_value=own.p_value) for name, own in found.outcomes.items()}
+        outcomes = pd.concat(parts, names=["outcome"]).droplevel(1)
+        made["outcomes"] = outcomes.set_index(
+            [name for name in ("component", "level") if name in outcomes], append=True
+        )
+    return {name: table for name in TABLES if (table := made.get(name)) is not None}
+
+
+def write(found: Analysis, options: Namespace) -> list[Path]:
+    """The fit, which cost most, is written first. Returns the files."""
+    paths = result_files(options)
+    options.out.mkdir(parents=True, exist_ok=True)
+    found.fit.save(paths["fit"])
+    pieces = {"assignments": assigned_in_batches(found.fit, found.source) if found.source else [found.assignments]}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", FitWarning)  # the report states them
+        pieces |= {name: [table] for name, table in tables(found).items()}
+        if options.format == "xlsx":
+            write_workbook(pieces, paths["assignments"])
+        else:
+            for name, own in pieces.items():
+                write_table(own, paths[name])
+        report.write(
+            paths["report"],
+            found.shown,
+            selection=found.selection,
+            title=Path(options.data).name,
+            command=shlex.join(["bayesmix", *options.words]),
+            enumeration=found.enumeration,
+            outcomes=found.outcomes or None,
+            predictors=found.predictors,
+            table=found.table,
+        )
+    written = list(dict.fromkeys(paths[name] for name in ("fit", *pieces, "report")))
+    tell(f"Wrote {listing([path.name for path in written], 10)} in {options.out}.")
+    others = [
+        path for name in ("assignments", *TABLES) for path in options.out.glob(f"{name}.*") if path not in written
+    ]
+    if others:
+        tell(f"{listing(path.name for path in others)} in that folder did not come from this fit.")
+    return written

@@ -1,0 +1,186 @@
+"""The part that the flags give to each of a file's columns."""
+
+import csv
+import re
+from argparse import Namespace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+from bayesmix.cli.arguments import FAMILIES
+from bayesmix.cli.cells import Wanted
+from bayesmix.data.formula import parse
+from bayesmix.errors import DataError, ModelError, listing
+
+Bound = float | str | None
+_OF_LEVELS = "Categorical", "Bernoulli", "Ordinal"
+
+
+class FamilyFlag(NamedTuple):
+    """`--family a,b=gaussian:diag`. No columns means all that no other flag names."""
+
+    columns: tuple[str, ...]
+    kind: str
+    option: str
+
+    @classmethod
+    def of(cls, flag: str, names: Sequence[str]) -> Self:
+        columns, _, family = flag.rpartition("=")
+        name, _, option = family.partition(":")
+        if (kind := FAMILIES.get(re.sub("[-_ ]", "", name.lower()))) is None:
+            raise ModelError(f"--family must be one of {listing(FAMILIES, 20)}, not {name!r}.")
+        return cls(tuple(column_list([columns], names)), kind, option)
+
+
+@dataclass(frozen=True)
+class Roles:
+    """`items` are clustered on. The model reads `covariates` too, and the columns `beside` are used around the fit."""
+
+    items: list[str]
+    named: set[str]  # the items that a flag asks for by name
+    covariates: list[str]
+    beside: list[str]
+    codes: set[str]
+    families: list[FamilyFlag]
+    regressions: dict[str, str]  # by response
+    censored: dict[tuple[str, ...], tuple[Bound, Bound]]
+    gated: str | None
+    predictors: str | None
+    outcomes: list[str]
+
+    @classmethod
+    def of(cls, options: Namespace, names: Sequence[str]) -> Self:
+        families = [FamilyFlag.of(flag, names) for flag in options.family]
+        if sum(not flag.columns for flag in families) > 1:
+            raise ModelError("Only one --family may be for all columns. Name the others' columns, as in a,b=poisson.")
+        censored = dict(_censoring(flag, names) for flag in options.censored)
+        gated, predictors = _right_side(options.gated, names), _right_side(options.predictors, names)
+        regressions = {_response(formula): formula for formula in options.regression}
+        if len(regressions) < len(options.regression):
+            raise ModelError("Two --regression flags have one response. Join their terms in one formula.")
+        outcomes = column_list(options.outcomes or [], names)
+        bounds = [bound for ends in censored.values() for bound in ends if isinstance(bound, str)]
+        subjects = [random.groups for formula in options.regression if (random := parse(formula).random)]
+        design = _given(options.groups, *subjects, options.strata, options.psu)
+        terms = _read_by([*regressions.values(), gated])
+        covariates = _distinct([*terms, *bounds, *design, *_given(options.weights)])
+        beside = _distinct([*_read_by([predictors]), *outcomes, *_given(options.labels, options.frequencies)])
+        require_names([*regressions, *covariates, *beside, *_given(options.index)], names)
+
+        chosen = column_list(options.columns or [], names)
+        described = [name for columns in (*(flag.columns for flag in families), *censored) for name in columns]
+        named = {*chosen, *described, *regressions}
+        if both := [name for name in (*_read_by([predictors]), *outcomes) if name in named]:
+            raise ModelError(
+                f"Column {listing(both)} can't both form the classes and be tested against them. Take it out of "
+                "--predictors and --outcomes, or out of the model's flags."
+            )
+        others = {*covariates, *beside, options.index} - {*described, *regressions}
+        pool = chosen or ([] if regressions else names)
+        dropped = column_list(options.drop or [], names)
+        items = [name for name in _distinct([*pool, *regressions, *described]) if name not in others]
+        if lost := [name for name in described if name in dropped or (chosen and name not in {*chosen, *regressions})]:
+            raise ModelError(f"Column {listing(lost)} has a family, and --columns or --drop leaves it out.")
+        items = [name for name in items if name not in dropped]
+        codes = {*design, *_given(options.labels), *_categorical([*regressions.values(), gated, predictors])}
+        return cls(
+            items, named, covariates, beside, codes, families, regressions, censored, gated, predictors, outcomes
+        )
+
+    @property
+    def modelled(self) -> list[str]:
+        return _distinct([*self.items, *self.covariates])
+
+    def family_of(self, name: str) -> FamilyFlag | None:
+        general = (flag for flag in self.families if not flag.columns)
+        return next((flag for flag in self.families if name in flag.columns), next(general, None))
+
+    def wanted(self, options: Namespace, names: Sequence[str]) -> Wanted:
+        kinds = {name: flag.kind for name in self.items if (flag := self.family_of(name))}
+        numbers = {name for name, kind in kinds.items() if kind not in _OF_LEVELS}
+        numbers |= {name for columns in self.censored for name in columns}
+        return Wanted(
+            _distinct([*self.modelled, *self.beside]),
+            options.index,
+            codes=self.codes | {name for name, kind in kinds.items() if kind == "Categorical"},
+            numbers=numbers | set(_given(options.weights, options.frequencies)),
+            levels=answers(options.not_na, names),
+        )
+
+
+def column_list(words: Sequence[str], names: Sequence[str]) -> list[str]:
+    """Names given one by one, joined by commas, or as FIRST:LAST. A name with a comma in it needs no quoting."""
+    groups = ([word] if word in names else next(csv.reader([word], skipinitialspace=True)) for word in words)
+    found = _distinct(name for group in groups for word in group if word for name in _span(word, names))
+    require_names(found, names)
+    return found
+
+
+def answers(flags: Sequence[str], names: Sequence[str]) -> dict[str | None, set[str]]:
+    """The words of --not-na, by column."""
+    found: dict[str | None, set[str]] = {}
+    for flag in flags:
+        columns, _, word = flag.rpartition("=")
+        keys: Sequence[str | None] = column_list([columns], names)
+        for name in keys or [None]:
+            found.setdefault(name, set()).add(word)
+    return found
+
+
+def _span(word: str, names: Sequence[str]) -> Sequence[str]:
+    first, _, last = word.partition(":")
+    if word in names or first not in names or last not in names:
+        return [word]
+    start, end = sorted([names.index(first), names.index(last)])
+    return names[start : end + 1]
+
+
+def require_names(wanted: Iterable[str], names: Sequence[str]) -> None:
+    if absent := [name for name in wanted if name not in names]:
+        raise DataError(f"The data lacks column {listing(absent)}; it has {listing(names, 30)}. Correct the name.")
+
+
+def _given(*names: str | None) -> list[str]:
+    return [name for name in names if name is not None]
+
+
+def _distinct(names: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(names))
+
+
+def _censoring(flag: str, names: Sequence[str]) -> tuple[tuple[str, ...], tuple[Bound, Bound]]:
+    columns, _, ends = flag.rpartition("=")
+    lower, colon, upper = ends.partition(":")
+    if not (columns and colon and (lower or upper)):
+        raise ModelError(f"--censored takes columns and their bounds, as in y=0:100, y=0: or t=:end, not {flag!r}.")
+
+    def bound(text: str) -> Bound:
+        try:
+            return text if text in names else float(text)
+        except ValueError:
+            return text or None
+
+    return tuple(column_list([columns], names)), (bound(lower), bound(upper))
+
+
+def _right_side(flag: str | None, names: Sequence[str]) -> str | None:
+    """A formula with no response, from one or from a list of columns."""
+    if flag is None or "~" in flag:
+        return flag
+    if flag not in names and re.search(r"[+*(:]", flag):
+        return f"~ {flag}"
+    return "~ " + " + ".join(name if name.isidentifier() else f"`{name}`" for name in column_list([flag], names))
+
+
+def _response(formula: str) -> str:
+    if (response := parse(formula).response) is None:
+        raise ModelError(f"--regression {formula!r} has no response. Name it on the left, as in 'y ~ x'.")
+    return response
+
+
+def _read_by(formulas: Iterable[str | None]) -> list[str]:
+    return [name for formula in _given(*formulas) for name in parse(formula).columns]
+
+
+def _categorical(formulas: Iterable[str | None]) -> set[str]:
+    return {name for formula in _given(*formulas) for name in parse(formula).categorical}

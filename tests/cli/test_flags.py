@@ -1,0 +1,178 @@
+"""Each flag asks the library for what its Python equivalent does, and each remedy names a flag."""
+
+import shlex
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import bayesmix as bm
+from bayesmix.cli import models
+from bayesmix.cli.arguments import FAMILIES, build_parser
+from bayesmix.cli.remedies import with_flags
+from bayesmix.cli.roles import Roles
+from tests.cli import run, run_json
+
+TABLE = pd.DataFrame({"a,b": [0.5, 1.5, 2.5], "n": [1, 2, 5], "m": [1, 3, 4], "ok": ["yes", "no", "no"]})
+MODELS = {
+    "--family Negative-Binomial": bm.NegativeBinomial(),
+    "--family 'n, m=binomial:10'": bm.Columns(
+        {("n", "m"): bm.Binomial(10), ("a,b",): bm.Gaussian(), ("ok",): bm.Bernoulli()}
+    ),
+    "--family categorical --family a,b=gaussian:tied": bm.Columns(
+        {("a,b",): bm.Gaussian("tied"), ("n", "m", "ok"): bm.Categorical()}
+    ),
+    "--columns n:ok --family ordinal --family m,ok=categorical:joint": bm.Columns(
+        {("m", "ok"): bm.Categorical(joint=True), ("n",): bm.Ordinal()}
+    ),
+    "--columns n --family weibull --censored n=:m": bm.Columns({("n",): bm.Censored(bm.Weibull(), upper="m")}),
+    "--columns n,m --censored n,m=1:": bm.Columns({("n", "m"): bm.Censored(bm.Gaussian("diag"), lower=1)}),
+    "--regression 'n ~ m' --family poisson --shared m": bm.Regression("n ~ m", bm.Poisson(), shared="m"),
+    "--regression 'n ~ m' --censored n=0:5": bm.Regression("n ~ m", bm.Censored(bm.Gaussian(), 0, 5)),
+    "--regression 'n ~ (1 | ok)' --random-covariance separate": bm.Regression(
+        "n ~ (1 | ok)", random_covariance="separate"
+    ),
+    "--regression 'n ~ m' --columns ok": bm.Columns({("ok",): bm.Bernoulli(), ("n",): bm.Regression("n ~ m")}),
+}
+
+
+def parsed(flags):
+    return build_parser().parse_args(["fit", "table.csv", *shlex.split(flags)])
+
+
+@pytest.mark.parametrize("flags", MODELS)
+def test_flags_give_the_family(flags):
+    options = parsed(flags)
+    assert models.mixtures(options, Roles.of(options, list(TABLE)), TABLE)[0].family == MODELS[flags]
+
+
+def test_every_family_that_stands_alone_has_a_name():
+    others = {"Censored", "Columns", "Family", "Parameter", "PointMass", "Uniform"}
+    assert set(FAMILIES.values()) == set(bm.families.__all__) - others
+
+
+@pytest.mark.parametrize(
+    ("flags", "engine"),
+    [
+        ("--engine em --starts 5 --option map=true", bm.EM(starts=5, map=True)),
+        ("--warmup 50 --option target-accept=0.95", bm.NUTS(warmup=50, target_accept=0.95)),
+        ("--engine svi --option guide=low-rank", bm.SVI(guide="low-rank")),
+    ],
+)
+def test_flags_give_the_engine(flags, engine):
+    assert models.engine(parsed(flags), bm.Mixture(2)) == engine
+
+
+@pytest.fixture(scope="module")
+def people():
+    rng, n = np.random.default_rng(0), 300
+    age = rng.normal(size=n)
+    z = rng.random(n) < 1 / (1 + np.exp(1 - age))
+    columns = {"x": rng.normal(3 * z), "y": rng.normal(3 * z), "age": age, "income": rng.normal(z)}
+    columns |= {"w": rng.integers(1, 4, n), "school": np.arange(n) // 10, "area": np.arange(n) // 100}
+    return pd.DataFrame(columns | {"known": np.where(np.arange(n) < 30, np.where(z, "ill", "well"), None)}).round(3)
+
+
+@pytest.fixture(scope="module")
+def path(people, tmp_path_factory):
+    people.to_csv(path := tmp_path_factory.mktemp("flags") / "people.csv", index=False)
+    return path
+
+
+SAME_FIT = {
+    "--frequencies w": lambda t: bm.fit(bm.Mixture(2), t[["x", "y"]], "em", sample_weight=t["w"]),
+    "--labels known": lambda t: bm.fit(bm.Mixture(2), t[["x", "y"]], "em", labels=t["known"]),
+    "--gated age": lambda t: bm.fit(bm.Mixture(2, weights=bm.Gated("~ age")), t[["x", "y", "age"]], "em"),
+    "--weights w --strata area --psu school": lambda t: bm.fit(
+        bm.Mixture(2), t[["x", "y", "w", "area", "school"]], "em", survey=bm.Survey("w", "area", "school")
+    ),
+}
+
+
+@pytest.mark.parametrize("flags", SAME_FIT)
+def test_flags_about_the_rows_give_pythons_fit(flags, people, path):
+    found = run_json("fit", path, "-k", 2, "--engine", "em", "--columns", "x,y", *flags.split())
+    expected = SAME_FIT[flags](people).summary()
+    np.testing.assert_allclose(pd.DataFrame(found["parameters"])[["mean", "sd"]], expected[["mean", "sd"]], rtol=1e-6)
+
+
+@pytest.mark.slow
+def test_the_classes_are_counted_named_and_tested(people, path, tmp_path):
+    flags = (
+        "--columns x,y --family gaussian:diag -k 1-2 --bootstrap 9 --predictors age --outcomes income --names low,high"
+    )
+    found = run_json("fit", path, "--engine", "em", *flags.split(), "--out", tmp_path, "--format", "xlsx", "--merge", 1)
+    fit = bm.fit(bm.Mixture(2, bm.Gaussian("diag")), people[["x", "y"]], "em")
+    sheets = pd.read_excel(tmp_path / "assignments.xlsx", None)
+    assert list(sheets) == ["assignments", "classes", "profiles", "enumeration", "outcomes", "predictors"]
+    assert sheets["assignments"]["cluster"].nunique() == 1
+    assert sheets["enumeration"]["blrt_p"][1] == found["enumeration"][1]["blrt_p"] == 0.1
+    assert sheets["outcomes"]["component"].tolist() == ["low", "high"]
+    np.testing.assert_allclose(sheets["outcomes"]["mean"], fit.distal(people["income"]).means["mean"], rtol=1e-5)
+    np.testing.assert_allclose(sheets["predictors"]["mean"], fit.predictors("~ age", people)["mean"], rtol=1e-5)
+
+
+def test_a_step_that_is_refused_after_the_fit_costs_the_verdict_and_not_the_fit(path, tmp_path):
+    found = run_json(
+        "fit", path, "-k", 1, "--engine", "em", "--columns", "x", "--outcomes", "income", "--out", tmp_path
+    )
+    assert (found["ok"], (tmp_path / "fit.nc").exists()) == (False, True)
+    assert "--outcomes income was left out" in found["findings"][0]["message"]
+
+
+@pytest.mark.slow
+def test_with_no_k_the_model_is_chosen(path):
+    found = run_json("fit", path, "--columns", "x,y", "--engine", "em", "--bootstrap", 4)
+    assert found["n_components"] == 2
+    assert [row["n_components"] for row in found["enumeration"]] == [1, 2, 3]
+    assert len(found["comparison"]) > 6
+
+
+def test_subjects_may_be_called_component(people, tmp_path):
+    visits = people.assign(component=people["school"], y=people["y"] + 9 * (people["school"] % 3 == 0))
+    visits.to_csv(path := tmp_path / "visits.csv", index=False)
+    flags = "-k", 2, "--engine", "em", "--regression", "y ~ x + (1 | component)"
+    status, _, err = run("fit", path, *flags, "--out", tmp_path)
+    assert status == 0, err
+    assert run("predict", tmp_path, path)[1] == (tmp_path / "assignments.csv").read_text("utf-8-sig")
+    table = pd.read_csv(tmp_path / "assignments.csv")
+    assert table["component"].tolist() == (table["component_"] % 3 == 0).tolist()
+
+
+def test_new_rows_are_typed_as_the_training_rows_were(tmp_path):
+    codes = np.repeat(["042", "42", "NA"], [30, 20, 10])
+    table = pd.DataFrame({"code": codes, "x": np.random.default_rng(0).normal(9 * (codes == "042"))})
+    flags = "-k", 2, "--engine", "em", "--family", "code=categorical", "--not-na", "NA", "--labels", "kind"
+    table.assign(kind=np.where(codes == "042", "a", "b")).to_csv(tmp_path / "old.csv", index=False)
+    assert run("fit", tmp_path / "old.csv", *flags, "--out", tmp_path)[0] == 0
+    for code, kind in [("042", "a"), ("42", "b"), ("NA", "b")]:
+        (tmp_path / "new.csv").write_text(f"code,x\n{code},\n")
+        (row,) = run_json("predict", tmp_path, tmp_path / "new.csv")["assignments"]
+        assert row[f"probability_{kind}"] > 0.99
+
+
+def test_a_hint_about_a_column_names_the_flag(path):
+    out = run("fit", path, "-k", 1, "--engine", "em", "--columns", "x,w,school")[1]
+    assert "--family A,B=ordinal" in out
+    assert "--family school=categorical" in out
+    assert "Columns" not in out
+
+
+REMEDIES = {
+    "Column 'a b' looks like counts. If so, give it Poisson() or Categorical() through Columns.": (
+        "use --family 'a b=poisson' or --family 'a b=categorical'."
+    ),
+    "Columns 'a' and 'b' are collinear. Drop one, or use Gaussian(covariance=\"diag\").": "use --family gaussian:diag.",
+    "Model it with the block ('N1', 'N2'): Categorical(joint=True) in Columns, or drop one of the two.": (
+        "with --family N1,N2=categorical:joint, or leave one out with --drop."
+    ),
+    "Use NUTS(target_accept=0.95) or fewer components.": "--engine nuts --option target_accept=0.95 or a smaller -k.",
+    "Search more, with engine=bm.EM(starts=200), and see diagnostics.optima.": "with --engine em --starts 200.",
+    'Use engine="nuts" where they matter.': "Use --engine nuts where they matter.",
+    "Treat the recommended fit, Mixture(2, Poisson()), with care.": "Mixture(2, Poisson()), with care.",
+}
+
+
+@pytest.mark.parametrize("message", REMEDIES)
+def test_a_remedy_is_worded_as_flags(message):
+    assert with_flags(message).endswith(REMEDIES[message])
