@@ -84,7 +84,7 @@ def check_family(
     _check_gaps(fitted, data, lambda y: special.logsumexp(_table(log_density, y, estimate), 0))
     if not isinstance(family, Multinomial):  # which sums to one for each total
         _check_total_mass(fitted)
-    if fitted.record.draws.target.conjugate:
+    if fitted.record.draws.target.has_m_step:
         _check_update(fitted)
 
 

@@ -110,7 +110,7 @@ class Engine(ABC):
             rows = rows.take(np.arange(_REHEARSED_ROWS))
         density, u = Feed(rows).density(target), np.zeros(target.size)
         density.value_and_gradient(u, 1.0)
-        if target.conjugate:
+        if target.has_m_step:
             density.em_steps(EmState.at(u), 1.0, 1, 0.0)
 
     @abstractmethod

@@ -172,6 +172,7 @@ class Family(FamilySpec):
     reaches_bounds: ClassVar[bool] = False  # a probability or a rate may be fixed at exactly 0 or 1
     joint: ClassVar[bool] = False  # columns depend on each other, so gaps go through `restrict`
     takes_sparse: ClassVar[bool] = False
+    normal: ClassVar[bool] = False  # its rows are Gaussian, so an outlier pulls hard
     smooth: ClassVar[bool] = True  # no parameter is discrete, so gradients can explore the posterior
     dims: ClassVar[Mapping[str, tuple[str, ...]]] = {}  # of reported values that aren't one for each column
 

@@ -7,6 +7,8 @@ import numpyro.distributions as dist
 from bayesmix.families.base import Family, Parameter
 from bayesmix.runtime.numerics import Array
 
+DF_BOUNDS = 1.0, 1e6
+
 
 class Logistic:
     """From the real line to (0, 1), with 0 going to `start`. Well below 1 it is a log scale."""
@@ -53,4 +55,5 @@ def df_parameter(family: Family) -> Parameter:
 
     Components share it. With one each, the posterior has a mode for every choice of the one that owns the outliers.
     """
-    return bounded(family, "df", dist.Gamma(2.0, 0.1), start=4.0, low=1.0, high=1e6)._replace(shape=(), shared=True)
+    low, high = DF_BOUNDS
+    return bounded(family, "df", dist.Gamma(2.0, 0.1), start=4.0, low=low, high=high)._replace(shape=(), shared=True)

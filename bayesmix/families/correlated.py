@@ -33,6 +33,16 @@ class Whitener(NamedTuple):
     constant: Array
 
 
+def inverse_root(matrix: Array) -> Array:
+    """The lower triangular R with R'R = matrix. Reversing the order makes it from a Cholesky factor."""
+    return jnp.linalg.cholesky(matrix[::-1, ::-1])[::-1, ::-1].T
+
+
+def inverse_factor(matrix: Array) -> Array:
+    """The Cholesky factor of the inverse of a matrix."""
+    return solve_triangular(inverse_root(matrix), jnp.eye(len(matrix)), lower=True)
+
+
 @dataclass(frozen=True, repr=False)
 class CorrelatedGaussian(Family):
     """mu_d ~ Normal(midrange_d, range_d), and the precision L L' has the prior of `scale_priors`."""
@@ -40,13 +50,19 @@ class CorrelatedGaussian(Family):
     tied: bool = False
 
     direct = False  # whiten each row, in place of one product with precomputed squares
-    joint = True
+    joint = normal = True
     dims: ClassVar = {"cov": ("feature", "feature_2")}
 
     def bind(self, cells: Cells) -> Family:
         scales = Scales.of(cells.y, cells.weight)
-        check_collinearity(cells.y, [column.name for column in cells.columns], scales)
+        if self.correlated:
+            check_collinearity(cells.y, [column.name for column in cells.columns], scales)
         return self.replace(scales=scales, direct=self.direct or len(cells.columns) > _MAX_COLUMNS_FOR_PRODUCT)
+
+    @property
+    def correlated(self) -> bool:
+        """Whether it has correlations to estimate."""
+        return True
 
     @property
     def _by_sigma(self) -> bool:
@@ -70,14 +86,24 @@ class CorrelatedGaussian(Family):
         return {"scale": scale, "mu": mean_parameter(self), "precision_factor": factor}
 
     def _whitening(self, params: Params) -> Array:
-        """A triangular W [D, D] for which W (y - mu) / sd is standard normal."""
+        """A W [D, D] for which W (y - mu) / sd is standard normal."""
         if "precision_factor" in params:
             return params["precision_factor"].mT * self.scales.sd
         root = (params["sigma"] / self.scales.sd)[..., None] * params.get("corr", 1.0)
         return solve_triangular(root, jnp.broadcast_to(jnp.eye(self.n_columns), root.shape), lower=True)
 
+    def _root(self, params: Params) -> Array:
+        """The inverse of `_whitening`."""
+        whitening = self._whitening(params)
+        identity = jnp.broadcast_to(jnp.eye(self.n_columns), whitening.shape)
+        return solve_triangular(whitening, identity, lower="precision_factor" not in params)
+
+    def _log_precisions(self, params: Params) -> Array:
+        """Terms [D] that add up to the log determinant of the precision."""
+        return 2 * jnp.log(diagonal_of(self._whitening(params)) / self.scales.sd)
+
     def covariance(self, params: Params) -> Array:
-        root = self.scales.sd[:, None] * jnp.linalg.inv(self._whitening(params))
+        root = self.scales.sd[:, None] * self._root(params)
         return root @ root.mT
 
     def distribution(self, params: Params) -> dist.Distribution:
@@ -126,7 +152,7 @@ class CorrelatedGaussian(Family):
     def whitener(self, params: Params) -> Whitener:
         whitening = self._whitening(params)
         shift = (whitening * ((params["mu"] - self.scales.mean) / self.scales.sd)).sum(1, keepdims=True)
-        constant = (jnp.log(diagonal_of(whitening) / self.scales.sd) - LOG_TWO_PI / 2).sum()
+        constant = ((self._log_precisions(params) - LOG_TWO_PI) / 2).sum()
         return Whitener(jnp.concatenate([-shift, whitening], 1), constant)
 
     def marginal(self, whitener: Whitener, pattern: Array | None) -> Whitener:
@@ -185,34 +211,40 @@ class CorrelatedGaussian(Family):
 
     def update(self, params: Params, statistics: Whitener, rule: Rule) -> Params:
         """The mean, the precision and the shared scale in turn, from standardised moments of y - mu."""
-        size, sd, prior = self.n_columns, self.scales.sd, self.prior("mu")
-        matrix = self.whitener(params).matrix
+        sd, prior = self.scales.sd, self.prior("mu")
+        matrix, root = self.whitener(params).matrix, self._root(params)
         whitening, count = matrix[:, 1:], statistics.constant
-        root = solve_triangular(whitening, jnp.eye(size))
         # By Fisher's identity these are the moments of the completed rows, so gaps need no more care.
-        first = -root @ statistics.matrix[:, 0]
-        second = -root @ (statistics.matrix @ matrix.T) @ root.T
+        whitened = -statistics.matrix @ matrix.T
+        first, second = -root @ statistics.matrix[:, 0], root @ whitened @ root.T
+        weight = self._total_weight(params, count, diagonal_of(whitened).sum())
 
         precision, pull = whitening.T @ whitening, rule.prior_weight * (sd / prior.scale) ** 2
-        factor = jnp.linalg.cholesky(count * precision + jnp.diag(pull))
+        factor = jnp.linalg.cholesky(weight * precision + jnp.diag(pull))
         half = solve_triangular(factor, precision @ first + pull * (prior.loc - params["mu"]) / sd, lower=True)
         mean = params["mu"] + sd * solve_triangular(factor, half, lower=True, trans="T")
         mu = rule.pick("mu", conditionals.MultivariateNormal(mean, factor / sd[:, None]))
-        step = (mu - params["mu"]) / sd
 
-        scatter = second - jnp.outer(step, first) - jnp.outer(first - count * step, step)
+        step = (mu - params["mu"]) / sd
+        scatter = second - jnp.outer(step, first) - jnp.outer(first - weight * step, step)
         floor = rule.floor_weight * count * VARIANCE_FLOOR * (self.scales.resolution / sd) ** 2
         scatter += jnp.diag(floor + 1e-13 * diagonal_of(second))
+        return {"mu": mu} | self.update_widths(params, count, scatter, rule)
+
+    def _total_weight(self, params: Params, count: Array, distance: Array) -> Array:
+        """What the rows weigh in the moments, given their weighted sum of squared distances."""
+        return count
+
+    def update_widths(self, params: Params, count: Array, scatter: Array, rule: Rule) -> Params:
+        """The parameters of the covariance, from the standardised scatter matrix about the new mean."""
+        sd, df = self.scales.sd, self.n_columns + EXTRA_DF
         if self.tied:
             count, scatter = rule.pool(count), rule.pool(scatter)
         scatter += jnp.diag(rule.prior_weight * 2 * params["scale"] / sd**2)
-        # Reversing the order turns a Cholesky factor of the scatter into one of its inverse.
-        inverse_root = jnp.linalg.cholesky(scatter[::-1, ::-1])[::-1, ::-1].T
-        df = size + EXTRA_DF
-        conditional = conditionals.WishartCholesky(rule.prior_weight * df + count, inverse_root * sd)
+        conditional = conditionals.WishartCholesky(rule.prior_weight * df + count, inverse_root(scatter) * sd)
         precision_factor = rule.pick("precision_factor", conditional, self.tied)
         scale = update_scale(self, params["scale"], df, (precision_factor**2).sum(1), self.tied, rule)
-        return {"scale": scale, "mu": mu, "precision_factor": precision_factor}
+        return {"scale": scale, "precision_factor": precision_factor}
 
     def spread(self, params: Params) -> Array:
         return self.scales.sd / jnp.linalg.norm(self._whitening(params), axis=0)

@@ -34,6 +34,7 @@ def mean_parameter(family: Family) -> Parameter:
 
 
 def has_conjugate_priors(family: Family) -> bool:
+    """Whether the user's priors, if any, keep the closed-form updates of a mean and a covariance."""
     conjugate = {"mu": (dist.Normal,), "scale": (dist.Gamma, FlooredGamma)}
     return all(type(prior) in conjugate.get(name, ()) for name, prior in family.priors.items())
 
@@ -62,6 +63,7 @@ class IndependentGaussian(Family):
     spherical: bool = False
 
     direct = False  # whiten each cell, in place of one product with precomputed squares
+    normal = True
     dims: ClassVar = {"cov": ("feature", "feature_2")}
 
     def parameters(self) -> dict[str, Parameter]:
@@ -155,6 +157,10 @@ class IndependentGaussian(Family):
         scatter = jnp.maximum(second - 2 * step * first + count * step**2, 1e-13 * jnp.abs(second))
         scatter += rule.floor_weight * count * VARIANCE_FLOOR * self.scales.resolution**2
 
+        return {"mu": mu} | self.update_widths(params, count, scatter, rule)
+
+    def update_widths(self, params: Params, count: Array, scatter: Array, rule: Rule) -> Params:
+        """The parameters of the variances, from each column's count and scatter [D] about the new mean."""
         if self.spherical:
             count, scatter = count.sum(keepdims=True), scatter.sum(keepdims=True)
         if self.tied:
@@ -163,7 +169,7 @@ class IndependentGaussian(Family):
         rate = rule.prior_weight * params["scale"] + scatter / 2
         precision = rule.pick("precision", conditionals.Gamma(shape, rate), self.tied)
         scale = update_scale(self, params["scale"], _DF, precision, self.tied, rule)
-        return {"scale": scale, "mu": mu, "precision": precision}
+        return {"scale": scale, "precision": precision}
 
     def spread(self, params: Params) -> Array:
         return self.sigma(params)

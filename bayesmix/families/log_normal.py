@@ -53,6 +53,7 @@ class GaussianOfLogs(IndependentGaussian):
 
     domain = POSITIVE
 
+    normal = False
     mean_known = False  # the parameter "mu" is then the log of the mean of y, and not the mean of log y
 
     def _meanlog(self, params: Params) -> Array:

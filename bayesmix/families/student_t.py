@@ -9,11 +9,17 @@ import numpy as np
 import numpyro.distributions as dist
 from jax.scipy.special import gammaln
 
+from bayesmix.density.rules import Rule
 from bayesmix.errors import ModelError, require_between
 from bayesmix.families.base import Cells, Family, FamilySpec, Parameter
-from bayesmix.families.bounded import df_parameter
+from bayesmix.families.bounded import DF_BOUNDS, df_parameter
 from bayesmix.families.correlated import CorrelatedGaussian, Whitener
+from bayesmix.families.decomposed import DecomposedCorrelated
+from bayesmix.families.forms import Form
+from bayesmix.families.independent import has_conjugate_priors
 from bayesmix.runtime.numerics import Array, Params, Tree
+
+_DF_DAMPING = 0.7  # the scale moves in the same step, and misfitting tails can be more curved than expected
 
 
 @dataclass(frozen=True, repr=False)
@@ -29,6 +35,8 @@ class StudentT(FamilySpec):
     ----------
     df : float, optional
         The degrees of freedom. By default the components share df ~ Gamma(2, 0.1), above 1.
+    covariance : str, default "full"
+        The form of `cov`, as for `Gaussian`. Even in a diagonal form, a row's cells are outlying together.
     priors : dict of str to Distribution, optional
         NumPyro distributions for "df", and for the names that `Gaussian` takes.
     fixed : dict, optional
@@ -43,12 +51,14 @@ class StudentT(FamilySpec):
     """
 
     df: float | None = None
+    covariance: str = "full"
 
     prior_names = ("mu", "sigma", "corr", "scale", "df")
     fixed_names = ("mu", "sigma", "cov", "df")
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        Form.named(self.covariance)
         if self.df is not None:
             require_between("df", self.df, 0, np.inf)
             if "df" in self.fixed:
@@ -56,8 +66,20 @@ class StudentT(FamilySpec):
             if "df" in self.priors:
                 raise ModelError("df is both fixed and given a prior. Drop one of the two.")
 
+    def _shown_options(self) -> list[str]:
+        return [option for option in super()._shown_options() if option != "covariance='full'"]
+
+    @property
+    def form(self) -> Form:
+        """Whether volume, shape and orientation are equal in all components, vary, or are the identity."""
+        return Form.named(self.covariance)
+
     def bind(self, cells: Cells) -> Family:
-        return CorrelatedStudentT(df=None if self.df is None else float(self.df), priors=self.priors).bind(cells)
+        form, df = self.form.for_columns(len(cells.columns)), None if self.df is None else float(self.df)
+        tied = form.volume == "E"
+        if len(cells.columns) == 1 or (form.whole and not form.diagonal):
+            return CorrelatedStudentT(tied, df=df, priors=self.priors).bind(cells)
+        return DecomposedStudentT(tied=tied, form=form, df=df, priors=self.priors).bind(cells)
 
 
 class Kernel(NamedTuple):
@@ -75,6 +97,7 @@ class CorrelatedStudentT(CorrelatedGaussian):
     df: float | None = None
 
     direct = True
+    normal = False
 
     def bind(self, cells: Cells) -> Family:
         family = super().bind(cells)
@@ -120,6 +143,38 @@ class CorrelatedStudentT(CorrelatedGaussian):
     def conjugate(self) -> bool:
         return False
 
+    @property
+    def has_m_step(self) -> bool:
+        return has_conjugate_priors(self) and not self._by_sigma
+
+    def update(self, params: Params, statistics: Tree, rule: Rule) -> Params:
+        """The Gaussian's step, since the gradient holds moments in which outlying rows weigh less."""
+        moments, df_score = statistics
+        updated = super().update(params, moments, rule)
+        if self.df is None:
+            updated["df"] = self._next_df(params["df"], rule.pool(df_score), rule.pool(moments.constant), rule)
+        return updated
+
+    def _total_weight(self, params: Params, count: Array, distance: Array) -> Array:
+        """A row weighs w = (df + D) / (df + its squared distance), so df w and w times that distance add to df + D."""
+        df = self._df(params)
+        return jnp.maximum(count + (count * self.n_columns - distance) / df, 1e-12 * count)
+
+    def _next_df(self, df: Array, score: Array, count: Array, rule: Rule) -> Array:
+        """A step of Fisher scoring in log(df - 1). The rational form of the information is within 5% of the exact."""
+        size, prior, (low, high) = self.n_columns, self.prior("df"), DF_BOUNDS
+        excess = df - low
+        slope = excess * score + rule.prior_weight * (1 + excess * ((prior.concentration - 1) / df - prior.rate))
+        information = count * size * (size + 6) / (2 * (df + size) * (df + size + 2)) * (excess / df) ** 2
+        information += rule.prior_weight * prior.rate * excess
+        step = jnp.clip(_DF_DAMPING * slope / information, -1.0, 1.0)
+        return low + jnp.clip(excess * jnp.exp(step), 1e-9, 0.99 * high)
+
     def embed(self, y: Array) -> Array:
         # Unclipped, outliers would be chosen as the centres of most starts.
         return np.nan_to_num((y - self.scales.mean) / self.scales.sd).clip(-3, 3)
+
+
+@dataclass(frozen=True, repr=False)
+class DecomposedStudentT(CorrelatedStudentT, DecomposedCorrelated):
+    """A t whose scale matrices have one of the forms."""

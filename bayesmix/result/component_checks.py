@@ -18,9 +18,7 @@ from bayesmix.data.rows import Rows
 from bayesmix.density.base import Binding
 from bayesmix.engines.base import Draws
 from bayesmix.errors import listing
-from bayesmix.families.correlated import CorrelatedGaussian
 from bayesmix.families.flat import Flat
-from bayesmix.families.independent import IndependentGaussian
 from bayesmix.families.regression.responses import GaussianLinear
 from bayesmix.models.mixture.binding import as_mixture
 from bayesmix.models.mixture.part import Part
@@ -32,7 +30,10 @@ from bayesmix.runtime.numerics import Array, Params
 _MAX_DRAWS = 200
 _MAX_RESPONSIBILITIES = 20_000_000
 _MAX_NAMED = 3
-_GAUSSIAN = CorrelatedGaussian, IndependentGaussian, GaussianLinear
+
+
+def _is_gaussian(family: Any) -> bool:
+    return family.normal or type(family) is GaussianLinear
 
 
 class ComponentChecks:
@@ -113,7 +114,7 @@ class ComponentChecks:
             yield Finding("collapsed", f"{self._named(collapsed)} {message}")
         elif lone.any():
             owners = self.rows.index[heaviest[lone]]
-            light_tailed = any(type(part.family) in _GAUSSIAN for part in self.parts)
+            light_tailed = any(_is_gaussian(part.family) for part in self.parts)
             remedy = "use StudentT() or fewer components" if light_tailed else "use fewer components"
             yield Finding(
                 "collapsed" if self.noun == "row" else "single",
@@ -188,7 +189,7 @@ def _remedies(part: Part, narrow: Array, pooled: Array, unknown_k: bool) -> Iter
     """`narrow` is [components, columns]. Pooling helps only if it leaves each column's width, `pooled`, above 1."""
     family: Any = part.family
     if narrow.mean(0).max() <= 0.5 and pooled.min() >= 1:
-        if type(family) in _GAUSSIAN and not family.tied:
+        if _is_gaussian(family) and not family.tied:
             yield 'Gaussian("tied") would give the components one width.'
         if not unknown_k:
             yield "Fewer components may help."

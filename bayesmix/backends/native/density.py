@@ -162,7 +162,7 @@ class NativeDensity:
         return recorded.filled(records), types.filled(last)
 
     def responsibilities(self, u: Array) -> tuple[Array, Array]:
-        tape = self._tape(lowering.em_tape if self.target.conjugate else lowering.gradient_tape)
+        tape = self._tape(lowering.em_tape if self.target.has_m_step else lowering.gradient_tape)
         (table,) = core.tables(tape, self._rows, np.append(u, 1.0)[None], allowance())
         table = table[:, self._slots]
         return table[:-1], table[-1]

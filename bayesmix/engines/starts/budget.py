@@ -21,7 +21,7 @@ class Budget(NamedTuple):
 
     @classmethod
     def suited_to(cls, target: Target, n_rows: int) -> Self:
-        work = n_rows * target.size * (1 if target.conjugate else _GRADIENT_PENALTY)
+        work = n_rows * target.size * (1 if target.has_m_step else _GRADIENT_PENALTY)
         n_batches = _BASE_BATCHES + target.n_components  # any component may need a move
         if not target.unit_free:  # each climb first has to find the data's scale
             return cls(min_starts=16, max_starts=32, n_followed=6, patience=1, max_batches=n_batches)

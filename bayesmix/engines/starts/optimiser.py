@@ -1,4 +1,4 @@
-"""From one start up to an optimum: by EM where the model has a closed form, and by L-BFGS otherwise."""
+"""From one start up to an optimum: by EM where the model has an M-step, and by L-BFGS otherwise."""
 
 from dataclasses import replace
 from functools import partial
@@ -16,6 +16,7 @@ from bayesmix.runtime.numerics import Array
 from bayesmix.runtime.tasks import raise_if_stopped
 
 _PINNED_EM_STEPS, _PINNED_GRADIENT_STEPS, _PINNED_UNSCALED_STEPS = 3, 40, 200
+_PINNED_PARTIAL_STEPS = 8  # where an M-step goes only part of the way
 _PINNED_TOLERANCE = 1e-5
 
 _N_STEADY = 2  # iterations in a row within the tolerance, as in `Density.em_steps`
@@ -48,13 +49,14 @@ class Optimiser(NamedTuple):
 
     def climb(self, u: Array, max_iter: int, tol: float) -> Optimum:
         """The optimum above u. `tol` bounds the last change in the objective, for each row."""
-        return (self._by_em if self.target.conjugate else self._by_gradient)(u, max_iter, tol)
+        return (self._by_em if self.target.has_m_step else self._by_gradient)(u, max_iter, tol)
 
     def from_labels(self, u: Array, label: Array, weight: Array) -> Array:
         """The fit to rows pinned to a first guess at z. The prior keeps small groups from collapsing."""
         pinned = self._replace(density=self.density.pinned(label, weight), prior_weight=1.0)
         gradient_steps = _PINNED_GRADIENT_STEPS if self.target.unit_free else _PINNED_UNSCALED_STEPS
-        return pinned.climb(u, _PINNED_EM_STEPS if self.target.conjugate else gradient_steps, _PINNED_TOLERANCE).u
+        em_steps = _PINNED_EM_STEPS if self.target.conjugate else _PINNED_PARTIAL_STEPS
+        return pinned.climb(u, em_steps if self.target.has_m_step else gradient_steps, _PINNED_TOLERANCE).u
 
     def _by_em(self, u: Array, max_iter: int, tol: float) -> Optimum:
         state = self._em_steps(EmState.at(u), min(max_iter, 2 * _EM_STEPS_BETWEEN_JUMPS), tol)

@@ -67,7 +67,7 @@ class Explorer:
         """One first guess, and a climb from it that is short unless climbs are cheap."""
         rng, target = generator(self.seed, Purpose.STARTS, number), self.optimiser.target
         labels = self.seeder(number, rng)
-        u = np.zeros(target.size) if target.conjugate or not number else _JITTER * rng.normal(size=target.size)
+        u = np.zeros(target.size) if target.has_m_step or not number else _JITTER * rng.normal(size=target.size)
         optimum = self._climb_from(u, labels, _FULL_CLIMB if self.budget.cheap else _SHORT_CLIMB)
         solution = self.evaluator.examine(optimum, frozenset([number]))
         if solution is not None and self.evaluator.collapsed_by_rounding(solution):
@@ -141,7 +141,7 @@ class Explorer:
         first = self._n_tried.get(key, 0)
         self._n_tried[key] = first + _BATCH
         guesses = [moves(number, rng) for number in range(first, first + _BATCH)]
-        u = np.zeros(target.size) if target.conjugate or solution.optimum.collapsed else solution.optimum.u
+        u = np.zeros(target.size) if target.has_m_step or solution.optimum.collapsed else solution.optimum.u
         self.optimiser.progress.extend(_BATCH)
         n_iter = _FULL_CLIMB if self.budget.cheap else _MOVE_CLIMB
         tried = _in_parallel(lambda labels: self._climb_from(u, labels, n_iter), guesses)

@@ -127,7 +127,7 @@ def _prepare(
     if density is whole or not feed.plain or target.n_components == 1:
         return explorer, density
     # A pilot start shows which rows fit worst. Meanwhile another core compiles the climb on all rows.
-    ahead = backends.current().compiles and target.conjugate and not on_accelerator()
+    ahead = backends.current().compiles and target.has_m_step and not on_accelerator()
     on_all_rows = explorer.optimiser._replace(density=whole)
     progress.extend(1)
     with in_background(lambda: on_all_rows.climb(np.zeros(target.size), 1, 0.0) if ahead else None):

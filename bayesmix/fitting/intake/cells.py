@@ -15,8 +15,6 @@ from bayesmix.data.rows import Rows
 from bayesmix.data.schema import COVARIATES
 from bayesmix.density.base import Binding
 from bayesmix.errors import DataError, listing
-from bayesmix.families.correlated import CorrelatedGaussian
-from bayesmix.families.independent import IndependentGaussian
 from bayesmix.families.point_mass import PointMass
 from bayesmix.families.regression.responses import GaussianLinear
 from bayesmix.families.uniform import Uniform
@@ -42,8 +40,7 @@ class _Cells(NamedTuple):
 
     @property
     def gaussian(self) -> bool:
-        light_tailed = CorrelatedGaussian, IndependentGaussian, GaussianLinear
-        return bool(self.families) and all(type(family) in light_tailed for family in self.families)
+        return bool(self.families) and all(family.normal or type(family) is GaussianLinear for family in self.families)
 
 
 def doubts_about_cells(binding: Binding, rows: Rows) -> Iterator[Finding]:
@@ -155,7 +152,9 @@ def _degrees(cells: _Cells, binding: Binding, rows: Rows) -> Iterator[Finding]:
 
 def _never_together(binding: MixtureBinding, rows: Rows) -> Iterator[Finding]:
     joint = {
-        part.columns: part for part in binding.target.parts if part.family.joint and "cov" not in part.family.fixed
+        part.columns: part
+        for part in binding.target.parts
+        if part.family.joint and getattr(part.family, "correlated", True) and "cov" not in part.family.fixed
     }
     for part in joint.values():
         observed = ~np.isnan(part.cells(_measured(rows, "y")))

@@ -6,6 +6,8 @@ from bayesmix.data.domains import LEVEL
 from bayesmix.data.schema import Schema
 from bayesmix.data.table import Table
 from bayesmix.errors import TooLargeError
+from bayesmix.families.gaussian import Gaussian
+from bayesmix.families.student_t import StudentT
 from bayesmix.models.mixture.choice import Choice
 from bayesmix.runtime import require_memory
 
@@ -28,10 +30,11 @@ def require_room(choices: list[Choice], schema: Schema, table: Table) -> None:
     n_parameters = n_indicators = 0
     remedy = "Use fewer components or columns."
     for choice in choices:
-        categorical = choice.family.domain is LEVEL
+        family = choice.family
+        categorical = family.domain is LEVEL
         width = sum(levels[name] for name in choice.columns) if categorical else len(choice.columns)
         # Even a tied matrix is worked on once for each component.
-        correlated = getattr(choice.family, "covariance", None) in ("full", "tied")
+        correlated = isinstance(family, StudentT) or (isinstance(family, Gaussian) and not family.form.diagonal)
         n_parameters += len(choice.components) * (width * (width + 3) // 2 if correlated else width)
         remedy = 'Use fewer components or columns, or Gaussian(covariance="diag").' if correlated else remedy
         n_indicators += width if categorical else 0

@@ -1,0 +1,69 @@
+"""Orientations: orthogonal matrices, as the Gram-Schmidt basis of a free matrix.
+
+Angles have poles and cuts, where samplers stall. A free matrix M = Q R has none, and any prior that depends on M'M
+alone makes Q uniform. The price is R, which the likelihood ignores and the prior keeps near the identity.
+"""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from jax import lax
+from jax.scipy.linalg import solve_triangular
+
+from bayesmix.density.bijections import diagonal_of
+from bayesmix.runtime.numerics import Array
+
+# R's diagonal has an sd of 0.13. Wider makes a funnel with the angles, and narrower a thin ring of a vague angle.
+_STIFFNESS = 30.0
+
+
+def orthonormalised(matrix: Array) -> Array:
+    """Q' [..., D, D], whose rows are the axes."""
+    return solve_triangular(jnp.linalg.cholesky(matrix.mT @ matrix), matrix.mT, lower=True)
+
+
+class NearlyOrthogonal(dist.Distribution):
+    """Matrices [D, D] with density proportional to (|det M| exp(-|M|^2 / 2))^30, which peaks where M is orthogonal."""
+
+    support = dist.constraints.real_matrix
+
+    def __init__(self, size: int) -> None:
+        super().__init__((), (size, size), validate_args=False)
+
+    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
+        size, (first, second) = self.event_shape[0], jax.random.split(key)
+        gram = dist.WishartCholesky(_STIFFNESS + size, scale_tril=jnp.eye(size) / np.sqrt(_STIFFNESS))
+        axes = orthonormalised(jax.random.normal(first, self.shape(sample_shape)))
+        return axes.mT @ gram.sample(second, sample_shape).mT
+
+    def log_prob(self, value: Array) -> Array:
+        log_determinant = jnp.log(diagonal_of(jnp.linalg.cholesky(value.mT @ value))).sum(-1)
+        return _STIFFNESS * (log_determinant - ((value**2).sum((-2, -1)) - value.shape[-1]) / 2)
+
+
+def jacobi_sweep(axes: Array, root: Array, precision: Array, pool: Callable[[Array], Array]) -> tuple[Array, Array]:
+    """Turn each pair of axes once, by the angle that minimises pool(sum_d precision_d scatter_d).
+
+    `axes` is Q' [D, D], and root root' is the scatter matrix. Returns the new axes, and the scatter [D] along them.
+    For one component this is Jacobi's eigenvalue method, and pooled it finds common principal components.
+    """
+    size = len(axes)
+    place = np.arange(size)
+    partners = (place[:, None] - place) % size  # in D rounds each pair meets once, and an axis alone sits out
+
+    def turn(state: tuple[Array, Array], round_: tuple[Array, Array]) -> tuple[tuple[Array, Array], None]:
+        (axes, projected), (partner, side) = state, round_
+        scatter = jnp.einsum("dm,dm->d", projected, projected)
+        cross = jnp.einsum("dm,dm->d", projected, projected[partner])
+        contrast = precision[partner] - precision
+        # The objective falls by along cos(2 angle) + across sin(2 angle), less a constant.
+        along, across = pool(contrast * (scatter - scatter[partner]) / 2), pool(contrast * cross * side)
+        angle = (side * jnp.arctan2(across, along + 1e-300) / 2)[:, None]
+        axes, projected = (jnp.cos(angle) * rows + jnp.sin(angle) * rows[partner] for rows in state)
+        return (axes, projected), None
+
+    axes, projected = lax.scan(turn, (axes, axes @ root), (partners, np.sign(partners - place)))[0]
+    return axes, jnp.einsum("dm,dm->d", projected, projected)
