@@ -1,14 +1,17 @@
 """The package as users get it: installed into a new environment, and run from an empty folder."""
 
 import os
+import re
 import subprocess
 import sys
 import sysconfig
 import venv
 import zipfile
 
+import pyreadstat
 import pytest
 
+import bayesmix as bm
 from tests.conftest import ROOT
 
 pytestmark = pytest.mark.slow
@@ -17,6 +20,14 @@ _FIT = """
 import bayesmix as bm
 fit = bm.fit(bm.Mixture(2), bm.datasets.faithful(), bm.EM(starts=2), progress=False)
 print(fit.backend, round(fit.bic), bm.__file__)
+"""
+# The README's first example, and then the back end of each fit that it left in a variable.
+_README = f"""
+import matplotlib
+matplotlib.use("agg")
+{re.search(r"```python(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL)[1]}
+made = [getattr(value, "best", value) for value in list(globals().values())]
+print("Ran on", *sorted({{fit.backend for fit in made if isinstance(fit, bm.Fit)}}))
 """
 _NUMPYRO_NUTS = """
 import jax, bayesmix as bm
@@ -58,6 +69,11 @@ def install_and_fit(folder, *source, **variables):
     return backend, done.stderr
 
 
+def assert_readme_runs_natively(environment, folder):
+    printed = run(scripts_of(environment) / "python", "-c", _README, cwd=folder).stdout
+    assert printed.splitlines()[-1] == "Ran on native"
+
+
 @pytest.fixture(scope="module")
 def sdist(tmp_path_factory):
     uv("build", "--sdist", "--out-dir", folder := tmp_path_factory.mktemp("sdist"), ROOT)
@@ -78,6 +94,8 @@ def test_an_install_from_source_runs_on_the_native_core(route, tmp_path):
     source = {"folder": [ROOT], "editable": ["--editable", ROOT], "git": [f"git+{ROOT.as_uri()}"]}[route]
     backend, warnings = install_and_fit(tmp_path, *source)
     assert backend == "native", warnings
+    if route == "git":
+        assert_readme_runs_natively(tmp_path / "env", tmp_path)
 
 
 @pytest.mark.parametrize("flags", [[], ["--editable"]], ids=["folder", "editable"])
@@ -106,6 +124,7 @@ def test_the_wheel_with_only_its_declared_dependencies_runs_the_demo(wheel, tmp_
     uv("venv", scripts.parent)
     uv("pip", "install", "--python", scripts.parent, wheel)
     assert run(scripts / "python", "-c", _FIT, cwd=empty).stdout.startswith("native")
+    assert_readme_runs_natively(scripts.parent, empty)
     # Writing the results uses the dependencies that the demo alone would not.
     printed = run(scripts / "bayesmix", "fit", "penguins", "-k", "3", "--out", "results", cwd=empty).stdout
     assert "No problems found" in printed
@@ -113,3 +132,9 @@ def test_the_wheel_with_only_its_declared_dependencies_runs_the_demo(wheel, tmp_
     run(scripts / "python", "-c", _NUMPYRO_NUTS, cwd=empty)
     assigned = run(scripts / "bayesmix", "predict", "results", ROOT / "bayesmix/datasets/penguins.csv", cwd=empty)
     assert assigned.stdout == (empty / "results" / "assignments.csv").read_text("utf-8-sig")
+    # Each kind of file has a library of its own, which is imported only when it is needed.
+    geyser = bm.datasets.faithful().rename(columns={"waiting": "durée"})
+    geyser.to_csv(empty / "in.csv", sep=";", decimal=",", encoding="cp1252", index=False)
+    pyreadstat.write_sav(geyser, empty / "in.sav")
+    run(scripts / "bayesmix", "fit", "in.sav", "-k", "2", "--engine", "em", "--out", "geyser", cwd=empty)
+    run(scripts / "bayesmix", "predict", "geyser", "in.csv", "--out", "out.xlsx", cwd=empty)

@@ -21,7 +21,7 @@ from bayesmix.cli.roles import Roles
 from bayesmix.data.digest import digest
 from bayesmix.data.stream import annotated
 from bayesmix.engines.starts import SAMPLE_ROWS
-from bayesmix.errors import BayesmixError, DataWarning, FitWarning, warn
+from bayesmix.errors import BayesmixError, DataWarning, FitWarning, ModelError, warn
 from bayesmix.fitting import pipeline
 from bayesmix.fitting.clustering import Search, cluster
 from bayesmix.fitting.fit import Fit
@@ -71,7 +71,10 @@ def analyse(options: Namespace, data: Any, roles: Roles) -> Analysis:
     doubts = [Finding("data", str(warning)) for warning in options.warned if isinstance(warning, DataWarning)]
     if options.names:
         with _or_doubt("--names", doubts):
-            fit = fit.rename(next(csv.reader([options.names], skipinitialspace=True)))
+            names = next(csv.reader([options.names], skipinitialspace=True))
+            if len(names) != fit.record.n_components:
+                raise ModelError(f"It has {len(names)} name(s) for {fit.record.n_components} classes.")
+            fit = fit.rename(names)
     found = Analysis.of(fit) if isinstance(data, Batched) else Analysis(fit, data[roles.modelled])
     found.source = data if fit.record.full_data else None
     if selection is not None:

@@ -113,6 +113,13 @@ def _add_model_flags(group: Any) -> None:
         "after a colon: gaussian:diag, gaussian:VEV, factors:2, categorical:joint, binomial:10",
     )
     group.add_argument(
+        "--levels",
+        action="append",
+        default=[],
+        metavar="A,B=LOW,..,HIGH",
+        help="the order of answers that are words, as in 'q1:q9=never,at times,often'",
+    )
+    group.add_argument(
         "--censored",
         action="append",
         default=[],

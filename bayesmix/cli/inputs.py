@@ -11,7 +11,8 @@ from bayesmix import datasets
 from bayesmix.cli.files import Layout, Opened, TypedTable, open_table
 from bayesmix.cli.messages import notice
 from bayesmix.cli.output import PARQUET
-from bayesmix.cli.roles import Roles
+from bayesmix.cli.roles import Roles, orders
+from bayesmix.data.column import locate
 from bayesmix.data.kinds import guess_domain, guess_domains, warn_if_id
 from bayesmix.errors import DataError, NotAVariableError, listing
 
@@ -41,15 +42,19 @@ def training_data(options: Namespace) -> tuple[Any, Roles]:
             notice(f"Using the measurements {listing(kept)}. Choose other columns with --columns.")
         roles = replace(roles, items=kept)
     wanted = roles.wanted(options, opened.names)
-    streams = options.engine in ("em", "svi") and options.k is not None and not (options.model or roles.beside)
-    if _is_parquet(options.data) and streams and not roles.covariates and options.merge is None:
+    in_memory = options.model or options.levels or options.merge is not None or roles.beside or roles.covariates
+    if _is_parquet(options.data) and options.engine in ("em", "svi") and options.k is not None and not in_memory:
         roles = _without_labels(next(opened.only(wanted).batches()), roles, whole=False)
         return opened.only(roles.wanted(options, opened.names)), roles
     table = opened.read(wanted)
+    for name, levels in orders(options.levels, opened.names).items():
+        if name in table:
+            table[name] = _in_order(table[name], levels)
     if not options.model:
         roles = _without_labels(table, roles, whole=True)
         guess_domains(table[[name for name in roles.items if roles.family_of(name) is None]])  # refuses stray words
-        for name in table[roles.items].select_dtypes("number"):
+        meant = {*roles.regressions, *(name for flag in roles.families for name in flag.columns)}
+        for name in table[[name for name in roles.items if name not in meant]].select_dtypes("number"):
             warn_if_id(name, table[name].to_numpy(float, na_value=float("nan")))
     return table, roles
 
@@ -60,6 +65,13 @@ def _is_shipped(data: str) -> bool:
 
 def _is_parquet(data: str) -> bool:
     return not _is_shipped(data) and (Path(data).is_dir() or Path(data).suffix.lower() in PARQUET)
+
+
+def _in_order(cells: pd.Series, levels: list[str]) -> pd.Series:
+    words = cells.astype(object).map(lambda cell: f"{cell:g}" if isinstance(cell, float) else str(cell), "ignore")
+    if (unknown := words.notna() & ~words.isin(levels)).any():
+        raise DataError(f"{locate(cells, unknown.to_numpy())}. Add it to --levels, or if it marks a gap, to --na.")
+    return words.astype(pd.CategoricalDtype(levels, ordered=True))
 
 
 def _without_labels(table: pd.DataFrame, roles: Roles, whole: bool) -> Roles:

@@ -10,10 +10,11 @@ import numpy as np
 import pandas as pd
 
 from bayesmix.cli.arguments import fits_one_model
+from bayesmix.data.formula import parse
 from bayesmix.errors import BayesmixError, TooLargeError, listing
 
 PARQUET = ".parquet", ".pq"
-TABLES = "classes", "profiles", "enumeration", "outcomes", "predictors"
+TABLES = "classes", "profiles", "enumeration", "outcomes", "predictors", "random_effects"
 _NOT_WRITTEN = ".xls", ".xlsm", ".xlsb", ".ods", ".sav", ".dta", ".sas7bdat", ".xpt", ".nc", ".json", ".html", ".gz"
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _SHEET_ROWS = 2**20 - 1  # under the header
@@ -22,6 +23,7 @@ _SHEET_ROWS = 2**20 - 1  # under the header
 def result_files(options: Namespace) -> dict[str, Path]:
     """Where `fit --out` puts each result. A workbook holds all the tables."""
     asked = {"outcomes": options.outcomes, "predictors": options.predictors, "enumeration": not fits_one_model(options)}
+    asked["random_effects"] = any(parse(formula).random for formula in options.regression)
     tables = {
         name: options.out / f"{'assignments' if options.format == 'xlsx' else name}.{options.format}"
         for name in ("assignments", *TABLES)

@@ -8,6 +8,10 @@ from bayesmix.cli.arguments import FAMILIES
 
 _QUOTED = r"""(?:'[^']*'|"[^"]*")"""
 _FAMILY = rf"(?:bm\.)?(?P<kind>{'|'.join(FAMILIES.values())})\((?P<option>[^()]*)\)"
+_REGRESSION = rf"Regression\((?P<formula>{_QUOTED})(?:, {_FAMILY})?\)"
+_BESIDE = " (name the other columns with --columns)"
+# What comes before a model that is advised, and not before one that is only described.
+_ADVICE = r"(?:(?<=[Uu]se )|(?<=give it )|(?<=\bor )|(?<=such as )|(?<=real, ))"
 _ENGINE_FLAGS = "draws", "warmup", "starts"
 _ANY_COLUMN = "COLUMN"
 
@@ -34,11 +38,16 @@ _PHRASES = {
     "a bm.Mixture": "a built-in model",
     "If so, Ordinal() models": "If so, --family A,B=ordinal models",
     "Use Columns to give joint=True": "Give --family A,B=categorical:joint",
-    "or give the order with pd.Categorical(column, categories=[...], ordered=True)": "or use a file with value labels",
+    "pd.Categorical(column, categories=[...], ordered=True)": "--levels",
     "LogNormal(), Gamma() or --family weibull": "lognormal, gamma or weibull",
     "best.merge()": "--merge",
     "more in .table": "more in --json",
     "Select among models such as [bm.Mixture(k, family) for k in range(1, 6)]": "Give a range, such as -k 1-6",
+    "Ask for more draws:": "Ask for more --draws:",
+    " in a block of Columns": _BESIDE,
+    " If it is a class of its own, add a PointMass.": "",
+    'random_covariance="common"': "--random-covariance common",
+    "random_covariance and nodes are": "--random-covariance is",
     "Raise K": "Raise -k",
     "try another K": "try another -k",
     "fewer components": "a smaller -k",
@@ -84,14 +93,10 @@ def with_flags(message: str) -> str:
 def _translated(text: str, column: str) -> str:
     rules: dict[str, Callable[[re.Match[str]], str]] = {
         rf"the block \((?P<columns>{_QUOTED}(?:, {_QUOTED})+)\): {_FAMILY} in Columns": _block,
-        rf"the block {_QUOTED}: Regression\((?P<formula>{_QUOTED})(?:, (?P<kind>\w+)\(\))?\) in Columns": _regression,
-        rf"(?<=[Uu]se )(?:bm\.)?Regression\((?P<formula>{_QUOTED})(?:, (?P<kind>\w+)\(\))?\)": _regression,
-        r"(?:bm\.)?Censored\((?:(?!\), )[^=])*(?:\), |, )(?P<bounds>(?:lower|upper)=[^()]*)\)": (
-            lambda match: _censored(match, column)
-        ),
-        rf"(?:(?<=[Uu]se )|(?<=give it )|(?<=\bor )|(?<=real, )|(?<=such as )){_FAMILY}": (
-            lambda match: _family(match, None if column == _ANY_COLUMN else column)
-        ),
+        rf"the block {_QUOTED}: {_REGRESSION} in Columns": lambda match: _regression(match) + _BESIDE,
+        rf"{_ADVICE}{_REGRESSION}": _regression,
+        r"wrap the column's family, as in Censored\(Gaussian\(\), (?P<bounds>[^()]*)\)": _censored,
+        rf"{_ADVICE}{_FAMILY}": (lambda match: _family(match, None if column == _ANY_COLUMN else column)),
         rf"{_FAMILY}(?= would )": lambda match: _family(match, None),
         r"(?:engine=)?(?:bm\.)?(?P<engine>EM|NUTS|SVI|Gibbs)\((?P<options>\w+=[^()]*)\)": _engine,
         r'(?:\bengine|\bbackend|\bcriterion)="[\w-]+"': lambda match: "--" + match[0].replace('="', " ")[:-1],
@@ -102,7 +107,9 @@ def _translated(text: str, column: str) -> str:
 
 
 def _family(match: re.Match[str], columns: str | None) -> str:
-    option = "joint" if match["option"] == "joint=True" else match["option"].rpartition("=")[2].strip("'\"")
+    option = (
+        "joint" if match["option"] == "joint=True" else match["option"].split(",")[0].rpartition("=")[2].strip("'\"")
+    )
     name = ":".join(filter(None, [match["kind"].lower(), option]))
     return f"--family {shlex.quote(name if columns is None else f'{columns}={name}')}"
 
@@ -114,13 +121,15 @@ def _block(match: re.Match[str]) -> str:
 def _regression(match: re.Match[str]) -> str:
     formula = match["formula"][1:-1]
     response = formula.partition("~")[0].strip(" `")
-    family = f" --family {shlex.quote(response + '=' + match['kind'].lower())}" if match["kind"] else ""
+    family = f" {_family(match, response)}" if match["kind"] else ""
     return f"--regression {shlex.quote(formula)}{family}"
 
 
-def _censored(match: re.Match[str], column: str) -> str:
+def _censored(match: re.Match[str]) -> str:
+    named = re.search(f"column ({_QUOTED})", match.string)
+    column = named[1][1:-1] if named else _ANY_COLUMN
     bounds = dict(re.findall(r"(lower|upper)=['\"]?([^,'\"]*)", match["bounds"]))
-    return "--censored " + shlex.quote(f"{column}={bounds.get('lower', '')}:{bounds.get('upper', '')}")
+    return "use --censored " + shlex.quote(f"{column}={bounds.get('lower', '')}:{bounds.get('upper', '')}")
 
 
 def _engine(match: re.Match[str]) -> str:

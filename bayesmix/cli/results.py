@@ -12,7 +12,9 @@ from bayesmix.cli.analysis import Analysis
 from bayesmix.cli.messages import tell
 from bayesmix.cli.output import TABLES, result_files, write_table, write_workbook
 from bayesmix.cli.prediction import assigned_in_batches
+from bayesmix.data.formula import parse
 from bayesmix.errors import FitWarning, listing
+from bayesmix.families.regression import Regression
 from bayesmix.fitting.fit import Fit
 
 
@@ -23,6 +25,10 @@ def tables(found: Analysis) -> dict[str, pd.DataFrame]:
     if fit.record.mixture is not None:
         profiles = fit.profiles()
         made["profiles"] = pd.concat({name: profiles[name] for name in fit.record.classes}, names=["component"])
+        regressions = [one.family for one in fit.record.mixture.choices if isinstance(one.family, Regression)]
+        if responses := [one.response for one in regressions if parse(one.formula).random]:
+            effects = {response: fit.random_effects(response=response) for response in responses}
+            made["random_effects"] = pd.concat(effects, axis="columns")
     if found.outcomes:
         parts = {name: own.means.reset_index().assign(p_value=own.p_value) for name, own in found.outcomes.items()}
         outcomes = pd.concat(parts, names=["outcome"]).droplevel(1)

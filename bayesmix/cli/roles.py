@@ -127,6 +127,18 @@ def answers(flags: Sequence[str], names: Sequence[str]) -> dict[str | None, set[
     return found
 
 
+def orders(flags: Sequence[str], names: Sequence[str]) -> dict[str, list[str]]:
+    """The answers of --levels, by column."""
+    found: dict[str, list[str]] = {}
+    for flag in flags:
+        columns, _, words = flag.partition("=")
+        levels = [word.strip() for word in next(csv.reader([words], skipinitialspace=True))]
+        if len(set(levels)) < max(2, len(levels)):
+            raise ModelError(f"--levels takes columns and their different answers, as in a,b=low,high, not {flag!r}.")
+        found |= dict.fromkeys(column_list([columns], names), levels)
+    return found
+
+
 def _span(word: str, names: Sequence[str]) -> Sequence[str]:
     first, _, last = word.partition(":")
     if word in names or first not in names or last not in names:

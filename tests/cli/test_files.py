@@ -216,6 +216,14 @@ def test_a_region_called_na_can_be_kept(read, flag):
     assert (table["region"].tolist(), table["x"].isna().sum()) == (["EU", "NA", "APAC"], 1)
 
 
+def test_words_can_be_given_an_order(read):
+    content = "a,b\noften,never\nnever,\nat times,often\n"
+    table = read(content, "--levels", "a:b=never,at times,often")
+    assert (table["a"].cat.codes.tolist(), table["b"].cat.codes.tolist()) == ([2, 0, 1], [0, -1, 2])
+    with pytest.raises(bm.DataError, match=r"'at times' in row 3.* --levels"):
+        read(content, "--levels", "a=never,often")
+
+
 def test_a_line_over_two_megabytes_is_read(read):
     assert_clean(
         read(CLEAN.replace("\n", ",\n").replace(",\n", ",notes\n", 1)[:-1] + "x" * 3_000_000, "--drop", "notes")

@@ -137,6 +137,7 @@ def test_subjects_may_be_called_component(people, tmp_path):
     assert run("predict", tmp_path, path)[1] == (tmp_path / "assignments.csv").read_text("utf-8-sig")
     table = pd.read_csv(tmp_path / "assignments.csv")
     assert table["component"].tolist() == (table["component_"] % 3 == 0).tolist()
+    assert pd.read_csv(tmp_path / "random_effects.csv")["y Intercept mean"].count() == 30
 
 
 def test_new_rows_are_typed_as_the_training_rows_were(tmp_path):
@@ -168,6 +169,13 @@ REMEDIES = {
     ),
     "Use NUTS(target_accept=0.95) or fewer components.": "--engine nuts --option target_accept=0.95 or a smaller -k.",
     "Search more, with engine=bm.EM(starts=200), and see diagnostics.optima.": "with --engine em --starts 200.",
+    "9% of column 'y' is at 0. If so, wrap the column's family, as in Censored(Gaussian(), lower=0, upper=9).": (
+        "If so, use --censored y=0:9."
+    ),
+    "Censored(Weibull(), upper='end') for 'time'": "Censored(Weibull(), upper='end') for 'time'",
+    "Give subjects their own effects: use Regression('y ~ t + (1 | id)', Poisson()).": (
+        "use --regression 'y ~ t + (1 | id)' --family y=poisson."
+    ),
     'Use engine="nuts" where they matter.': "Use --engine nuts where they matter.",
     "Treat the recommended fit, Mixture(2, Poisson()), with care.": "Mixture(2, Poisson()), with care.",
 }
