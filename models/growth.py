@@ -1,10 +1,12 @@
-"""A growth mixture: each subject follows one of K straight lines through all of its visits.
+"""A latent class growth model: each subject follows one of K straight lines through all of its visits.
 
     pi ~ Dirichlet(4)
     coef_k ~ Normal(0, 5), an intercept and a slope
     sigma_k ~ HalfNormal(2)
     z_i ~ Categorical(pi), once for each subject
     y_it ~ Normal(coef[z_i, 0] + coef[z_i, 1] time_it, sigma[z_i]), for each visit t that is present
+
+There are no random effects, so the subjects of a class differ only by noise. `growth_mixture.py` adds them.
 
 The arrays are [subjects, visits]. Pad short series with any finite number, and mark the padding False in
 `present`. Its built-in twin takes the long table, with `groups="subject"`:
