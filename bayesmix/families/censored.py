@@ -69,6 +69,8 @@ class Censored(FamilySpec):
                 f"Censor the regression's response, as in Regression({self.family.formula!r}, Censored(Gaussian(), "
                 "upper=10))."
             )
+        if getattr(self.family, "shrink", False):
+            raise ModelError(f"Censored columns can't be shrunk together. Drop shrink from {self.family!r}.")
         if isinstance(self.family, Censored):
             raise ModelError("Give both bounds to one Censored, as in Censored(Gaussian(), lower=0, upper=10).")
         if not isinstance(self.family, PointMass) and (self.domain is ANGLE or not self.domain.continuous):

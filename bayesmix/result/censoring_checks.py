@@ -10,14 +10,13 @@ from bayesmix.analysis.scoring import Scorer
 from bayesmix.data.domains import ANGLE
 from bayesmix.data.groups import measurements
 from bayesmix.data.rows import Rows
-from bayesmix.density.base import Binding
-from bayesmix.engines.base import Draws
 from bayesmix.errors import listing
 from bayesmix.families.censored import LatentPoint
-from bayesmix.models.mixture.binding import as_mixture
+from bayesmix.models.mixture.binding import MixtureBinding
+from bayesmix.result.record import Record
 from bayesmix.runtime.numerics import Array
 
-_MAX_ROWS = 20_000
+_MAX_ROWS, _N_DRAWS = 20_000, 20
 _MIN_DISTINCT = 8  # a column with fewer values is one of codes
 _MIN_PILE, _MIN_SHARE = 8, 0.02
 _N_NEIGHBOURS, _MIN_RATIO, _MIN_ERRORS = 3, 2.5, 3.0  # how far a pile stands above the values next to it
@@ -25,16 +24,22 @@ _MAX_NAMED = 3
 _MIN_EXACT = 2.0  # rows, for a location and a width
 
 
-def piles(binding: Binding, rows: Rows) -> Iterator[Finding]:
+def findings(record: Record) -> Iterator[Finding]:
+    if record.mixture is not None and not sparse.issparse(record.rows.fields["y"]):
+        rows = record.rows if record.rows.weight.all() else record.rows.take(np.flatnonzero(record.rows.weight))
+        sample = (
+            rows.take(np.random.default_rng(0).permutation(len(rows))[:_MAX_ROWS]) if len(rows) > _MAX_ROWS else rows
+        )
+        yield from _hidden_classes(record.mixture, record.scorer, sample)
+        yield from _piled_columns(record.mixture, sample)
+
+
+def _piled_columns(mixture: MixtureBinding, rows: Rows) -> Iterator[Finding]:
     """A hint for columns of measurements whose least or greatest value occurs far more often than those near it."""
-    mixture = as_mixture(binding)
-    if mixture is None or sparse.issparse(rows.fields["y"]):
-        return
-    rows = rows.subsample(_MAX_ROWS, np.random.default_rng(0))
     y, plain = measurements(rows.fields)["y"], np.ones(len(mixture.schema.names), bool)
     for part in mixture.target.parts:
         plain[np.array(part.columns)] &= part.continuous & (part.bounds is None and part.family.domain is not ANGLE)
-    weight = np.resize(rows.weight / rows.weight.min(), len(y))
+    weight = np.resize(1.0 if (rows.weight % 1).any() else rows.weight, len(y))
     found = [(mixture.schema.names[d], *pile) for d in np.flatnonzero(plain) for pile in _piles(y[:, d], weight)]
     if not found:
         return
@@ -63,15 +68,12 @@ def _piles(cells: Array, weight: Array) -> Iterator[tuple[str, float, float]]:
             yield side, values[inward][0], pile / counts.sum()
 
 
-def hidden_classes(binding: Binding, draws: Draws, permutation: Array, rows: Rows) -> Iterator[Finding]:
+def _hidden_classes(mixture: MixtureBinding, scorer: Scorer, rows: Rows) -> Iterator[Finding]:
     """Components with next to no exact values in a censored column, which the data can't place."""
-    mixture = as_mixture(binding)
-    parts = [part for part in mixture.target.parts if part.bounds and not part.all_held] if mixture else []
-    if mixture is None or not parts:
+    parts = [part for part in mixture.target.parts if part.bounds and not part.all_held]
+    if not parts:
         return
-    rows = rows.subsample(_MAX_ROWS, np.random.default_rng(0))
-    scorer = Scorer(draws.target, draws.flat, permutation).thinned(20)
-    members, fields = scorer.responsibilities(rows).mean(1).T * rows.weight, measurements(rows.fields)
+    members, fields = scorer.thinned(_N_DRAWS).responsibilities(rows).mean(1).T * rows.weight, measurements(rows.fields)
     for part in (part for part in parts if not isinstance(part.family, LatentPoint)):
         assert part.bounds is not None
         y, own = part.cells(fields["y"]), members[list(part.components)]

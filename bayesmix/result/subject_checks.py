@@ -1,18 +1,15 @@
 """Findings about repeated measures: differences between subjects that the model lacks, and variances on a boundary."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from bayesmix import backends
 from bayesmix.analysis.diagnostics import Finding
-from bayesmix.analysis.posterior import report
-from bayesmix.analysis.scoring import Scorer
 from bayesmix.data.formula import spelled, with_random_term
 from bayesmix.data.groups import PRESENT
 from bayesmix.data.rows import UNLABELLED, Rows
-from bayesmix.density.base import Binding
-from bayesmix.engines.base import Draws
 from bayesmix.engines.em import EM
 from bayesmix.engines.feed import Feed
 from bayesmix.errors import BayesmixError, listing
@@ -20,11 +17,13 @@ from bayesmix.families.base import FamilySpec
 from bayesmix.families.gaussian import Gaussian
 from bayesmix.families.regression import Regression
 from bayesmix.families.regression.spec import MAX_NODES
-from bayesmix.models.mixture.binding import MixtureBinding, as_mixture
+from bayesmix.models.mixture.binding import MixtureBinding
 from bayesmix.models.mixture.choice import Choice
 from bayesmix.models.mixture.random_effects import InterceptPart, RandomEffectsPart
 from bayesmix.models.mixture.spec import Mixture
 from bayesmix.result import subject_effects, subject_scores
+from bayesmix.result.record import Record
+from bayesmix.result.replicates import counts_rows
 from bayesmix.runtime import Progress
 from bayesmix.runtime.numerics import Array, Params
 
@@ -37,26 +36,28 @@ _NEAR_ZERO = 0.15  # a posterior's 5% quantile over its median, which is 0.09 fo
 _MAX_QUADRATURE_ERROR = 0.5  # nats, up to a thousand subjects
 
 
-def findings(binding: Binding, draws: Draws, permutation: Array, rows: Rows) -> Iterator[Finding]:
+def findings(record: Record) -> Iterator[Finding]:
     """The checks are made at the draw of highest likelihood, on a sample of the subjects if they are very many."""
-    mixture = as_mixture(binding)
+    mixture, draws = record.mixture, record.draws
     if mixture is None or mixture.groups is None:
         return
     best = np.nan_to_num(draws.stats["total_log_likelihood"].ravel(), nan=-np.inf).argmax(keepdims=True)
-    scorer = Scorer(draws.target, draws.flat, np.sort(permutation)).take(best)
+    scorer, rows = record.scorer.take(best), record.rows.take(np.flatnonzero(record.rows.weight))
+    if not counts_rows(record):  # scaled to Kish's effective number of subjects
+        rows = replace(rows, weight=rows.weight * rows.weight.sum() / (rows.weight @ rows.weight))
     most = max(_MAX_CELLS // rows.fields[PRESENT].shape[1], 200)
     sample = rows.take(np.sort(np.random.default_rng(0).permutation(len(rows))[:most]))
     shares, log_likelihood = scorer.map(sample, lambda shares, values: (shares[0].T, values[0]), Progress(False))
     p_values = subject_scores.p_values(mixture, scorer, sample, shares.T)
-    occupied = (sample.weight @ shares >= 1).mean()  # spare slots cost no parameters
+    occupied = (sample.weight @ shares >= 1).mean()  # empty components are not held against the fit
     score = log_likelihood @ sample.weight - draws.target.n_free * occupied
     if finding := _correlated(mixture, p_values) or _one_population(mixture, p_values, sample, score):
         yield finding
     for part in mixture.target.parts:
         if isinstance(part, RandomEffectsPart) and "random_sd" not in part.family.held:
-            yield from _on_boundary(mixture, part, report(draws, mixture.variables, permutation), rows)
+            yield from _on_boundary(mixture, part, record.reported(), rows)
         if isinstance(part, InterceptPart):
-            errors = subject_effects.quadrature_error(part, scorer.params, sample)[0]
+            errors = subject_effects.quadrature_error(part, scorer, sample)[0]
             error = np.average((shares.T[list(part.components)] * errors).sum(0), weights=sample.weight)
             yield from _coarse_quadrature(part, abs(error), rows.weight.sum())
 

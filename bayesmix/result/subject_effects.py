@@ -122,10 +122,10 @@ def posterior(part: RandomEffectsPart, scorer: Scorer, subjects: Rows) -> dict[i
     return {k: kind(*(own[:, place] for own in arrays)) for place, k in enumerate(part.components)}
 
 
-def quadrature_error(part: InterceptPart, params: Params, subjects: Rows) -> Array:
+def quadrature_error(part: InterceptPart, scorer: Scorer, subjects: Rows) -> Array:
     """[S, components, B]: the log density by the part's quadrature, less that on the far finer grid."""
-    _, _, log_mass, log_density = _on_grid(part, params, features_of(part, subjects))
-    return log_density - np.logaddexp.reduce(log_mass, -1)
+    _, _, log_mass, log_density = _on_grid(part, scorer.params, features_of(part, subjects))
+    return permute(log_density - np.logaddexp.reduce(log_mass, -1), scorer.permutation, 0, part.components)
 
 
 def features_of(part: RandomEffectsPart, subjects: Rows) -> Tree:

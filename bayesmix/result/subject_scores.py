@@ -52,13 +52,14 @@ def _scores(
     fields, shape = measurements(rows.fields), rows.fields[PRESENT].T.shape
     unused = np.isnan(part.supported(fields["y"])[0]).all(1, keepdims=True)
     params = {name: values[0] for name, values in scorer.params.items()}
-    residuals = _residuals(part, params, fields | {"y": np.where(unused, np.nan, fields["y"])})
+    order = np.searchsorted(part.components, scorer.permutation[0, list(part.components)])
+    residuals = _residuals(part, params, fields | {"y": np.where(unused, np.nan, fields["y"])})[order]
     for column, cells in zip(choice.columns, np.moveaxis(residuals, -1, 0), strict=True):
         cells = cells.reshape(-1, *shape)
         seen = np.isfinite(cells).all(0)
         cells, slopes = np.where(seen, cells, 0.0), _slopes(mixture, choice, rows, seen)
         if isinstance(part, NormalEffectsPart):
-            variance = _sigma(part, params)[:, None] ** 2
+            variance = _sigma(part, params)[order, None] ** 2
             for name, score in _beyond(part, scorer, rows, cells / variance[..., None], variance, slopes):
                 yield (column, name), score
         else:

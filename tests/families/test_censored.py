@@ -184,7 +184,9 @@ def test_a_point_mass_at_a_floor_shares_its_rows_with_the_tail():
 def test_a_class_that_lies_past_a_bound_is_reported():
     rng = np.random.default_rng(0)
     table = pd.DataFrame(rng.normal(np.repeat([[0, 0], [30, 9]], [120, 80], 0)), columns=["a", "b"])
-    fit = quiet_fit(bm.Mixture(2, bm.Columns({"a": bm.Censored(bm.Gaussian(), upper=5), "b": bm.Gaussian()})), table, "em")
+    fit = quiet_fit(
+        bm.Mixture(2, bm.Columns({"a": bm.Censored(bm.Gaussian(), upper=5), "b": bm.Gaussian()})), table, "em"
+    )
     assert any("Component 1 has next to no exact values in column 'a'" in own for own in fit.diagnostics.messages)
     assert not fit.diagnostics.ok
 

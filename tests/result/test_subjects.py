@@ -62,7 +62,9 @@ def test_a_training_subject_brings_its_history_unless_the_table_has_one(fit):
 
 
 def test_a_count_forecast_integrates_over_the_subjects_intercept():
-    table = TABLE.assign(y=np.random.default_rng(0).poisson(np.exp(TABLE["y"].groupby(TABLE["id"]).transform("first") / 2)))
+    table = TABLE.assign(
+        y=np.random.default_rng(0).poisson(np.exp(TABLE["y"].groupby(TABLE["id"]).transform("first") / 2))
+    )
     fit = quiet_fit(bm.Mixture(1, bm.Regression("y ~ t + (1 | id)", bm.Poisson())), table, "em")
     (level, slope), sd = estimates(fit)["coef"][0], estimates(fit)["random_sd"].item()
     new, b = NEW.assign(y=[0, 9, np.nan]), np.linspace(-8, 8, 8001)
@@ -74,7 +76,9 @@ def test_a_count_forecast_integrates_over_the_subjects_intercept():
     np.testing.assert_allclose(found[:2], [mass @ b, spread], rtol=1e-6)
     np.testing.assert_allclose(found[2:], band, atol=0.03 * spread)  # 400 quantiles stand for the posterior
     counts = np.searchsorted(stats.poisson.cdf(np.arange(60)[:, None], rates[2]) @ mass, [0.055, 0.945])
-    np.testing.assert_allclose(fit.predict_response(new).iloc[-1][["mean", "lower", "upper"]], [mass @ rates[2], *counts])
+    np.testing.assert_allclose(
+        fit.predict_response(new).iloc[-1][["mean", "lower", "upper"]], [mass @ rates[2], *counts]
+    )
     population = fit.predict_response(new, by_component=True)[0]["mean"].iloc[-1]
     assert np.isclose(population, np.exp(level + 3 * slope + sd**2 / 2))
 

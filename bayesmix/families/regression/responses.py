@@ -39,7 +39,7 @@ class GaussianLinear(Linear):
 
     @classmethod
     def of(cls, family: Any, priors: dict[str, Any]) -> Self:
-        return cls(tied=family.covariance == "tied", priors=priors)
+        return cls(tied=family.form.volume == "E", priors=priors)
 
     def linked(self, y: Array) -> Array:
         return y
@@ -109,7 +109,7 @@ class StudentLinear(GaussianLinear):
 
     @classmethod
     def of(cls, family: Any, priors: dict[str, Any]) -> Self:
-        return cls(df=None if family.df is None else float(family.df), priors=priors)
+        return cls(tied=family.form.volume == "E", df=None if family.df is None else float(family.df), priors=priors)
 
     def noise_parameters(self) -> dict[str, Parameter]:
         return super().noise_parameters() | ({"df": df_parameter(self)} if self.df is None else {})

@@ -99,6 +99,10 @@ class Regression(FamilySpec):
         if self._kind not in _RESPONSES:
             names = listing((kind.__name__ for kind in _RESPONSES), 12)
             raise ModelError(f"Regression has no link for {self.family!r}. It takes {names}.")
+        if getattr(self.family, "shrink", False):
+            raise ModelError(
+                f"shrink is for choosing among columns, and a response is one. Drop it from {self.family!r}."
+            )
         super().__post_init__()
         self._check_random()
         known = ["coef", *_RESPONSES[self._kind].noise_names]

@@ -152,20 +152,28 @@ def test_a_long_history_takes_no_more_features():
     assert size(6) == size(600)
 
 
+def assert_covariance(visits, cov):
+    error = np.sqrt((cov**2 + np.outer(cov.diagonal(), cov.diagonal())) / len(visits))
+    assert (abs(np.cov(visits.T) - cov) < 4 * error).all()
+
+
 def test_simulated_subjects_have_the_stated_covariance():
     model, like = bm.Mixture(1, bm.Regression(GROWTH)), one_population(0, 4000)
     params = {"coef": [[10, 1]], "sigma": [1], "random_cov": [[[4, -0.6], [-0.6, 0.25]]]}
     x = np.column_stack([np.ones(5), np.arange(5)])
     cov = x @ params["random_cov"][0] @ x.T + np.eye(5)
-    error = np.sqrt((cov**2 + np.outer(cov.diagonal(), cov.diagonal())) / 4000)
     simulated = bm.simulate(model, 4000, params, like=like.drop(columns="y")).data["y"].to_numpy().reshape(-1, 5)
-    assert (abs(np.cov(simulated.T) - cov) < 4 * error).all()
+    assert_covariance(simulated, cov)
 
-    family = bm.Regression(GROWTH, fixed={"coef": [10, 1], "sigma": 1, "random_sd": [2, 0.5]}, priors={"random_corr": dist.LKJCholesky(2, 1e6)})
+
+@pytest.mark.slow
+def test_the_written_program_draws_each_subjects_effects():
+    family = bm.Regression("y ~ t + (t || id)", fixed={"coef": [10, 1], "sigma": 1, "random_sd": [2, 0.5]})
+    like, x = one_population(0, 4000), np.column_stack([np.ones(5), np.arange(5)])
     with computing():
         program = Predictive(bm.Mixture(1, family).program(like), num_samples=1)
         written = program(as_key(np.zeros(2, np.uint32)), y=None)["y"].reshape(-1, 5)
-    assert (abs(np.cov(written.T) - x @ np.diag([4, 0.25]) @ x.T - np.eye(5)) < 8 * error).all()
+    assert_covariance(written, x @ np.diag([4, 0.25]) @ x.T + np.eye(5))
 
 
 @pytest.fixture(scope="module")
