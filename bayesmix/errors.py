@@ -18,7 +18,7 @@ class BayesmixError(ValueError):
     ...     bm.Gaussian("round")
     ... except bm.BayesmixError as error:
     ...     print(error)
-    covariance must be one of 'full', 'tied', 'diag' and 'spherical', not 'round'.
+    covariance must be one of 'full', 'tied', 'diag' and 'spherical', or a code from 'EII' to 'VVV', not 'round'.
     """
 
 

@@ -52,7 +52,7 @@ def training_data(options: Namespace) -> tuple[Any, Roles]:
             table[name] = _in_order(table[name], levels)
     if not options.model:
         roles = _without_labels(table, roles, whole=True)
-        guess_domains(table[[name for name in roles.items if roles.family_of(name) is None]])  # refuses stray words
+        _refuse_stray_words(table[[name for name in roles.items if roles.family_of(name) is None]], opened)
         meant = {*roles.regressions, *(name for flag in roles.families for name in flag.columns)}
         for name in table[[name for name in roles.items if name not in meant]].select_dtypes("number"):
             warn_if_id(name, table[name].to_numpy(float, na_value=float("nan")))
@@ -65,6 +65,16 @@ def _is_shipped(data: str) -> bool:
 
 def _is_parquet(data: str) -> bool:
     return not _is_shipped(data) and (Path(data).is_dir() or Path(data).suffix.lower() in PARQUET)
+
+
+def _refuse_stray_words(table: pd.DataFrame, opened: Opened) -> None:
+    """As the fit would, only sooner."""
+    try:
+        guess_domains(table)
+    except DataError as error:
+        if len(opened.names) == 1:
+            error.add_note("The file was read as one column. If it has more, name their separator, as in --sep ' '.")
+        raise
 
 
 def _in_order(cells: pd.Series, levels: list[str]) -> pd.Series:

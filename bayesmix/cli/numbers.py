@@ -9,6 +9,7 @@ import pandas as pd
 MARKS = ".,"
 _PLAIN_SIGNS = str.maketrans("\u2212\u2013\uff0d\uff0e\uff0c\u00a0\u202f\u2009\u2019", "---.,   '")
 _AFFIXES = re.compile(r"(?P<sign>[-+]?)(?P<before>[$€£¥₩]?) ?(?P<number>.*\d) ?(?P<after>[^\d\s,.+)-][^\d\s]{0,5})?")
+_ACCOUNTANTS_NEGATIVE = re.compile(r"\((.{2,})\)|(.{2,})-")  # but (1) and 2- are a code and a grade
 _MAX_NAMES = 10  # a few whole numbers with one suffix, such as 2wd and 4wd, are names
 
 
@@ -24,10 +25,8 @@ _GRAMMARS = {mark: _grammar(mark) for mark in MARKS}
 def number(word: str, mark: str) -> float:
     """The word's value with `mark` as the decimal mark, or NaN."""
     word = word.translate(_PLAIN_SIGNS)
-    if word.startswith("(") and word.endswith(")"):  # accountants' negatives
-        word = f"-{word[1:-1]}"
-    elif word.endswith("-"):
-        word = f"-{word[:-1]}"
+    if negative := _ACCOUNTANTS_NEGATIVE.fullmatch(word):
+        word = f"-{negative[1] or negative[2]}"
     if not (match := _GRAMMARS[mark].fullmatch(word)):
         return np.nan
     sign, whole, fraction, exponent = match.groups("")

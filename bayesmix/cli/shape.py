@@ -21,6 +21,7 @@ Lines = dict[int, list[str]]  # the cells of each line, by its number in the fil
 
 _TOTAL = re.compile(r"((grand )?totals?|sum|mean|average|summe|gesamt|합계|총계|평균|合計):?", re.IGNORECASE)
 _N_INSPECTED = 1000  # lines
+_N_TYPED = 50  # cells, to tell a column of numbers
 _MAX_SUBHEADINGS = 2  # survey tools put each question's wording and its key under the names
 
 
@@ -33,6 +34,9 @@ def find_table(lines: Lines, path: Path, header: bool | None, at_top: bool) -> p
     head = {line: [trimmed(cell) for cell in cells] for line, cells in islice(lines.items(), _N_INSPECTED)}
     width = Counter(len(cells) for cells in reversed(head.values())).most_common(1)[0][0]
     top = filled[0] if at_top else _top_line(head, width, header)
+    if header is None and width > 2 and len(head.get(top - 1, ())) == width - 1 and _is_data(top, head):
+        top -= 1  # R's write.table gives the row names no heading at all
+        lines[top], head[top] = ["", *lines[top]], ["", *head[top]]
     _announce("above the table", lines, [line for line in filled if line < top])
     if header is None and _is_data(top, head):
         raise DataError(
@@ -98,7 +102,15 @@ def _is_data(line: int, head: Lines) -> bool:
     if any(map(is_number, head[line])):
         return True
     recurring = _recurring(line, head)
-    return sum(recurring) > len(recurring) / 2
+    return sum(recurring) > len(recurring) / 2 and not _n_words_over_numbers(line, head)
+
+
+def _n_words_over_numbers(line: int, head: Lines) -> int:
+    """How many of the line's cells stand over a column that is mostly numbers."""
+    below = [cells for other, cells in head.items() if other > line]
+    places = [at for at, cell in enumerate(head[line]) if cell not in GAPS]
+    columns = ([cells[at] for cells in below if at < len(cells) and cells[at] not in GAPS] for at in places)
+    return sum(sum(map(is_number, column[:_N_TYPED])) > len(column[:_N_TYPED]) / 2 for column in columns)
 
 
 def _top_line(head: Lines, width: int, header: bool | None) -> int:
@@ -128,15 +140,12 @@ def _top_line(head: Lines, width: int, header: bool | None) -> int:
 def _subheadings(top: int, head: Lines) -> list[int]:
     """The lines under the header that hold units or descriptions: words of their own, some of them over numbers."""
     below = [line for line in head if line > top and _n_filled(head[line])]
-    rows = [head[line] for line in below[_MAX_SUBHEADINGS:]]
     found = []
     for line in below[:_MAX_SUBHEADINGS]:
-        words = {at: cell for at, cell in enumerate(head[line]) if cell not in GAPS}
-        if any(map(is_number, words.values())) or any(_recurring(line, head)):
+        words = [cell for cell in head[line] if cell not in GAPS]
+        if not words or any(map(is_number, words)) or any(_recurring(line, head)):
             break
-        columns = ({cells[at] for cells in rows if at < len(cells)} - GAPS for at in words)
-        over_numbers = sum(bool(column) and all(map(is_number, column)) for column in columns)
-        if over_numbers < min(2, len(words)) or not over_numbers:  # one among answers is a slip
+        if _n_words_over_numbers(line, head) < min(2, len(words)):  # one among answers is a slip
             break
         found.append(line)
     return found
@@ -161,9 +170,10 @@ def _footnotes(lines: Lines, width: int) -> list[int]:
 
 def _grid(lines: Lines, width: int, path: Path) -> pd.DataFrame:
     """Without the columns that have nothing at all in them. A line may lack only those."""
-    grid = pd.DataFrame(list(lines.values()), list(lines), dtype=object)
-    short = grid.isna().to_numpy()
-    grid = grid.where(~short, "")
+    lengths = np.array([len(cells) for cells in lines.values()])
+    longest = int(lengths.max())
+    padded = [cells if len(cells) == longest else cells + [""] * (longest - len(cells)) for cells in lines.values()]
+    grid, short = pd.DataFrame(padded, list(lines), dtype=object), np.arange(longest) >= lengths[:, None]
     used = ~_blank(grid.to_numpy().T)
     odd = short[:, :width][:, used[:width]].any(axis=1) | ~_blank(grid.to_numpy()[:, width:])
     for line in grid.index[odd]:

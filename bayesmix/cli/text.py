@@ -46,6 +46,8 @@ def split(text: str, path: Path, separator: str | None, skip: int) -> tuple[dict
     separator = {"tab": "\t", "\\t": "\t"}.get(separator, separator) if separator else _detect(body)
     if len(separator) > 1:  # the reader takes one character
         body, separator = body.replace(separator, "\x1f"), "\x1f"
+    if separator != " ":  # the reader skips padding before a quoted cell, and refuses it after
+        body = re.sub(f'" +(?=[{re.escape(separator)}\n])', '"', body)
     csv.field_size_limit(_MAX_CELL)
     reader = csv.reader(io.StringIO(body), delimiter=separator, skipinitialspace=True, strict=True)
     lines, number = {}, skip + 1

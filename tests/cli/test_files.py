@@ -70,6 +70,7 @@ SAME = {
     "CR": [CLEAN.replace("\n", "\r")],
     "blank lines": ["\n" + CLEAN.replace("no\n", "no\n\n  \n") + ",,,\n"],
     "padding": [CLEAN.replace(",", " , ")],
+    "padding round quotes": [CLEAN.replace("Côte", ' "Côte" ')],
     "trailing separator": [CLEAN.replace("\n", ",\n")],
     "trailing separator under the header": [HEADER + "\n" + BODY.replace("\n", ",\n")],
     "NA": [CLEAN.replace("\n,", "\nNA,")],
@@ -95,6 +96,7 @@ SAME = {
     "footnote from a spreadsheet": [CLEAN + ",,,\nFrom a survey,,,\n"],
     "totals": [CLEAN + "Total,14250,,\n"],
     "R's row numbers": ['"",' + "".join(f"{line}\n{n + 1}," for n, line in enumerate(CLEAN.splitlines()))[:-2]],
+    "R's row numbers with no heading": ["\n".join(f"{n or ''},{line}" for n, line in enumerate(CLEAN.split()))[1:]],
     "dates": [CLEAN.replace("\n", ",2024-01-05\n").replace("2024-01-05", "seen", 1)],
     "cp1252": [CLEAN.encode("cp1252")],
     "utf-16": [CLEAN.encode("utf-16")],
@@ -147,6 +149,8 @@ REFUSED = {
     "stray word": (CLEAN.replace("3800", "heavy"), "Column 'mass' holds 'heavy' in row 2"),
     "stray word in the first row": (CLEAN.replace("3750", "heavy"), "Column 'mass' holds 'heavy' in row 1"),
     "stray word among decimal commas": (EUROPEAN.replace("40,3", "ca. 40"), r"'ca\. 40' in row 3"),
+    "grades": ("grade,x\n1-,1\n1,2\n2,3\n", "'1-' in row 1"),
+    "spaces": ("a b\n1.5 2\n2.5 3\n", "--sep"),
     "not text": (bytes(range(256)) * 9, "--encoding"),
     "empty": ("", "is empty"),
 }
@@ -188,6 +192,10 @@ def test_header_flags_and_row_names(read):
 
 def test_no_row_of_words_is_taken_for_a_heading(read):
     assert len(read("name,pet,town\nAnn,cat,Rome\nBo,dog,Oslo\nCy,dog,Oslo\nDi,,\n")) == 4
+
+
+def test_a_name_may_be_one_of_its_own_answers(read):
+    assert list(read("male,smoker,x\nmale,no,1.5\nfemale,smoker,2.5\n")) == ["male", "smoker", "x"]
 
 
 def test_an_empty_row_is_announced_and_keeps_its_number(read):
