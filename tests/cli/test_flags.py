@@ -124,7 +124,7 @@ def test_a_survey_goes_from_an_spss_file_to_a_report_in_one_command(tmp_path):
         bfi.fillna(dict.fromkeys(items, 9)),
         path := tmp_path / "bfi.sav",
         variable_value_labels={"gender": {1: "male", 2: "female"}} | dict.fromkeys(items, scale | {9: "no answer"}),
-        missing_ranges=dict.fromkeys(items, [9]),
+        missing_ranges={item: [9] for item in items},
     )
     flags = "--index id --columns A1:O5 --family ordinal -k 1-3 --engine em --predictors gender --outcomes age"
     found = run_json("fit", path, *flags.split(), "--out", tmp_path / "out")
