@@ -8,6 +8,8 @@ import pandas as pd
 from bayesmix.engines.base import Engine
 from bayesmix.families.gaussian import Gaussian
 from bayesmix.fitting import pipeline
+from bayesmix.fitting.clustering import cluster
+from bayesmix.fitting.selection import Selection, select
 from bayesmix.models.mixture.spec import Mixture
 from bayesmix.runtime.numerics import Array
 
@@ -20,16 +22,19 @@ except ImportError as error:
 
 __all__ = ["BayesianMixture"]
 
+_MAX_AUTO = 9  # components
+
 
 class BayesianMixture(DensityMixin, BaseEstimator):
     """A Gaussian mixture whose predictions are averaged over the posterior. NaN cells are integrated out.
 
     Parameters
     ----------
-    n_components : int, default 1
-        The number of components.
-    covariance_type : {"full", "tied", "diag", "spherical"}, default "full"
-        As in `GaussianMixture`.
+    n_components : int or "auto", default 1
+        The number of components. "auto" chooses it from 1 to 9.
+    covariance_type : {"full", "tied", "diag", "spherical", "auto"} or code, default "full"
+        As in `GaussianMixture`, or one of mclust's codes such as "VEV". With "auto", `bayesmix.cluster` chooses the
+        family, which need not be Gaussian.
     engine : {"nuts", "svi", "gibbs", "em"} or engine, default "nuts"
         "em" gives maximum likelihood. An object such as `bayesmix.NUTS(draws=500)` sets options.
     random_state : int or RandomState, optional
@@ -40,7 +45,12 @@ class BayesianMixture(DensityMixin, BaseEstimator):
     Attributes
     ----------
     weights_, means_, covariances_ : array
-        Posterior means in `GaussianMixture`'s shapes, by falling weight.
+        Posterior means in `GaussianMixture`'s shapes, by falling weight. A code gives the shapes of "full". So does
+        "auto", where they are the moments of each component's rows.
+    n_components_ : int
+        The number of components in the fit.
+    selection_ : Selection or None
+        What was tried, if anything was "auto".
     converged_ : bool
         Whether the diagnostics found nothing wrong.
     result_ : Fit
@@ -55,7 +65,7 @@ class BayesianMixture(DensityMixin, BaseEstimator):
 
     def __init__(
         self,
-        n_components: int = 1,
+        n_components: int | str = 1,
         *,
         covariance_type: str = "full",
         engine: str | Engine = "nuts",
@@ -75,24 +85,38 @@ class BayesianMixture(DensityMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fit the mixture to the rows of `X`. `y` is ignored."""
-        model = Mixture(self.n_components, Gaussian(self.covariance_type))
+        family = None if self.covariance_type == "auto" else Gaussian(self.covariance_type)
         values = validate_data(self, X, dtype=np.float64, ensure_all_finite="allow-nan", ensure_min_samples=2)
         table = pd.DataFrame(values, getattr(X, "axes", [None])[0], getattr(self, "feature_names_in_", None))
         self._labels = list(X.columns) if isinstance(X, pd.DataFrame) else list(range(values.shape[1]))
-        self.result_ = pipeline.fit(model, table, self.engine, seed=self._seed(), progress=bool(self.verbose))
+        options: dict[str, Any] = {"engine": self.engine, "seed": self._seed(), "progress": bool(self.verbose)}
+        ks: Any = range(1, min(_MAX_AUTO, len(table) // 2) + 1) if self.n_components == "auto" else [self.n_components]
+        self.selection_: Selection | None = None
+        if family is None:
+            self.selection_ = cluster(table, ks, **options)
+        elif self.n_components == "auto":
+            self.selection_ = select([Mixture(k, family) for k in ks], table, **options)
+        self.result_ = (
+            self.selection_.best if self.selection_ else pipeline.fit(Mixture(ks[0], family), table, **options)
+        )
         posterior = self.result_.posterior
         self.weights_ = posterior["pi"].to_numpy().mean((0, 1))
-        self.means_ = posterior["mu"].to_numpy().mean((0, 1))
-        self.covariances_ = self._covariances(posterior)
+        self.n_components_ = len(self.weights_)
+        if family is None:
+            self.means_, self.covariances_ = _moments(values, self.result_.predict_proba())
+        else:
+            self.means_, self.covariances_ = posterior["mu"].to_numpy().mean((0, 1)), self._covariances(posterior)
         self.converged_ = self.result_.diagnostics.ok
         return self
 
     def _covariances(self, posterior: Any) -> Array:
-        if self.covariance_type in ("full", "tied"):
+        if "cov" in posterior and self.covariance_type not in ("diag", "spherical"):
             matrices = posterior["cov"].to_numpy().mean((0, 1))
             return matrices[0] if self.covariance_type == "tied" else matrices
         variances = (posterior["sigma"].to_numpy() ** 2).mean((0, 1))
-        return variances[:, 0] if self.covariance_type == "spherical" else variances
+        if self.covariance_type in ("diag", "spherical"):
+            return variances[:, 0] if self.covariance_type == "spherical" else variances
+        return variances[..., None] * np.eye(variances.shape[1])
 
     def _seed(self) -> int:
         """A whole number is used as it is, so that the result is that of `bayesmix.fit` with this seed."""
@@ -135,3 +159,14 @@ class BayesianMixture(DensityMixin, BaseEstimator):
         check_is_fitted(self, "result_")
         rows = self.result_.sample(n_samples, self._seed())
         return rows.to_numpy(copy=True), rows.index.to_numpy(copy=True)
+
+
+def _moments(values: Array, responsibilities: Array) -> tuple[Array, Array]:
+    """Each component's means [K, D] and covariances [K, D, D], from the rows that have each column or pair."""
+    seen = (~np.isnan(values)).astype(float)
+    means = responsibilities.T @ np.nan_to_num(values) / (responsibilities.T @ seen)
+    covariances = []
+    for mean, weight in zip(means, responsibilities.T, strict=True):
+        residuals = np.nan_to_num(values - mean)
+        covariances.append((residuals.T * weight) @ residuals / np.maximum((seen.T * weight) @ seen, 1e-300))
+    return means, np.array(covariances)

@@ -62,3 +62,17 @@ def test_scikit_learns_estimator_checks():
     results = check_estimator(BayesianMixture(engine="em"), on_fail=None)
     assert [(one["check_name"], one["exception"]) for one in results if one["status"] == "failed"] == []
     assert len(results) > 30
+
+
+@pytest.mark.parametrize("covariance", ["tied", pytest.param("auto", marks=pytest.mark.slow)])
+def test_auto_chooses_the_number_of_components(covariance):
+    waiting = FAITHFUL[["waiting"]]
+    ours = BayesianMixture("auto", covariance_type=covariance, engine="em", random_state=0).fit(waiting)
+    assert ours.n_components_ == 2
+    assert ours.selection_.best is ours.result_
+    shares = ours.predict_proba(waiting).T
+    np.testing.assert_allclose(ours.means_, [np.average(waiting, 0, own) for own in shares], rtol=1e-4)
+    assert ours.covariances_.shape == ((2, 1, 1) if covariance == "auto" else (1, 1))
+    variances = np.array([np.cov(waiting["waiting"], aweights=own, ddof=0) for own in shares])
+    expected = variances if covariance == "auto" else ours.weights_ @ variances
+    np.testing.assert_allclose(ours.covariances_.ravel(), expected, rtol=1e-3)

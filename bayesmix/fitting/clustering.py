@@ -18,14 +18,16 @@ from bayesmix.data.table import Table, as_table, row_index
 from bayesmix.engines.base import Engine
 from bayesmix.errors import DataError, ModelError, listing, require_count
 from bayesmix.fitting.arguments import as_engine
+from bayesmix.fitting.fit import Fit
 from bayesmix.fitting.intake import Annotations
 from bayesmix.fitting.intake.design import without_design
 from bayesmix.fitting.screening import stages
 from bayesmix.fitting.screening.candidates import Candidate, Menu
 from bayesmix.fitting.screening.trials import Screener
-from bayesmix.fitting.selection import Selection, select
+from bayesmix.fitting.selection import Selection, n_parameters, select_among
 from bayesmix.models.mixture.spec import MAX_COMPONENTS, Mixture
 from bayesmix.models.mixture.weights import Weights
+from bayesmix.result.separation import proposed_clusters
 from bayesmix.runtime import Progress
 from bayesmix.runtime.devices import Placement
 
@@ -66,7 +68,7 @@ def cluster(
 ) -> Search:
     """Cluster a table, choosing the family, the form of the covariances and the number of components.
 
-    The models that suit the columns are screened by EM and BIC. Up to three finalists are then sampled, and `bm.select`
+    The models that suit the columns are screened by EM and BIC. Up to three finalists are then sampled, and LOO
     recommends the simplest that predicts about as well as any. One cluster is a possible answer.
 
     Parameters
@@ -95,8 +97,9 @@ def cluster(
     """
     ks = _read_k(k)
     require_count("seed", seed, 0)
-    # Bad options are refused before the search.
-    as_engine(engine, Mixture(1, weights=weights)), Placement.of(mesh, precision), backends.preferred(backend)
+    placement = Placement.of(mesh, precision)
+    as_engine(engine, Mixture(1, weights=weights))  # bad options are refused before the search
+    backends.preferred(backend)
     if (source := as_source(data)) is not None and source.named:
         data = source.load("Pass a random sample of the rows to bm.cluster, and fit its choice to all with bm.fit.")
     table, given = as_table(data), Annotations(sample_weight, labels, groups, survey)
@@ -106,11 +109,18 @@ def cluster(
     _require_sound(screener)
 
     names = {candidate: f"K={candidate.k} {screener.menu.describe(candidate)}" for candidate in screener.trials}
-    models = {names[candidate]: screener.model(candidate) for candidate in stages.finalists(screener)}
-    options: dict[str, Any] = {"progress": progress, "mesh": mesh, "precision": precision, "backend": backend}
-    final = select(models, data, engine, seed=seed, **given._asdict(), **options)
+    models: dict[Any, Mixture] = {
+        names[candidate]: screener.model(candidate) for candidate in stages.finalists(screener)
+    }
+    final = select_among(models, data, engine, None, seed, given, placement, progress, backend, _complexity)
     tried = _table(screener, names, final.table)
     return Search(tried, final.fits, final.best, _reason(tried, final, screener, ks, table.shape[0]))
+
+
+def _complexity(fit: Fit) -> tuple[bool, int, int]:
+    """A sound fit goes first. Slow mixing is no fault yet, since the chosen fit's chains may be lengthened."""
+    faulty = any(not (found.harmless or found.kind == "mixing") for found in fit.diagnostics.findings)
+    return faulty, fit.record.n_components, n_parameters(fit)
 
 
 def _read_k(k: Any) -> list[int]:
@@ -194,7 +204,8 @@ def _reason(table: pd.DataFrame, final: Selection, screener: Screener, ks: list[
     elif chosen == top:
         parts.append(f"It is the best of {len(final.fits)} finalists by {criterion}.")
     else:
-        parts.append(f"It is the simplest finalist within max(4, 2 dse) of the best by {criterion}, {top}.")
+        simplest = "simplest sound" if final.table["problems"].any() and best.diagnostics.ok else "simplest"
+        parts.append(f"It is the {simplest} finalist within max(4, 2 dse) of the best by {criterion}, {top}.")
     for name, line in final.table.drop([chosen, top]).iterrows():
         parts.append(f"{name} trails the best by {-line['elpd_diff']:.1f} (dse {line['dse']:.1f}).")
     n_components = best.record.n_components
@@ -202,9 +213,8 @@ def _reason(table: pd.DataFrame, final: Selection, screener: Screener, ks: list[
         parts.append("There is no sign of more than one cluster.")
     elif n_components == ks[-1] > ks[0]:
         parts.append("Its K is the largest tried, so a larger one may do better.")
-    if n_components > 1 and not any(finding.kind == "not finite" for finding in best.diagnostics.findings):
-        if (n_clusters := best.merge().n_clusters) < n_components:
-            parts.append(f"Its components overlap, and best.merge() joins them into {n_clusters} cluster(s).")
+    if (n_clusters := proposed_clusters(best.record)) < n_components:
+        parts.append(f"Its components overlap, and best.merge() joins them into {n_clusters} cluster(s).")
     if not best.diagnostics.ok:
         parts.append("Treat it with care, and read best.diagnostics.")
     return " ".join(parts)

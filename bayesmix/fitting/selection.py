@@ -32,6 +32,8 @@ _NEGLIGIBLE_ELPD = 4.0  # below this, the standard error of a difference is itse
 _SMALL_WORK = 1e6  # rows x parameters
 _DIGITS = {"weight": 2, "max_rhat": 3, "loglik_rhat": 3, "min_ess": 0}
 
+Complexity = Callable[[Fit], Any]
+
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Selection:
@@ -149,11 +151,30 @@ def select(
     >>> bm.select(models, bm.datasets.faithful(), "em", progress=False).best.model
     Mixture(2)
     """
-    named = _name(models)
+    given, placement = Annotations(sample_weight, labels, groups, survey), Placement.of(mesh, precision)
+    return select_among(_name(models), data, engine, criterion, seed, given, placement, progress, backend, n_parameters)
+
+
+def n_parameters(fit: Fit) -> int:
+    return fit.record.unconditional.draws.target.n_free
+
+
+def select_among(
+    named: Mapping[Hashable, Model],
+    data: Any,
+    engine: str | Engine | None,
+    criterion: str | None,
+    seed: int,
+    given: Annotations,
+    placement: Placement,
+    progress: bool,
+    backend: str,
+    complexity: Complexity,
+) -> Selection:
+    """`select`, where the least `complexity` decides among the models that predict about equally well."""
     require_count("seed", seed, 0)
     engines = {name: as_engine(engine, model) for name, model in named.items()}
-    criterion = choose_criterion(criterion, engines.values(), survey is not None)
-    given, placement = Annotations(sample_weight, labels, groups, survey), Placement.of(mesh, precision)
+    criterion = choose_criterion(criterion, engines.values(), given.survey is not None)
     with JobProgress(progress) as bar:
         # All at once, so that bad input is refused before any long fit.
         bound = {
@@ -163,11 +184,11 @@ def select(
         ignored = {doubt.message: None for own in bound.values() for doubt in own.doubts if doubt.kind == "ignored"}
         for message in ignored:  # it changes the ranking, whichever model is recommended
             warn(message)
-        fits, scores = _fit_and_score(bound, criterion, seed, bar)
+        fits, scores = _fit_and_score(bound, criterion, seed, bar, complexity)
     table = rank(scores, fits)
     table = table.join(pd.DataFrame([_health(fits[name]) for name in table.index], table.index))
     table.attrs["criterion"] = criterion
-    chosen, reason = _recommend(table, fits, criterion)
+    chosen, reason = _recommend(table, fits, criterion, complexity)
     table["recommended"] = [name == chosen for name in table.index]
     best = fits[chosen]
     doubts = [finding.message for finding in best.diagnostics.findings if not finding.harmless]
@@ -178,7 +199,7 @@ def select(
 
 
 def _fit_and_score(
-    bound: Mapping[Hashable, Bound], criterion: str, seed: int, bar: JobProgress
+    bound: Mapping[Hashable, Bound], criterion: str, seed: int, bar: JobProgress, complexity: Complexity
 ) -> tuple[dict[Hashable, Fit], dict[Hashable, Elpd]]:
     """Every model gets a hurried fit, which is enough for a score. The recommended one then gets a full one."""
     fits: dict[Hashable, Fit] = {}
@@ -214,7 +235,7 @@ def _fit_and_score(
     def in_order(results: dict[Hashable, Any]) -> dict[Hashable, Any]:
         return {name: results[name] for name in bound}
 
-    while (chosen := _choose(rank(in_order(scores), fits), fits, criterion)) in cut_short:
+    while (chosen := _choose(rank(in_order(scores), fits), fits, criterion, complexity)) in cut_short:
         cut_short.remove(chosen)
         bar.job = f"Model {chosen!r}, in full"
         attempt(chosen, bar)
@@ -252,15 +273,15 @@ def _health(fit: Fit) -> dict[str, Any]:
     return row | {"problems": ", ".join(dict.fromkeys(f.kind for f in found.findings if not f.harmless))}
 
 
-def _choose(table: pd.DataFrame, fits: Mapping[Any, Fit], criterion: str) -> Any:
+def _choose(table: pd.DataFrame, fits: Mapping[Any, Fit], criterion: str, complexity: Complexity) -> Any:
     if criterion in PENALISED:
         return table.index.tolist()[0]
     close = table[-table["elpd_diff"] <= (2 * table["dse"]).fillna(0).clip(lower=_NEGLIGIBLE_ELPD)]
-    return min(close.index.tolist(), key=lambda name: fits[name].record.unconditional.draws.target.n_free)
+    return min(close.index.tolist(), key=lambda name: complexity(fits[name]))
 
 
-def _recommend(table: pd.DataFrame, fits: Mapping[Any, Fit], criterion: str) -> tuple[Any, str]:
-    top, chosen = table.index.tolist()[0], _choose(table, fits, criterion)
+def _recommend(table: pd.DataFrame, fits: Mapping[Any, Fit], criterion: str, complexity: Complexity) -> tuple[Any, str]:
+    top, chosen = table.index.tolist()[0], _choose(table, fits, criterion, complexity)
 
     def called(key: Any) -> str:
         return key if isinstance(key, str) else repr(fits[key].model)

@@ -17,9 +17,10 @@ from bayesmix.density.base import Binding
 from bayesmix.errors import ModelError, require_count
 from bayesmix.models.mixture.binding import as_mixture
 from bayesmix.result.record import Record
+from bayesmix.runtime import Progress
 from bayesmix.runtime.numerics import Array
 
-_MAX_ROWS = 100_000
+_MAX_ROWS, _MAX_DRAWS = 100_000, 200
 _MAX_FOLLOWED = 10  # of the most relevant columns, which the others may echo
 
 
@@ -85,6 +86,12 @@ def merge(record: Record, n_clusters: int | None, probabilities: Array) -> mergi
     return merging.Merged(len(groups), list(map(named, groups)), proba.argmax(1), proba, table)
 
 
+def proposed_clusters(record: Record) -> int:
+    """How many clusters `Fit.merge` would propose."""
+    rows, responsibilities, log_density = _scored(record)
+    return merging.proposed(merging.hierarchy(responsibilities, log_density, rows.weight))
+
+
 def require_cluster_count(record: Record, n_clusters: int | None) -> None:
     if n_clusters is None:
         return
@@ -101,5 +108,8 @@ def _scored(record: Record) -> tuple[Rows, Array, Array]:
     rows = counted.subsample(_MAX_ROWS, np.random.default_rng(record.seed))
     if record.full_data or len(rows) < len(counted):  # a sample knows no more than its own rows do
         rows = Rows(rows.fields, rows.weight / rows.weight.mean(), rows.label, rows.index)
-    responsibilities, log_density = record.reduce(rows, lambda own, values: (own.mean(0).T, log_mean_density(values)))
+    with record.computing():
+        responsibilities, log_density = record.scorer.thinned(_MAX_DRAWS).map(
+            rows, lambda own, values: (own.mean(0).T, log_mean_density(values)), Progress(False)
+        )
     return rows, responsibilities, log_density

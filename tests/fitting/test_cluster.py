@@ -1,0 +1,182 @@
+"""`bm.cluster` on tables whose clusters are known, and its screening against whole fits."""
+
+import warnings
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+from sklearn.metrics import adjusted_rand_score
+from sklearn.mixture import GaussianMixture
+
+import bayesmix as bm
+from bayesmix.fitting import clustering
+from bayesmix.fitting.screening.candidates import Candidate, Menu
+from tests.helpers import blobs
+
+slow = pytest.mark.slow
+
+
+def cluster(*args, **options):
+    with warnings.catch_warnings(action="ignore", category=bm.FitWarning):
+        return bm.cluster(*args, progress=False, **options)
+
+
+@pytest.fixture(scope="module")
+def three():
+    return blobs([[0, 0], [6, 0], [0, 6]], 60), np.repeat(range(3), 60)
+
+
+@pytest.fixture(scope="module")
+def found(three):
+    with warnings.catch_warnings(action="error", category=bm.BayesmixWarning):
+        return bm.cluster(three[0], range(1, 5), progress=False)
+
+
+def test_three_round_clusters_get_a_trusted_posterior(three, found):
+    assert found.best.model.n_components == 3
+    assert found.best.diagnostics.ok
+    assert found.best.engine.has_posterior
+    assert adjusted_rand_score(three[1], found.best.predict()) > 0.97
+
+
+def test_the_table_holds_all_that_was_tried_with_the_bic_of_scikit_learn(three, found):
+    table = found.table
+    assert table.index[table["status"] == "finalist"].tolist() == table.index[: len(found.fits)].tolist()
+    assert found.fits[table.index[table["recommended"]].item()] is found.best
+    assert table["elpd"].notna().sum() == len(found.fits) < len(table)
+    assert set(table["n_components"]) == {1, 2, 3, 4}
+    for code, theirs in {"VVI": "diag", "EEE": "tied", "VVV": "full"}.items():
+        expected = GaussianMixture(3, covariance_type=theirs, tol=1e-8, random_state=0).fit(three[0]).bic(three[0])
+        assert table.loc[f"K=3 {bm.Gaussian(code)!r}", "bic"] == pytest.approx(expected, abs=0.01)
+
+
+def test_it_prints_and_plots_its_choice(found):
+    assert repr(found).startswith(f"Recommended: K=3 {found.best.model.family!r}.")
+    assert "finalist" in found._repr_html_()
+    lines = bm.plot.search(found).lines
+    drawn = {tuple(point) for line in lines for point in line.get_xydata()}
+    behind = found.table["bic"] - found.table["bic"][found.table["status"] != "set aside"].min()
+    assert drawn == {pair for pair in zip(found.table["n_components"], behind, strict=True) if np.isfinite(pair[1])}
+    assert len(bm.plot.comparison(found).get_yticks()) == len(found.fits)
+    with pytest.raises(bm.ModelError, match=r"plot\.comparison"):
+        bm.plot.search(found.best)
+    plt.close("all")
+
+
+def test_each_kind_of_column_gets_families_that_suit_it():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"height": rng.normal(170, 9, 200), "age": rng.integers(18, 90, 200)})
+    table["visits"], table["rating"] = rng.negative_binomial(1, 0.1, 200), rng.integers(1, 6, 200)
+    table["smokes"], table["town"] = rng.random(200) < 0.3, rng.choice(list("abc"), 200)
+    table["grade"] = pd.Categorical(rng.choice(["low", "mid", "high"], 200), ["low", "mid", "high"], ordered=True)
+    family = Menu.of(table, (), 200).family(Candidate(2, ratings="Ordinal", counts="Poisson"))
+    assert {columns: type(own) for columns, own in family.blocks} == {
+        ("height", "age"): bm.Gaussian,
+        ("visits",): bm.Poisson,
+        ("rating", "grade"): bm.Ordinal,
+        ("smokes",): bm.Bernoulli,
+        ("town",): bm.Categorical,
+    }
+
+
+@pytest.mark.parametrize(
+    ("data", "options", "message"),
+    [
+        ([1.5, 2.5, 4.0], {"k": []}, "k is empty"),
+        ([1.5, 2.5, 4.0], {"k": [0, 1]}, "Each k"),
+        ([1.5, 2.5, 4.0], {"k": "auto"}, "Each k"),
+        ([1.5, 2.5, 4.0], {"engine": "fast"}, "engine must be"),
+        ([1.5, 2.5, 4.0], {"k": 5}, "fewer than the 5 components"),
+        ([1.5, 2.5, 4.0], {"sample_weight": [1, 2]}, "sample_weight"),
+        ({"a": [1.5, np.inf, 4.0]}, {}, "'a' holds inf"),
+        ({"a": [1.5, 2.5, 4.0], "b": [2.5, 2.5, 2.5]}, {}, "'b'"),
+        ([[0, 0], [0, 1], [1, 0], [1, 1]] * 20, {"k": 3}, "unidentified"),
+    ],
+)
+def test_bad_input_is_refused(data, options, message):
+    with pytest.raises(bm.BayesmixError, match=message):
+        cluster(data, **options)
+
+
+@slow
+@pytest.mark.parametrize("shape", ["normal", "heavy", "skewed", "wide", "answers"])
+def test_one_cluster_is_an_answer(shape):
+    rng = np.random.default_rng(0)
+    table = {
+        "normal": lambda: rng.normal(size=(300, 3)) @ rng.normal(size=(3, 3)),
+        "heavy": lambda: rng.normal(size=(400, 2)) / np.sqrt(rng.chisquare(3, (400, 1))),
+        "skewed": lambda: rng.lognormal(size=400),
+        "wide": lambda: rng.normal(size=(150, 60)),
+        "answers": lambda: rng.integers(1, 6, (400, 6)),
+    }[shape]()
+    result = cluster(table, range(1, 5), "em")
+    assert result.best.model.n_components == 1
+    assert "no sign of more than one" in result.reason
+
+
+@slow
+def test_a_mixed_table_with_gaps_known_labels_and_class_predictors():
+    rng, z = np.random.default_rng(0), np.arange(300) % 2
+    table = pd.DataFrame({"size": rng.normal(5 * z), "rating": 1 + rng.binomial(4, 0.15 + 0.7 * z)})
+    table["colour"] = np.where(rng.random(300) < 0.8, np.array(["red", "blue"])[z], "green")
+    table = table.mask(rng.random(table.shape) < 0.1).assign(age=rng.normal(z))
+    known = np.where(np.arange(300) < 10, np.array(["a", "b"])[z], "")
+    best = cluster(table, range(1, 4), "em", labels=known, weights=bm.Gated("~ age")).best
+    assert np.mean(best.predict() == np.array(["a", "b"])[z]) > 0.95
+    assert "age" not in best.relevance()
+    assert "gate" in best.posterior
+
+
+@slow
+def test_weights_count_as_copies_and_a_survey_keeps_its_columns_out():
+    values, copies = blobs([0, 6], 50), np.tile([1, 3], 50)
+    weighted, copied = cluster(values, [1, 2], "em", sample_weight=copies), cluster(values.repeat(copies), [1, 2], "em")
+    pd.testing.assert_series_equal(weighted.table["bic"], copied.table["bic"], atol=0.01)
+    table = pd.DataFrame({"y": values, "w": 1000 * copies, "school": np.arange(100) % 20})
+    best = cluster(table, range(1, 4), "em", survey=bm.Survey("w", clusters="school")).best
+    assert (best.model.n_components, best.relevance().index.tolist()) == (2, ["y"])
+    assert best.record.sampling is not None
+
+
+@slow
+def test_subjects_and_sparse_rows():
+    rng, z = np.random.default_rng(0), np.arange(100) % 2
+    long = pd.DataFrame({"id": np.arange(100).repeat(4), "y": rng.normal(3 * z.repeat(4))})
+    assert adjusted_rand_score(z, cluster(long, range(1, 4), "em", groups="id").best.predict()) > 0.9
+    bits = sparse.csr_array(rng.random((100, 30)) < np.where(np.arange(30) % 2 == z[:, None], 0.5, 0.05))
+    assert adjusted_rand_score(z, cluster(bits, range(1, 4), "em").best.predict()) > 0.9
+
+
+@slow
+def test_many_rows_are_screened_on_a_sample_and_fitted_in_full(monkeypatch):
+    monkeypatch.setattr(clustering, "_MIN_SCREENED_ROWS", 300)
+    monkeypatch.setattr(clustering, "_MAX_SCREENED_ROWS", 300)
+    result = cluster(blobs([0, 6], 1500), range(1, 4), "em")
+    assert (result.best.model.n_components, result.best.record.n_rows) == (2, 3000)
+    assert "on 300 random rows" in result.reason
+
+
+@slow
+def test_three_classes_that_differ_in_four_of_a_hundred_columns():
+    rng = np.random.default_rng(0)
+    z, table = rng.integers(3, size=300), rng.normal(size=(300, 100))
+    table[:, :4] += 2.5 * np.array([[0, 0, 0, 0], [1, 1, 1, 1], [-1, 1, -1, 1]])[z]
+    best = cluster(table).best
+    assert best.model.n_components == 3
+    assert adjusted_rand_score(z, best.predict()) > 0.9
+    assert set(best.relevance().index[:4]) == {"x0", "x1", "x2", "x3"}
+
+
+@slow
+def test_the_relevant_columns_of_varsel_sim(reference):
+    relevance = cluster(pd.read_csv(reference / "varsel_sim.csv").drop(columns="class")).best.relevance()
+    assert set(relevance.index[relevance > 0.1]) == {"X1", "X2"}
+
+
+@slow
+def test_the_four_clusters_of_baudry(reference):
+    result = cluster(pd.read_csv(reference / "baudry_ex41.csv"))
+    np.testing.assert_allclose(np.bincount(result.best.merge().labels), [228, 132, 122, 118], atol=4)
+    assert "into 4 cluster" in result.reason
