@@ -49,11 +49,11 @@ def test_the_table_holds_all_that_was_tried_with_the_bic_of_scikit_learn(three, 
     assert set(table["n_components"]) == {1, 2, 3, 4}
     for code, theirs in {"VVI": "diag", "EEE": "tied", "VVV": "full"}.items():
         expected = GaussianMixture(3, covariance_type=theirs, tol=1e-8, random_state=0).fit(three[0]).bic(three[0])
-        assert table.loc[f"K=3 {bm.Gaussian(code)!r}", "bic"] == pytest.approx(expected, abs=0.01)
+        assert table.loc[f"K=3 Gaussian({code!r})", "bic"] == pytest.approx(expected, abs=0.01)
 
 
 def test_it_prints_and_plots_its_choice(found):
-    assert repr(found).startswith(f"Recommended: K=3 {found.best.model.family!r}.")
+    assert repr(found).startswith(f"Recommended: K=3 Gaussian({found.best.model.family.covariance!r}).")
     assert "finalist" in found._repr_html_()
     lines = bm.plot.search(found).lines
     drawn = {tuple(point) for line in lines for point in line.get_xydata()}

@@ -1,5 +1,6 @@
 """The models that suit a table's columns and width, as points that a search can move between."""
 
+import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
@@ -25,15 +26,13 @@ from bayesmix.families import (
     StudentT,
 )
 from bayesmix.families.base import FamilySpec
+from bayesmix.families.forms import CODES, Form
 
-# Volume, shape and orientation are each Equal or Variable between components, or that of the Identity matrix.
-DIAGONAL = "EII", "VII", "EEI", "VEI", "EVI", "VVI"
-ONE_MATRIX = "EEE", "VEE"
-ROTATED = "EVE", "VVE", "EEV", "VEV", "EVV"
+DIAGONAL = tuple(code for code in CODES if Form.named(code).diagonal)
 FACTORS, SHARED_FACTORS = "factors", "shared factors"
 N_FACTORS = 1, 2, 3, 4, 6, 8, 12, 16
 
-_MAX_FOR_ROTATED, _MAX_FOR_MATRICES = 12, 40  # columns
+_MAX_FOR_NUTS, _MAX_FOR_GIBBS = 15, 40  # columns with whole matrices, which NUTS is slow to sample
 _WIDE = 8  # columns, from which factors and shrinkage are tried
 _MAX_RATINGS, _MIN_ROWS_FOR_A_RATING = 11, 4  # a scale from 0 to 10 has 11 points
 _MAX_LEAST_COUNT, _MAX_POISSON = 2, 60  # whole numbers that stay far from 0 are as good as measurements
@@ -103,7 +102,7 @@ class Menu:
 
     def _changes(self, own: Candidate) -> Iterator[Candidate]:
         # The freest of each group go first, since their likelihoods bound the others'.
-        for form in ("VVV", "VVI", *DIAGONAL, *ONE_MATRIX, *ROTATED):
+        for form in ("VVV", "VVI", *reversed(CODES)):
             yield own._replace(form=form, n_factors=0)
         yield from (own._replace(form=form, n_factors=own.n_factors or 2) for form in (SHARED_FACTORS, FACTORS))
         yield from (own._replace(tails=tails) for tails in ("Gaussian", "StudentT"))
@@ -141,11 +140,12 @@ class Menu:
         if own.n_factors:
             identified = (width - own.n_factors) ** 2 > width + own.n_factors  # Ledermann's bound
             return width >= _WIDE and identified and own.tails == "Gaussian" and own.form in DIAGONAL
-        if own.form in DIAGONAL:
-            return own.form in ("VII", "VVI")
-        rows_for_a_matrix = self.n_rows / (own.k if own.form[2] == "V" else 1)
-        widest = _MAX_FOR_ROTATED if own.form in ROTATED else _MAX_FOR_MATRICES
-        return width <= widest and rows_for_a_matrix >= 2 * width and own.form in ("EEE", "VVV")
+        form = Form.named(own.form)
+        if form.diagonal:
+            return own.tails != "StudentT" or width <= _MAX_FOR_GIBBS
+        rows_for_a_matrix = self.n_rows / (own.k if form.orientation == "V" else 1)
+        widest = _MAX_FOR_GIBBS if form.whole and own.tails == "Gaussian" else _MAX_FOR_NUTS
+        return width <= widest and rows_for_a_matrix >= 2 * width
 
     def family(self, candidate: Candidate, columns: Collection[str] | None = None) -> FamilySpec | Columns:
         """The candidate's family, for all columns or only for these."""
@@ -162,17 +162,16 @@ class Menu:
     def describe(self, candidate: Candidate) -> str:
         """The families as they would be written, without their columns."""
         family = self.family(candidate)
-        return " + ".join(repr(own) for _, own in family.blocks) if isinstance(family, Columns) else repr(family)
+        text = " + ".join(repr(own) for _, own in family.blocks) if isinstance(family, Columns) else repr(family)
+        return re.sub(r"(?<=Gaussian\()covariance=|df=None(, )?|n_factors=", "", text)
 
 
 def _families(own: Candidate) -> dict[str, Any]:
     """The family for each kind of column."""
     shrink: dict[str, Any] = {}
-    measurement: FamilySpec = Gaussian(
-        {"VII": "spherical", "VVI": "diag", "EEE": "tied", "VVV": "full"}[own.form], **shrink
-    )
+    measurement: FamilySpec = Gaussian(own.form, **shrink)
     if own.tails == "StudentT":
-        measurement = StudentT()
+        measurement = StudentT(covariance=own.form)
     elif own.tails == "LogNormal":
         measurement = LogNormal()
     named = {"Gaussian": measurement, "Categorical": Categorical(**shrink), "Ordinal": Ordinal()}

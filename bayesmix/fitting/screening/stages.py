@@ -17,6 +17,7 @@ _RUNG = 1.4  # the ratio of one K of the ladder to the last
 _PATIENCE = 2  # rungs in a row without a gain
 _N_FOLLOWED = 3  # families
 _DECISIVE = 10.0  # in BIC (Kass and Raftery 1995)
+_FAR = 50.0  # in BIC: a family that trails by more on every rung won't win between two
 _MAX_TRIALS = 150
 _EXPECTED_TRIALS = 40
 _MAX_FINALISTS = 3
@@ -25,7 +26,7 @@ _REACH, _LEAST_ERROR = 3.0, 2.0  # standard errors, and nats: a little beyond th
 
 def screen(screener: Screener, ks: Sequence[int], progress: Progress) -> None:
     """Fill `screener.trials`. `ks` is sorted."""
-    menu, trials, passed_over = screener.menu, screener.trials, set[Candidate]()
+    menu, trials, passed_over, climbed = screener.menu, screener.trials, set[Candidate](), set[Candidate]()
 
     def attempt(wanted: Candidate) -> float:
         """Its BIC, which is infinite if it is not sound."""
@@ -41,6 +42,7 @@ def screen(screener: Screener, ks: Sequence[int], progress: Progress) -> None:
 
     def climb(anchor: Candidate, patience: float) -> None:
         best, n_failed = np.inf, 0
+        climbed.add(anchor.kind)
         for k in _ladder(ks):
             bic = attempt(anchor._replace(k=k))
             best, n_failed = min(best, bic), 0 if bic < best else n_failed + 1
@@ -55,12 +57,17 @@ def screen(screener: Screener, ks: Sequence[int], progress: Progress) -> None:
     n_tried = 0
     while n_tried < (n_tried := len(trials)):
         for followed in _families(screener)[:_N_FOLLOWED]:
-            _descend(followed, ks, attempt)
+            if followed.kind not in climbed or _gap(screener, followed) < _FAR:
+                _descend(followed, ks, attempt)
         # At K = 1 most changes of family are none, so they are made to the best model that has more.
         ranking = screener.ranking() or list(trials)
         for leader in dict.fromkeys([ranking[0], *[one for one in ranking if one.k > 1][:1]]):
             for variant in menu.variants(leader):
                 attempt(variant)
+
+
+def _gap(screener: Screener, candidate: Candidate) -> float:
+    return screener.trials[candidate].bic - screener.trials[screener.ranking()[0]].bic
 
 
 def _ladder(ks: Sequence[int]) -> list[int]:

@@ -178,7 +178,7 @@ def _copies(rows: Rows) -> tuple[Array, Array]:
 def _rehearse(target: Target, rows: Rows) -> None:
     """Only the step that the climb takes, since tracing one costs more than the climb itself."""
     density, u = Feed(rows).density(target), np.zeros(target.size)
-    if target.conjugate:
+    if target.has_m_step:
         density.em_steps(EmState.at(u), 1.0, 1, 0.0)
     else:
         density.value_and_gradient(u, 1.0)
