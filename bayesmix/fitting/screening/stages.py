@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from bayesmix.fitting.screening.candidates import DIAGONAL, N_FACTORS, Candidate
+from bayesmix.fitting.screening.candidates import N_FACTORS, Candidate
 from bayesmix.fitting.screening.trials import Screener
 from bayesmix.runtime import Progress
 
@@ -59,9 +59,7 @@ def screen(screener: Screener, ks: Sequence[int], progress: Progress) -> None:
         for followed in _families(screener)[:_N_FOLLOWED]:
             if followed.kind not in climbed or _gap(screener, followed) < _FAR:
                 _descend(followed, ks, attempt)
-        # At K = 1 most changes of family are none, so they are made to the best model that has more.
-        ranking = screener.ranking() or list(trials)
-        for leader in dict.fromkeys([ranking[0], *[one for one in ranking if one.k > 1][:1]]):
+        for leader in _leaders(screener):
             for variant in menu.variants(leader):
                 attempt(variant)
 
@@ -79,11 +77,21 @@ def _ladder(ks: Sequence[int]) -> list[int]:
 
 
 def _families(screener: Screener) -> list[Candidate]:
-    """The best candidate of each family, best first."""
+    """The best candidate of each family, best first. A t that doesn't beat its Gaussian is only that Gaussian again."""
     best: dict[Candidate, Candidate] = {}
     for candidate in screener.ranking():
-        best.setdefault(candidate.kind._replace(n_factors=0), candidate)
+        family = candidate.kind._replace(n_factors=0)
+        if not (candidate.tails == "StudentT" and family._replace(tails="Gaussian") in best):
+            best.setdefault(family, candidate)
     return list(best.values())
+
+
+def _leaders(screener: Screener) -> list[Candidate]:
+    """The models to change. A freer form needs fewer components, so the best K of the freest counts too."""
+    ranking = screener.ranking() or list(screener.trials)
+    several = [candidate for candidate in ranking if candidate.k > 1]  # at K = 1, most changes are none
+    freest = [several[0]._replace(k=one.k) for one in several if one.form == "VVV" and one.k < several[0].k]
+    return list(dict.fromkeys([ranking[0], *several[:1], *freest[:1]]))
 
 
 def _descend(candidate: Candidate, ks: Sequence[int], attempt: Callable[[Candidate], float]) -> None:
@@ -105,12 +113,18 @@ def _neighbours(candidate: Candidate, ks: Sequence[int]) -> Iterator[Candidate]:
 def _could_win(screener: Screener, candidate: Candidate, penalty: float) -> bool:
     """False if a freer form with the same K fits so badly that this one, which can't fit better, must trail far."""
     ranking = screener.ranking()
-    for form in ("VVV", "VVI") if candidate.form in DIAGONAL else ("VVV",):
-        if (freer := candidate._replace(form=form, n_factors=0)) in ranking and candidate.form != "VVI":
-            least = -2 * screener.trials[freer].log_likelihood + penalty
-            if least > screener.trials[ranking[0]].bic + _DECISIVE:
-                return False
-    return True
+    if candidate.n_factors or candidate in screener.menu.anchors(candidate.k):
+        return True
+    bounds = [
+        screener.trials[other].log_likelihood
+        for other in ranking
+        if other._replace(form=candidate.form) == candidate and _contains(other.form, candidate.form)
+    ]
+    return not bounds or penalty - 2 * min(bounds) < screener.trials[ranking[0]].bic + _DECISIVE
+
+
+def _contains(freer: str, form: str) -> bool:
+    return all("IEV".index(a) >= "IEV".index(b) for a, b in zip(freer, form, strict=True))
 
 
 def finalists(screener: Screener) -> list[Candidate]:
@@ -124,5 +138,10 @@ def finalists(screener: Screener) -> list[Candidate]:
     simpler = [one for one in others if one.k < leader.k and within_reach(one)][:1]
     clearest = [one for one in screener.ranking("icl")[:1] if within_reach(one)]
     close = [one for one in others if trials[one].bic < trials[leader].bic + _DECISIVE]
-    close.sort(key=lambda one: one.k == leader.k)  # another K changes the answer more than another form does
-    return list(dict.fromkeys([leader, *simpler, *clearest, *close]))[:_MAX_FINALISTS]
+    # The forms of one K give much the same answer, so each K has one place.
+    chosen: dict[int, Candidate] = {}
+    for candidate in leader, *simpler, *clearest, *close:
+        chosen.setdefault(candidate.k, candidate)
+    # BIC only approximates a prior that shrinks, and is hard on factors, so another family of those is worth sampling.
+    unlike = [one for one in close if (one.shrink, bool(one.n_factors)) != (leader.shrink, bool(leader.n_factors))]
+    return list(dict.fromkeys([*chosen.values(), *unlike[:1]]))[:_MAX_FINALISTS]
