@@ -13,7 +13,7 @@ from bayesmix.analysis.unknown import collapsed_clusters, diagnose_unknown_k
 from bayesmix.engines.base import Draws
 from bayesmix.engines.feed import Feed
 from bayesmix.fitting.intake import Bound
-from bayesmix.result import dependence
+from bayesmix.result import censoring_checks, dependence, subject_checks
 from bayesmix.result.component_checks import ComponentChecks, describe_collapse
 from bayesmix.result.record import Record, row_noun
 from bayesmix.result.uncertainty import reported, uncertainty
@@ -40,7 +40,8 @@ def of_unknown_k(bound: Bound, draws: Draws) -> Diagnostics:
 
 def with_assumptions_checked(record: Record) -> Record:
     """Add the findings about what the model assumes of the data, which take a whole record to check."""
-    diagnostics = record.diagnostics.with_findings([*dependence.findings(record), *_ridge(record)])
+    checks = dependence.findings, subject_checks.findings, censoring_checks.findings, _ridge
+    diagnostics = record.diagnostics.with_findings(finding for check in checks for finding in check(record))
     whole = record.all_draws and replace(record.all_draws, diagnostics=diagnostics)
     return replace(record, diagnostics=diagnostics, all_draws=whole)
 
@@ -54,7 +55,7 @@ def _ridge(record: Record) -> Iterator[Finding]:
     suspect = record.mixture and record.binding.n_cells < _FEW_CELLS * target.n_free and target.size <= _MAX_RIDGE_SIZE
     if record.engine.has_posterior or not suspect or kinds & {"unidentified", "empty", "twins", "unconverged"}:
         return
-    if np.isnan(uncertainty(record).of(lambda scorer: reported(record, scorer)["pi"]).sd).any():
+    if uncertainty(record).table(lambda scorer: reported(record, scorer)["pi"], 0.5)["sd"].isna().any():
         yield Finding(
             "unidentified",
             "The data can't identify this model: the likelihood is just as high for other class sizes. Predictions "
