@@ -49,6 +49,7 @@ nav:
   - Coming from other tools: coming-from-other-tools.md
   - Models:
       - Families and priors: models.md
+      - Latent class analysis: latent-classes.md
       - Covariates: covariates.md
       - Unknown K: unknown-k.md
       - Your own family: your-own-family.md
