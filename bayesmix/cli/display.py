@@ -12,6 +12,7 @@ from bayesmix.cli.messages import Notice
 from bayesmix.cli.output import records
 from bayesmix.cli.remedies import with_flags
 from bayesmix.cli.results import tables
+from bayesmix.fitting.clustering import Search
 from bayesmix.fitting.fit import Fit
 from bayesmix.report.tables import least_certain
 from bayesmix.result.display import heading
@@ -28,7 +29,8 @@ def _paragraphs(found: Analysis) -> Iterator[str]:
     fit = found.shown
     if found.selection is not None:
         yield with_flags(str(found.selection))
-    if found.enumeration is not None:
+    # That of a search's finalists would say little more than its own table, unless it has the bootstrap test.
+    if found.enumeration is not None and ("blrt_p" in found.enumeration or not isinstance(found.selection, Search)):
         digits = dict.fromkeys(["entropy", "smallest", "blrt_p"], 3)
         rounded = found.enumeration.round({name: digits.get(name, 1) for name in found.enumeration})
         yield f"Enumeration\n{rounded.to_string(na_rep='', line_width=140)}"

@@ -40,6 +40,7 @@ _PHRASES = {
     "Use Columns to give joint=True": "Give --family A,B=categorical:joint",
     "pd.Categorical(column, categories=[...], ordered=True)": "--levels",
     "LogNormal(), Gamma() or --family weibull": "lognormal, gamma or weibull",
+    "read best.diagnostics": "read its verdict",
     "best.merge()": "--merge",
     "more in .table": "more in --json",
     "Select among models such as [bm.Mixture(k, family) for k in range(1, 6)]": "Give a range, such as -k 1-6",
