@@ -10,7 +10,7 @@ from bayesmix.analysis.curvature import matrix_root
 from bayesmix.runtime.numerics import Array, interval_ends
 
 _MIN_DRAWS = 8000  # for the ends of an interval, where noise is added to the draws
-_FLAT_OVER_ERROR = 0.5
+_FLAT_OVER_ERROR = 0.1  # along a flat direction the standard error is 10 or more
 
 
 class Drawn(NamedTuple):

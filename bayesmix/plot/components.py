@@ -200,13 +200,12 @@ def _column_entries(record: Record, columns: list[Observed], means: bool, prob: 
     y, by_name = record.rows.fields["y"], {column.name: column for column in columns}
     weight, entries = np.repeat(record.rows.weight, math.prod(y.shape[1:-1])), []
     scales = Scales.of(y.reshape(len(weight), -1), weight)
-    n_responses = len({line.item for line in lines if line.kind == profile.COEFFICIENT})
     for line, own in zip(lines, figures, strict=True):
         column, name = by_name[line.item], line.item
         if line.kind == profile.MEAN:
             own = (own - scales.mean[column.position]) / (scales.sd[column.position] or 1)
         elif line.kind == profile.COEFFICIENT:
-            name = f"{line.item}.coef[{line.level}]" if n_responses > 1 else f"coef[{line.level}]"
+            name = f"{line.item}.coef[{line.level}]" if y.shape[-1] > 1 else f"coef[{line.level}]"
         elif line.kind == profile.PROBABILITY and column.levels is not None:
             if len(column.levels) == 2 and line.level != column.levels[1]:
                 continue

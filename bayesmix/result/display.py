@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 PROB = 0.89
 _MAX_LINES, _MAX_ITEMS = 30, 60  # a table grows beyond the first only to give each item a line
+_MIN_ITEMS = 3  # for a line each, in place of one for each level
 _MAX_DRAWS = 1000
 _MAX_DECIMALS = 6
 _MAX_COMPONENTS = 10
@@ -61,8 +62,9 @@ def component_table(record: Record) -> tuple[pd.DataFrame, int]:
     counts = {name: int(variable.to_numpy().any((0, 1)).sum()) for name, variable in shown.data_vars.items()}
     parts = [part for part in record.parts if isinstance(part.family, Levels) and not part.partial]
     items: dict[str, list[str]] = {}
-    if parts and sum(counts.values()) > _MAX_LINES * record.n_components:
-        items = _item_lines(record, {column for part in parts for column in part.columns})
+    columns = {column for part in parts for column in part.columns}
+    if len(columns) >= _MIN_ITEMS and sum(counts.values()) > _MAX_LINES * record.n_components:
+        items = _item_lines(record, columns)
         others = [name for name in shown.data_vars if name in ("pi", "gate")]
         prefixes = tuple(part.prefix for part in parts)
         shown = shown.drop_vars([name for name in counts if str(name).startswith(prefixes) and name not in others])

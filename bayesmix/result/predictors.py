@@ -90,7 +90,7 @@ def predictors(record: Record, formula: str, data: Any, reference: Any, prob: fl
         estimates = uncertainty(record).thinned(_MAX_DRAWS).of(gates)
     if isinstance(estimates, Linearised):
         covariance, flat = variance(first, centre)
-        covariances, estimates = [covariance], estimates._replace(flat=np.vstack([estimates.flat, 1e3 * flat]))
+        covariances, estimates = [covariance], estimates._replace(flat=np.vstack([estimates.flat, flat]))
     estimates = estimates.with_noise(np.array(covariances), generator(record.seed, Purpose.AUXILIARY))
     table = _against(record, estimates.times(np.kron(first.contrasts.T, basis)), design.names, reference, prob)
     return table.assign(n_rows=np.count_nonzero(rows.weight))

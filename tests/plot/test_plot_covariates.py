@@ -85,7 +85,7 @@ def test_the_other_plots_show_each_measurement_once(fit, visits):
     heights, edges, _ = bm.plot.ppc(fit, "pain").patches[0].get_data()
     np.testing.assert_allclose(heights, np.histogram(visits["pain"], edges, density=True)[0])
     names = [text.get_text() for panel in bm.plot.profiles(fit).child_axes for text in panel.get_yticklabels()]
-    assert names == ["pulse", "pain.coef[Intercept]", "pain.coef[week]"]
+    assert names == ["pain.coef[Intercept]", "pain.coef[week]", "pulse"]  # as in the table
     ax = bm.plot.assignments(fit)
     ax.figure.savefig(io.BytesIO(), dpi=30)
     assert ax.get_ylabel() == "subject"
