@@ -17,7 +17,7 @@ _LARGE = 100
 _MIN_DISTINCT, _SAMPLE = 50, 2000
 _REMEDY = (
     "Pass the number of times that each row was seen. For shares, multiply by the size of the sample; for survey "
-    "weights, divide by their mean."
+    "weights, pass survey=bm.Survey(column)."
 )
 
 
