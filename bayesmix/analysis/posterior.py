@@ -30,7 +30,7 @@ def _describe(target: Target, params: Params) -> tuple[Params, Array]:
 def report(draws: Draws, variables: dict[str, Variable], permutation: Array | None = None) -> Params:
     """The reported quantities [S, ...] under a permutation, or with the labels that the sampler used."""
     reported, _ = _describe(draws.target, draws.flat)
-    return reported if permutation is None else _permute_all(reported, variables, permutation)
+    return reported if permutation is None else _settled(draws.target, reported, variables, permutation)
 
 
 def report_widths(draws: Draws) -> Array:
@@ -38,11 +38,13 @@ def report_widths(draws: Draws) -> Array:
     return _describe(draws.target, draws.flat)[1]
 
 
-def _permute_all(reported: Params, variables: dict[str, Variable], permutation: Array) -> Params:
-    return {
+def _settled(target: Target, reported: Params, variables: dict[str, Variable], permutation: Array) -> Params:
+    """With the labels put in order, and then any other symmetry taken out."""
+    permuted = {
         name: reported[name] if axis is None else permute(reported[name], permutation, axis, components)
         for name, (_, axis, components) in variables.items()
     }
+    return target.aligned(permuted)
 
 
 def relabel(draws: Draws, variables: dict[str, Variable], progress: Progress) -> Relabelled:
@@ -59,7 +61,7 @@ def relabel(draws: Draws, variables: dict[str, Variable], progress: Progress) ->
     permutation = permutation[:, falling_order(permute(sizes, permutation, 0, everyone).mean(0), target.exchangeable)]
     return Relabelled(
         permutation,
-        _permute_all(reported, variables, permutation),
+        _settled(target, reported, variables, permutation),
         permute(responsibilities, permutation, 0, everyone),
         permute(narrowest, permutation, 0, everyone),
     )

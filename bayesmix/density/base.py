@@ -108,10 +108,6 @@ class Target(Node, ABC):
         """The same model in the form that loses no digits."""
         return self
 
-    def anchored(self, params: Params) -> Self:
-        """The same posterior in coordinates that suit sampling near this mode. It is `self` if they already do."""
-        return self
-
     def aligned(self, reported: Params) -> Params:
         """Relabelled draws [S, ...] with any symmetry that is left, such as a rotation of factors, taken out."""
         return reported

@@ -90,6 +90,22 @@ class PrecisionFactor:
         return int(np.sqrt(2 * u.shape[-1]))
 
 
+class Switch:
+    """0 or 1, by the sign of u. The density of u peaks at -1 and 1, far from the step."""
+
+    def __call__(self, u: Array) -> Array:
+        return jnp.where(u >= 0, 1.0, 0.0)
+
+    def inv(self, value: Array) -> Array:
+        return 2.0 * value - 1
+
+    def inverse_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        return shape
+
+    def log_abs_det_jacobian(self, u: Array, value: Array) -> Array:
+        return -50 * (u - self.inv(value)) ** 2
+
+
 def diagonal_of(matrix: Array) -> Array:
     """By a mask, because the gradient of indexing is a scatter, which XLA runs as a slow loop."""
     return (matrix * np.eye(matrix.shape[-1])).sum(-1)

@@ -111,6 +111,19 @@ def _off_the_ends(probability: Array) -> Array:
     return jnp.clip(probability, 1e-13, 1 - 1e-13)
 
 
+class Bernoulli(NamedTuple):
+    log_odds: Array
+
+    def mode(self) -> Array:
+        return jnp.where(self.log_odds > 0, 1.0, 0.0)
+
+    def draw(self, key: Array) -> Array:
+        return jnp.where(jax.random.uniform(key, self.log_odds.shape) < jax.nn.sigmoid(self.log_odds), 1.0, 0.0)
+
+    def log_prob(self, value: Array) -> Array:
+        return (value * self.log_odds - jax.nn.softplus(self.log_odds)).sum()
+
+
 class Normal(NamedTuple):
     mean: Array
     sd: Array

@@ -35,6 +35,10 @@ class Rule:
         """The sum over components, for a parameter that they share."""
         return lax.psum(value, COMPONENT_AXIS)
 
+    def copies(self, name: str) -> Array:
+        """How many components hold each value of a parameter that was just picked for each of them."""
+        return 1.0
+
     def pick(self, name: str, conditional: Conditional, shared: bool = False) -> Array:
         return conditional.mode()
 

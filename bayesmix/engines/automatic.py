@@ -35,13 +35,16 @@ class Automatic(Engine):
         NUTS(self.draws)
 
     def rehearse(self, target: Target, rows: Rows) -> None:
-        (Gibbs() if _is_large(target) and _suits_gibbs(target, Feed(rows)) else NUTS()).rehearse(target, rows)
+        by_gibbs = not target.smooth or (_is_large(target) and _suits_gibbs(target, Feed(rows)))
+        (Gibbs() if by_gibbs else NUTS()).rehearse(target, rows)
 
     def run(self, target: Target, feed: Feed, seed: int, progress: Progress) -> Draws:
         return self.choose(target, feed, seed, progress).draws
 
     def choose(self, target: Target, feed: Feed, seed: int, progress: Progress) -> Choice:
         nuts, gibbs = NUTS(self.draws), Gibbs(self.draws)
+        if not target.smooth and target.conjugate:
+            return Choice(gibbs, _without_divergences(gibbs.run(target, feed, seed, progress)))
         suits = _suits_gibbs(target, feed)
         if suits and _is_large(target):
             reason = f"with {target.size:,} parameters NUTS would take minutes"
@@ -74,8 +77,12 @@ def _suits_gibbs(target: Target, feed: Feed) -> bool:
     )
 
 
-def _by_gibbs(gibbs: Gibbs, draws: Draws, reason: str) -> Choice:
+def _without_divergences(draws: Draws) -> Draws:
     """Programs that use the default engine may count its divergences. Gibbs has none."""
     stats: Stats = {**draws.stats, "diverging": np.zeros(draws.shape, bool)}
+    return replace(draws, stats=stats)
+
+
+def _by_gibbs(gibbs: Gibbs, draws: Draws, reason: str) -> Choice:
     note = f'Sampled by Gibbs, which is exact too, because {reason}. Pass engine="nuts" to insist on NUTS.'
-    return Choice(gibbs, replace(draws, stats=stats), note)
+    return Choice(gibbs, _without_divergences(draws), note)

@@ -14,6 +14,7 @@ from bayesmix.data.rows import Rows
 from bayesmix.density.base import Target, constrain
 from bayesmix.density.blocks import has_gaps
 from bayesmix.engines.feed import Feed
+from bayesmix.errors import ModelError
 from bayesmix.runtime import Progress, require_memory
 from bayesmix.runtime.numerics import Array, Params
 
@@ -125,6 +126,15 @@ def constrain_draws(target: Target, u: Array) -> tuple[Params, Array]:
     """Parameters and log prior densities for u [chain, draw, P]."""
     flat = backends.current().each_draw(constrain, target, u.reshape(math.prod(u.shape[:2]), target.size))
     return jax.tree.map(lambda values: values.reshape(*u.shape[:2], *values.shape[1:]), flat)
+
+
+def require_smooth(target: Target, engine: str) -> None:
+    """Refuse to follow gradients where some parameters are discrete."""
+    if not target.smooth:
+        raise ModelError(
+            f"{engine} follows gradients, and shrink=True switches columns on and off. Use Gibbs for the "
+            "posterior, which needs conjugate families throughout, or engine=bm.EM(map=True) for its mode."
+        )
 
 
 def require_room_for_draws(target: Target, n_draws: int) -> None:

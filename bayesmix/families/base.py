@@ -112,7 +112,7 @@ class FamilySpec(Node, ABC):
 
     def _shown_options(self) -> list[str]:
         shown = [f.name for f in fields(self) if f.repr and f.name not in ("priors", "fixed")]
-        return [f"{name}={getattr(self, name)!r}" for name in shown]
+        return [f"{name}={getattr(self, name)!r}" for name in shown if name != "shrink" or getattr(self, name)]
 
     def __repr__(self) -> str:
         options = self._shown_options()
@@ -130,6 +130,12 @@ class FamilySpec(Node, ABC):
     @abstractmethod
     def bind(self, cells: Cells) -> "Family":
         """The family with its priors scaled to these cells."""
+
+
+def require_flag(name: str, value: Any) -> None:
+    """Refuse an option that is not True or False."""
+    if not isinstance(value, bool | np.bool_):
+        raise ModelError(f"{name} must be True or False, not {value!r}.")
 
 
 Component = FamilySpec  # its released name
@@ -294,13 +300,9 @@ class Family(FamilySpec):
         """A slower form of the same density that loses no digits."""
         return self
 
-    def anchored(self, params: Params) -> Self:
-        """The family in coordinates that suit sampling near a mode. `params` has all components, in NumPy."""
-        return self
-
     def aligned(self, reported: Params) -> Params:
-        """Relabelled draws [S, components, ...] with any symmetry that is left taken out, in NumPy."""
-        return reported
+        """Of relabelled draws [S, components, ...], those with a further symmetry, taken out in NumPy."""
+        return {}
 
     def embed(self, y: Array) -> Array:
         """Rows as points free of units, for the start search."""

@@ -1,5 +1,7 @@
 """Yes/no answers."""
 
+from dataclasses import dataclass, field
+
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
@@ -8,11 +10,14 @@ from scipy import sparse
 from bayesmix.data.domains import BINARY
 from bayesmix.density import conditionals
 from bayesmix.density.rules import Rule
-from bayesmix.families.base import Parameter
+from bayesmix.errors import ModelError
+from bayesmix.families.base import Cells, Family, Parameter
 from bayesmix.families.exponential import ExponentialFamily, Natural, sketch
+from bayesmix.families.shrunk import Shrunk, check_shrink
 from bayesmix.runtime.numerics import Array, Params
 
 
+@dataclass(frozen=True, repr=False)
 class Bernoulli(ExponentialFamily):
     """Bernoulli components, for yes/no answers: the latent class model of binary items.
 
@@ -22,6 +27,10 @@ class Bernoulli(ExponentialFamily):
 
     Parameters
     ----------
+    shrink : bool, default False
+        For many columns, of which few may matter. The classes share a column's probability
+        unless the data parts them, and the posterior's `differs` is 1 where it does. It needs the default engine,
+        Gibbs or `EM(map=True)`.
     priors : dict of str to Distribution, optional
         A NumPyro distribution for "mu", in place of Beta(1, 1). A Beta keeps the closed-form update.
     fixed : dict, optional
@@ -36,10 +45,22 @@ class Bernoulli(ExponentialFamily):
            [0.2, 0.2, 0.2, 0.2]])
     """
 
+    shrink: bool = field(default=False, kw_only=True)
+
     domain = BINARY
     reaches_bounds = True
     prior_names = fixed_names = ("mu",)
     takes_sparse = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_shrink(self, self.shrink)
+        if self.shrink and type(self) is not Bernoulli:
+            raise ModelError(f"{type(self).__name__} has no shrink=True. Gaussian, Bernoulli and Categorical have.")
+
+    def bind(self, cells: Cells) -> Family:
+        family = super().bind(cells)
+        return ShrunkBernoulli.of(family, cells) if self.shrink else family
 
     @property
     def n_trials(self) -> Array:
@@ -72,3 +93,10 @@ class Bernoulli(ExponentialFamily):
     def embed(self, y: Array) -> Array:
         # Standardising would let the rarest answers dominate every distance.
         return sketch(y) if sparse.issparse(y) else 2 * np.nan_to_num((y - self.scales.mean) / self.n_trials)
+
+
+class ShrunkBernoulli(Shrunk, Bernoulli):
+    def pooled_posteriors(self, cells: Cells) -> dict[str, dist.Distribution]:
+        gaps = np.zeros(self.n_columns) if sparse.issparse(cells.y) else cells.weight @ np.isnan(cells.y)
+        count, mean = cells.weight.sum() - gaps, self.scales.mean
+        return {"mu": dist.Beta(1 + count * mean, 1 + count * (1 - mean), validate_args=False)}

@@ -1,6 +1,6 @@
 """Answers from a list of levels."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import numpyro.distributions as dist
@@ -11,7 +11,8 @@ from bayesmix.errors import ModelError
 from bayesmix.families.base import Cells, Family, Parameter
 from bayesmix.families.contingency import Contingency
 from bayesmix.families.levels import Levels
-from bayesmix.runtime.numerics import Params
+from bayesmix.families.shrunk import Shrunk, check_shrink
+from bayesmix.runtime.numerics import Array, Params
 
 
 @dataclass(frozen=True, repr=False)
@@ -28,6 +29,10 @@ class Categorical(Levels):
     joint : bool, default False
         Let the columns depend on each other within a class. Each combination of their levels then has a probability,
         in `joint` [component, cell], and `probs` holds the margins. It is for a block of two or three in `Columns`.
+    shrink : bool, default False
+        For many columns, of which few may matter. The classes share a column's probabilities
+        unless the data parts them, and the posterior's `differs` is 1 where it does. It needs the default engine,
+        Gibbs or `EM(map=True)`.
     priors : dict of str to Distribution, optional
         A NumPyro distribution for "probs", in place of Dirichlet(1). All columns must then have as many levels.
         With `joint`, it is for "joint".
@@ -44,6 +49,7 @@ class Categorical(Levels):
     """
 
     joint: bool = False  # type: ignore[misc]
+    shrink: bool = field(default=False, kw_only=True)
 
     reaches_bounds = True
 
@@ -53,8 +59,14 @@ class Categorical(Levels):
 
     fixed_names = prior_names  # type: ignore[assignment]
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_shrink(self, self.shrink)
+        if self.shrink and self.joint:
+            raise ModelError("shrink=True decides column by column, and joint=True ties them together. Drop one.")
+
     def _shown_options(self) -> list[str]:
-        return ["joint=True"] if self.joint else []
+        return [f"{name}=True" for name in ("joint", "shrink") if getattr(self, name)]
 
     def bind(self, cells: Cells) -> Family:
         if self.joint:
@@ -66,7 +78,8 @@ class Categorical(Levels):
                 f"The prior for 'probs' has shape {prior.event_shape}, and the columns have {sorted(sizes)} "
                 "levels. Use Columns to give each size its own Categorical."
             )
-        return super().bind(cells).replace(priors={} if prior is None else {f"probs_{sizes.pop()}": prior})
+        family = super().bind(cells).replace(priors={} if prior is None else {f"probs_{sizes.pop()}": prior})
+        return ShrunkCategorical.of(family, cells) if self.shrink else family
 
     def parameters(self) -> dict[str, Parameter]:
         # XLA spends seconds folding NumPyro's check of the simplex into a constant.
@@ -90,3 +103,19 @@ class Categorical(Levels):
             name: rule.pick(name, conditionals.Dirichlet(rule.prior_weight * self.prior(name).concentration + counts))
             for name, counts in statistics.items()
         }
+
+
+class ShrunkCategorical(Shrunk, Categorical):
+    """Columns with the same number of levels learn together what share of them differs."""
+
+    def pooled_posteriors(self, cells: Cells) -> dict[str, dist.Distribution]:
+        def counts(size: int, columns: list[int]) -> Array:
+            return np.transpose([cells.weight @ (cells.y[:, columns] == level) for level in range(size)])
+
+        return {
+            f"probs_{size}": dist.Dirichlet(1.0 + counts(size, columns), validate_args=False)
+            for size, columns in self.groups.items()
+        }
+
+    def columns_of(self, name: str) -> list[int]:
+        return self.groups[int(name.removeprefix("probs_"))]

@@ -84,7 +84,7 @@ class Decomposed(Family):
             span, resolution = jnp.full(size, span.max()), resolution.min()
             sd = sd[order] * np.exp(np.linspace(0, -_FIRST_SHAPE / 2, size))
             others["orientation"] = Parameter(
-                NearlyOrthogonal(size),
+                NearlyOrthogonal((size, size)),
                 (size, size),
                 form.orientation == "E",
                 centre=(np.arange(size)[:, None] == order) * 1.0,

@@ -1,12 +1,17 @@
 """Measurements."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+import numpy as np
+import numpyro.distributions as dist
+
+from bayesmix.errors import ModelError
 from bayesmix.families.base import Cells, Family, FamilySpec
 from bayesmix.families.correlated import CorrelatedGaussian
 from bayesmix.families.decomposed import DecomposedCorrelated, DecomposedIndependent
 from bayesmix.families.forms import Form
 from bayesmix.families.independent import IndependentGaussian
+from bayesmix.families.shrunk import Shrunk, check_shrink
 
 
 @dataclass(frozen=True, repr=False)
@@ -25,6 +30,10 @@ class Gaussian(FamilySpec):
         The letters of mclust's 14 codes say whether volume, shape and orientation are equal in all components (E),
         vary (V) or are the identity (I): EII, VII, EEI, VEI, EVI, VVI, EEE, VEE, EVE, VVE, EEV, VEV, EVV and VVV.
         Spherical forms, and EVE, VVE, EEV and VEV, depend on the columns' units.
+    shrink : bool, default False
+        For many columns, of which few may matter. The classes share a column's mean, and its variance,
+        unless the data parts them, and the posterior's `differs` is 1 where it does. It needs the default engine,
+        Gibbs or `EM(map=True)`. The covariance must be "diag", "spherical", "EEI" or "EII".
     priors : dict of str to Distribution, optional
         NumPyro distributions in the data's units: for "mu", and either for "scale" (the width that components have
         in common) or for "sigma" and "corr" (an `LKJCholesky`), which codes with both E and V don't take.
@@ -47,13 +56,20 @@ class Gaussian(FamilySpec):
     """
 
     covariance: str = "full"
+    shrink: bool = field(default=False, kw_only=True)
 
     prior_names = ("mu", "sigma", "corr", "scale")
     fixed_names = ("mu", "sigma", "cov")
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        Form.named(self.covariance)
+        form = Form.named(self.covariance)
+        check_shrink(self, self.shrink)
+        if self.shrink and not (form.diagonal and form.whole):
+            raise ModelError(
+                f"shrink=True decides column by column, and {self.covariance!r} ties the columns together. Use "
+                '"diag", "spherical", "EEI" or "EII".'
+            )
 
     @property
     def form(self) -> Form:
@@ -67,5 +83,17 @@ class Gaussian(FamilySpec):
             kind = DecomposedIndependent if form.diagonal else DecomposedCorrelated
             return kind(tied=tied, form=form, priors=self.priors).bind(cells)
         if form.diagonal:
-            return IndependentGaussian(tied, self.form.shape == "I", priors=self.priors).bind(cells)
+            family = IndependentGaussian(tied, self.form.shape == "I", priors=self.priors).bind(cells)
+            return ShrunkGaussian.of(family, cells) if self.shrink else family
         return CorrelatedGaussian(tied, priors=self.priors).bind(cells)
+
+
+class ShrunkGaussian(Shrunk, IndependentGaussian):
+    """A column's means and its variances each have a switch of their own."""
+
+    def pooled_posteriors(self, cells: Cells) -> dict[str, dist.Distribution]:
+        count, sd = cells.weight @ ~np.isnan(cells.y), self.scales.sd
+        pooled = {"mu": dist.Normal(self.scales.mean, sd / np.sqrt(count), validate_args=False)}
+        if not (self.tied or self.spherical):
+            pooled["precision"] = dist.Gamma(1 + count / 2, (1 + count / 2) * sd**2, validate_args=False)
+        return pooled

@@ -16,7 +16,7 @@ from bayesmix.families.scale_priors import EXTRA_DF, FlooredGamma, scale_floor, 
 from bayesmix.runtime.numerics import LOG_TWO_PI, Array, Params, Tree
 
 _DF = 1 + EXTRA_DF
-_MAX_COLUMNS_WITH_COV = 32  # beyond this, a matrix of zeros in every draw costs real memory
+MAX_COLUMNS_WITH_COV = 32  # beyond this, a matrix of zeros in every draw costs real memory
 VARIANCE_FLOOR = 1e-4  # under maximum likelihood, in squared steps of the column's resolution
 
 
@@ -33,9 +33,9 @@ def mean_parameter(family: Family) -> Parameter:
     return Parameter(dist.Normal(scales.middle, scales.span), centre=scales.mean, unit=scales.sd)
 
 
-def has_conjugate_priors(family: Family) -> bool:
-    """Whether the user's priors, if any, keep the closed-form updates of a mean and a covariance."""
-    conjugate = {"mu": (dist.Normal,), "scale": (dist.Gamma, FlooredGamma)}
+def has_conjugate_priors(family: Family, **others: tuple[type, ...]) -> bool:
+    """Whether the user's priors, if any, keep the closed-form updates. `others` adds the kinds for more names."""
+    conjugate = {"mu": (dist.Normal,), "scale": (dist.Gamma, FlooredGamma), **others}
     return all(type(prior) in conjugate.get(name, ()) for name, prior in family.priors.items())
 
 
@@ -88,7 +88,7 @@ class IndependentGaussian(Family):
 
     def report(self, params: Params) -> Params:
         sigma = self.sigma(params)
-        cov = {"cov": jnp.diag(sigma**2)} if self.n_columns <= _MAX_COLUMNS_WITH_COV else {}
+        cov = {"cov": jnp.diag(sigma**2)} if self.n_columns <= MAX_COLUMNS_WITH_COV else {}
         return {"mu": params["mu"], "sigma": sigma, **cov}
 
     def from_report(self, reported: Params) -> Params:
@@ -155,9 +155,13 @@ class IndependentGaussian(Family):
         mu = rule.pick("mu", conditionals.Normal(params["mu"] + step, sigma / jnp.sqrt(count + pull)))
         step = mu - params["mu"]
         scatter = jnp.maximum(second - 2 * step * first + count * step**2, 1e-13 * jnp.abs(second))
-        scatter += rule.floor_weight * count * VARIANCE_FLOOR * self.scales.resolution**2
+        scatter += self.least_scatter(count, rule)
 
         return {"mu": mu} | self.update_widths(params, count, scatter, rule)
+
+    def least_scatter(self, count: Array, rule: Rule) -> Array:
+        """What keeps a variance from zero where the prior doesn't."""
+        return rule.floor_weight * count * VARIANCE_FLOOR * self.scales.resolution**2
 
     def update_widths(self, params: Params, count: Array, scatter: Array, rule: Rule) -> Params:
         """The parameters of the variances, from each column's count and scatter [D] about the new mean."""
@@ -168,7 +172,8 @@ class IndependentGaussian(Family):
         shape = (rule.prior_weight * _DF + count) / 2
         rate = rule.prior_weight * params["scale"] + scatter / 2
         precision = rule.pick("precision", conditionals.Gamma(shape, rate), self.tied)
-        scale = update_scale(self, params["scale"], _DF, precision, self.tied, rule)
+        copies = rule.copies("precision")
+        scale = update_scale(self, params["scale"], _DF / copies, precision / copies, self.tied, rule)
         return {"scale": scale, "precision": precision}
 
     def spread(self, params: Params) -> Array:

@@ -21,27 +21,35 @@ _STIFFNESS = 30.0
 
 
 def orthonormalised(matrix: Array) -> Array:
-    """Q' [..., D, D], whose rows are the axes."""
+    """Q' for M [..., D, any], so that each row is an axis."""
     return solve_triangular(jnp.linalg.cholesky(matrix.mT @ matrix), matrix.mT, lower=True)
 
 
 class NearlyOrthogonal(dist.Distribution):
-    """Matrices [D, D] with density proportional to (|det M| exp(-|M|^2 / 2))^30, which peaks where M is orthogonal."""
+    """Matrices [D, Q] with density proportional to (det(M'M) exp(-|M|^2))^(stiffness / 2), highest at M'M = I.
+
+    Each row beyond Q adds volume that pushes M outward, so the stiffness grows with them.
+    """
 
     support = dist.constraints.real_matrix
 
-    def __init__(self, size: int) -> None:
-        super().__init__((), (size, size), validate_args=False)
+    def __init__(self, shape: tuple[int, int]) -> None:
+        super().__init__((), shape, validate_args=False)
+
+    @property
+    def _stiffness(self) -> float:
+        return _STIFFNESS + 2 * (self.event_shape[0] - self.event_shape[1])
 
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
-        size, (first, second) = self.event_shape[0], jax.random.split(key)
-        gram = dist.WishartCholesky(_STIFFNESS + size, scale_tril=jnp.eye(size) / np.sqrt(_STIFFNESS))
+        (size, rank), (first, second) = self.event_shape, jax.random.split(key)
+        gram = dist.WishartCholesky(self._stiffness + size, scale_tril=jnp.eye(rank) / np.sqrt(self._stiffness))
         axes = orthonormalised(jax.random.normal(first, self.shape(sample_shape)))
         return axes.mT @ gram.sample(second, sample_shape).mT
 
     def log_prob(self, value: Array) -> Array:
-        log_determinant = jnp.log(diagonal_of(jnp.linalg.cholesky(value.mT @ value))).sum(-1)
-        return _STIFFNESS * (log_determinant - ((value**2).sum((-2, -1)) - value.shape[-1]) / 2)
+        gram = value.mT @ value
+        terms = jnp.log(diagonal_of(jnp.linalg.cholesky(gram))) - (diagonal_of(gram) - 1) / 2
+        return self._stiffness * terms.sum(-1)
 
 
 def jacobi_sweep(axes: Array, root: Array, precision: Array, pool: Callable[[Array], Array]) -> tuple[Array, Array]:

@@ -78,7 +78,7 @@ class Gibbs(Engine):
     def rehearse(self, target: Target, rows: Rows) -> None:
         if not target.unknown_k:
             super().rehearse(target, rows)
-        if target.conjugate:
+        if target.conjugate and (target.smooth or not target.unknown_k):
             feed = one_by_one(Feed(replace(rows, weight=np.ones(len(rows)))))
             start = _params_at(target, np.zeros(target.size))
             Sweeper(_sampled_form(target), feed, Progress(False)).run(start, 1, 1, np.random.default_rng(0))
@@ -89,6 +89,8 @@ class Gibbs(Engine):
                 "Gibbs needs conditionally conjugate families and priors, and this model has others. Use "
                 'engine="nuts", or engine="svi" if it is large; both need a fixed number of components.'
             )
+        if target.unknown_k and not target.smooth:
+            raise ModelError("shrink=True needs a fixed number of components. Compare several with bm.select.")
         require_room_for_draws(target, self.chains * self.draws)
         copies = one_by_one(feed)  # before the search, so that weights that it can't take are refused at once
         if target.unknown_k:

@@ -9,7 +9,16 @@ import numpy as np
 from bayesmix import backends
 from bayesmix.backends.base import MAX_DEPTH, Trace
 from bayesmix.density.base import Target
-from bayesmix.engines.base import MAX_DRAWS, Draws, Engine, Stats, constrain_draws, require_room_for_draws, share_chains
+from bayesmix.engines.base import (
+    MAX_DRAWS,
+    Draws,
+    Engine,
+    Stats,
+    constrain_draws,
+    require_room_for_draws,
+    require_smooth,
+    share_chains,
+)
 from bayesmix.engines.convergence import largest_rhat
 from bayesmix.engines.feed import Feed
 from bayesmix.engines.laplace import MAX_DENSE, Modes, weigh_modes
@@ -88,6 +97,7 @@ class NUTS(Engine):
         return self.sample(self.find_modes(target, feed, seed, progress), seed, progress)
 
     def find_modes(self, target: Target, feed: Feed, seed: int, progress: Progress) -> Modes:
+        require_smooth(target, "NUTS")
         if target.size > _MAX_PRACTICAL_SIZE or target.size * feed.n_rows > _MAX_PRACTICAL_WORK:
             gibbs = ' engine="gibbs" gives the same posterior, and copes with many parameters.'
             warn(

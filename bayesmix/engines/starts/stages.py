@@ -63,6 +63,12 @@ def search(
 
     `density` comes from `feed.density`, with this `block_size`.
     """
+    if not (density.target.smooth or density.target.has_m_step):
+        raise ModelError(
+            "shrink=True needs closed-form updates throughout the model, and another of its families, priors or "
+            "weights has none. Use Gaussian, Bernoulli, Categorical or Poisson with Dirichlet weights, or leave "
+            "shrink out."
+        )
     found, precise = _search(feed, density, seed, progress, settings)
     target, exact = density.target, density.target.exact()
     if not precise and str(jax.tree.structure(exact)) != str(jax.tree.structure(target)):

@@ -8,7 +8,7 @@ import numpy as np
 from bayesmix.backends.base import Density, Minibatch, Preconditioner
 from bayesmix.density.base import Target
 from bayesmix.density.blocks import BLOCK_SIZES
-from bayesmix.engines.base import MAX_DRAWS, Draws, Engine, random_key, require_room_for_draws
+from bayesmix.engines.base import MAX_DRAWS, Draws, Engine, random_key, require_room_for_draws, require_smooth
 from bayesmix.engines.feed import Feed
 from bayesmix.engines.laplace import MAX_DENSE, weigh_modes
 from bayesmix.engines.starts import Settings, require_starts, search
@@ -78,6 +78,7 @@ class SVI(Engine):
         require_count("max_steps", self.max_steps)
 
     def run(self, target: Target, feed: Feed, seed: int, progress: Progress) -> Draws:
+        require_smooth(target, "SVI")
         size, rng = target.size, generator(seed, Purpose.SVI)
         kind = self.guide or (
             "full-rank" if size <= MAX_DENSE else "low-rank" if size <= _MAX_LOW_RANK else "mean-field"

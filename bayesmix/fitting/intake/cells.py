@@ -15,6 +15,8 @@ from bayesmix.data.rows import Rows
 from bayesmix.data.schema import COVARIATES
 from bayesmix.density.base import Binding
 from bayesmix.errors import DataError, listing
+from bayesmix.families.loadings import n_unidentified
+from bayesmix.families.low_rank import LowRankGaussian
 from bayesmix.families.point_mass import PointMass
 from bayesmix.families.regression.responses import GaussianLinear
 from bayesmix.families.uniform import Uniform
@@ -64,6 +66,7 @@ def doubts_about_cells(binding: Binding, rows: Rows) -> Iterator[Finding]:
     if isinstance(binding, MixtureBinding) and not sparse.issparse(rows.fields["y"]):
         yield from _never_together(binding, rows)
         yield from _rounded_onto_atoms(binding, rows)
+        yield from _too_many_factors(binding)
 
 
 def _measured(rows: Rows, field: str) -> Array:
@@ -168,6 +171,19 @@ def _never_together(binding: MixtureBinding, rows: Rows) -> Iterator[Finding]:
                 "unobserved",
                 f"No row has both columns {names}{others}, so the data says nothing about their correlation, on "
                 'which imputations rest. Use Gaussian("diag"), or put them in different blocks of Columns.',
+            )
+
+
+def _too_many_factors(binding: MixtureBinding) -> Iterator[Finding]:
+    for part in binding.target.parts:
+        family, size = part.family, len(part.columns)
+        if isinstance(family, LowRankGaussian) and n_unidentified(size, family.n_factors):
+            most = sum(not n_unidentified(size, rank) for rank in range(1, size))
+            yield Finding(
+                "unidentified",
+                f"The covariances of {size} columns can identify at most {most} factor(s), and the model has "
+                f"{family.n_factors}. Clusters and predictions hold, but the split into loadings and noise is "
+                "arbitrary. Use fewer factors, or Gaussian().",
             )
 
 

@@ -6,6 +6,7 @@ from bayesmix.data.domains import LEVEL
 from bayesmix.data.schema import Schema
 from bayesmix.data.table import Table
 from bayesmix.errors import TooLargeError
+from bayesmix.families.factors import Factors
 from bayesmix.families.gaussian import Gaussian
 from bayesmix.families.student_t import StudentT
 from bayesmix.models.mixture.choice import Choice
@@ -35,7 +36,8 @@ def require_room(choices: list[Choice], schema: Schema, table: Table) -> None:
         width = sum(levels[name] for name in choice.columns) if categorical else len(choice.columns)
         # Even a tied matrix is worked on once for each component.
         correlated = isinstance(family, StudentT) or (isinstance(family, Gaussian) and not family.form.diagonal)
-        n_parameters += len(choice.components) * (width * (width + 3) // 2 if correlated else width)
+        own = width * (2 + family.n_factors) if isinstance(family, Factors) else width
+        n_parameters += len(choice.components) * (width * (width + 3) // 2 if correlated else own)
         remedy = 'Use fewer components or columns, or Gaussian(covariance="diag").' if correlated else remedy
         n_indicators += width if categorical else 0
     require_memory(
