@@ -65,7 +65,10 @@ def numpyro_posterior(chains=CHAINS, draws=1000):
     def model():
         pi = numpyro.sample("pi", dist.Dirichlet(jnp.full(2, 4.0)))
         coef, shared = numpyro.sample("coef", priors["coef"].expand([2, 3])), numpyro.sample("shared", priors["coef"])
-        sigma, sd = numpyro.sample("sigma", priors["sigma"]), numpyro.sample("random_sd", priors["random_sd"].expand([3]))
+        sigma, sd = (
+            numpyro.sample("sigma", priors["sigma"]),
+            numpyro.sample("random_sd", priors["random_sd"].expand([3])),
+        )
         root = sd[:, None] * numpyro.sample("random_corr", priors["random_corr"])
         effects = numpyro.sample("scores", dist.Normal().expand([len(names), 3])) @ root.T
         own = shared * cep + (x * effects[subject]).sum(1)

@@ -163,6 +163,8 @@ class _Filler:
             if not gaps.any():
                 continue
             cells = decoded[column.name]
+            if column.name in self.schema.bounds:  # `y` holds the bound in place of a value past it
+                cells = cells.where(gaps, column.encode(self.given[column.name]))
             if column.levels is not None and not levels:
                 table[column.name] = table[column.name].mask(gaps)
             else:

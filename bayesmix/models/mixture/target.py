@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from bayesmix.data.censoring import Bounds
 from bayesmix.data.groups import GATE, PRESENT, by_subject, measurements
 from bayesmix.density.base import Chooser, Target
 from bayesmix.density.rules import Rule
@@ -174,16 +175,14 @@ class MixtureTarget(Target):
     def exact(self) -> Self:
         return self.replace(parts=tuple(part.replace(family=part.family.exact()) for part in self.parts))
 
-    def anchored(self, params: Params) -> Self:
-        families = [part.family.anchored(part.own(params)) for part in self.parts]
-        if all(family is part.family for family, part in zip(families, self.parts, strict=True)):
-            return self
-        return self.replace(parts=tuple(p.replace(family=f) for p, f in zip(self.parts, families, strict=True)))
-
     def aligned(self, reported: Params) -> Params:
         for part in self.parts:
             reported = reported | part.named(part.family.aligned(part.own(reported)))
         return reported
+
+    def uncensored(self) -> Self:
+        """The target whose rows are the latent values, as if no column had bounds."""
+        return self.replace(parts=tuple(p.replace(bounds=Bounds(None, None)) if p.bounds else p for p in self.parts))
 
     def normalised(self) -> Self:
         """The form whose density integrates to one over new rows, however far they lie from the training data."""
