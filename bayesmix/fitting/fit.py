@@ -1,8 +1,13 @@
-"""The result that users hold. `result/` gives it its methods; here it gains those that need `storage/`."""
+"""The result that users hold. `result/` gives it its methods; here it gains those that write files."""
 
 import os
+from collections.abc import Mapping
 from typing import Any
 
+import pandas as pd
+
+from bayesmix import report
+from bayesmix.result.distal import Distal
 from bayesmix.result.fit import BaseFit
 
 
@@ -34,6 +39,42 @@ class Fit(BaseFit):
         from bayesmix import storage  # xarray and h5py are slow to import
 
         storage.write(self.record, path)
+
+    def report(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        title: str | None = None,
+        outcomes: Mapping[str, Distal] | None = None,
+        predictors: pd.DataFrame | None = None,
+        table: pd.DataFrame | None = None,
+        prob: float = 0.89,
+    ) -> None:
+        """Write one HTML page to send to a co-author: the verdict, the classes, their checks, and the methods.
+
+        Parameters
+        ----------
+        path : path
+            A file that is there already is replaced whole or not at all.
+        title : str, optional
+            The page's heading.
+        outcomes : dict, optional
+            Results of `distal`, each under its heading.
+        predictors : DataFrame, optional
+            The result of `predictors`.
+        table : DataFrame, optional
+            Cells to show beside the least certain rows, with a line for each training row. By default they are from the
+            model's first columns.
+        prob : float, default 0.89
+            The mass of the central intervals. Outcomes and predictors keep their own.
+
+        Examples
+        --------
+        >>> birds = bm.datasets.penguins()
+        >>> fit = bm.fit(bm.Mixture(2), birds[["flipper_length_mm"]], "em", progress=False)
+        >>> fit.report("penguins.html", outcomes={"Body mass": fit.distal(birds["body_mass_g"])})
+        """
+        report.write(path, self, title=title, outcomes=outcomes, predictors=predictors, table=table, prob=prob)
 
 
 def load(path: str | os.PathLike[str], model: Any = None) -> Fit:

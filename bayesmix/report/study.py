@@ -1,11 +1,25 @@
-"""What a report is about."""
+"""What a report is about, and the figures that several of its sections share."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Protocol
 
+import numpy as np
 import pandas as pd
+from scipy import sparse
 
+from bayesmix.errors import BayesmixError, ModelError, listing, require_between
+from bayesmix.report import budget
+from bayesmix.report.wording import class_title
+from bayesmix.result import dependence
+from bayesmix.result.classification import Classification
+from bayesmix.result.distal import Distal
 from bayesmix.result.fit import BaseFit
+from bayesmix.result.record import Record
+from bayesmix.result.replicates import counts_rows
+
+LEVEL = 0.05  # of the tests that a report comments on
 
 
 class Selection(Protocol):
@@ -18,4 +32,123 @@ class Selection(Protocol):
     @property
     def reason(self) -> str: ...
     def enumeration(self) -> pd.DataFrame: ...
-    def formatted(self) -> pd.DataFrame: ...
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Study:
+    """The arguments of `report.write`, checked."""
+
+    record: Record
+    selection: Selection | None
+    command: str | None
+    given_enumeration: pd.DataFrame | None
+    outcomes: Mapping[str, Distal]
+    predictors: pd.DataFrame | None
+    table: Any
+    prob: float
+
+    def __post_init__(self) -> None:
+        require_between("prob", self.prob, 0, 1)
+        if not isinstance(self.outcomes, Mapping) or not all(isinstance(one, Distal) for one in self.outcomes.values()):
+            raise ModelError('outcomes must be a dict of results of distal, such as {"age": fit.distal(data["age"])}.')
+        for name, outcome in self.outcomes.items():
+            self._require_classes(f"The outcome {name!r}", outcome.means, self.record.n_components)
+        if self.predictors is not None:
+            _require_table("predictors", self.predictors, "odds_ratio", 'fit.predictors("~ age", data)')
+            self._require_classes("The table of predictors", self.predictors, self.record.n_components - 1)
+        if self.given_enumeration is not None:
+            _require_table("enumeration", self.given_enumeration, "n_components", "a selection's enumeration()")
+
+    def _require_classes(self, what: str, table: pd.DataFrame, count: int) -> None:
+        found = table.index.unique(0).tolist()
+        if len(found) != count or not set(found) <= set(self.record.classes):
+            raise ModelError(
+                f"{what} is about the classes {listing(found)}, and this fit has {listing(self.record.classes)}. "
+                "Compute it from this fit, after any rename."
+            )
+
+    @cached_property
+    def fit(self) -> BaseFit:
+        """The fit on the rows that it holds, with its classes named as the page names them."""
+        return BaseFit(self.record.on_held_rows).rename(list(map(class_title, self.record.classes)))
+
+    @cached_property
+    def thinned(self) -> BaseFit:
+        """`fit`, with fewer draws if its rows are very many."""
+        return BaseFit(budget.for_row_passes(self.fit.record))
+
+    @property
+    def titles(self) -> list[str]:
+        return self.fit.record.classes
+
+    @property
+    def noun(self) -> str:
+        """What the counts on the page are of."""
+        return "sampled row" if self.record.full_data else self.record.noun
+
+    @property
+    def interval(self) -> str:
+        return f"{100 * self.prob:g}% {'credible' if self.record.engine.has_posterior else 'confidence'} interval"
+
+    @property
+    def finite(self) -> bool:
+        return not any(finding.kind == "not finite" for finding in self.record.diagnostics.findings)
+
+    @cached_property
+    def chosen(self) -> Any:
+        """The key of this fit in the selection."""
+        fits = self.selection.fits if self.selection else {}
+        return next((key for key, fit in fits.items() if fit.record.draws is self.record.draws), None)
+
+    @property
+    def screened(self) -> pd.DataFrame | None:
+        """Every model that `bm.cluster` tried, of which the selection's fits are the finalists."""
+        return self.selection.table if self.selection and "status" in self.selection.table else None
+
+    @cached_property
+    def enumeration(self) -> pd.DataFrame | None:
+        if self.given_enumeration is not None or self.selection is None:
+            return self.given_enumeration
+        # Criteria that count parameters have no meaning where their number is unknown.
+        return None if any(f.record.unknown_k for f in self.selection.fits.values()) else self.selection.enumeration()
+
+    @cached_property
+    def classification(self) -> Classification:
+        return self.thinned.classification(prob=self.prob)
+
+    @cached_property
+    def cells(self) -> pd.DataFrame | None:
+        """What to show beside a row. Columns that the model doesn't use may be private, so only if they are given."""
+        if self.table is not None or (mixture := self.record.mixture) is None:
+            return self.table if isinstance(self.table, pd.DataFrame) else None
+        return None if sparse.issparse(mixture.table) else mixture.table[mixture.schema.used]
+
+    @cached_property
+    def n_simulated(self) -> int:
+        """Simulated rows are independent, so they say nothing of chance under a design or in a sample of the rows."""
+        return budget.n_simulated_tables(self.record) if counts_rows(self.record) else 0
+
+    @cached_property
+    def dependence(self) -> pd.DataFrame | str | None:
+        """The table of local dependence, or why it is left out, or None if no two columns are held independent."""
+        if (mixture := self.record.mixture) is None or not self.finite:
+            return None
+        try:
+            if not len(dependence.Pairs.of(self.record, mixture, 4 * budget.MAX_PAIRED_COLUMNS).first):
+                return None
+            if len(mixture.schema.columns) > budget.MAX_PAIRED_COLUMNS:
+                return "There are too many pairs of columns for a report. fit.local_dependence() lists them."
+            return self.fit.local_dependence(self.n_simulated)
+        except BayesmixError as error:
+            return str(error)
+
+    @property
+    def n_dependent(self) -> int:
+        """How many pairs of columns are more dependent than chance explains."""
+        found = self.dependence
+        return int(np.sum(found["p_adjusted"] <= LEVEL)) if isinstance(found, pd.DataFrame) else 0
+
+
+def _require_table(name: str, table: Any, column: str, source: str) -> None:
+    if not isinstance(table, pd.DataFrame) or column not in table:
+        raise ModelError(f"{name} must be the table from {source}.")

@@ -1,0 +1,87 @@
+"""How the classes relate to other variables."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from bayesmix import plot
+from bayesmix.report import markup
+from bayesmix.report.figures import figure
+from bayesmix.report.study import Study
+from bayesmix.report.wording import class_title, counted, estimates, number, p_value, plain
+from bayesmix.result.distal import Distal
+
+_FIGURES = ["mean", "lower", "upper"]
+_MAX_DIFFERENCES = 45  # every pair of ten classes
+
+
+def outcomes(study: Study) -> Iterator[str]:
+    for name, outcome in study.outcomes.items():
+        yield markup.text("h3", name)
+        test = f"Wald's test that the classes are all alike in it gives {p_value(outcome.p_value, 'p')}."
+        yield markup.paragraph(test) if np.isfinite(outcome.p_value) else ""
+        yield from _outcome(outcome)
+
+
+def _outcome(outcome: Distal) -> Iterator[str]:
+    means, differences = outcome.means, outcome.differences
+    if "level" in means.index.names:
+        levels, classes = means.index.unique("level"), means.index.unique("component")
+        figures = means[_FIGURES].to_numpy().reshape(len(classes), len(levels), 3).swapaxes(0, 1)
+        rows = ([plain(level), *estimates(own, ".2f")] for level, own in zip(levels, figures, strict=True))
+        yield markup.table(outcome.description, ["Level", *map(class_title, classes)], rows)
+        return
+    cells = zip(map(class_title, means.index), estimates(means[_FIGURES].to_numpy()), strict=True)
+    yield markup.table(outcome.description, ["Class", "Estimate"], cells)
+    if len(differences) <= _MAX_DIFFERENCES:
+        title, evidence = _evidence(differences)
+        pairs = zip(differences.index, estimates(differences[_FIGURES].to_numpy()), evidence, strict=True)
+        yield markup.table(
+            "The difference between each two classes, with no allowance for the number of comparisons.",
+            ["Class", "Less", "Difference", title],
+            ([*map(class_title, pair), *figures] for pair, *figures in pairs),
+            (0, 1),
+        )
+
+
+def _evidence(table: pd.DataFrame) -> tuple[str, list[str]]:
+    """The title and the cells of a column that says how sure each sign is."""
+    if "p_value" in table:
+        return "p", list(map(p_value, table["p_value"]))
+    return "P(above 0)", [number(share, ".2f") for share in table["p_positive"]]
+
+
+def predictors(study: Study) -> Iterator[str]:
+    if study.record.mixture and "gate" in study.record.binding.variables and study.record.n_components > 1:
+        how = f"The covariates were part of the model. The intervals are {study.interval}s."
+        yield _odds(study, study.fit.contrasts(prob=study.prob), how)
+        caption = "Each class's probability along a covariate, with any other at its middle."
+        yield figure(caption, plot.class_probability, study.fit, prob=study.prob)
+    if (table := study.predictors) is not None:
+        how = "The covariates played no part in finding the classes, and classification error is allowed for."
+        if "n_rows" in table:
+            how += f" It is from the {counted(table['n_rows'].iloc[0], study.noun)} with every covariate."
+        if "prob" in table.attrs:
+            how += f" The intervals hold {100 * table.attrs['prob']:g}%."
+        yield _odds(study, table, how)
+
+
+def _odds(study: Study, table: pd.DataFrame, how: str) -> str:
+    classes = list(map(class_title, table.index.get_level_values("component")))
+    (reference,) = set(study.titles) - set(classes)
+    title, evidence = _evidence(table)
+    odds = table[["odds_ratio", "odds_ratio_lower", "odds_ratio_upper"]].to_numpy()
+    columns = (
+        [name if place == 0 or name != classes[place - 1] else "" for place, name in enumerate(classes)],
+        table.index.get_level_values("term"),
+        [estimates(own[None])[0] for own in table[_FIGURES].to_numpy()],
+        [estimates(own[None], "#.3g" if abs(np.log(own[0] + 1e-300)) > 0.1 else ".3f")[0] for own in odds],
+        evidence,
+    )
+    return markup.table(
+        f"The odds of each class against {reference}, by multinomial logistic regression. {how}",
+        ["Class", "Term", "Log odds", "Odds ratio", title],
+        zip(*columns, strict=True),
+        (0, 1),
+    )

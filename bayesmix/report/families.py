@@ -1,0 +1,66 @@
+"""A family in the words of a methods section. One that isn't listed goes by its name in Python."""
+
+from typing import Any
+
+from bayesmix.report.call import code
+from bayesmix.report.wording import joined
+
+_DISTRIBUTIONS = {
+    "Bernoulli": "Bernoulli",
+    "Beta": "beta",
+    "Binomial": "binomial",
+    "Categorical": "unordered categorical",
+    "Exponential": "exponential",
+    "Factors": "normal",
+    "Gamma": "gamma",
+    "Gaussian": "normal",
+    "LogNormal": "log-normal",
+    "Multinomial": "multinomial",
+    "NegativeBinomial": "negative binomial",
+    "Ordinal": "ordinal (cumulative logit)",
+    "Poisson": "Poisson",
+    "StudentT": "Student t",
+    "Uniform": "uniform",
+    "VonMises": "von Mises",
+    "Weibull": "Weibull",
+}
+_COVARIANCES = {
+    "full": "a full covariance matrix for each class",
+    "tied": "one covariance matrix for all classes",
+    "diag": "variances for each class",
+    "spherical": "one variance for each class",
+}
+
+
+def described(family: Any, n_columns: int) -> str:
+    """What follows "we modelled x"."""
+    name = type(family).__name__
+    if not type(family).__module__.startswith("bayesmix."):
+        return f"by our own family, {code(family)}"
+    if name == "Regression":
+        shared = f", with {joined(family.shared)} common to the classes" if family.shared else ""
+        random = f", with normal random effects of {family.random_covariance} covariance" if family.random else ""
+        return f"{described(family.family, 1)}, in the regression {family.formula}{shared}{random}{_fixed(family)}"
+    if name == "Censored":
+        sides = {"below": family.bounds.lower, "above": family.bounds.upper}
+        bounds = joined(f"{side} at {bound}" for side, bound in sides.items() if bound is not None)
+        return f"{described(family.family, n_columns)}, censored {bounds}"
+    if name == "PointMass":
+        return f"as a point mass at {family.value}"
+    if name not in _DISTRIBUTIONS:
+        return f"by {code(family)}"
+    details, form = "", getattr(family, "covariance", None)
+    if form is not None and (n_columns > 1 or form != "full"):
+        details = f", with {_COVARIANCES.get(form, f'the covariance form {form}')}"
+    if getattr(family, "df", None) is not None:
+        details += f", with {family.df:g} degrees of freedom"
+    if name == "Factors":
+        details = (
+            f", with {family.n_factors} factors and loadings for {'all classes' if family.shared else 'each class'}"
+        )
+    return f"as {_DISTRIBUTIONS[name]}{details}{_fixed(family)}"
+
+
+def _fixed(family: Any) -> str:
+    held = joined(f"{name} = {value}" for name, value in family.fixed.items())
+    return f", holding {held}" if held else ""

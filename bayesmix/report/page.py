@@ -1,0 +1,102 @@
+"""The page from top to bottom. A section that yields nothing is left out."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from importlib.resources import files
+
+import numpy as np
+
+from bayesmix import plot
+from bayesmix.analysis.diagnostics import GOOD_ESS, GOOD_RHAT, approximation_limit
+from bayesmix.errors import BayesmixError, BayesmixWarning
+from bayesmix.report import auxiliary, choice, estimates, markup, methods, quality
+from bayesmix.report.figures import figure
+from bayesmix.report.markup import element, text
+from bayesmix.report.study import Study
+from bayesmix.report.wording import counted, joined
+
+
+def render(study: Study, title: str) -> str:
+    sections: dict[str, Callable[[Study], Iterator[str]]] = {
+        "Choice of model": choice.section,
+        "Profiles": estimates.profiles,
+        "Classification quality": quality.classification,
+        "Local dependence": quality.local_dependence,
+        "Outcomes": auxiliary.outcomes,
+        "Predictors of class": auxiliary.predictors,
+        "Checks": _checks,
+        "Methods": methods.section,
+        "Appendix": estimates.appendix,
+    }
+    if not study.finite:  # none of its numbers can be used
+        sections = {"Methods": methods.section}
+    contents = {name: content for name, section in sections.items() if (content := _content(section, study))}
+    body = [
+        text("h1", title),
+        text("p", methods.headline(study), "lead"),
+        element("header", _content(_verdict, study), style="good" if study.record.diagnostics.ok else "doubtful"),
+        markup.sections(contents),
+    ]
+    return markup.page(title, files(__package__).joinpath("report.css").read_text(encoding="utf-8"), body)
+
+
+def _content(section: Callable[[Study], Iterator[str]], study: Study) -> str:
+    """A section's HTML. Its warnings, and any refusal, go on the page, which is all that its reader will see."""
+    parts: list[str] = []
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", BayesmixWarning)
+        try:
+            parts.extend(section(study))
+        except BayesmixError as error:
+            parts.append(markup.note(f"This could not be computed. {error}"))
+    doubts = {str(one.message): None for one in caught if issubclass(one.category, BayesmixWarning)}
+    for other in caught:
+        if not issubclass(other.category, BayesmixWarning):
+            warnings.warn_explicit(other.message, other.category, other.filename, other.lineno)
+    return "".join([*parts, *map(markup.note, doubts)])
+
+
+def _verdict(study: Study) -> Iterator[str]:
+    found = study.record.diagnostics
+    yield text("h2", found.verdict)
+    cautions = [finding.message for finding in found.findings if not finding.harmless] + choice.cautions(study)
+    if study.n_dependent and not any(finding.kind == "dependence" for finding in found.findings):
+        cautions.append(
+            f"Local dependence is more than chance explains in {counted(study.n_dependent, 'pair')} of columns that "
+            "the model holds independent. None was strong enough to change the verdict."
+        )
+    yield markup.bullets(cautions)
+    if study.finite and study.record.n_components > 1:
+        classes = study.classification
+        shares = (f"{name} ({share:.0%})" for name, share in classes.sizes["mean"].items())
+        yield markup.paragraph(
+            f"The classes are {joined(shares, 12)}.",
+            f"The relative entropy is {classes.entropy:.2f}, where 1 means that every {study.record.noun}'s class is "
+            "certain.",
+        )
+
+
+def _checks(study: Study) -> Iterator[str]:
+    record, found = study.record, study.record.diagnostics
+    if record.engine.has_chains:
+        lines = [
+            ("Largest R-hat", f"{found.max_rhat:.3f}", f"at most {GOOD_RHAT}"),
+            ("Least effective sample size", f"{found.min_ess:,.0f}", f"at least {GOOD_ESS}"),
+        ]
+        if "diverging" in record.draws.stats:
+            lines.append(("Divergences", f"{found.divergences:,}", "0"))
+    else:
+        lines = [("Converged", "yes" if record.draws.converged else "no", "yes")]
+    if not np.isnan(found.pareto_k):
+        limit = approximation_limit(record.draws)
+        lines.append(("Pareto k of the approximation", f"{found.pareto_k:.2f}", f"at most {limit:.2f}"))
+    if found.replicated and record.n_components > 1:
+        lines.append(("Starts that reached the best optimum", f"{found.replicated:,}", "at least 2"))
+    yield markup.table("Whether the estimation did its job.", ["Check", "Found", "Wanted"], lines)
+    yield markup.bullets(finding.message for finding in found.findings if finding.harmless)
+    caption = "The data against data simulated from the fit. Bars that end outside the lines show misfit."
+    yield figure(caption, plot.ppc, study.fit, prob=study.prob)
+    if record.engine.has_chains:
+        yield figure("After relabelling, each class should keep one level through all chains.", plot.trace, study.fit)
+    elif record.engine.has_posterior:
+        yield figure("The optimiser's progress, which should end level.", plot.elbo, study.fit)

@@ -1,0 +1,99 @@
+"""How well the classes can be told apart, and whether they explain the columns' dependence."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from bayesmix import plot
+from bayesmix.report import markup, tables
+from bayesmix.report.figures import figure
+from bayesmix.report.study import LEVEL, Study
+from bayesmix.report.wording import counted, estimates, number, p_value
+from bayesmix.result.replicates import counts_rows
+
+_CONFIDENT = 0.9
+_MAX_MATRIX = 12  # classes
+_N_ROWS, _N_CELLS, _N_PAIRS = 10, 4, 10
+_FEWEST_IN_MAP = 6  # pairs
+
+
+def classification(study: Study) -> Iterator[str]:
+    if study.record.n_components < 2:
+        return
+    found, fit, noun = study.classification, study.thinned, study.noun
+    assignments, weight = fit.assignments(prob=study.prob), fit.record.counted.weight
+    confident = weight @ (assignments["probability"].to_numpy() >= _CONFIDENT) / weight.sum()
+    thinned = fit.record.n_draws < study.record.n_draws
+    yield markup.paragraph(
+        f"Each {noun} is assigned to its most probable class. The relative entropy is {found.entropy:.3f}, and "
+        f"{confident:.1%} of the {noun}s belong to their class with probability {_CONFIDENT} or more.",
+        "Counts and shares are weighted." if (study.record.rows.weight != 1).any() else "",
+        f"This section uses {fit.record.n_draws:,} of the {study.record.n_draws:,} draws." if thinned else "",
+    )
+    shares = estimates(found.sizes[["mean", "lower", "upper"]].to_numpy(), ".1%")
+    mean, recovered = ([number(p, ".3f") for p in np.diag(own)] for own in (found.mean_probabilities, found.errors))
+    yield markup.table(
+        f"The classes' sizes, with {study.interval}s. Mean probability is that of the class among those assigned to "
+        "it, and recovered is the share of its true members who are assigned to it.",
+        ["Class", "Share", "Assigned", "Mean probability", "Recovered"],
+        zip(study.titles, shares, map("{:,}".format, found.sizes["assigned"]), mean, recovered, strict=True),
+    )
+    if 2 < study.record.n_components <= _MAX_MATRIX:  # of two classes, the table above says it all
+        yield _matrix("The mean probability of each class, by assigned class.", "Assigned", found.mean_probabilities)
+        yield _matrix("The probability of each assignment, by true class.", "True", found.errors)
+    yield from _least_certain(study, assignments)
+
+
+def _matrix(caption: str, given: str, table: pd.DataFrame) -> str:
+    rows = ([name, *(number(value, ".3f") for value in row)] for name, row in table.iterrows())
+    return markup.table(caption, [given, *table.columns], rows)
+
+
+def _least_certain(study: Study, assignments: pd.DataFrame) -> Iterator[str]:
+    cells = study.cells
+    if study.record.mixture is None and cells is not None and len(cells) == len(assignments):
+        assignments = assignments.set_axis(cells.index)  # a program's arguments carry no index
+    # A blank row is as unsure as can be, and of no interest.
+    counts = study.record.counted.weight > 0
+    assignments = assignments.assign(probability=np.where(counts, assignments["probability"], 1))
+    rows = tables.least_certain(study.fit, assignments, cells, _N_ROWS, _N_CELLS, study.prob)
+    if rows.empty:
+        return
+    caption = f"The {study.noun}s that are least sure of their class."
+    if study.record.engine.has_posterior:
+        caption += " A wide interval would narrow with more data. A narrow one means that classes overlap."
+    header = [rows.columns[0], "Class", "Probability", *rows.columns[3:]]
+    yield markup.table(caption, header, rows.to_numpy().tolist(), (0, 1))
+
+
+def local_dependence(study: Study) -> Iterator[str]:
+    if not isinstance(found := study.dependence, pd.DataFrame):
+        yield markup.note(found) if found else ""
+        return
+    if study.n_simulated:
+        outcome = (
+            f"In {study.n_dependent or 'none'} of them it is more than chance explains: p is at most {LEVEL} after "
+            f"allowing for having looked at every pair, from {study.n_simulated} tables simulated and fitted again."
+        )
+    elif counts_rows(study.record):
+        outcome = "The p-values take too long for a report. fit.local_dependence() gives them."
+    else:
+        outcome = f"There are no p-values, since simulated {study.record.noun}s would not be sampled as these were."
+    yield markup.paragraph(
+        f"The model holds {counted(len(found), 'pair')} of columns independent within a class. A pair's bivariate "
+        "residual measures the dependence that is left, and is near 1 or below where the model is right.",
+        outcome,
+    )
+    tests = ["p", "p_adjusted"] if study.n_simulated else []
+    yield markup.table(
+        "The pairs with the largest residuals." if len(found) > _N_PAIRS else "Each pair's residual.",
+        ["First", "Second", "Residual", "p", "Adjusted p"][: 3 + len(tests)],
+        (
+            [pair["first"], pair["second"], number(pair["residual"], ",.1f"), *(p_value(pair[name]) for name in tests)]
+            for pair in found.head(_N_PAIRS).to_dict("records")
+        ),
+        (0, 1),
+    )
+    if len(found) >= _FEWEST_IN_MAP:
+        yield figure("The bivariate residual of each pair.", plot.local_dependence, found)

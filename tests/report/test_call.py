@@ -1,0 +1,62 @@
+"""The Python on the page makes the same fit."""
+
+import numpy as np
+import numpyro.distributions as dist
+import pytest
+
+import bayesmix as bm
+from bayesmix import report
+from bayesmix.report.call import code
+from bayesmix.storage.specs import write_spec
+from tests.helpers import quiet_fit
+from tests.report import Page, written
+from tests.saved import KINDS, TABLE, Waiting, program
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_every_model_and_engine_is_written_as_the_code_that_makes_it(name):
+    names = {"bm": bm, "np": np, "dist": dist, "program": program, "Waiting": Waiting}
+    for spec in (KINDS[name].model, KINDS[name].engine):
+        assert write_spec(eval(code(spec), names)) == write_spec(spec)
+
+
+def test_defaults_are_left_out():
+    assert code(bm.Mixture(3, bm.Gaussian("full"))) == "bm.Mixture(3, bm.Gaussian())"
+    assert code(bm.Mixture("auto", k_prior=[1, 3])) == "bm.Mixture('auto', k_prior=[0.25, 0.75], max_components=2)"
+
+
+def assert_repeats(page, fit, **inputs):
+    exec(page.texts["pre"][0], inputs)
+    assert inputs["fit"].posterior.identical(fit.posterior)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::bayesmix.BayesmixWarning")
+@pytest.mark.parametrize("name", ["chosen_weighted_labelled", "priors_svi", "stacked", "ordinal_survey_named"])
+def test_the_call_repeats_a_fit(name, tmp_path):
+    kind = KINDS[name]
+    fit, options = kind.fit(), kind.options or {}
+    given = {"weights": options.get("sample_weight"), "labels": options.get("labels")}
+    assert_repeats(written(fit, tmp_path), fit, data=kind.data, **given)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::bayesmix.BayesmixWarning")
+@pytest.mark.parametrize("k", [2, 4])  # for which the default engine is NUTS, and Gibbs
+def test_the_call_repeats_the_default_engine(k, tmp_path):
+    data = bm.datasets.faithful()["waiting"]
+    fit = quiet_fit(bm.Mixture(k), data, None, seed=3)
+    assert_repeats(written(fit, tmp_path), fit, data=data)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::bayesmix.BayesmixWarning")
+def test_the_call_repeats_a_selection_and_a_search(tmp_path):
+    data = bm.datasets.faithful()
+    selection = bm.select([bm.Mixture(k) for k in (1, 2, 3)], data, seed=2, progress=False)
+    search = bm.cluster(TABLE[["x", "y"]], range(1, 4), "em", progress=False)
+    for found, table, words in ((selection, data, "leave-one-out"), (search, TABLE[["x", "y"]], "We screened")):
+        report.write(tmp_path / "report.html", found.best, selection=found)
+        page = Page(tmp_path / "report.html")
+        assert words in page.text
+        assert_repeats(page, found.best, data=table)
