@@ -1,5 +1,6 @@
 """What each class is like: its profile, and in the appendix whatever parameters that leaves out."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 from bayesmix import plot
 from bayesmix.analysis.scoring import Scorer
 from bayesmix.data.groups import PRESENT
+from bayesmix.data.scales import Scales
 from bayesmix.plot.draws import entry_names
 from bayesmix.plot.observed import all_columns
 from bayesmix.report import markup
@@ -108,9 +110,12 @@ def _most_different(study: Study, lines: list[profile.Line], among: list[int], m
     """The places of the lines whose classes lie furthest apart, and their figures [lines, K, 3]."""
     record = study.fit.record
     columns = {column.name: column for column in all_columns(record) if column.modelled}
+    y = record.rows.fields["y"]
+    weight = np.repeat(record.rows.weight, math.prod(y.shape[1:-1]))
+    sds = Scales.of(y.reshape(len(weight), -1), weight).sd
 
     def spread(line: profile.Line) -> float:
-        unit = np.nanstd(columns[line.item].cells(record.rows.fields)) if line.kind == profile.MEAN else 1
+        unit = sds[columns[line.item].position] if line.kind == profile.MEAN else 1
         return (np.nanmax(line.values) - np.nanmin(line.values)) / (unit or 1)
 
     kept = sorted(sorted(among, key=lambda place: -spread(lines[place]))[:_KEPT_LINES])

@@ -9,7 +9,7 @@ import numpy as np
 from bayesmix import plot
 from bayesmix.analysis.diagnostics import GOOD_ESS, GOOD_RHAT, approximation_limit
 from bayesmix.errors import BayesmixError, BayesmixWarning
-from bayesmix.report import auxiliary, choice, estimates, markup, methods, quality
+from bayesmix.report import auxiliary, budget, choice, estimates, markup, methods, quality
 from bayesmix.report.figures import figure
 from bayesmix.report.markup import element, text
 from bayesmix.report.study import Study
@@ -95,7 +95,7 @@ def _checks(study: Study) -> Iterator[str]:
     yield markup.table("Whether the estimation did its job.", ["Check", "Found", "Wanted"], lines)
     yield markup.bullets(finding.message for finding in found.findings if finding.harmless)
     caption = "The data against data simulated from the fit. Bars that end outside the lines show misfit."
-    yield figure(caption, plot.ppc, study.fit, prob=study.prob)
+    yield figure(caption, plot.ppc, study.fit, prob=study.prob) if budget.can_simulate(record) else ""
     if record.engine.has_chains:
         yield figure("After relabelling, each class should keep one level through all chains.", plot.trace, study.fit)
     elif record.engine.has_posterior:

@@ -134,9 +134,9 @@ class Study:
         if (mixture := self.record.mixture) is None or not self.finite:
             return None
         try:
-            if not len(dependence.Pairs.of(self.record, mixture, 4 * budget.MAX_PAIRED_COLUMNS).first):
+            if not len(dependence.Pairs.of(self.record, mixture, 4 * budget.MAX_CHECKED_COLUMNS).first):
                 return None
-            if len(mixture.schema.columns) > budget.MAX_PAIRED_COLUMNS:
+            if len(mixture.schema.columns) > budget.MAX_CHECKED_COLUMNS:
                 return "There are too many pairs of columns for a report. fit.local_dependence() lists them."
             return self.fit.local_dependence(self.n_simulated)
         except BayesmixError as error:

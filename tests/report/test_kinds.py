@@ -59,11 +59,11 @@ def test_a_profile_that_is_cut_keeps_the_columns_that_differ(tmp_path, monkeypat
 
 
 def test_a_fit_read_in_batches_says_that_its_counts_are_of_a_sample(tmp_path):
-    x = np.random.default_rng(0).normal(np.repeat([0, 8], [150_000, 100_000]))
+    x = np.random.default_rng(0).normal(np.repeat([0, 8], [180_000, 120_000]))
     pd.DataFrame({"x": x}).to_parquet(tmp_path / "x.parquet")
     fit = quiet_fit(bm.Mixture(2), tmp_path / "x.parquet", "em")
     assert fit.record.full_data
     page = written(fit, tmp_path)
-    assert "250,000 rows" in page.texts["p"][0]
+    assert "300,000 rows" in page.texts["p"][0]
     assert "weighted sample of" in page.text
     assert figures(page.table("sizes")[1][1])[0] == pytest.approx(60, abs=0.06)
