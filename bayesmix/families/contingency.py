@@ -62,10 +62,8 @@ class Contingency(Levels):
         return np.array(list(np.ndindex(*map(len, self.slots))))
 
     def parameters(self) -> dict[str, Parameter]:
-        """As much prior weight in all as the columns would have apart, so that sparse tables aren't flattened."""
         n_cells = len(self._combinations)
-        concentration = np.full(n_cells, min(1.0, sum(map(len, self.slots)) / n_cells))
-        return {"joint": Parameter(dist.Dirichlet(concentration, validate_args=False), (n_cells,))}
+        return {"joint": Parameter(dist.Dirichlet(np.ones(n_cells), validate_args=False), (n_cells,))}
 
     def probabilities(self, params: Params) -> Params:
         margins = params["joint"] @ self.indicators(self._combinations).T

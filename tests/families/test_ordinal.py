@@ -86,8 +86,8 @@ def test_a_joint_block_with_gaps_has_the_factored_estimate(pair):
 @pytest.mark.parametrize("engine", [bm.Gibbs(draws=300), "nuts"], ids=["gibbs", "nuts"])
 def test_a_joint_block_with_gaps_has_the_factored_posterior(pair, engine):
     draws = quiet_fit(bm.Mixture(1, bm.Categorical(joint=True)), pair, engine).posterior["joint"].squeeze("component")
-    cells = pd.crosstab(*pair.T).to_numpy() + 5 / 6
-    margin = np.bincount(pair[:, 0].astype(int)) + 2 * 5 / 6
+    cells = pd.crosstab(*pair.T).to_numpy() + 1
+    margin = np.bincount(pair[:, 0].astype(int)) + 2
     expected = (margin / margin.sum())[:, None] * cells / cells.sum(1, keepdims=True)
     assert (abs(draws.mean(("chain", "draw")) - expected.ravel()) < 4 * mcse(draws)).all()
 
