@@ -55,7 +55,7 @@ def _inputs(record: Record) -> Iterator[str]:
     else:
         yield f"data: the table with the columns {listing(record.mixture.schema.inputs)}"
     if _has_weights(record):
-        yield "weights: how many times each row counts"
+        yield "sample_weight: how many times each row counts"
     if (record.rows.label != UNLABELLED).any():
         yield "labels: the class of each row where it is known"
 
@@ -71,7 +71,7 @@ def _arguments(model: str, record: Record, every: list[Record]) -> str:
     groups = record.mixture and record.mixture.groups
     options = {
         "seed": str(record.seed),
-        "sample_weight": _has_weights(record) and "weights",
+        "sample_weight": _has_weights(record) and "sample_weight",
         "labels": (record.rows.label != UNLABELLED).any() and "labels",
         "groups": groups and repr(groups),
         "survey": record.sampling and code(record.sampling.survey),

@@ -36,7 +36,7 @@ def assert_repeats(page, fit, **inputs):
 def test_the_call_repeats_a_fit(name, tmp_path):
     kind = KINDS[name]
     fit, options = kind.fit(), kind.options or {}
-    given = {"weights": options.get("sample_weight"), "labels": options.get("labels")}
+    given = {"sample_weight": options.get("sample_weight"), "labels": options.get("labels")}
     assert_repeats(written(fit, tmp_path), fit, data=kind.data, **given)
 
 
