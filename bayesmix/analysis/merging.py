@@ -63,32 +63,39 @@ class Merged:
 def hierarchy(responsibilities: Array, log_density: Array, weight: Array) -> list[Step]:
     """The K - 1 joinings, from responsibilities r [N, K] and log densities l [N]. Those of one cluster come first.
 
-        overlap_ab = sum_n r_na r_nb / min(sum_n r_na, sum_n r_nb)
-        valley_ab = min(mean of l under r_a, mean of l under r_b) - mean of l under r_a r_b
-
-    A row's responsibilities add up to 1, so all these sums follow from two matrices [K, K], which joining adds up.
+    overlap_ab = sum_n r_na r_nb / min(sum_n r_na, sum_n r_nb)
+    valley_ab = min(mean of l under r_a, mean of l under r_b) - mean of l under r_a r_b
     """
-    members = responsibilities * weight[:, None]
-    shared, heights = members.T @ responsibilities, (members.T * log_density) @ responsibilities
-    groups: list[tuple[int, ...]] = [(k,) for k in range(len(shared))]
+    log_density = log_density - np.average(log_density, weights=weight)
+    groups: list[tuple[int, ...]] = [(k,) for k in range(responsibilities.shape[1])]
     steps: list[Step] = []
     while len(groups) > 1:
-        sizes = np.maximum(shared.sum(1), 1e-300)
-        typical = heights.sum(1) / sizes
+        shares = np.column_stack([responsibilities[:, group].sum(1) for group in groups])
         first, second = np.triu_indices(len(groups), 1)
-        both, smaller = shared[first, second], np.minimum(sizes[first], sizes[second])
-        overlap = np.where(smaller > 1e-300, both / smaller, 1.0)  # an empty component is no cluster
-        with np.errstate(all="ignore"):
-            valley = np.minimum(typical[first], typical[second]) - heights[first, second] / both
-        valley[~np.isfinite(valley)] = np.inf
-        joins = (overlap > _INSEPARABLE) | ((overlap > _TOUCHING) & (valley < _RIPPLE))
+        overlap, valley, error = (figure[first, second] for figure in _between(shares, log_density, weight))
+        # In many columns the rows' densities vary so much that a real valley may not show.
+        flat = valley + 2 * np.maximum(error - _RIPPLE, 0) < _RIPPLE
+        joins = (overlap > _INSEPARABLE) | ((overlap > _TOUCHING) & flat)
         joins &= not steps or steps[-1].one_cluster
         pair = np.argmax(overlap + joins)
         a, b = first[pair], second[pair]
         steps.append(Step(groups[a], groups[b], float(overlap[pair]), float(valley[pair]), bool(joins[pair])))
         groups[a] = tuple(sorted(groups[a] + groups.pop(b)))
-        shared, heights = _added(shared, a, b), _added(heights, a, b)
     return steps
+
+
+def _between(shares: Array, log_density: Array, weight: Array) -> tuple[Array, Array, Array]:
+    """The overlap, the valley and the valley's standard error of each pair of groups, all [G, G]."""
+    members = shares.T * weight
+    sizes, shared = members.sum(1), members @ shares
+    smaller = np.minimum.outer(sizes, sizes)
+    with np.errstate(all="ignore"):
+        typical, boundary = members @ log_density / sizes, (members * log_density) @ shares / shared
+        variance = (members * log_density**2) @ shares / shared - boundary**2
+        error = np.sqrt(np.maximum(variance, 0) * ((members * shares.T) @ shares**2)) / shared
+        valley = np.minimum.outer(typical, typical) - boundary
+        overlap = np.where(smaller > 0, shared / smaller, 1.0)  # an empty component is no cluster
+    return overlap, np.where(np.isfinite(valley), valley, np.inf), np.nan_to_num(error)
 
 
 def proposed(steps: list[Step]) -> int:
@@ -103,11 +110,3 @@ def cut(steps: list[Step], n_clusters: int) -> list[tuple[int, ...]]:
         groups = [group for group in groups if group not in (step.first, step.second)]
         groups.append(tuple(sorted(step.first + step.second)))
     return groups
-
-
-def _added(matrix: Array, a: int, b: int) -> Array:
-    """The matrix with row and column b added to a."""
-    matrix = matrix.copy()
-    matrix[a] += matrix[b]
-    matrix[:, a] += matrix[:, b]
-    return np.delete(np.delete(matrix, b, 0), b, 1)

@@ -114,7 +114,20 @@ def cluster(
     }
     final = select_among(models, data, engine, None, seed, given, placement, progress, backend, _complexity)
     tried = _table(screener, names, final.table)
-    return Search(tried, final.fits, final.best, _reason(tried, final, screener, ks, table.shape[0]))
+    options = {"engine": engine, "seed": seed, "weights": weights, "groups": groups, "survey": survey}
+    reason = _reason(tried, final, screener, ks, table.shape[0])
+    return Search(tried, final.fits, final.best, reason, _call(ks, options, given))
+
+
+def _call(ks: list[int], options: dict[str, Any], given: Annotations) -> str:
+    def code(value: Any) -> str:
+        return repr(value) if isinstance(value, str | int) else f"bm.{value!r}"
+
+    span = range(ks[0], ks[-1] + 1)
+    arguments = [f"k={span if len(ks) == len(span) else ks}"]
+    arguments += [f"{name}={code(value)}" for name, value in options.items() if value is not None]
+    arguments += [f"{name}={name}" for name in ("sample_weight", "labels") if getattr(given, name) is not None]
+    return f"bm.cluster(data, {', '.join(arguments)})"
 
 
 def _complexity(fit: Fit) -> tuple[bool, int, int]:

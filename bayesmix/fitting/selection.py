@@ -49,12 +49,15 @@ class Selection:
         The recommended fit, which need not be the table's first.
     reason : str
         Why it is recommended.
+    call : str
+        From `bm.cluster`, the code that repeats it.
     """
 
     table: pd.DataFrame
     fits: dict[Any, Fit]
     best: Fit
     reason: str
+    call: str = ""
 
     def enumeration(self, bootstrap: int = 0) -> pd.DataFrame:
         """The table of fit indices for choosing the number of classes, in order of K.
@@ -223,7 +226,9 @@ def _fit_and_score(
         if haste.cut_short:
             cut_short.add(name)
 
-    if all(_is_small(own) for own in bound.values()):
+    if len(bound) == 1:
+        attempt(next(iter(bound)), bar)
+    elif all(_is_small(own) for own in bound.values()):
         bar.stage(f"Fitting {len(bound)} models", len(bound))
         largest_first = sorted(bound, key=lambda name: -bound[name].binding.target.size)
         map_tasks(partial(hurry, work=attempt_quietly), largest_first)

@@ -62,7 +62,7 @@ def comparison(result: Any, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def search(result: Any, *, most: int = 10, ax: Axes | None = None) -> Axes:
+def search(result: Any, *, most: int = 6, ax: Axes | None = None) -> Axes:
     """The BIC of every model that `bm.cluster` tried, against K, with a line for each family.
 
     The axis is linear near the best BIC and logarithmic far from it. Finalists are ringed, and the choice is starred.
@@ -71,7 +71,7 @@ def search(result: Any, *, most: int = 10, ax: Axes | None = None) -> Axes:
     ----------
     result : Selection
         From `bm.cluster`.
-    most : int, default 10
+    most : int, default 6
         How many families, from the best down, have a colour and a name. The rest are grey.
     ax : Axes, optional
         Where to draw. By default a new figure.

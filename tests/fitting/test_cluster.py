@@ -54,6 +54,7 @@ def test_the_table_holds_all_that_was_tried_with_the_bic_of_scikit_learn(three, 
 
 def test_it_prints_and_plots_its_choice(found):
     assert repr(found).startswith(f"Recommended: K=3 Gaussian({found.best.model.family.covariance!r}).")
+    assert found.call == "bm.cluster(data, k=range(1, 5), seed=0)"
     assert "finalist" in found._repr_html_()
     lines = bm.plot.search(found).lines
     drawn = {tuple(point) for line in lines for point in line.get_xydata()}

@@ -26,11 +26,12 @@ from bayesmix.families import (
     StudentT,
 )
 from bayesmix.families.base import FamilySpec
+from bayesmix.families.factors import Factors
 from bayesmix.families.forms import CODES, Form
 
 DIAGONAL = tuple(code for code in CODES if Form.named(code).diagonal)
 FACTORS, SHARED_FACTORS = "factors", "shared factors"
-N_FACTORS = 1, 2, 3, 4, 6, 8, 12, 16
+N_FACTORS = 1, 2, 3, 4, 6, 8
 
 _MAX_FOR_NUTS, _MAX_FOR_GIBBS = 15, 40  # columns with whole matrices, which NUTS is slow to sample
 _WIDE = 8  # columns, from which factors and shrinkage are tried
@@ -92,19 +93,24 @@ class Menu:
         """The few unlike models with which the search begins. The first suits any table."""
         plain = Candidate(k)
         found = [plain, plain._replace(form="EEE"), plain._replace(form="VVV")]
-        found.append(plain._replace(form=SHARED_FACTORS, n_factors=2))
+        found += [plain._replace(shrink=True), plain._replace(form=SHARED_FACTORS, n_factors=N_FACTORS[0])]
         found += [plain._replace(ratings="Ordinal"), plain._replace(counts="NegativeBinomial")]
         return self.suitable(found)
 
-    def variants(self, candidate: Candidate) -> list[Candidate]:
-        """The models with the same K that differ from this one in one respect."""
-        return self.suitable(list(self._changes(candidate)))
+    def variants(self, candidate: Candidate, n_factors: int) -> list[Candidate]:
+        """The models with the same K that differ from this one in one respect. `n_factors` is the best so far."""
+        return self.suitable(list(self._changes(candidate, n_factors)))
 
-    def _changes(self, own: Candidate) -> Iterator[Candidate]:
-        # The freest of each group go first, since their likelihoods bound the others'.
+    def _changes(self, own: Candidate, n_factors: int) -> Iterator[Candidate]:
+        yield from (Candidate(own.k, form, shrink=True) for form in ("VVI", "EEI"))
+        own = own._replace(shrink=False)
+        # The freest forms go first, since their likelihoods bound the others'.
         for form in ("VVV", "VVI", *reversed(CODES)):
             yield own._replace(form=form, n_factors=0)
-        yield from (own._replace(form=form, n_factors=own.n_factors or 2) for form in (SHARED_FACTORS, FACTORS))
+        yield from (
+            own._replace(form=form, n_factors=own.n_factors or n_factors, tails="Gaussian")
+            for form in (SHARED_FACTORS, FACTORS)
+        )
         yield from (own._replace(tails=tails) for tails in ("Gaussian", "StudentT"))
         yield own._replace(tails="LogNormal", form="VVI", n_factors=0)
         yield from (own._replace(ratings=family) for family in ("Categorical", "Ordinal", "Poisson"))
@@ -136,10 +142,11 @@ class Menu:
         if own.ratings == "Poisson" and not self.ratings_count:
             return False
         if own.shrink:
-            return self.wide and own.tails == "Gaussian" and own.form in ("EEI", "VVI") and own.ratings != "Ordinal"
+            plain = Candidate(own.k, own.form, shrink=True)
+            return self.wide and own == plain and own.form in ("EEI", "VVI")
         if own.n_factors:
             identified = (width - own.n_factors) ** 2 > width + own.n_factors  # Ledermann's bound
-            return width >= _WIDE and identified and own.tails == "Gaussian" and own.form in DIAGONAL
+            return width >= _WIDE and identified and own.tails == "Gaussian"
         form = Form.named(own.form)
         if form.diagonal:
             return own.tails != "StudentT" or width <= _MAX_FOR_GIBBS
@@ -147,15 +154,13 @@ class Menu:
         widest = _MAX_FOR_GIBBS if form.whole and own.tails == "Gaussian" else _MAX_FOR_NUTS
         return width <= widest and rows_for_a_matrix >= 2 * width
 
-    def family(self, candidate: Candidate, columns: Collection[str] | None = None) -> FamilySpec | Columns:
-        """The candidate's family, for all columns or only for these."""
+    def family(self, candidate: Candidate) -> FamilySpec | Columns:
         if self.only is not None:
             return self.only
         families, blocks = _families(candidate), dict[FamilySpec, list[str]]()
         for name, kind in self.kinds.items():
-            if columns is None or name in columns:
-                blocks.setdefault(families[kind], []).append(name)
-        if len(blocks) == 1 and columns is None:
+            blocks.setdefault(families[kind], []).append(name)
+        if len(blocks) == 1:
             return next(iter(blocks))
         return Columns({tuple(names): family for family, names in blocks.items()})
 
@@ -163,24 +168,31 @@ class Menu:
         """The families as they would be written, without their columns."""
         family = self.family(candidate)
         text = " + ".join(repr(own) for _, own in family.blocks) if isinstance(family, Columns) else repr(family)
-        return re.sub(r"(?<=Gaussian\()covariance=|df=None(, )?|n_factors=", "", text)
+        return re.sub(r"(?<=Gaussian\()covariance=|df=None(, )?", "", text)
 
 
 def _families(own: Candidate) -> dict[str, Any]:
     """The family for each kind of column."""
-    shrink: dict[str, Any] = {}
-    measurement: FamilySpec = Gaussian(own.form, **shrink)
-    if own.tails == "StudentT":
+    measurement: FamilySpec
+    if own.n_factors:
+        measurement = Factors(own.n_factors, shared=own.form == SHARED_FACTORS)
+    elif own.tails == "Gaussian":
+        measurement = Gaussian(own.form, shrink=own.shrink)
+    elif own.tails == "StudentT":
         measurement = StudentT(covariance=own.form)
-    elif own.tails == "LogNormal":
+    else:
         measurement = LogNormal()
-    named = {"Gaussian": measurement, "Categorical": Categorical(**shrink), "Ordinal": Ordinal()}
+    named: dict[str, FamilySpec] = {
+        "Gaussian": measurement,
+        "Categorical": Categorical(shrink=own.shrink),
+        "Ordinal": Ordinal(),
+    }
     named |= {"Poisson": Poisson(), "NegativeBinomial": NegativeBinomial()}
     return {
         "measurement": measurement,
         "count": named[own.counts],
         "rating": named[own.ratings],
-        "binary": Bernoulli(**shrink),
+        "binary": Bernoulli(shrink=own.shrink),
         "level": named["Categorical"],
     }
 

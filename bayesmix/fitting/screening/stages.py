@@ -6,6 +6,7 @@
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -17,6 +18,7 @@ _RUNG = 1.4  # the ratio of one K of the ladder to the last
 _PATIENCE = 2  # rungs in a row without a gain
 _N_FOLLOWED = 3  # families
 _DECISIVE = 10.0  # in BIC (Kass and Raftery 1995)
+_SLIGHT = 6.0  # below this, they don't call the evidence strong
 _FAR = 50.0  # in BIC: a family that trails by more on every rung won't win between two
 _MAX_TRIALS = 150
 _EXPECTED_TRIALS = 40
@@ -32,7 +34,7 @@ def screen(screener: Screener, ks: Sequence[int], progress: Progress) -> None:
         """Its BIC, which is infinite if it is not sound."""
         for candidate in menu.suitable([wanted]):
             if candidate not in trials and candidate not in passed_over and len(trials) < _MAX_TRIALS:
-                screener.score(candidate, lambda size, cost: _could_win(screener, candidate, size * cost))  # noqa: B023
+                screener.score(candidate, partial(_could_win, screener, candidate))
                 passed_over.add(candidate)
                 progress.extend(len(trials) > _EXPECTED_TRIALS)
                 progress.advance()
@@ -53,14 +55,17 @@ def screen(screener: Screener, ks: Sequence[int], progress: Progress) -> None:
     first, *others = menu.anchors(max(ks[0], 2))
     climb(first, np.inf)  # many clusters may gain nothing until nearly all are there
     for anchor in others:
+        if anchor.n_factors:  # how many is first settled at the least K, where fits are quick
+            anchor = _descend(anchor._replace(k=ks[0]), ks[:1], attempt)
         climb(anchor, _PATIENCE)
     n_tried = 0
     while n_tried < (n_tried := len(trials)):
         for followed in _families(screener)[:_N_FOLLOWED]:
-            if followed.kind not in climbed or _gap(screener, followed) < _FAR:
+            if followed.n_factors or followed.kind not in climbed or _gap(screener, followed) < _FAR:
                 _descend(followed, ks, attempt)
+        n_factors = next((one.n_factors for one in screener.ranking() if one.n_factors), N_FACTORS[0])
         for leader in _leaders(screener):
-            for variant in menu.variants(leader):
+            for variant in menu.variants(leader, n_factors):
                 attempt(variant)
 
 
@@ -94,10 +99,11 @@ def _leaders(screener: Screener) -> list[Candidate]:
     return list(dict.fromkeys([ranking[0], *several[:1], *freest[:1]]))
 
 
-def _descend(candidate: Candidate, ks: Sequence[int], attempt: Callable[[Candidate], float]) -> None:
+def _descend(candidate: Candidate, ks: Sequence[int], attempt: Callable[[Candidate], float]) -> Candidate:
     """Step to a neighbouring K or number of factors for as long as that lowers BIC."""
     while (best := min([candidate, *_neighbours(candidate, ks)], key=attempt)) != candidate:
         candidate = best
+    return candidate
 
 
 def _neighbours(candidate: Candidate, ks: Sequence[int]) -> Iterator[Candidate]:
@@ -113,7 +119,7 @@ def _neighbours(candidate: Candidate, ks: Sequence[int]) -> Iterator[Candidate]:
 def _could_win(screener: Screener, candidate: Candidate, penalty: float) -> bool:
     """False if a freer form with the same K fits so badly that this one, which can't fit better, must trail far."""
     ranking = screener.ranking()
-    if candidate.n_factors or candidate in screener.menu.anchors(candidate.k):
+    if candidate.n_factors or candidate.shrink or candidate in screener.menu.anchors(candidate.k):
         return True
     bounds = [
         screener.trials[other].log_likelihood
@@ -141,7 +147,16 @@ def finalists(screener: Screener) -> list[Candidate]:
     # The forms of one K give much the same answer, so each K has one place.
     chosen: dict[int, Candidate] = {}
     for candidate in leader, *simpler, *clearest, *close:
-        chosen.setdefault(candidate.k, candidate)
-    # BIC only approximates a prior that shrinks, and is hard on factors, so another family of those is worth sampling.
+        chosen.setdefault(candidate.k, _simplest_like(candidate, screener))
+    # BIC only approximates the priors of these, so one that comes close is worth sampling.
     unlike = [one for one in close if (one.shrink, bool(one.n_factors)) != (leader.shrink, bool(leader.n_factors))]
     return list(dict.fromkeys([*chosen.values(), *unlike[:1]]))[:_MAX_FINALISTS]
+
+
+def _simplest_like(candidate: Candidate, screener: Screener) -> Candidate:
+    """The model with this K and the fewest parameters, among those that BIC can hardly tell from this one."""
+    trials = screener.trials
+    alike = [one for one in screener.ranking() if one.k == candidate.k]
+    alike = [one for one in alike if trials[one].bic < trials[candidate].bic + _SLIGHT]
+    alike = alike[alike.index(candidate) :]
+    return min(alike, key=lambda one: trials[one].n_parameters)

@@ -1,7 +1,8 @@
 """One candidate's BIC and ICL, from a few starts of EM and from the partitions that other candidates found."""
 
+import math
 import warnings
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -16,7 +17,7 @@ from bayesmix.backends.base import EmState
 from bayesmix.backends.choice import for_fit
 from bayesmix.data.rows import Rows
 from bayesmix.density.base import Target
-from bayesmix.engines.base import Optimum
+from bayesmix.engines.base import Optimum, constrain_draws
 from bayesmix.engines.em import EM
 from bayesmix.engines.feed import Feed
 from bayesmix.engines.starts.optimiser import Optimiser
@@ -28,7 +29,6 @@ from bayesmix.fitting.pipeline import bind
 from bayesmix.fitting.screening.candidates import Candidate, Menu
 from bayesmix.models.mixture.spec import Mixture
 from bayesmix.models.mixture.weights import Weights
-from bayesmix.result.separation import informations
 from bayesmix.runtime import Progress
 from bayesmix.runtime.devices import Placement
 from bayesmix.runtime.numerics import Array
@@ -37,13 +37,13 @@ from bayesmix.runtime.tasks import limit_threads
 _STARTS, _COSTLY_STARTS = 8, 3
 _MAX_ITERATIONS, _TOLERANCE = 300, 1e-6
 _MIN_ROWS = 2.5  # in a component. Fewer are outliers, and not a cluster
-_MAX_SELECTIONS, _MIN_FIRST_SELECTED = 4, 4
+_DIFFERS = "_differs"  # ends the name of a shrunk parameter's switches
 
 
 class Trial(NamedTuple):
     """What the screening found of one candidate."""
 
-    fault: str = ""  # why it is set aside: "collapsed", "tiny component", "unidentified" or "refused"
+    fault: str = ""  # why it is set aside
     log_likelihood: float = np.nan
     n_parameters: float = np.nan
     bic: float = np.nan
@@ -66,21 +66,20 @@ class Screener:
     fewest: int = 1  # the least K
     trials: dict[Candidate, Trial] = field(default_factory=dict)
 
-    def model(self, candidate: Candidate, columns: Collection[str] | None = None) -> Mixture:
-        return Mixture(candidate.k, self.menu.family(candidate, columns), weights=self.weights)
+    def model(self, candidate: Candidate) -> Mixture:
+        return Mixture(candidate.k, self.menu.family(candidate), weights=self.weights)
 
     def ranking(self, criterion: str = "bic") -> list[Candidate]:
         """The sound candidates, best first."""
         sound = [candidate for candidate, trial in self.trials.items() if not trial.fault]
         return sorted(sound, key=lambda candidate: getattr(self.trials[candidate], criterion))
 
-    def score(self, candidate: Candidate, worthwhile: Callable[[int, float], bool] = lambda *_: True) -> None:
-        """Try a candidate, unless `worthwhile` refuses its number of parameters and the cost of each."""
+    def score(self, candidate: Candidate, worthwhile: Callable[[float], bool]) -> None:
+        """Try a candidate, unless `worthwhile` refuses what BIC would charge for its parameters."""
         try:
-            if candidate.shrink:
-                self.trials[candidate] = self._on_relevant_columns(candidate)
-            elif worthwhile((bound := self._bind(candidate)).binding.target.n_free, self._cost_of_parameter):
-                self.trials[candidate] = self._fit(bound, self._guesses(candidate))
+            bound = self._bind(candidate)
+            if worthwhile(bound.binding.target.n_free * self._cost_of_parameter):
+                self.trials[candidate] = self._fit(bound, self._guesses(candidate), candidate.shrink)
         except BayesmixError as error:
             self.trials[candidate] = Trial("refused", error=error)
 
@@ -90,10 +89,10 @@ class Screener:
         gap = (a.log_likelihood - a.n_parameters) - (b.log_likelihood - b.n_parameters)
         return gap, standard_error(a.row_log_likelihood - b.row_log_likelihood, weight)
 
-    def _bind(self, candidate: Candidate, columns: Collection[str] | None = None) -> Bound:
+    def _bind(self, candidate: Candidate) -> Bound:
         """The finalists are bound again, and warn then."""
         with warnings.catch_warnings(action="ignore", category=BayesmixWarning):
-            model = self.model(candidate, columns)
+            model = self.model(candidate)
             return bind(model, self.table, self.given, EM(), Placement(), Progress(False), self.backend)
 
     @cached_property
@@ -114,7 +113,8 @@ class Screener:
             guesses.append(np.delete(own, own.sum(1).argmin(), 0).argmax(0))
         return guesses if candidate.k > 1 else []
 
-    def _fit(self, bound: Bound, guesses: Sequence[Array]) -> Trial:
+    def _fit(self, bound: Bound, guesses: Sequence[Array], shrink: bool) -> Trial:
+        """Only a prior can shrink, so such a model is scored at its posterior mode."""
         target, rows = bound.binding.target, bound.rows
         if any(doubt.kind == "unidentified" for doubt in bound.doubts):
             return Trial("unidentified", n_parameters=target.n_free)
@@ -124,49 +124,36 @@ class Screener:
         distinct, first = bound.feed.rows, kept[first]
         backend = for_fit(self.backend, Placement(), distinct, lambda own: _rehearse(target, own))
         with backends.using(backend):
-            best = _maximise(target, distinct, [guess[first] for guess in guesses], self.seed)
-        small = target.n_components > 1 and (best.responsibilities @ distinct.weight).min() < _MIN_ROWS
-        fault = "collapsed" if best.optimum.collapsed else "tiny component" if small else ""
-        bic = -2 * best.optimum.log_likelihood + target.n_free * self._cost_of_parameter
+            best = _maximise(target, distinct, [guess[first] for guess in guesses], float(shrink), self.seed)
+            n_shared, cost, any_differs = _shrunk_away(target, best.optimum.u) if shrink else (0, 0.0, True)
+        faults = {
+            "collapsed": best.optimum.collapsed,
+            "tiny component": target.n_components > 1 and (best.responsibilities @ distinct.weight).min() < _MIN_ROWS,
+            "no column differs": not any_differs,
+            "every column differs": shrink and not n_shared,
+        }
+        fault, n_free = next((name for name, found in faults.items() if found), ""), target.n_free - n_shared
+        bic = -2 * best.optimum.log_likelihood + n_free * self._cost_of_parameter + cost
         entropy = entr(best.responsibilities).sum(0) @ distinct.weight
-        figures = best.optimum.log_likelihood, target.n_free, bic, bic + 2 * entropy
+        figures = best.optimum.log_likelihood, n_free, bic, bic + 2 * entropy
         return Trial(fault, *figures, best.responsibilities[:, codes], best.row_log_likelihood[codes])
 
-    def _on_relevant_columns(self, candidate: Candidate) -> Trial:
-        """BIC can't count what a prior shrinks away. So it scores the limit, in which the other columns have one class.
 
-        The columns and the partition are chosen in turn, as by Law, Figueiredo and Jain (2004).
-        """
-        plain = candidate._replace(shrink=False)
-        known = sorted(self.ranking(), key=lambda other: (not other.shrink, other.k != candidate.k))
-        trial = next((self.trials[other] for other in known if other.k > 1), Trial("refused"))
-        guesses, columns = self._guesses(candidate), list[str]()
-        for turn in range(_MAX_SELECTIONS):
-            if trial.fault or (relevant := self._relevant(trial, 1 if turn else _MIN_FIRST_SELECTED)) == columns:
-                break
-            trial, columns = self._fit(self._bind(plain, relevant), guesses), relevant
-            guesses = [] if trial.fault else [trial.responsibilities.argmax(0)]
-        if trial.fault or not (rest := [name for name in self.menu.kinds if name not in columns]):
-            return trial._replace(fault=trial.fault or "all columns matter")
-        unlabelled = Screener(self.menu, self.table, self.given._replace(labels=None), None, self.seed, self.backend)
-        other = unlabelled._fit(unlabelled._bind(plain._replace(k=1), rest), [])
-        # Each column costs the choice of whether it is in or out (Chen and Chen 2008).
-        choice = 2 * len(self.menu.kinds) * entr([share := len(rest) / len(self.menu.kinds), 1 - share]).sum()
-        return trial._replace(
-            fault=other.fault,
-            log_likelihood=trial.log_likelihood + other.log_likelihood,
-            n_parameters=trial.n_parameters + other.n_parameters,
-            bic=trial.bic + other.bic + choice,
-            icl=trial.icl + other.bic + choice,
-            row_log_likelihood=trial.row_log_likelihood + other.row_log_likelihood,
-        )
+def _shrunk_away(target: Target, u: Array) -> tuple[int, float, bool]:
+    """How many parameters the components turn out to share, what that choice costs, and whether any is not shared.
 
-    def _relevant(self, trial: Trial, fewest: int) -> list[str]:
-        """The columns that tell enough of this partition to pay for two parameters in each class."""
-        rows = self._whole.rows
-        gains = rows.weight.sum() * informations(self._whole.binding, rows, trial.responsibilities.T.astype(float))
-        enough = gains > (len(trial.responsibilities) - 1) * self._cost_of_parameter
-        return gains.index[enough | (gains.rank(ascending=False, method="first") <= fewest)].tolist()
+    The cost is that of the extended BIC (Chen and Chen 2008): twice the log of the number of such choices.
+    """
+    params = {name: values[0, 0] for name, values in constrain_draws(target, u[None, None])[0].items()}
+    n_shared, cost, any_differs = 0, 0.0, False
+    for name, differs in params.items():
+        if name.endswith(_DIFFERS):
+            n_components, size, *levels = params[name.removesuffix(_DIFFERS)].shape
+            n_alike = int((differs == 0).sum())
+            n_shared += (n_components - 1) * n_alike * (levels[0] - 1 if levels else 1)
+            cost += 2 * math.log(math.comb(size, n_alike))
+            any_differs |= n_alike < size
+    return n_shared, cost, any_differs
 
 
 def _copies(rows: Rows) -> tuple[Array, Array]:
@@ -184,10 +171,12 @@ def _rehearse(target: Target, rows: Rows) -> None:
         density.value_and_gradient(u, 1.0)
 
 
-def _maximise(target: Target, rows: Rows, guesses: list[Array], seed: int, exact: bool = False) -> Solution:
+def _maximise(
+    target: Target, rows: Rows, guesses: list[Array], prior_weight: float, seed: int, exact: bool = False
+) -> Solution:
     """The best of the optima above the guesses and a few fresh starts."""
     density = Feed(rows).density(target).pinned(rows.label, rows.weight)
-    optimiser = Optimiser(density, float(rows.weight.sum()), 0.0, Progress(False))
+    optimiser = Optimiser(density, float(rows.weight.sum()), prior_weight, Progress(False))
     evaluator = Evaluator(density, rows, False, 1.0)
     explorer = Explorer(optimiser, evaluator, seed, _MAX_ITERATIONS, _TOLERANCE)
 
@@ -195,8 +184,11 @@ def _maximise(target: Target, rows: Rows, guesses: list[Array], seed: int, exact
         optimum: Optimum = optimiser.climb(u, _MAX_ITERATIONS, _TOLERANCE)
         return evaluator.examine(optimum, frozenset())
 
-    n_starts = _STARTS if explorer.budget.cheap else _COSTLY_STARTS
-    n_starts = 1 if target.n_components == 1 else max(n_starts - 2 * len(guesses), 1)
+    n_starts = max((_STARTS if explorer.budget.cheap else _COSTLY_STARTS) - 2 * len(guesses), 1)
+    if target.n_components == 1:
+        n_starts = 1
+    elif prior_weight:  # where few columns matter, most starts and most other models see only noise
+        n_starts = _STARTS
     with limit_threads(1 if explorer.budget.cheap else None):
         begun = ranked([solution for solution in map(explorer.start, range(n_starts)) if solution])
         found = [*begun, *(climb(leader.optimum.u) for leader in begun[:1] if not leader.optimum.converged)]
@@ -204,7 +196,7 @@ def _maximise(target: Target, rows: Rows, guesses: list[Array], seed: int, exact
             labels = explorer.seeder.with_known(guess)
             found.append(climb(optimiser.from_labels(np.zeros(target.size), labels, rows.weight)))
     if explorer.lost_digits and not exact:
-        return _maximise(target.exact(), rows, guesses, seed, exact=True)
+        return _maximise(target.exact(), rows, guesses, prior_weight, seed, exact=True)
     if not (solutions := ranked([solution for solution in found if solution])):
         raise ModelError("The model's density is not finite at any start. Look for extreme cells in the data.")
     return solutions[0]
