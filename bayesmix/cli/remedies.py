@@ -71,6 +71,8 @@ _PHRASES = {
     "Fits are written by fit.save(path)": "Fits are written by `bayesmix fit --out`",
     "groups= to bm.fit": "--groups",
     "groups=": "--groups",
+    "survey=bm.Survey(column)": "the column to --weights",
+    "Compare several with bm.select": "Compare several with a range such as -k 1-6",
     "survey=": "A survey design",
     "sample_weight": "--frequencies",
     "labels name their": "--labels name their",

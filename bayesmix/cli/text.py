@@ -8,8 +8,9 @@ from pathlib import Path
 from bayesmix.cli.messages import notice
 from bayesmix.errors import DataError
 
-# Left to choose among all code pages, the detector takes Spanish for Polish: a table has few words to go by.
-_ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "cp1251", "cp949"]
+# Left to choose among all code pages, the detector takes Spanish for Polish and French for Russian,
+# because a table has few words to go by.
+_ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "cp949"]
 _SEPARATORS = [",", ";", "\t", "|"]
 _N_INSPECTED = 20_000  # characters
 _MAX_CELL = 2**31 - 1
@@ -19,7 +20,7 @@ def decode(path: Path, encoding: str | None) -> str:
     content = path.read_bytes()
     remedy = (
         "Name the right one with --encoding: Excel writes cp1252 in Western Europe and the Americas, cp1250 in "
-        "Central Europe, cp949 in Korea, cp932 in Japan and gbk in China."
+        "Central Europe, cp1251 for Cyrillic, cp949 in Korea, cp932 in Japan and gbk in China."
     )
     try:
         return content.decode(
@@ -30,7 +31,7 @@ def decode(path: Path, encoding: str | None) -> str:
             raise DataError(f"{path} is not text in the encoding {encoding!r}. {remedy}") from error
     from charset_normalizer import from_bytes
 
-    match = from_bytes(content, steps=1, chunk_size=_N_INSPECTED, cp_isolation=_ENCODINGS).best()
+    match = from_bytes(content, cp_isolation=_ENCODINGS).best()
     if match is None:
         raise DataError(f"{path} is not text in an encoding that can be recognised. {remedy}")
     text = str(match)

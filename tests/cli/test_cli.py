@@ -73,13 +73,14 @@ def test_summary_prints_a_saved_fit(results):
 def test_the_report_is_whole_and_keeps_names_as_text(results):
     page = (results / "report.html").read_text("utf-8")
     headings = re.findall("<h2>(.*?)</h2>", page)
-    assert headings == ["No problems found.", "Components", "Uncertain rows", "Comparison", "Checks"]
+    assert headings[:4] == ["No problems found.", "Choice of model", "Profiles", "Classification quality"]
+    assert "<pre>bayesmix fit " in page
     assert "<b>" not in page
     assert "<i>" not in page
     assert "$ per $&lt;b&gt;" in page
     images = re.findall('src="(.*?)"', page)
     assert len(images) == 4
-    for source in images[:2]:
+    for source in images[1:3]:
         svg = ElementTree.fromstring(base64.b64decode(source.removeprefix("data:image/svg+xml;base64,")))
         assert {PRICE, WAIT} <= set(svg.itertext())
 

@@ -110,10 +110,16 @@ def test_a_form_gives_the_clean_table(read, form):
     assert_clean(read(*SAME[form]))
 
 
-@pytest.mark.parametrize(("word", "encoding"), [("매우 그렇다", "cp949"), ("España", "cp1252"), ("Москва", "cp1251")])
+@pytest.mark.parametrize(("word", "encoding"), [("매우 그렇다", "cp949"), ("España", "cp1252")])
 def test_an_encoding_is_found_and_announced(read, word, encoding):
     with pytest.warns(Notice, match=f"as {encoding}.*{word.split()[0]}.* --encoding"):
         assert read(CLEAN.replace("Côte", word).encode(encoding))["site"][1] == word
+
+
+@pytest.mark.parametrize(("name", "encoding"), [("durée", "cp1252"), ("Größe", "cp1252"), ("대기 시간", "cp949")])
+def test_an_encoding_is_found_from_one_name_over_numbers(read, name, encoding):
+    table = bm.datasets.faithful().rename(columns={"waiting": name})
+    assert name in read(table.to_csv(index=False, sep=";", decimal=",").encode(encoding))
 
 
 @pytest.mark.parametrize(
