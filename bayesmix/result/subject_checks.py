@@ -31,7 +31,7 @@ _MAX_CELLS = 50_000  # measurements that are looked at
 _FALSE_ALARM = 1e-3  # for the whole fit
 _WORTH_ADDING = 0.05  # the p-value of a slope that joins a formula which has to change anyway
 _MIN_GAIN = 8.0  # nats that random effects must add to one population, for its subjects to differ at all
-_ZERO_SD = 0.01  # of the error with which one subject's measurements give its effect
+_ZERO_SD = 0.03  # of the error with which one subject's measurements give its effect
 _NEAR_ZERO = 0.15  # a posterior's 5% quantile over its median, which is 0.09 for a half-normal one
 _MAX_QUADRATURE_ERROR = 0.5  # nats, up to a thousand subjects
 

@@ -4,8 +4,11 @@ With R'R = Z'Z / N, the columns of W = Z R^-1 are orthonormal, and a subject's d
 
     Z b = W L v        v ~ Normal(0, I)        cov(b) = R^-1 L L' R^-T
 
-By default L is lower triangular, with half-normal entries on its diagonal and normal ones below. No change of a
-covariate's unit or origin alters that prior. A prior on the effects' own sds or correlations replaces it.
+By default L is lower triangular with normal entries, a prior that no change of a covariate's unit or origin alters.
+Its diagonal may take either sign, which leaves L L' as it is. A singular covariance is then an ordinary point, which
+an optimiser reaches and a sampler passes through, and not the end of a log scale.
+
+With one term, uncorrelated terms or a user's prior, the parameters are the effects' own sds and correlations.
 """
 
 from collections.abc import Sequence
@@ -61,7 +64,7 @@ class RandomEffects(Node):
     ) -> None:
         self.terms, self.root, self.unit = tuple(terms), root, unit
         self.basis = solve_triangular(root, np.eye(len(root)))
-        self.covariance, self.diagonal, self.by_sd = covariance, diagonal, by_sd
+        self.covariance, self.diagonal, self.by_sd = covariance, diagonal, by_sd or diagonal or len(terms) == 1
 
     @property
     def size(self) -> int:
@@ -74,13 +77,16 @@ class RandomEffects(Node):
     def parameters(self) -> dict[str, Parameter]:
         size, shared = self.size, self.covariance != "separate"
         unit = self.unit / jnp.sqrt((self.root**2).sum(0)) if self.by_sd else self.unit
-        widths = Parameter(dist.HalfNormal(_PRIOR_WIDTH * unit), (size,), shared, unit=_START * unit)
-        declared = {"random_sd" if self.by_sd else "random_diagonal": widths}
-        if size > 1 and self.by_sd and not self.diagonal:
-            declared["random_corr"] = Parameter(dist.LKJCholesky(size, 1.0), (size, size), shared)
-        elif size > 1 and not self.by_sd:
-            prior = dist.Normal(0.0, _PRIOR_WIDTH * unit)
-            declared["random_below"] = Parameter(prior, (size * (size - 1) // 2,), shared, unit=_START * unit)
+        width, start = _PRIOR_WIDTH * unit, _START * unit
+        if self.by_sd:
+            declared = {"random_sd": Parameter(dist.HalfNormal(width), (size,), shared, unit=start)}
+            if size > 1 and not self.diagonal:
+                declared["random_corr"] = Parameter(dist.LKJCholesky(size, 1.0), (size, size), shared)
+        else:
+            declared = {
+                "random_diagonal": Parameter(dist.Normal(0.0, width), (size,), shared, centre=start, unit=start),
+                "random_below": Parameter(dist.Normal(0.0, width), (size * (size - 1) // 2,), shared, unit=start),
+            }
         if self.covariance == "proportional":
             declared["random_log_ratio"] = Parameter(CentredNormal(0.0, _RATIO_SD), (), bijection=_Centred())
         return declared
@@ -96,8 +102,7 @@ class RandomEffects(Node):
             factor = params["random_sd"][..., None] * params.get("random_corr", np.eye(self.size))
         else:
             factor = params["random_diagonal"][..., None] * np.eye(self.size)
-            if self.size > 1:
-                factor += jnp.tensordot(params["random_below"], self._places_below(), 1)
+            factor += jnp.tensordot(params["random_below"], self._places_below(), 1)
         if self.covariance == "proportional":
             factor *= jnp.exp(params["random_log_ratio"])[..., None, None]
         return factor

@@ -201,7 +201,7 @@ class Regression(FamilySpec):
         """The bound regression with its random term, whose design is z [N, Q + 1]."""
         assert self.random is not None
         seen, diagonal = ~np.isnan(cells.y[:, 0]), self.random.diagonal
-        by_sd = diagonal or not {"random_sd", "random_corr"}.isdisjoint([*self.priors, *self.fixed])
+        by_sd = not {"random_sd", "random_corr"}.isdisjoint([*self.priors, *self.fixed])
         root = design.root(z[seen], cells.weight[seen])
         return linear.replace(
             random=RandomEffects(design.names, root, linear.unit, self.random_covariance, diagonal, by_sd)

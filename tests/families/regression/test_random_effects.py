@@ -152,6 +152,28 @@ def test_a_long_history_takes_no_more_features():
     assert size(6) == size(600)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(16))
+def test_em_reaches_a_singular_optimum_and_says_so(seed):
+    """With the same times for all, the optimum has a closed form, as in probabilistic PCA."""
+    rng, size = np.random.default_rng(seed), 2 + seed % 2
+    t = np.arange(6.0) + rng.choice([0, -2.5, 10])
+    axes = np.linalg.qr(t[:, None] ** np.arange(size))[0]
+    factor = np.tril(rng.normal(size=(size, size))) * rng.choice([0, 0.3, 1, 30], (size, 1))
+    y = rng.normal(size=(40, size)) @ factor.T @ axes.T + rng.normal(rng.choice([0, 20]) * t, size=(40, 6))
+    residuals = y - y.mean(0) @ axes @ axes.T
+    total, variances = (residuals**2).sum() / 40, np.linalg.svd(residuals @ axes)[1] ** 2 / 40
+    noise = [(total - variances[:rank].sum()) / (6 - rank) for rank in range(size + 1)]
+    rank = max(rank for rank in range(size + 1) if (variances[:rank] > noise[rank]).all())
+    best = -20 * (6 * np.log(2 * np.pi * np.e) + np.log(variances[:rank]).sum() + (6 - rank) * np.log(noise[rank]))
+
+    terms = " + ".join(["t", "I(t**2)"][: size - 1])
+    table = pd.DataFrame({"id": np.repeat(range(40), 6), "t": np.tile(t, 40), "y": y.ravel()})
+    fit = quiet_fit(bm.Mixture(1, bm.Regression(f"y ~ {terms} + ({terms} | id)")), table, "em")
+    assert abs(fit.log_likelihood - best) < 0.01
+    assert ("boundary" in kinds(fit)) == (rank < size)
+
+
 def assert_covariance(visits, cov):
     error = np.sqrt((cov**2 + np.outer(cov.diagonal(), cov.diagonal())) / len(visits))
     assert (abs(np.cov(visits.T) - cov) < 4 * error).all()
