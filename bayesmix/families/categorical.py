@@ -117,5 +117,9 @@ class ShrunkCategorical(Shrunk, Categorical):
             for size, columns in self.groups.items()
         }
 
+    @property
+    def owners(self) -> Array:
+        return np.concatenate([np.repeat(columns, size) for size, columns in self.groups.items()])
+
     def columns_of(self, name: str) -> list[int]:
         return self.groups[int(name.removeprefix("probs_"))]

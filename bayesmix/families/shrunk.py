@@ -14,12 +14,14 @@ from typing import Any, Self
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
+from scipy import sparse
 
 from bayesmix.density import conditionals
 from bayesmix.density.bijections import Switch
 from bayesmix.density.rules import Rule
 from bayesmix.errors import ModelError, listing
 from bayesmix.families.base import Cells, Family, FamilySpec, Parameter, require_flag
+from bayesmix.families.telling import emphasised
 from bayesmix.runtime.numerics import Array, Params, Tree
 
 # Each conjugate prior's arguments, in the order in which both it and its conditional take them.
@@ -66,6 +68,11 @@ class Shrunk(Family):
     def columns_of(self, name: str) -> list[int]:
         """The columns that a parameter describes."""
         return list(range(self.n_columns))
+
+    @property
+    def owners(self) -> Array:
+        """The column behind each coordinate that `embed` gives."""
+        return np.arange(self.n_columns)
 
     @classmethod
     def of(cls, family: Family, cells: Cells) -> Self:
@@ -155,6 +162,11 @@ class Shrunk(Family):
     def update(self, params: Params, statistics: Tree, rule: Rule) -> Params:
         selecting = _Selecting(rule, self, params)
         return super().update(self.in_use(params), statistics, selecting) | selecting.picked  # type: ignore[arg-type]
+
+    def embed(self, y: Array) -> Array:
+        """A start that noise decides finds no column that differs, and then stays there."""
+        points = super().embed(y)
+        return points if sparse.issparse(y) else emphasised(points, self.owners, self.domain.continuous)
 
 
 class _Selecting:
