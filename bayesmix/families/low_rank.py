@@ -1,9 +1,11 @@
 """Gaussian components whose covariance is a diagonal plus a matrix of low rank Q. No D x D matrix is factorised.
 
-    loadings = diag(sd) directions diag(sqrt(D strength))        directions ~ uniform, with orthonormal columns
+    loadings = diag(sd) directions diag(sqrt(D strength)) (I + slant)        directions ~ uniform, orthonormal
 
 A strength has a prior with much mass near 0. There the direction stops mattering, so a spare factor fades without
-making a funnel. The noise has the prior of "diag".
+making a funnel. The slant is triangular, and only a few standard errors in size. Without it, two factors of like
+strength could correlate only by turning their directions round a ring, which a sampler does slowly.
+The noise has the prior of "diag".
 """
 
 from dataclasses import dataclass
@@ -27,6 +29,7 @@ from bayesmix.runtime.numerics import Array, Params, Tree
 
 _MIN_NOISE = 1e-4  # under maximum likelihood, as a share of the variance that the factors give a column
 _MIN_STRENGTH = 1e-12
+_SLANT_ERRORS, _MAX_SLANT = 3.0, 0.3
 _TRACE = 1e-8  # of a row, which leaves an empty component where it is
 
 
@@ -62,26 +65,40 @@ class LowRankGaussian(IndependentGaussian):
     n_factors: int = 1
     shared: bool = False
 
-    traced = (*Family.traced, "start")
+    traced = (*Family.traced, "start", "slant_sd")
     joint = True
     correlated = False  # no pair of columns has a parameter of its own
+    start: ClassVar[Array]
+    slant_sd: ClassVar[Array]
     dims: ClassVar = {"cov": ("feature", "feature_2"), "loadings": ("feature", "factor")}
 
     def bind(self, cells: Cells) -> Family:
-        return super().bind(cells).replace(start=leading_directions(cells.y, self.n_factors))
+        slant_sd = np.minimum(_SLANT_ERRORS / np.sqrt(cells.weight.sum()), _MAX_SLANT)
+        return super().bind(cells).replace(start=leading_directions(cells.y, self.n_factors), slant_sd=slant_sd)
 
     def parameters(self) -> dict[str, Parameter]:
         rank, shape = self.n_factors, (self.n_columns, self.n_factors)
         redundant = rank * (rank + 1) // 2 + n_unidentified(*shape)
-        start = vars(self)["start"]
-        return super().parameters() | {
+        declared = super().parameters() | {
             "strength": Parameter(dist.Gamma(0.25, 0.25), (rank,), self.shared, unit=0.3 / np.arange(1, rank + 1)),
-            "directions": Parameter(NearlyOrthogonal(shape), shape, self.shared, centre=start, redundant=redundant),
+            "directions": Parameter(NearlyOrthogonal(shape), shape, self.shared, centre=self.start, redundant=redundant),
         }
+        if n_pairs := rank * (rank - 1) // 2:
+            declared["slant"] = Parameter(dist.Normal(0.0, self.slant_sd), (n_pairs,), self.shared, redundant=n_pairs)
+        return declared
+
+    def _upright(self) -> Params:
+        """No slant, which is where every optimum lies."""
+        return {"slant": jnp.zeros(self.n_factors * (self.n_factors - 1) // 2)} if self.n_factors > 1 else {}
 
     def _standard_loadings(self, params: Params) -> Array:
+        rank, factor = self.n_factors, np.eye(self.n_factors)
+        if "slant" in params:
+            slot = np.zeros((rank, rank), int)
+            slot[np.tril_indices(rank, -1)] = np.arange(params["slant"].shape[-1])
+            factor = jnp.where(np.tri(rank, k=-1, dtype=bool), params["slant"][..., slot], factor)
         lengths = jnp.sqrt(self.n_columns * params["strength"])
-        return orthonormalised(params["directions"]).mT * lengths[..., None, :]
+        return orthonormalised(params["directions"]).mT @ (lengths[..., None] * factor)
 
     def loadings(self, params: Params) -> Array:
         return self.scales.sd[:, None] * self._standard_loadings(params)
@@ -109,7 +126,7 @@ class LowRankGaussian(IndependentGaussian):
     def from_report(self, reported: Params) -> Params:
         directions, lengths, _ = jnp.linalg.svd(reported["loadings"] / self.scales.sd[:, None], full_matrices=False)
         noise = super().from_report({"mu": reported["mu"], "sigma": reported["noise"]})
-        return noise | {"directions": directions, "strength": lengths**2 / self.n_columns}
+        return noise | self._upright() | {"directions": directions, "strength": lengths**2 / self.n_columns}
 
     def fix(self, reported: Params) -> Self:
         return self.replace(held=known(reported))
@@ -208,7 +225,7 @@ class LowRankGaussian(IndependentGaussian):
         directions, squares = principal_form(standard)
         prior, weight = self.prior("strength"), 2 * rule.prior_weight * params["strength"]
         strength = (count * squares / self.n_columns + weight * prior.concentration) / (count + weight * prior.rate)
-        return {"directions": directions, "strength": jnp.maximum(strength, _MIN_STRENGTH)}
+        return self._upright() | {"directions": directions, "strength": jnp.maximum(strength, _MIN_STRENGTH)}
 
     def _update_mean(self, params: Params, count: Array, step: Array, loadings: Array, rule: Rule) -> Array:
         """`step` leads to the rows' mean. It and `loadings` are whitened by the noise."""
