@@ -51,6 +51,8 @@ nav:
       - Families and priors: models.md
       - Latent class analysis: latent-classes.md
       - Covariates: covariates.md
+      - Trajectories: trajectories.md
+      - Censored values: censoring.md
       - Unknown K: unknown-k.md
       - Your own family: your-own-family.md
       - Your own model: your-own-model.md
@@ -64,6 +66,7 @@ nav:
       - Assignments: assignments.md
       - Comparing models: comparing-models.md
       - Plots: plots.md
+      - Reports: reports.md
       - Saved fits: saved-fits.md
   - Reference:
       - API: api.md

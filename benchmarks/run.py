@@ -12,6 +12,7 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
+from benchmarks import growth
 from benchmarks.table import SkippedError, compare_costs, compare_rates, compare_times, duration, header, measure, row
 
 LARGE, SMALL = ("gaussian", (10_000, 4, 4)), ("gaussian", (500, 4, 4))
@@ -195,6 +196,7 @@ MAIN = {
     "bernoulli": lambda: numpyro(("bernoulli", (5000, 30, 5)), "70x"),
 }
 SECTIONS = MAIN | {
+    **growth.SECTIONS,
     "spare": spare,
     "stan-large": lambda: nuts(LARGE, "Stan", "stan.nuts"),
     "nutpie": lambda: nuts(LARGE, "PyMC with nutpie", "peers.nutpie_nuts"),

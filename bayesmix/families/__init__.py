@@ -7,6 +7,7 @@ from bayesmix.families.binomial import Binomial
 from bayesmix.families.categorical import Categorical
 from bayesmix.families.censored import Censored
 from bayesmix.families.columns import Columns
+from bayesmix.families.factors import Factors
 from bayesmix.families.gamma import Gamma
 from bayesmix.families.gaussian import Gaussian
 from bayesmix.families.log_normal import LogNormal
@@ -27,6 +28,7 @@ __all__ = [
     "Categorical",
     "Censored",
     "Columns",
+    "Factors",
     "Family",
     "Gamma",
     "Gaussian",

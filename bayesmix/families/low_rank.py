@@ -81,7 +81,9 @@ class LowRankGaussian(IndependentGaussian):
         redundant = rank * (rank + 1) // 2 + n_unidentified(*shape)
         declared = super().parameters() | {
             "strength": Parameter(dist.Gamma(0.25, 0.25), (rank,), self.shared, unit=0.3 / np.arange(1, rank + 1)),
-            "directions": Parameter(NearlyOrthogonal(shape), shape, self.shared, centre=self.start, redundant=redundant),
+            "directions": Parameter(
+                NearlyOrthogonal(shape), shape, self.shared, centre=self.start, redundant=redundant
+            ),
         }
         if n_pairs := rank * (rank - 1) // 2:
             declared["slant"] = Parameter(dist.Normal(0.0, self.slant_sd), (n_pairs,), self.shared, redundant=n_pairs)

@@ -70,6 +70,8 @@ def _supported(record: Record, column: Observed, values: Array) -> Array:
         if column.position in part.columns:
             cells = np.broadcast_to(values[:, None], (len(values), len(part.columns)))
             possible |= part.family.supports(cells)[:, list(part.columns).index(column.position)]
+    if bounds := record.mixture.schema.bounds.get(column.name):  # the mass at a bound has no place on a curve
+        possible &= ~np.logical_or(*bounds.reached(values, {}))
     return possible
 
 
@@ -85,5 +87,7 @@ def _require_marginal(record: Record, columns: list[Observed]) -> None:
         names = listing(column.name for column in columns if column.position in part.columns)
         if names and isinstance(part, RegressionPart):
             raise ModelError(f"The density of {names} depends on covariates. Use plot.curves or plot.ppc.")
+        if names and part.bounds and part.bounds.columns:
+            raise ModelError(f"The density of {names} depends on each row's bounds. Use plot.ppc.")
         if names and isinstance(part.family, Multinomial):
             raise ModelError(f"The density of {names} depends on each row's total. Use plot.ppc.")

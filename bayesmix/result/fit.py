@@ -26,7 +26,7 @@ _MAX_POINTWISE = 1.25e8  # log-likelihoods in `idata`: 1 GB
 
 
 class BaseFit(Auxiliary, Classes, Clustering, Covariates, Imputation, Scores):
-    """All of a `Fit` but `save`, which needs the layer above."""
+    """All of a `Fit` but `save` and `report`, which need the layers above."""
 
     @property
     def posterior(self) -> "xr.Dataset":

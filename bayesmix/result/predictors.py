@@ -93,7 +93,9 @@ def predictors(record: Record, formula: str, data: Any, reference: Any, prob: fl
         covariances, estimates = [covariance], estimates._replace(flat=np.vstack([estimates.flat, flat]))
     estimates = estimates.with_noise(np.array(covariances), generator(record.seed, Purpose.AUXILIARY))
     table = _against(record, estimates.times(np.kron(first.contrasts.T, basis)), design.names, reference, prob)
-    return table.assign(n_rows=np.count_nonzero(rows.weight))
+    table = table.assign(n_rows=np.count_nonzero(rows.weight))
+    table.attrs["prob"] = prob  # for a report's caption
+    return table
 
 
 def _design(record: Record, formula: str, data: Any) -> tuple[Design, Array, Array]:

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from scipy import sparse
@@ -13,10 +14,10 @@ from bayesmix.analysis.scoring import Scorer
 from bayesmix.backends import traced
 from bayesmix.data.domains import BINARY, LEVEL
 from bayesmix.data.groups import GATE, PRESENT, measurements
-from bayesmix.density.base import Target
 from bayesmix.errors import ModelError
 from bayesmix.models.mixture.binding import MixtureBinding
 from bayesmix.models.mixture.regression import RegressionPart
+from bayesmix.models.mixture.target import MixtureTarget
 from bayesmix.result.record import Record
 from bayesmix.result.uncertainty import reported, uncertainty
 from bayesmix.runtime.numerics import Array, Params
@@ -45,8 +46,10 @@ def blank_rows(record: Record, count: int) -> Params:
 
 
 @traced
-def _expected_rows(target: Target, params: Params, blank: Params) -> Array:
-    return jax.vmap(lambda draw: target.complete(None, draw, blank)[:, 0])(params)
+def _expected_rows(target: MixtureTarget, params: Params, blank: Params) -> Array:
+    """Of a censored column's latent values. A class that never has the event has no mean."""
+    means = jax.vmap(lambda draw: target.uncensored().complete(None, draw, blank)[:, 0])(params)
+    return jnp.where(jnp.isinf(means), jnp.nan, means)
 
 
 def lines(record: Record, scorer: Scorer, means: bool, columns: Collection[int] | None = None) -> list[Line]:

@@ -123,6 +123,12 @@ def uncertainty(record: Record) -> OverDraws | AroundEstimate:
     return _known[record]
 
 
+def forgo_errors(record: Record) -> None:
+    """Give this record of a fit by EM no standard errors, for a caller that can't wait for the curvature."""
+    size = record.draws.target.size
+    _known[record] = AroundEstimate(record.scorer, np.zeros(size), None, np.zeros((0, size)))
+
+
 def _around_estimate(record: Record, prior_weight: float) -> AroundEstimate:
     target, none = record.draws.target, np.zeros((0, record.draws.target.size))
     if not 0 < target.size <= MAX_PARAMETERS:

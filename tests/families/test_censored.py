@@ -7,7 +7,8 @@ import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
 import pytest
-from scipy import stats
+from matplotlib.figure import Figure
+from scipy import integrate, stats
 
 import bayesmix as bm
 from bayesmix.backends import traced
@@ -126,6 +127,10 @@ def test_gamma_components_are_recovered_from_behind_a_ceiling():
     assert abs(at_ceiling - (waits == 13).mean()) < 4 * np.sqrt(at_ceiling / 1000)
     assert fit.impute([np.nan] * 50, draws=1)[0].to_numpy().max() == 13
 
+    assert np.isclose(fit.profiles()[1]["mean"].item(), found["mean"].iloc[3])
+    x, density = bm.plot.density(fit, ax=Figure().subplots()).lines[0].get_data()
+    assert abs(integrate.trapezoid(density, x) - (1 - at_ceiling)) < 4 * np.sqrt(at_ceiling / 1000)
+
     naive = quiet_fit(bm.Mixture(2, bm.Gamma()), waits, "em")
     assert any("Censored(" in message and "upper=13" in message for message in naive.diagnostics.messages)
     assert "pile" not in kinds(fit) | kinds(quiet_fit(bm.Mixture(2), np.floor(waits[waits < 13]), "em"))
@@ -162,6 +167,9 @@ def test_a_cure_model_is_recovered_and_gives_its_survival_curve():
     surviving = np.exp(fit.score_samples({"time": times, "end": times}))
     np.testing.assert_allclose(surviving, 0.3 + 0.7 * np.exp(-((times / 4) ** 1.5)), atol=3 * np.sqrt(0.25 / 1000))
     assert fit.predict_proba({"time": [2.0], "end": [np.nan]}).tolist() == [[1, 0]]
+    assert fit.profiles().xs("mean", axis="columns", level=1).isna().to_numpy().tolist() == [[False, True]]
+    with pytest.raises(bm.ModelError, match="depends on each row's bounds"):
+        bm.plot.density(fit, ax=Figure().subplots())
 
 
 def test_a_class_that_never_has_the_event_makes_some_predictions_infinite():

@@ -31,17 +31,23 @@ METHODS = {
     "responsibilities": lambda fit, data: fit.responsibilities(data).transpose("row", ...),
     "impute": lambda fit, data: fit.impute(data).sort_index(axis="columns"),
     "predict_response": lambda fit, data: fit.predict_response(data),
+    "random_effects": lambda fit, data: fit.random_effects(data),
     "class_probabilities": lambda fit, data: fit.class_probabilities(data),
 }
 # These fit a further model to the table that they are given, so they have no answer for each row.
 NOT_BY_ROW = {"predictors", "distal"}
 
 
+def groups_of(kind):
+    return "subject" if "| subject)" in repr(kind.model) else (kind.options or {}).get("groups")
+
+
 def applies(method, name):
-    model, options = MODELS[name].model, MODELS[name].options or {}
+    model = MODELS[name].model
     return {
-        "impute": isinstance(model, bm.Mixture) and "groups" not in options and "sparse" not in name,
+        "impute": isinstance(model, bm.Mixture) and not groups_of(MODELS[name]) and "sparse" not in name,
         "predict_response": "Regression" in repr(model),
+        "random_effects": "| subject)" in repr(model),
         "class_probabilities": "Gated" in repr(model),
     }.get(method, True)
 
@@ -70,7 +76,7 @@ def assert_same(found, expected):
 def test_a_row_gets_one_answer_in_any_company_and_column_order(name):
     kind, rng = MODELS[name], np.random.default_rng(0)
     fit = bm.load(newest_file(name), kind.own) if name in KINDS else kind.fit()
-    data, groups = with_gaps(kind.data, fit, rng), (kind.options or {}).get("groups")
+    data, groups = with_gaps(kind.data, fit, rng), groups_of(kind)
     owner = pd.factorize(data[groups])[0] if groups else np.arange(data.shape[0])
     n_owners = owner.max() + 1
     selections = [[0], [n_owners - 1], rng.permutation(n_owners)[:7], rng.permutation(np.arange(0, n_owners, 2))]

@@ -72,6 +72,12 @@ _PRIORS = {
 _DATED = TABLE[["x", "gappy", "member", "region"]].set_axis(pd.date_range("2024-01-01", periods=len(TABLE), name="day"))
 _KNOWN = {"sample_weight": np.arange(len(TABLE)) % 3, "labels": ["low", None, None, "high"] * (len(TABLE) // 4)}
 _FAR_APART = TABLE[["x"]] + 1e7 * (np.arange(len(TABLE)) % 2)[:, None]
+_FORMS = {("x", "y"): bm.Gaussian("VEV"), (2, 3): bm.Gaussian("EVI"), range(4, 6): bm.StudentT(covariance="VEE")}
+_SHRUNK = {
+    ("x", "gappy"): bm.Gaussian("diag", shrink=True),
+    "member": bm.Bernoulli(shrink=True),
+    "region": bm.Categorical(shrink=True),
+}
 _FIXED = {
     ("x", "gappy"): bm.Gaussian(fixed={"sigma": [1.0, 2.0]}),
     "y": bm.Regression("y ~ dose", bm.StudentT(fixed={"df": 5}), fixed={"coef": {"dose": 0.5}}),
@@ -116,6 +122,9 @@ KINDS = {
         options={"survey": bm.Survey("dose", clusters="subject")},
         finish=lambda fit: fit.rename(["usual", "rare"]),
     ),
+    "forms": Kind(bm.Mixture(2, bm.Columns(_FORMS)), TABLE),
+    "factors": Kind(bm.Mixture(2, bm.Factors(1, shared=True)), TABLE[["x", "y", "gappy", "amount"]], bm.NUTS(**_FEW)),
+    "shrunk": Kind(bm.Mixture(2, bm.Columns(_SHRUNK)), TABLE, bm.Gibbs(**_FEW)),
     "numbered": Kind(bm.Mixture(2), pd.DataFrame(TABLE[["x", "y", "gappy"]].to_numpy()).iloc[:, ::-1]),
 }
 # Models that are now refused. Their files still open.

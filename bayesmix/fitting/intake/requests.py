@@ -19,6 +19,12 @@ def doubts_about_requests(model: Any, binding: Binding, rows: Rows, engine: Engi
     if not binding.target.size and not isinstance(engine, EM):
         raise ModelError('This model has nothing to estimate, and so no posterior. engine="em" gives its likelihood.')
     yield from _identification(binding, rows)
+    if isinstance(engine, EM) and not engine.map and not binding.target.smooth:
+        yield Finding(
+            "ignored",
+            "EM maximises the likelihood, and ignores shrink=True. Use engine=bm.EM(map=True) for the posterior mode "
+            'or engine="gibbs" for the posterior, or leave it out.',
+        )
     if isinstance(engine, EM) and not engine.map and (priors := _given_priors(model, binding)):
         yield Finding(
             "ignored",
