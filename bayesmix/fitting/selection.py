@@ -1,6 +1,7 @@
 """`bm.select`: fit several models, and recommend the simplest that predicts about as well as any."""
 
 import html
+import os
 import textwrap
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -10,7 +11,7 @@ from typing import Any, Self
 import pandas as pd
 from jax.sharding import Mesh
 
-from bayesmix import backends
+from bayesmix import backends, report
 from bayesmix.analysis.criteria import Elpd
 from bayesmix.analysis.mixing import measure_mixing
 from bayesmix.data.survey import Survey
@@ -24,6 +25,7 @@ from bayesmix.fitting.intake import Annotations, Bound
 from bayesmix.fitting.pipeline import bind, run
 from bayesmix.fitting.ranking import PENALISED, choose_criterion, doubt_about, rank, score
 from bayesmix.fitting.same_data import require_same_data
+from bayesmix.result.distal import Distal
 from bayesmix.result.refits import JobProgress
 from bayesmix.runtime.devices import Placement
 from bayesmix.runtime.tasks import map_tasks
@@ -97,6 +99,34 @@ class Selection:
         """
         best = self.best.rename(names)
         return replace(self, best=best, fits={key: best if fit is self.best else fit for key, fit in self.fits.items()})
+
+    def report(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        title: str | None = None,
+        enumeration: pd.DataFrame | None = None,
+        outcomes: Mapping[str, Distal] | None = None,
+        predictors: pd.DataFrame | None = None,
+        table: pd.DataFrame | None = None,
+        prob: float = 0.89,
+    ) -> None:
+        """Write the recommended fit's report, with the tables and plots by which it was chosen.
+
+        Parameters
+        ----------
+        enumeration : DataFrame, optional
+            The result of `enumeration`, to show its bootstrap tests. By default it is made without them.
+        path, title, outcomes, predictors, table, prob
+            As in `Fit.report`.
+
+        Examples
+        --------
+        >>> found = bm.select([bm.Mixture(1), bm.Mixture(2)], bm.datasets.faithful()["waiting"], "em", progress=False)
+        >>> found.rename(["long", "short"]).report("geyser.html")
+        """
+        more: dict[str, Any] = {"outcomes": outcomes, "predictors": predictors, "table": table, "prob": prob}
+        report.write(path, self.best, selection=self, title=title, enumeration=enumeration, **more)
 
     def formatted(self) -> pd.DataFrame:
         """`table` as text, rounded for reading."""
