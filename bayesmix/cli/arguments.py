@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 from bayesmix import __version__, datasets
 
-_CONTINUOUS = "Gaussian", "StudentT", "LogNormal", "Gamma", "Weibull", "Beta", "VonMises"
+_CONTINUOUS = "Gaussian", "StudentT", "Factors", "LogNormal", "Gamma", "Weibull", "Beta", "VonMises"
 _DISCRETE = "Bernoulli", "Categorical", "Ordinal", "Poisson", "NegativeBinomial", "Binomial", "Multinomial"
 FAMILIES = {name.lower(): name for name in _CONTINUOUS + _DISCRETE}
 

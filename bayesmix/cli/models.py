@@ -71,7 +71,7 @@ def _family(flag: FamilyFlag, independent: bool) -> Any:
     if not flag.option and independent and kind in (Gaussian, families.StudentT):
         return kind("diag")
     numbers = [int(word) if word.isdigit() else word for word in filter(None, flag.option.split(":"))]
-    switches = {word: True for word in ("joint", "shared") if word in numbers}
+    switches = {word: True for word in ("joint", "shared", "shrink") if word in numbers}
     try:
         return kind(*(value for value in numbers if value not in switches), **switches)
     except TypeError as error:

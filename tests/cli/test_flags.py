@@ -18,6 +18,8 @@ TABLE = pd.DataFrame({"a,b": [0.5, 1.5, 2.5], "n": [1, 2, 5], "m": [1, 3, 4], "o
 MODELS = {
     "--family Negative-Binomial": bm.NegativeBinomial(),
     "--family gaussian:VEV --drop ok": bm.Gaussian("VEV"),
+    "--family factors:2:shared": bm.Factors(2, shared=True),
+    "--family gaussian:diag:shrink": bm.Gaussian("diag", shrink=True),
     "--family 'n, m=binomial:10'": bm.Columns(
         {("n", "m"): bm.Binomial(10), ("a,b",): bm.Gaussian(), ("ok",): bm.Bernoulli()}
     ),
