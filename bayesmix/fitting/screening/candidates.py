@@ -34,7 +34,8 @@ FACTORS, SHARED_FACTORS = "factors", "shared factors"
 N_FACTORS = 1, 2, 3, 4, 6, 8
 
 _MAX_FOR_NUTS, _MAX_FOR_GIBBS = 15, 40  # columns with whole matrices, which NUTS is slow to sample
-_WIDE = 8  # columns, from which factors and shrinkage are tried
+_WIDE = 8  # columns, from which shrinkage is tried, and factors if rows are few
+_ROWS_FOR_A_COLUMN = 10
 _MAX_RATINGS, _MIN_ROWS_FOR_A_RATING = 11, 4  # a scale from 0 to 10 has 11 points
 _MAX_LEAST_COUNT, _MAX_POISSON = 2, 60  # whole numbers that stay far from 0 are as good as measurements
 
@@ -146,7 +147,8 @@ class Menu:
             return self.wide and own == plain and own.form in ("EEI", "VVI")
         if own.n_factors:
             identified = (width - own.n_factors) ** 2 > width + own.n_factors  # Ledermann's bound
-            return width >= _WIDE and identified and own.tails == "Gaussian"
+            needed = width > _MAX_FOR_NUTS or (width >= _WIDE and self.n_rows < _ROWS_FOR_A_COLUMN * width)
+            return needed and identified and own.tails == "Gaussian"
         form = Form.named(own.form)
         if form.diagonal:
             return own.tails != "StudentT" or width <= _MAX_FOR_GIBBS

@@ -21,7 +21,7 @@ from bayesmix.engines.base import Optimum, constrain_draws
 from bayesmix.engines.em import EM
 from bayesmix.engines.feed import Feed
 from bayesmix.engines.starts.optimiser import Optimiser
-from bayesmix.engines.starts.rounds import Explorer
+from bayesmix.engines.starts.rounds import ROUND, Explorer
 from bayesmix.engines.starts.solutions import Evaluator, Solution, ranked
 from bayesmix.errors import BayesmixError, BayesmixWarning, ModelError
 from bayesmix.fitting.intake import Annotations, Bound
@@ -190,7 +190,10 @@ def _maximise(
     elif prior_weight:  # where few columns matter, most starts and most other models see only noise
         n_starts = _STARTS
     with limit_threads(1 if explorer.budget.cheap else None):
-        begun = ranked([solution for solution in map(explorer.start, range(n_starts)) if solution])
+        if explorer.budget.cheap and target.conjugate and target.n_components > 1:
+            begun = explorer.explore(ROUND)  # with its moves, which here cost less than tracing the model did
+        else:
+            begun = ranked([solution for solution in map(explorer.start, range(n_starts)) if solution])
         found = [*begun, *(climb(leader.optimum.u) for leader in begun[:1] if not leader.optimum.converged)]
         for guess in guesses:
             labels = explorer.seeder.with_known(guess)
