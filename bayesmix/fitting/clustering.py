@@ -1,6 +1,6 @@
 """`bm.cluster`: screen many models by BIC, sample the best few, and recommend one by LOO."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,7 +23,8 @@ from bayesmix.fitting.intake import Annotations
 from bayesmix.fitting.intake.design import without_design
 from bayesmix.fitting.screening import stages
 from bayesmix.fitting.screening.candidates import Candidate, Menu
-from bayesmix.fitting.screening.trials import Screener
+from bayesmix.fitting.screening.pilot import HardToSampleError, Piloted
+from bayesmix.fitting.screening.trials import HARD, Screener
 from bayesmix.fitting.selection import Selection, n_parameters, select_among
 from bayesmix.models.mixture.spec import MAX_COMPONENTS, Mixture
 from bayesmix.models.mixture.weights import Weights
@@ -109,14 +110,28 @@ def cluster(
     _require_sound(screener)
 
     names = {candidate: f"K={candidate.k} {screener.menu.describe(candidate)}" for candidate in screener.trials}
-    models: dict[Any, Mixture] = {
-        names[candidate]: screener.model(candidate) for candidate in stages.finalists(screener)
-    }
-    final = select_among(models, data, engine, None, seed, given, placement, progress, backend, _complexity)
+
+    def among(finalists: list[Candidate], engine: str | Engine | None) -> Selection:
+        models: dict[Any, Mixture] = {names[candidate]: screener.model(candidate) for candidate in finalists}
+        return select_among(models, data, engine, None, seed, given, placement, progress, backend, _complexity)
+
+    can_fall_back = engine is None and any(screener.trials[one].conjugate for one in screener.ranking())
+    final = _piloted(screener, among) if can_fall_back else among(stages.finalists(screener), engine)
     tried = _table(screener, names, final.table)
     options = {"engine": engine, "seed": seed, "weights": weights, "groups": groups, "survey": survey}
     reason = _reason(tried, final, screener, ks, table.shape[0])
     return Search(tried, final.fits, final.best, reason, _call(ks, options, given))
+
+
+def _piloted(screener: Screener, among: Callable[[list[Candidate], Engine], Selection]) -> Selection:
+    """The selection among finalists that can be sampled."""
+    while True:
+        finalists = stages.finalists(screener)
+        try:
+            return among(finalists, Piloted())
+        except HardToSampleError as error:
+            suspects = [one for one in finalists if one.k == error.n_components and not screener.trials[one].conjugate]
+            screener.give_up_on(suspects[0])
 
 
 def _call(ks: list[int], options: dict[str, Any], given: Annotations) -> str:
@@ -221,6 +236,8 @@ def _reason(table: pd.DataFrame, final: Selection, screener: Screener, ks: list[
         parts.append(f"It is the {simplest} finalist within max(4, 2 dse) of the best by {criterion}, {top}.")
     for name, line in final.table.drop([chosen, top]).iterrows():
         parts.append(f"{name} trails the best by {-line['elpd_diff']:.1f} (dse {line['dse']:.1f}).")
+    if len(hard := table[table["problems"] == HARD]) and hard["bic"].iloc[0] < table.loc[chosen, "bic"]:
+        parts.append(f"{hard.index[0]} has a lower BIC, and was set aside because NUTS could not sample its form.")
     n_components = best.record.n_components
     if n_components == 1 < ks[-1]:
         parts.append("There is no sign of more than one cluster.")

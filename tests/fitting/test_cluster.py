@@ -12,6 +12,7 @@ from sklearn.mixture import GaussianMixture
 
 import bayesmix as bm
 from bayesmix.fitting import clustering
+from bayesmix.fitting.screening import pilot
 from bayesmix.fitting.screening.candidates import Candidate, Menu
 from tests.helpers import blobs
 
@@ -181,3 +182,14 @@ def test_the_four_clusters_of_baudry(reference):
     result = cluster(pd.read_csv(reference / "baudry_ex41.csv"))
     np.testing.assert_allclose(np.bincount(result.best.merge().labels), [228, 132, 122, 118], atol=4)
     assert "into 4 cluster" in result.reason
+
+
+@slow
+def test_a_form_that_nuts_fails_on_gives_way_to_one_that_gibbs_samples(monkeypatch):
+    monkeypatch.setattr(pilot, "_MAX_STEPS", 0)
+    rng = np.random.default_rng(0)
+    heavy = blobs([0, 0], 200) / np.sqrt(rng.chisquare(3, 400) / 3) + np.repeat([0, 30], 200)
+    result = cluster(heavy, 2)
+    assert result.table.loc[result.table["bic"].idxmin(), "problems"] == "hard to sample"
+    assert "StudentT(covariance='EEI') has a lower BIC" in result.reason
+    assert isinstance(result.best.model.family, bm.Gaussian)

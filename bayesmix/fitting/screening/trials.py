@@ -34,6 +34,8 @@ from bayesmix.runtime.devices import Placement
 from bayesmix.runtime.numerics import Array
 from bayesmix.runtime.tasks import limit_threads
 
+HARD = "hard to sample"
+
 _STARTS, _COSTLY_STARTS = 8, 3
 _MAX_ITERATIONS, _TOLERANCE = 300, 1e-6
 _MIN_ROWS = 2.5  # in a component. Fewer are outliers, and not a cluster
@@ -50,6 +52,7 @@ class Trial(NamedTuple):
     icl: float = np.nan
     responsibilities: Array = None  # [K, N]
     row_log_likelihood: Array = None  # [N]
+    conjugate: bool = False  # Gibbs can sample it
     error: BayesmixError | None = None
 
 
@@ -82,6 +85,13 @@ class Screener:
                 self.trials[candidate] = self._fit(bound, self._guesses(candidate), candidate.shrink)
         except BayesmixError as error:
             self.trials[candidate] = Trial("refused", error=error)
+
+    def give_up_on(self, failed: Candidate) -> None:
+        """Set aside the models of this form that need NUTS too, or after a second failure all that do."""
+        again = any(trial.fault == HARD for trial in self.trials.values())
+        for candidate in self.ranking():
+            if not self.trials[candidate].conjugate and (again or candidate.form == failed.form):
+                self.trials[candidate] = self.trials[candidate]._replace(fault=HARD)
 
     def lead(self, first: Candidate, second: Candidate) -> tuple[float, float]:
         """Akaike's estimate of how far the first's elpd is above the second's, and the standard error of that."""
@@ -136,7 +146,7 @@ class Screener:
         bic = -2 * best.optimum.log_likelihood + n_free * self._cost_of_parameter + cost
         entropy = entr(best.responsibilities).sum(0) @ distinct.weight
         figures = best.optimum.log_likelihood, n_free, bic, bic + 2 * entropy
-        return Trial(fault, *figures, best.responsibilities[:, codes], best.row_log_likelihood[codes])
+        return Trial(fault, *figures, best.responsibilities[:, codes], best.row_log_likelihood[codes], target.conjugate)
 
 
 def _shrunk_away(target: Target, u: Array) -> tuple[int, float, bool]:
