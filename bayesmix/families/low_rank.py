@@ -94,7 +94,8 @@ class LowRankGaussian(IndependentGaussian):
         return {"slant": jnp.zeros(self.n_factors * (self.n_factors - 1) // 2)} if self.n_factors > 1 else {}
 
     def _standard_loadings(self, params: Params) -> Array:
-        rank, factor = self.n_factors, np.eye(self.n_factors)
+        rank = self.n_factors
+        factor: Array = np.eye(rank)
         if "slant" in params:
             slot = np.zeros((rank, rank), int)
             slot[np.tril_indices(rank, -1)] = np.arange(params["slant"].shape[-1])

@@ -16,6 +16,9 @@ MEANS = [[0.0, 10.0, 1.0], [5.0, 16.0, -4.0]]
 COV = np.array([[[1, 0.6, 0.3], [0.6, 2, -0.5], [0.3, -0.5, 1]], [[1, -0.4, 0], [-0.4, 1, 0.2], [0, 0.2, 0.5]]])
 SHARES = [[0.1, 0.2, 0.9, 0.8, 0.15], [0.85, 0.9, 0.2, 0.1, 0.7]]
 THRESHOLDS = [[[-1, 1], [-0.5, 0.5], [-2, 2], [-1, 1]]] * 2
+_RNG = np.random.default_rng(0)
+MU = np.array([np.zeros(8), 5 * _RNG.normal(size=8)])
+LOADINGS, NOISE = _RNG.normal(size=(2, 8, 2)), _RNG.uniform(0.6, 1.2, (2, 8))
 LEVELS = [[[0.7, 0.2, 0.1]] * 4, [[0.1, 0.2, 0.7]] * 4]
 
 
@@ -44,6 +47,12 @@ def student(y, seen, mu, cov, sigma, df=5):
 
 
 @on_observed
+def low_rank(y, seen, mu, loadings, noise, **_):
+    cov = loadings @ loadings.T + np.diag(noise**2)
+    return stats.multivariate_normal(mu[seen], cov[np.ix_(seen, seen)]).logpdf(y)
+
+
+@on_observed
 def multinomial(y, seen, mu):
     return stats.multinomial.logpmf(y, y.sum(1), mu[seen] / mu[seen].sum())
 
@@ -68,6 +77,8 @@ CASES = [
     case(bm.Gaussian("spherical"), {"mu": MEANS, "sigma": [1, 2]}, normal),
     case(bm.StudentT(), {"mu": MEANS, "cov": COV, "df": [4, 4]}, student),
     case(bm.StudentT(5), {"mu": [0, 12], "sigma": [1, 2]}, student),
+    case(bm.Factors(2), {"mu": MU, "loadings": LOADINGS, "noise": NOISE}, low_rank),
+    case(bm.Factors(2, shared=True), {"mu": MU, "loadings": LOADINGS[[0, 0]], "noise": NOISE}, low_rank),
     case(bm.Bernoulli(), {"mu": SHARES}, lambda y, mu: stats.bernoulli.logpmf(y, mu)),
     case(bm.Binomial(7), {"mu": SHARES}, lambda y, mu: stats.binom.logpmf(y, 7, mu)),
     case(bm.Categorical(), {"probs": LEVELS}, categorical),

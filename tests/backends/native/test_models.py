@@ -25,6 +25,8 @@ TABLE = pd.DataFrame(
     {"x": REAL[:, 1], "site": np.resize(["a", "b", "c"], N_ROWS), "hours": POSITIVE[:, 0], "y": COUNTS[:, 0]}
 )
 PANEL = visits(RNG.integers(1, 6, 70))[0]
+PANEL_OF_COUNTS = PANEL.assign(y=PANEL["y"].abs().round())
+FOLLOWED = {"time": POSITIVE.min(1), "end": POSITIVE[:, 1]}
 ANNOTATIONS = {"sample_weight": RNG.uniform(0.2, 3, N_ROWS), "labels": RNG.choice([-1, -1, -1, 0, 1], N_ROWS)}
 
 
@@ -44,24 +46,37 @@ def program(name, **arguments):
 
 FAMILIES = {
     **{form: (bm.Gaussian(form), REAL) for form in ("full", "tied", "diag", "spherical")},
+    **{form: (bm.Gaussian(form), REAL) for form in ("EVI", "VEE", "VVE", "EEV")},
+    "factors": (bm.Factors(2), np.c_[REAL, POSITIVE]),
+    "shared factors": (bm.Factors(1, shared=True), REAL),
     "t": (bm.StudentT(), REAL),
+    "t of one shape": (bm.StudentT(covariance="VEV"), REAL),
     "t with 5 df": (bm.StudentT(5), REAL[:, :1]),
     "bernoulli": (bm.Bernoulli(), COUNTS % 2),
     "binomial": (bm.Binomial(7), COUNTS),
     "categorical": (bm.Categorical(), COUNTS % [2, 3, 4, 3]),
+    "joint categorical": (bm.Categorical(joint=True), COUNTS[:, :2] % [2, 3]),
+    "ordinal": (bm.Ordinal(), COUNTS),
     "poisson": (bm.Poisson(), COUNTS),
     "multinomial": (bm.Multinomial(), COUNTS),
     "negative binomial": (bm.NegativeBinomial(), COUNTS),
     "log-normal": (bm.LogNormal(), POSITIVE),
     "gamma": (bm.Gamma(), POSITIVE),
+    "weibull": (bm.Weibull(), POSITIVE),
+    "censored gamma": (bm.Censored(bm.Gamma(), 2, 9), POSITIVE),
+    "censored normal": (bm.Censored(bm.Gaussian("diag"), upper=1), ANGLES),
     "beta": (bm.Beta(), SHARES),
     "von mises": (bm.VonMises(), ANGLES),
     "a user's family": (Logistic(), REAL),
 }
 PROGRAMS = {
     "bernoulli": {"y": COUNTS % 2},
+    "censored_trajectories": padded(PANEL),
+    "count_trajectories": padded(PANEL_OF_COUNTS),
+    "cure": FOLLOWED,
     "experts": {"x": REAL[:, 0], "y": ANGLES[:, 0]},
     "growth": padded(PANEL),
+    "growth_mixture": padded(PANEL),
     "latent_class": {"y": COUNTS % 5 - 1},
     "mixed_types": {
         "score": REAL[:, 0],
@@ -93,7 +108,12 @@ MODELS = {
     "sparse weights": (bm.Mixture(5, weights=bm.Dirichlet(0.01)), REAL[:, 0]),
     "groups": (bm.Mixture(2), PANEL, {"groups": "subject"}),
     "growth": (bm.Mixture(2, bm.Regression("y ~ time")), PANEL, {"groups": "subject"}),
+    "random effects": (bm.Mixture(2, bm.Regression("y ~ time + (time | subject)")), PANEL),
+    "random intercept": (bm.Mixture(2, bm.Regression("y ~ time + (1 | subject)", bm.Poisson())), PANEL_OF_COUNTS),
+    "cure": (bm.Mixture(2, [bm.Censored(bm.Weibull(), upper="end"), bm.PointMass(np.inf)]), FOLLOWED),
     "regression": regression(bm.Gaussian()),
+    "tobit": regression(bm.Censored(bm.Gaussian(), lower=0)),
+    "ordinal regression": regression(bm.Ordinal()),
     "t regression": regression(bm.StudentT()),
     "poisson regression": regression(bm.Poisson()),
     "negative binomial regression": regression(bm.NegativeBinomial()),
