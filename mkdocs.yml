@@ -45,10 +45,12 @@ plugins:
 
 nav:
   - Start: index.md
+  - Clustering in one call: cluster.md
   - Worked examples: examples.md
   - Coming from other tools: coming-from-other-tools.md
   - Models:
       - Families and priors: models.md
+      - Covariances and wide tables: covariances.md
       - Latent class analysis: latent-classes.md
       - Covariates: covariates.md
       - Trajectories: trajectories.md

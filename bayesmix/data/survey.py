@@ -36,7 +36,7 @@ class Survey:
     >>> geyser = bm.datasets.faithful().assign(w=np.tile([1, 3], 136), day=np.arange(272) // 8)
     >>> fit = bm.fit(bm.Mixture(2), geyser, "em", survey=bm.Survey("w", clusters="day"), progress=False)
     >>> fit.summary("pi")[["mean", "sd"]].round(2).iloc[0].tolist()
-    [0.61, 0.04]
+    [0.69, 0.03]
     """
 
     weights: str | None

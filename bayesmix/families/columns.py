@@ -22,8 +22,8 @@ class Columns:
 
     Examples
     --------
-    >>> blocks = bm.Columns({("bill_length_mm", "bill_depth_mm"): bm.Gaussian("diag"), "island": bm.Categorical()})
-    >>> fit = bm.fit(bm.Mixture(2, blocks), bm.datasets.penguins(), "em")
+    >>> blocks = bm.Columns({("bill_length_mm", "bill_depth_mm"): bm.Gaussian(), "island": bm.Categorical()})
+    >>> fit = bm.fit(bm.Mixture(3, blocks), bm.datasets.penguins(), "em")
     >>> sorted(fit.posterior)
     ['gaussian.cov', 'gaussian.mu', 'gaussian.sigma', 'island.probs', 'pi']
     """

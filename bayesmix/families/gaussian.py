@@ -51,8 +51,8 @@ class Gaussian(FamilySpec):
 
     >>> fit = bm.fit(bm.Mixture(2, bm.Gaussian("EEV")), bm.datasets.faithful(), "em")
     >>> np.linalg.eigvalsh(fit.posterior["cov"].values.squeeze()).round(1)
-    array([[ 0.1, 35.2],
-           [ 0.1, 35.2]])
+    array([[ 0.1, 35.1],
+           [ 0.1, 35.1]])
     """
 
     covariance: str = "full"

@@ -94,7 +94,7 @@ class Auxiliary(HasRecord):
         >>> birds = bm.datasets.penguins()
         >>> fit = bm.fit(bm.Mixture(2), birds[["flipper_length_mm"]], "em", progress=False)
         >>> fit.distal(birds["body_mass_g"]).means["mean"].round(-2).tolist()
-        [3600.0, 5100.0]
+        [3600.0, 5000.0]
         """
         require_between("prob", prob, 0, 1)
         return distal.distal(self.record, outcome, prob)

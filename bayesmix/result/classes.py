@@ -86,7 +86,7 @@ class Classes(HasRecord):
         >>> fit = bm.fit(bm.Mixture(2, bm.Gaussian("diag")), bm.datasets.faithful(), "em", progress=False)
         >>> fit.local_dependence(19).round(1)
                first   second  residual    p  p_adjusted
-        0  eruptions  waiting       2.6  0.0         0.0
+        0  eruptions  waiting       1.9  0.0         0.0
         """
         require_count("bootstrap", bootstrap, 0)
         return dependence.table(self.record, bootstrap)

@@ -111,7 +111,10 @@ def test_a_workbook_is_a_workbook_and_holds_text_as_text(results, geyser, tmp_pa
     cell = openpyxl.load_workbook(tmp_path / "p.xlsx").active["A2"]
     assert (cell.value, cell.data_type) == ("=<i>0", "s")
     assert run("predict", results, geyser, "--out", tmp_path / "p.parquet")[0] == 0
-    book, parquet = pd.read_excel(tmp_path / "p.xlsx", index_col=0), pd.read_parquet(tmp_path / "p.parquet")
+    book, parquet = (
+        pd.read_excel(tmp_path / "p.xlsx", index_col=0, engine="openpyxl"),
+        pd.read_parquet(tmp_path / "p.parquet"),
+    )
     pd.testing.assert_frame_equal(book, parquet, check_dtype=False)
 
 

@@ -186,7 +186,10 @@ def test_the_command_line_streams_in_and_out(path, tmp_path):
     assert (status, "on 30,000 rows" in out) == (0, True), err
     assert "sampled rows" in (tmp_path / "report.html").read_text("utf-8")
     assert run("predict", tmp_path, path, "--out", tmp_path / "new.parquet")[0] == 0
-    expected = bm.load(tmp_path / "fit.nc").assignments(TABLE).set_axis(pd.RangeIndex(1, N_ROWS + 1, name="row"))
+    fit = bm.load(tmp_path / "fit.nc")
+    expected = fit.assignments(TABLE)[["component", "probability", "entropy"]]
+    expected[[f"probability_{k}" for k in range(3)]] = fit.predict_proba(TABLE)
+    expected.index = pd.RangeIndex(1, N_ROWS + 1, name="row")
     pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "new.parquet"), expected)
     pd.testing.assert_frame_equal(
         pd.read_csv(tmp_path / "assignments.csv", index_col="row"), expected, check_dtype=False

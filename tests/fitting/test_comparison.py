@@ -14,7 +14,7 @@ from bayesmix.engines.gibbs import thinning
 from bayesmix.fitting.intake import Annotations
 from bayesmix.fitting.pipeline import bind
 from bayesmix.fitting.same_data import require_same_data
-from bayesmix.fitting.selection import _recommend
+from bayesmix.fitting.selection import _recommend, n_parameters
 from bayesmix.result.refits import deal_folds
 from bayesmix.runtime import Progress
 from bayesmix.runtime.devices import Placement
@@ -179,7 +179,8 @@ def test_select_by_subject():
 )
 def test_the_simplest_model_near_the_best_is_recommended(sampled, gap, dse, expected):
     table = pd.DataFrame({"elpd_diff": [0, -gap], "dse": [0, dse], "n_parameters": [5, 2]}, ["rich", "simple"])
-    assert _recommend(table, {"rich": sampled.fits[2], "simple": sampled.fits[1]}, "loo")[0] == expected
+    fits = {"rich": sampled.fits[2], "simple": sampled.fits[1]}
+    assert _recommend(table, fits, "loo", n_parameters)[0] == expected
 
 
 def test_only_doubts_about_the_recommended_fit_warn():

@@ -8,7 +8,6 @@ import pytest
 from sklearn.datasets import load_digits
 
 import bayesmix as bm
-from bayesmix import report
 from bayesmix.analysis.diagnostics import poor_mixing
 from bayesmix.analysis.mixing import Mixing, measure_mixing
 from bayesmix.result import criteria
@@ -140,15 +139,14 @@ def test_divergences_advise_a_higher_target_accept_only_if_there_is_one():
         assert ("target_accept" in message) == advised
 
 
-def test_the_report_gives_this_fits_limit_and_calls_subjects_subjects(monkeypatch):
-    monkeypatch.setattr(report, "figure", lambda *_: "")
-    monkeypatch.setattr(report, "version", lambda _: "0")
+def test_the_report_gives_this_fits_limit_and_calls_subjects_subjects(tmp_path):
     table = pd.DataFrame({"y": blobs([0.0, 6.0], 50), "who": np.arange(100) // 5})
     fit = quiet_fit(bm.Mixture(2), table, bm.SVI(draws=100), groups="who")
-    page = report.render(fit, "panel", fit.assignments(), None, None)
+    fit.report(tmp_path / "panel.html")
+    page = (tmp_path / "panel.html").read_text("utf-8")
     assert "at most 0.50" in page
-    assert "The subjects fall into 2" in page
-    assert "share of subjects" in page
+    assert "2 classes from 20 subjects" in page
+    assert "% of the subjects belong to their class" in page
 
 
 def test_a_fit_that_is_not_finite_never_ranks_first():

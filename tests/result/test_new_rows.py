@@ -33,6 +33,7 @@ METHODS = {
     "predict_response": lambda fit, data: fit.predict_response(data),
     "random_effects": lambda fit, data: fit.random_effects(data),
     "class_probabilities": lambda fit, data: fit.class_probabilities(data),
+    "merge": lambda fit, data: fit.merge(data=data).proba,
 }
 # These fit a further model to the table that they are given, so they have no answer for each row.
 NOT_BY_ROW = {"predictors", "distal"}

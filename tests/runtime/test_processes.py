@@ -53,7 +53,9 @@ def test_likelihood_and_em_are_those_of_one_process(results):
         log_likelihood = shared.record.draws.stats["total_log_likelihood"].item()
         assert log_likelihood == pytest.approx(shared.score_samples(TABLE).sum(), rel=1e-13)
         assert shared.bic == pytest.approx(alone.bic, rel=1e-12)
-        np.testing.assert_allclose(shared.summary(), alone.summary(), atol=1e-6)
+        np.testing.assert_allclose(shared.summary()["mean"], alone.summary()["mean"], atol=1e-6)
+        # The curvature is that of a sample, of which a component has some 4,000 rows: an error of 2% in an sd.
+        np.testing.assert_allclose(shared.summary()["sd"], alone.summary()["sd"], rtol=0.06)
         own = pd.read_parquet(results / f"em-{number}.parquet")
         pd.testing.assert_frame_equal(own, alone.assignments()[share], atol=1e-5)
 

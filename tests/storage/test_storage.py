@@ -65,7 +65,8 @@ def test_a_permanent_file_gives_the_answers_that_it_gave_when_written(file):
 
 def test_every_public_kind_of_model_and_engine_has_a_permanent_file():
     documents = " ".join(json.dumps(netcdf.read_file(path)[0]) for path in FILES)
-    named = [name for name in bm.__all__ if is_dataclass(getattr(bm, name)) and name not in ("Fit", "Family")]
+    assert '"survey": {' in documents  # a design is stored as each row's cluster, and not as the call that made it
+    named = [name for name in bm.__all__ if is_dataclass(getattr(bm, name)) and name not in ("Fit", "Family", "Survey")]
     assert [name for name in named if f'"class": "{name}"' not in documents] == []
 
 
@@ -100,7 +101,7 @@ def test_a_used_fit_survives_pickle(name):
 
 def test_a_fit_holds_nothing_that_the_format_leaves_out(fit):
     """A new field needs a place in the document, and a default for the files that lack it."""
-    assert [len(fields(part)) for part in (fit.record, fit.record.draws, fit.record.rows)] == [15, 9, 4]
+    assert [len(fields(part)) for part in (fit.record, fit.record.draws, fit.record.rows)] == [16, 9, 4]
 
 
 def test_unused_columns_are_not_stored(path):
