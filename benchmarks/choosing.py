@@ -84,7 +84,7 @@ def timings():
         figures = measure("choosing.ours", name), measure("choosing.mclust", name)
         compare_costs(f"{name}, cluster; Mclust", *figures, target)
     found = measure("choosing.ratings")
-    row("bfi, cluster", duration(found["seconds"]), "", "", "about 60 s", found["check"], f"{found['peak_mb']:.0f}")
+    row("bfi, cluster", duration(found["seconds"]), "", "", "", found["check"], f"{found['peak_mb']:.0f}")
 
 
 SECTIONS = {"cluster": timings}

@@ -12,7 +12,7 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
-from benchmarks import growth
+from benchmarks import choosing, growth, reports, shell, wide
 from benchmarks.table import SkippedError, compare_costs, compare_rates, compare_times, duration, header, measure, row
 
 LARGE, SMALL = ("gaussian", (10_000, 4, 4)), ("gaussian", (500, 4, 4))
@@ -182,6 +182,10 @@ MAIN = {
     "select": select,
     "enumeration": enumeration,
     "dependence": dependence_check,
+    "shell": shell.first_answer,
+    **choosing.SECTIONS,
+    **growth.SECTIONS,
+    "wide": wide.wide,
     "pass": one_pass,
     "small": lambda: numpyro(SMALL, "40x"),
     "stan": lambda: nuts(SMALL, "Stan", "stan.nuts"),
@@ -196,7 +200,7 @@ MAIN = {
     "bernoulli": lambda: numpyro(("bernoulli", (5000, 30, 5)), "70x"),
 }
 SECTIONS = MAIN | {
-    **growth.SECTIONS,
+    "report": reports.report_cost,
     "spare": spare,
     "stan-large": lambda: nuts(LARGE, "Stan", "stan.nuts"),
     "nutpie": lambda: nuts(LARGE, "PyMC with nutpie", "peers.nutpie_nuts"),

@@ -28,7 +28,7 @@ _REACH, _LEAST_ERROR = 3.0, 2.0  # standard errors, and nats: a little beyond th
 
 def screen(screener: Screener, ks: Sequence[int], progress: Progress) -> None:
     """Fill `screener.trials`. `ks` is sorted."""
-    menu, trials, passed_over, climbed = screener.menu, screener.trials, set[Candidate](), set[Candidate]()
+    menu, trials, passed_over = screener.menu, screener.trials, set[Candidate]()
 
     def attempt(wanted: Candidate) -> float:
         """Its BIC, which is infinite if it is not sound."""
@@ -42,26 +42,31 @@ def screen(screener: Screener, ks: Sequence[int], progress: Progress) -> None:
                 return trials[candidate].bic
         return np.inf
 
-    def climb(anchor: Candidate, patience: float) -> None:
-        best, n_failed = np.inf, 0
-        climbed.add(anchor.kind)
-        for k in _ladder(ks):
+    def climb(anchor: Candidate) -> None:
+        """Up the ladder, for as long as the family gains, and at a pace that could bring it level with the leader."""
+        best, n_failed, rungs = np.inf, 0, _ladder(ks)
+        for n_done, k in enumerate(rungs, 1):
             bic = attempt(anchor._replace(k=k))
-            best, n_failed = min(best, bic), 0 if bic < best else n_failed + 1
-            if n_failed >= patience:
+            n_failed = 0 if bic < best else n_failed + 1
+            gain, best = max(best - bic, 0) if np.isfinite(bic) else 0, min(best, bic)
+            if n_failed >= _PATIENCE or (
+                gain < np.inf and best - gain * (len(rungs) - n_done) > _least(screener) + _FAR
+            ):
                 return
 
     progress.stage("Screening models", _EXPECTED_TRIALS)
     first, *others = menu.anchors(max(ks[0], 2))
-    climb(first, np.inf)  # many clusters may gain nothing until nearly all are there
+    for k in _ladder(ks):  # to the top, since many clusters may gain nothing until nearly all are there
+        attempt(first._replace(k=k))
     for anchor in others:
         if anchor.n_factors:  # how many is first settled at the least K, where fits are quick
             anchor = _descend(anchor._replace(k=ks[0]), ks[:1], attempt)
-        climb(anchor, _PATIENCE)
+        climb(anchor)
     n_tried = 0
     while n_tried < (n_tried := len(trials)):
         for followed in _families(screener)[:_N_FOLLOWED]:
-            if followed.n_factors or followed.kind not in climbed or _gap(screener, followed) < _FAR:
+            untried = followed.kind not in {anchor.kind for anchor in (first, *others)}
+            if untried or trials[followed].bic < _least(screener) + _FAR:
                 _descend(followed, ks, attempt)
         n_factors = next((one.n_factors for one in screener.ranking() if one.n_factors), N_FACTORS[0])
         for leader in _leaders(screener):
@@ -69,8 +74,9 @@ def screen(screener: Screener, ks: Sequence[int], progress: Progress) -> None:
                 attempt(variant)
 
 
-def _gap(screener: Screener, candidate: Candidate) -> float:
-    return screener.trials[candidate].bic - screener.trials[screener.ranking()[0]].bic
+def _least(screener: Screener) -> float:
+    """The leader's BIC."""
+    return min((screener.trials[one].bic for one in screener.ranking()), default=np.inf)
 
 
 def _ladder(ks: Sequence[int]) -> list[int]:
@@ -126,7 +132,7 @@ def _could_win(screener: Screener, candidate: Candidate, penalty: float) -> bool
         for other in ranking
         if other._replace(form=candidate.form) == candidate and _contains(other.form, candidate.form)
     ]
-    return not bounds or penalty - 2 * min(bounds) < screener.trials[ranking[0]].bic + _DECISIVE
+    return not bounds or penalty - 2 * min(bounds) < _least(screener) + _DECISIVE
 
 
 def _contains(freer: str, form: str) -> bool:
@@ -134,14 +140,15 @@ def _contains(freer: str, form: str) -> bool:
 
 
 def finalists(screener: Screener) -> list[Candidate]:
-    """The best by BIC, and those that LOO might prefer: one with a lower K, the best by ICL, or a close rival."""
+    """The best by BIC, and those that LOO might prefer: a smaller one with a lower K, the best by ICL, or a close rival."""
     (leader, *others), trials = screener.ranking(), screener.trials
 
     def within_reach(other: Candidate) -> bool:
         gap, error = screener.lead(leader, other)
         return gap < _REACH * max(error, _LEAST_ERROR)
 
-    simpler = [one for one in others if one.k < leader.k and within_reach(one)][:1]
+    simpler = [one for one in others if one.k < leader.k and trials[one].n_parameters < trials[leader].n_parameters]
+    simpler = list(filter(within_reach, simpler))[:1]
     clearest = [one for one in screener.ranking("icl")[:1] if within_reach(one)]
     close = [one for one in others if trials[one].bic < trials[leader].bic + _DECISIVE]
     # The forms of one K give much the same answer, so each K has one place.
