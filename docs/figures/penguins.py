@@ -7,7 +7,7 @@ from PIL import Image
 
 import bayesmix as bm
 
-fit = bm.fit(bm.Mixture(3), bm.datasets.penguins().select_dtypes("number").dropna())
+fit = bm.cluster(bm.datasets.penguins()[["bill_length_mm", "bill_depth_mm", "flipper_length_mm"]].dropna()).best
 figure, (left, right) = plt.subplots(1, 2, figsize=(10, 3.8), width_ratios=(5, 4), layout="constrained")
 bm.plot.clusters(fit, ["bill_length_mm", "bill_depth_mm"], ax=left).set_title("Clusters, with posterior ellipses")
 bm.plot.assignments(fit, most=12, ax=right).set_title("The least certain birds")
