@@ -28,7 +28,7 @@ from bayesmix.families.orientation import NearlyOrthogonal, orthonormalised
 from bayesmix.runtime.numerics import Array, Params, Tree
 
 _MIN_NOISE = 1e-4  # under maximum likelihood, as a share of the variance that the factors give a column
-_MIN_STRENGTH = 1e-12
+_MIN_STRENGTH = 1e-12  # as a share of the noise, which may be a tiny part of the table's variance
 _SLANT_ERRORS, _MAX_SLANT = 3.0, 0.3
 _TRACE = 1e-8  # of a row, which leaves an empty component where it is
 
@@ -221,6 +221,8 @@ class LowRankGaussian(IndependentGaussian):
         stretch = jnp.linalg.cholesky(pool(spread) / pool(count))
         standard = (loadings + step) / slope[:, None] @ stretch
         updated = self._update_loadings(params, standard, pool(count), rule)
+        noise = pool(count * (slope**-2).mean()) / pool(count)
+        updated["strength"] = jnp.maximum(updated["strength"], _MIN_STRENGTH * noise)
         updated["mu"] = self._update_mean(params, count, first / count + loadings @ mean, loadings, rule)
         return updated | self._update_noise(params, count, scatter, loadings, rule)
 
@@ -228,7 +230,7 @@ class LowRankGaussian(IndependentGaussian):
         directions, squares = principal_form(standard)
         prior, weight = self.prior("strength"), 2 * rule.prior_weight * params["strength"]
         strength = (count * squares / self.n_columns + weight * prior.concentration) / (count + weight * prior.rate)
-        return self._upright() | {"directions": directions, "strength": jnp.maximum(strength, _MIN_STRENGTH)}
+        return self._upright() | {"directions": directions, "strength": strength}
 
     def _update_mean(self, params: Params, count: Array, step: Array, loadings: Array, rule: Rule) -> Array:
         """`step` leads to the rows' mean. It and `loadings` are whitened by the noise."""

@@ -50,8 +50,8 @@ def test_gaps_are_integrated_out_and_filled_with_their_conditional_means(shared)
 @pytest.mark.slow
 def test_units_and_distance_change_nothing():
     """Groups a million sds apart need the form of the density that keeps its digits."""
-    y, units = draw(300), 10.0 ** np.arange(-4, 4)
-    far = y + 1e6 * (np.arange(300) % 3 // 2)[:, None]
+    second, units = (np.arange(300) % 3 // 2)[:, None], 10.0 ** np.arange(-4, 4)
+    y, far = draw(300) + 100 * second, draw(300) + 1e6 * second  # neither overlaps, so they have one likelihood
     fits = [quiet_fit(bm.Mixture(2, bm.Factors(2)), own, "em") for own in (y, y * units, far)]
     reached = [fit.log_likelihood for fit in fits] + np.array([0, 300 * np.log(units).sum(), 0])
     np.testing.assert_allclose(reached, reached[0], atol=0.01)

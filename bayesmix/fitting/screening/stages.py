@@ -140,7 +140,7 @@ def _contains(freer: str, form: str) -> bool:
 
 
 def finalists(screener: Screener) -> list[Candidate]:
-    """The best by BIC, and those that LOO might prefer: a smaller one with a lower K, the best by ICL, or a close rival."""
+    """The best by BIC, and those that LOO might prefer: a smaller one of lower K, the best by ICL, or a near rival."""
     (leader, *others), trials = screener.ranking(), screener.trials
 
     def within_reach(other: Candidate) -> bool:
