@@ -3,6 +3,8 @@
 JAX takes seconds to import, so it waits until the flags and the file have been accepted.
 """
 
+import atexit
+import gc
 import io
 import json
 import os
@@ -27,6 +29,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     _write_any_letter()
     words = list(sys.argv[1:] if argv is None else argv)
     options = build_parser().parse_args(words, Namespace(words=words, warned=[]))
+    # The collector's walks through pandas, while it loads and again at exit, are a quarter of a refusal's time.
+    gc.disable()
+    atexit.register(gc.freeze)
     try:
         ok = _run(options)
     except KeyboardInterrupt:
@@ -39,6 +44,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         if options.json:
             print(json.dumps({"ok": False, "error": _explain(error)}, ensure_ascii=False))
         return _FAILED
+    finally:
+        gc.enable()
     return _NOT_OK if options.strict and not ok else 0
 
 

@@ -3,6 +3,7 @@
 Each refuses what it can before it imports the modules that need JAX.
 """
 
+import gc
 import warnings
 from argparse import Namespace
 from collections.abc import Iterable
@@ -89,6 +90,7 @@ def _start_jax() -> None:
     import jax
     import platformdirs
 
+    gc.enable()  # `main` paused it, and the work from here on makes garbage
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", platformdirs.user_cache_dir("bayesmix"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
