@@ -26,7 +26,7 @@ class EM(Engine):
         reached the best optimum, or until its budget of 16 to 96 starts is spent.
     max_iter : int, default 5000
         The most iterations for one climb.
-    tol : float, default 1e-9
+    tol : float, default 1e-10
         A climb stops when two iterations in a row change the objective by less than this, for each row.
     map : bool, default False
         Maximise the posterior density, with positive parameters on the log scale, in place of the likelihood.
@@ -46,7 +46,7 @@ class EM(Engine):
 
     starts: int | None = None
     max_iter: int = 5000
-    tol: float = 1e-9
+    tol: float = 1e-10
     map: bool = False
 
     kind = "point"
