@@ -129,6 +129,8 @@ MODELS = {
     "a rate fixed at zero": (bm.Mixture(2, [bm.Poisson(fixed={"mu": 0}), bm.Poisson()]), COUNTS[:, 0]),
 }
 QUICK = {"gaps, weights and labels", "experts", "unlike supports", "program growth"}  # XLA takes seconds for each
+# A rotation among columns of unlike units cancels huge terms, so that XLA's own gradient moves with the last bit of u.
+ROTATED = {"VVE", "EEV"}
 
 
 def densities(backend, target, rows, points):
@@ -145,7 +147,11 @@ def test_value_and_gradient_equal_xlas(name):
     points = np.random.default_rng(2).normal(size=(4, binding.target.size)) * [[0], [0.1], [0.5], [1]]
     found, expected = (densities(backend, binding.target, rows, points) for backend in ("native", "xla"))
     assert np.isfinite(expected).all()
-    np.testing.assert_allclose(found, expected, rtol=1e-9, atol=1e-9)
+    rounding = np.zeros(len(found))
+    if name.removesuffix(", gaps") in ROTATED:
+        rounding = abs(densities("xla", binding.target, rows, np.nextafter(points, np.inf)) - expected).max(1)
+    for ours, theirs, own in zip(found, expected, rounding, strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-9, atol=max(1e-9, 100 * own))
 
 
 def test_no_family_or_program_is_left_out():
