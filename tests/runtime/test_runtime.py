@@ -1,6 +1,7 @@
 """The process keeps within its own limits, and is quiet in a log file."""
 
 import gc
+import multiprocessing
 import re
 import sys
 from itertools import groupby
@@ -106,9 +107,7 @@ def test_a_compiled_function_keeps_code_for_a_bounded_number_of_shapes(monkeypat
     assert max(counts) == 4
 
 
-@pytest.mark.slow
-@pytest.mark.skipif(not MAPS.exists(), reason="only Linux lists a process's memory maps")
-def test_memory_and_maps_level_off_over_many_model_shapes():
+def maps_and_memory():
     maps, memory = [], []
     for n_columns in range(1, 31):
         quiet_fit(
@@ -116,7 +115,15 @@ def test_memory_and_maps_level_off_over_many_model_shapes():
         )
         maps.append(n_maps())
         memory.append(psutil.Process().memory_info().rss)
-    for used in maps, memory:
+    return maps, memory
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not MAPS.exists(), reason="only Linux lists a process's memory maps")
+def test_memory_and_maps_level_off_over_many_model_shapes():
+    with multiprocessing.get_context("spawn").Pool(1) as fresh:  # this process holds the code of earlier tests
+        measured = fresh.apply(maps_and_memory)
+    for used in measured:
         at_first = (used[7] - used[1]) / 6  # for each shape, before any code is dropped
         assert max(used[15:]) - max(used[:15]) < 15 * at_first / 3
 
