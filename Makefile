@@ -5,7 +5,7 @@ CORE := $(wildcard bayesmix/backends/native/core/*)
 SOURCES := pyproject.toml CMakeLists.txt $(CORE)
 COMMA := ,
 
-.PHONY: demo docs test test-slow lint bench bench-quick
+.PHONY: demo docs test test-guards test-slow lint bench bench-quick
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
@@ -35,6 +35,11 @@ lint: $(VENV)/installed-dev
 
 test: lint
 	$(BIN)/pytest -q -n auto --dist loadfile
+
+# The part of test-slow that CI runs too: a short calibration of each sampler, and the core under the sanitizers.
+test-guards: $(VENV)/installed-dev
+	$(BIN)/pytest -q -n auto -m slow tests/backends/native/test_sanitizers.py \
+		$(foreach case,nuts-bernoulli gibbs-gaussian,'tests/engines/test_calibration.py::test_ranks_are_uniform[$(case)]')
 
 test-slow: $(VENV)/installed-dev,notebooks
 	$(BIN)/pytest -q -n auto -m slow

@@ -4,7 +4,7 @@ site_dir: build/site
 use_directory_urls: false  # so that the built pages work from disk, with no server
 hooks: [docs/hooks.py]
 exclude_docs: |
-  /hooks.py
+  /*.py
   /figures/*.py
   __pycache__/
 
@@ -30,6 +30,7 @@ plugins:
         python:
           paths: [.]
           options:
+            extensions: [docs/docstrings.py]
             docstring_style: numpy
             docstring_options: {warn_missing_types: false}
             docstring_section_style: list
@@ -45,34 +46,42 @@ plugins:
 
 nav:
   - Start: index.md
-  - Clustering in one call: cluster.md
+  - Tutorial: tutorial.md
   - Worked examples: examples.md
-  - Coming from other tools: coming-from-other-tools.md
-  - Models:
-      - Families and priors: models.md
-      - Covariances and wide tables: covariances.md
-      - Latent class analysis: latent-classes.md
-      - Covariates: covariates.md
-      - Trajectories: trajectories.md
-      - Censored values: censoring.md
-      - Unknown K: unknown-k.md
-      - Your own family: your-own-family.md
-      - Your own model: your-own-model.md
-  - Fitting:
-      - Engines: engines.md
-      - Back ends: back-ends.md
-      - Diagnostics: diagnostics.md
-      - Large jobs: scaling.md
-      - Command line: command-line.md
-  - Results:
-      - Assignments: assignments.md
-      - Comparing models: comparing-models.md
-      - Plots: plots.md
-      - Reports: reports.md
-      - Saved fits: saved-fits.md
+  - How to:
+      - Prepare the data: how-to/prepare-data.md
+      - Cluster a table: how-to/cluster.md
+      - Build a model: how-to/build-a-model.md
+      - Fit a wide table: how-to/wide-tables.md
+      - Leave K unknown: how-to/unknown-k.md
+      - Compare models: how-to/compare-models.md
+      - Run a latent class analysis: how-to/latent-classes.md
+      - Fit a survey sample: how-to/surveys.md
+      - Fit regressions: how-to/regressions.md
+      - Fit trajectories: how-to/trajectories.md
+      - Fit censored values: how-to/censored-values.md
+      - Fit large data: how-to/large-data.md
+      - Judge the assignments: how-to/assignments.md
+      - Write a report: how-to/report.md
+      - Save and load a fit: how-to/save-a-fit.md
+      - Fit your own model: how-to/your-own-model.md
+      - Write your own family: how-to/your-own-family.md
   - Reference:
-      - API: api.md
-      - Limits: limits.md
-      - Validation: validation.md
-      - Performance: performance.md
+      - Input files: reference/files.md
+      - Tables: reference/data.md
+      - Families and priors: reference/families.md
+      - Engines: reference/engines.md
+      - Back ends: reference/back-ends.md
+      - Model selection: reference/selection.md
+      - Findings: reference/findings.md
+      - Plots and reports: reference/plots.md
+      - Command line: reference/command-line.md
+      - File format: reference/file-format.md
+      - Coming from other tools: reference/other-tools.md
+      - Limits: reference/limits.md
+      - Validation: reference/validation.md
+      - Performance: reference/performance.md
+      - API: reference/api.md
+  - Project:
+      - Changelog: CHANGELOG.md
       - Architecture: architecture.md

@@ -3,6 +3,7 @@
 Each name is imported on first use, because JAX takes seconds to import and the command line often doesn't need it.
 """
 
+import sys
 from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
@@ -11,6 +12,7 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:  # `X as X` tells a type checker that X is exported
     from bayesmix import datasets as datasets, families as families, plot as plot
+    from bayesmix.data.readers.files import read as read
     from bayesmix.data.survey import Survey as Survey
     from bayesmix.engines.em import EM as EM
     from bayesmix.engines.gibbs import Gibbs as Gibbs
@@ -28,7 +30,7 @@ if TYPE_CHECKING:  # `X as X` tells a type checker that X is exported
     from bayesmix.families import *  # noqa: F403
     from bayesmix.families.regression import Regression as Regression
     from bayesmix.fitting.clustering import cluster as cluster
-    from bayesmix.fitting.fit import Fit as Fit, load as load
+    from bayesmix.result.fit import Fit as Fit, load as load
     from bayesmix.fitting.pipeline import fit as fit
     from bayesmix.fitting.ranking import compare as compare
     from bayesmix.fitting.selection import select as select
@@ -40,6 +42,7 @@ if TYPE_CHECKING:  # `X as X` tells a type checker that X is exported
 
 # Where each public name is defined. Those of `families.__all__` are public too.
 _MODULES = {
+    "read": "data.readers.files",
     "Survey": "data.survey",
     "EM": "engines.em",
     "Gibbs": "engines.gibbs",
@@ -54,8 +57,8 @@ _MODULES = {
     "TooLargeError": "errors",
     "Regression": "families.regression",
     "cluster": "fitting.clustering",
-    "Fit": "fitting.fit",
-    "load": "fitting.fit",
+    "Fit": "result.fit",
+    "load": "result.fit",
     "fit": "fitting.pipeline",
     "compare": "fitting.ranking",
     "select": "fitting.selection",
@@ -73,6 +76,8 @@ def _public_names() -> list[str]:
 
 
 def _resolve(name: str) -> object:
+    # ArviZ imports NumPyro lazily. Entered by a submodule, it would load twice, and `numpyro.factor` would break.
+    getattr(sys.modules.get("numpyro"), "__path__", None)
     if name == "__all__":
         return _public_names()
     if name in _MODULES:

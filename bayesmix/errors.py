@@ -6,10 +6,20 @@ import warnings
 from collections.abc import Iterable
 from typing import Any
 
+from bayesmix.text import render
+
 _PACKAGE = os.path.dirname(__file__) + os.sep
 
 
-class BayesmixError(ValueError):
+class Worded(Exception):
+    """An error or a warning. Its message is worded for Python, and `text` has the marks for other readers."""
+
+    def __init__(self, text: str = "") -> None:
+        super().__init__(render(text))
+        self.text = text
+
+
+class BayesmixError(Worded, ValueError):
     """The base of every error that bad input causes. It is a `ValueError`.
 
     Examples
@@ -37,6 +47,10 @@ class DataError(BayesmixError):
 class NotAVariableError(DataError):
     """A column holds IDs, free text or dates, which no family describes. The command line sets it aside."""
 
+    def __init__(self, cause: str, remedy: str = "") -> None:
+        super().__init__(f"{cause} {remedy}".rstrip())
+        self.cause = cause
+
 
 class ModelError(BayesmixError):
     """The model, an option or a request makes no sense.
@@ -48,6 +62,10 @@ class ModelError(BayesmixError):
         ...
     bayesmix.errors.ModelError: trials must be a whole number of at least 1, not 0.
     """
+
+
+class NoFiniteStartError(ModelError):
+    """The model's density or its gradient is not finite at any start of the search."""
 
 
 class TooLargeError(BayesmixError):
@@ -62,12 +80,12 @@ class TooLargeError(BayesmixError):
     """
 
 
-class BayesmixWarning(UserWarning):
+class BayesmixWarning(Worded, UserWarning):
     """The base of every warning that the library gives.
 
     Examples
     --------
-    To stop at the first doubt:
+    To stop at the first one:
 
     >>> import warnings
     >>> with warnings.catch_warnings(action="error", category=bm.BayesmixWarning):
@@ -75,6 +93,8 @@ class BayesmixWarning(UserWarning):
     >>> fit.diagnostics.ok
     True
     """
+
+    kinds: tuple[str, ...] = ()  # of the findings that it tells of
 
 
 class DataWarning(BayesmixWarning):
@@ -87,7 +107,7 @@ class DataWarning(BayesmixWarning):
     ...     bm.fit(bm.Mixture(2), bm.datasets.faithful().reset_index())
     Traceback (most recent call last):
         ...
-    bayesmix.errors.DataWarning: Column 'index' looks like an ID: ...
+    bayesmix.errors.InputWarning: Column 'index' looks like an ID: ...
     """
 
 
@@ -107,23 +127,25 @@ class FitWarning(BayesmixWarning):
 
 
 class InputWarning(DataWarning, FitWarning):
-    """The data is doubtful in a way that spoils the fit. A filter for either kind of warning catches it."""
+    """The data is suspect in a way that spoils the fit. A filter for either kind of warning catches it."""
 
 
-def warn(message: str, category: type[BayesmixWarning] = FitWarning) -> None:
+class Notice(Worded, UserWarning):
+    """A choice that a reader made for the user. It is no cause for doubt, so it is not a `BayesmixWarning`."""
+
+
+def warn(text: str, category: type[BayesmixWarning | Notice] = FitWarning, kinds: Iterable[str] = ()) -> None:
     """Warn, pointing at the caller's line and not at ours."""
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, category, stacklevel=level)
+    warning = category(text)
+    vars(warning)["kinds"] = tuple(kinds)
+    warnings.warn(warning, stacklevel=level)
 
 
-def listing(items: Iterable[Any], most: int = 6) -> str:
-    """Quote a few items for a message: `'a', 'b' and 3 more`."""
-    quoted = [repr(item.item() if hasattr(item, "item") else item) for item in items]
-    if len(quoted) > most:
-        quoted[most:] = [f"{len(quoted) - most:,} more"]
-    return " and ".join([", ".join(quoted[:-1]), quoted[-1]]) if len(quoted) > 1 else "".join(quoted)
+def notice(text: str) -> None:
+    warn(text, Notice)
 
 
 def require_count(name: str, value: Any, least: int = 1, most: int | None = None) -> None:

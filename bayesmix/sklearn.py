@@ -6,11 +6,12 @@ import numpy as np
 import pandas as pd
 
 from bayesmix.engines.base import Engine
-from bayesmix.families.gaussian import Gaussian
+from bayesmix.families.gaussian.spec import Gaussian
 from bayesmix.fitting import pipeline
 from bayesmix.fitting.clustering import cluster
-from bayesmix.fitting.selection import Selection, select
+from bayesmix.fitting.selection import select
 from bayesmix.models.mixture.spec import Mixture
+from bayesmix.result.selection import Selection
 from bayesmix.runtime.numerics import Array
 
 try:

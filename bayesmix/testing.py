@@ -17,12 +17,11 @@ from bayesmix.engines.em import EM
 from bayesmix.engines.feed import Feed
 from bayesmix.errors import BayesmixWarning
 from bayesmix.families.base import FamilySpec
-from bayesmix.families.multinomial import Multinomial
-from bayesmix.fitting.fit import Fit
 from bayesmix.fitting.pipeline import fit
 from bayesmix.fitting.simulation import simulate
 from bayesmix.models.mixture.spec import Mixture
-from bayesmix.result.reading import read_rows
+from bayesmix.record.reading import read_rows
+from bayesmix.result.fit import Fit
 from bayesmix.runtime import Progress, computing
 from bayesmix.runtime.numerics import Array, Params
 
@@ -78,11 +77,11 @@ def check_family(
     expected = _table(log_density, y, estimate)
 
     _check_distribution(fitted, y, expected)
-    reached = -(fitted.aic - 2 * fitted.record.draws.target.n_free) / 2
+    reached = fitted.log_likelihood
     _require_close(reached, special.logsumexp(expected, 0).sum(), "The fitted log-likelihood differs from log_density")
     _check_recovery(fitted, reached, special.logsumexp(_table(log_density, y, truth), 0).sum())
     _check_gaps(fitted, data, lambda y: special.logsumexp(_table(log_density, y, estimate), 0))
-    if not isinstance(family, Multinomial):  # which sums to one for each total
+    if not fitted.record.parts[0].family.given_total:  # which sums to one for each total
         _check_total_mass(fitted)
     if fitted.record.draws.target.has_m_step:
         _check_update(fitted)
@@ -172,7 +171,7 @@ def _require(holds: Any, fault: str) -> None:
         raise AssertionError(fault)
 
 
-def _require_close(found: Array, expected: Array, fault: str) -> None:
+def _require_close(found: Array | float, expected: Array | float, fault: str) -> None:
     np.testing.assert_allclose(found, expected, rtol=1e-7, atol=1e-6, equal_nan=False, err_msg=f"{fault}.")
 
 
@@ -224,7 +223,7 @@ def _check_update(fitted: Fit) -> None:
 
     def loss(u: Array) -> tuple[float, Array]:
         objective, _, gradient = density.value_and_gradient(u, 0.0)
-        return -objective, -gradient
+        return -float(objective), -gradient
 
     with backends.using(backends.preferred(fitted.backend)):
         density = Feed(fitted.record.rows.distinct).density(target)

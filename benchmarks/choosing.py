@@ -1,6 +1,6 @@
 """`bm.cluster` against its peers. `SECTIONS` has the timings, for `benchmarks.run`.
 
-`python -m benchmarks.choosing [METHOD ...] [TABLE ...]` prints the labelled tables of docs/validation.md.
+`python -m benchmarks.choosing [METHOD ...] [TABLE ...]` prints the labelled tables of docs/reference/validation.md.
 """
 
 import io

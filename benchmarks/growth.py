@@ -34,12 +34,12 @@ def _priors():
 
 
 def our_posterior():
-    from bayesmix import Gaussian, Mixture, Regression, fit
+    from bayesmix import Mixture, Regression, fit
 
     table, formula = _paquid(), f"normMMSE ~ {TERMS} + CEP + ({TERMS} | ID)"
 
     def sample():
-        model = Mixture(2, Regression(formula, Gaussian("tied"), shared="CEP", priors=_priors()))
+        model = Mixture(2, Regression(formula, shared="CEP", priors=_priors()))
         posterior = fit(model, table, progress=False).posterior
         return posterior["pi"].to_numpy(), posterior["coef"].to_numpy()[..., :3]
 
@@ -102,6 +102,38 @@ def by_em(n_subjects, n_visits):
     return {"seconds": seconds, "check": f"smaller class {float(found.posterior['pi'].min()):.3f} of 0.3"}
 
 
+LONG_MODELS = {
+    "Gaussian": lambda bm: bm.Mixture(2, bm.Gaussian()),
+    "regression": lambda bm: bm.Mixture(2, bm.Regression("line ~ t")),
+    "random intercept": lambda bm: bm.Mixture(2, bm.Regression("y ~ t + (1 | id)")),
+    "Poisson random intercept": lambda bm: bm.Mixture(2, bm.Regression("count ~ t + (1 | id)", bm.Poisson())),
+}
+
+
+def _lengths(kind):
+    """Each has 25,000 rows, or 27,000 with the long subject."""
+    if kind == "heavy":
+        lengths = np.minimum(np.random.default_rng(0).pareto(0.8, 5000) + 1, 5000).astype(int)
+        return np.append(5000, lengths[np.cumsum(lengths) <= 20_000])
+    return {"short": [5] * 5000, "one long": [5] * 5000 + [2000], "all long": [2500] * 10}[kind]
+
+
+def by_lengths(kind, model, engine="em", backend="native"):
+    import bayesmix as bm
+
+    warnings.simplefilter("ignore", bm.BayesmixWarning)
+    rng, lengths = np.random.default_rng(0), _lengths(kind)
+    subject = np.repeat(np.arange(len(lengths)), lengths)
+    z, t = (np.arange(len(lengths)) % 10 < 3)[subject], rng.uniform(0, 4, len(subject))
+    line, effect = 4 * z + (1 - 2 * z) * t, rng.normal(size=len(lengths))[subject]
+    columns = {"level": rng.normal(3 * z), "line": rng.normal(line), "y": rng.normal(line + effect)}
+    table = pd.DataFrame({"id": subject, "t": t, "count": rng.poisson(np.exp(0.3 * (line + effect))), **columns})
+    table = table[["id", "level"]] if model == "Gaussian" else table
+    mixture = LONG_MODELS[model](bm)
+    seconds, found = timed(lambda: bm.fit(mixture, table, engine, groups="id", backend=backend, progress=False))
+    return {"seconds": seconds, "check": f"smaller class {float(found.summary('pi')['mean'].min()):.3f} of 0.3"}
+
+
 def paquid():
     ours, peer = measure("growth.our_posterior"), measure("growth.numpyro_posterior")
     compare_rates("paquid, K=2, three random effects, NUTS; NumPyro with sampled effects", ours, peer, "30x")
@@ -114,4 +146,13 @@ def subjects():
     compare_costs("2,000 subjects at 200 times, EM; at 5 times", *(measure("growth.by_em", 2000, n) for n in (200, 5)))
 
 
-SECTIONS = {"paquid": paquid, "subjects": subjects}
+def long_subjects():
+    """Time and peak memory, each over that of 5,000 subjects of 5 rows."""
+    for run in [(model,) for model in LONG_MODELS] + [("regression", "nuts"), ("regression", "em", "xla")]:
+        short = measure("growth.by_lengths", "short", *run)
+        for kind in ("one long", "heavy", "all long") if run == ("regression",) else ("one long",):
+            title = f"{', '.join(run)}: lengths {kind}; 5,000 subjects of 5 rows"
+            compare_costs(title, measure("growth.by_lengths", kind, *run), short)
+
+
+SECTIONS = {"paquid": paquid, "subjects": subjects, "long_subjects": long_subjects}

@@ -5,7 +5,7 @@ import io
 import warnings
 
 from bayesmix import Categorical, Mixture, fit, select
-from bayesmix.result import dependence
+from bayesmix.summaries.classes import dependence
 from benchmarks.scoring import timed
 from benchmarks.workloads import load
 

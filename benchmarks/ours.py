@@ -1,6 +1,7 @@
 """bayesmix's entries. Times are of the whole `bm.fit` call."""
 
 import warnings
+from functools import partial
 
 import jax
 import numpy as np
@@ -69,15 +70,13 @@ def default_fit(workload, shape, **options):
     return {"seconds": seconds, "check": f"{engine}: R-hat {found.max_rhat:.3f}, ESS {found.min_ess:.0f}"}
 
 
-def spare_components(workload, shape, seed):
-    """The worst R-hat and bulk ESS of the relabelled weights and the log-likelihood, by ArviZ."""
-    from arviz_stats.base import array_stats
-
+def spare_components(workload, shape, n_seeds=10):
+    """Default fits in one process: how many are `ok`, and the median time and the first, which includes tracing."""
     y, _ = load(workload, shape)
-    seconds, fit = timed(lambda: bm.fit(_model(workload, shape), y, seed=seed, progress=False))
-    log_likelihood = fit.record.draws.stats["total_log_likelihood"]
-    entries = np.array([log_likelihood, *np.moveaxis(fit.posterior["pi"].to_numpy(), -1, 0)])
-    return {"seconds": seconds, "rhat": array_stats.rhat(entries).max(), "ess": array_stats.ess(entries).min()}
+    runs = [timed(partial(bm.fit, _model(workload, shape), y, seed=seed, progress=False)) for seed in range(n_seeds)]
+    seconds = [run[0] for run in runs]
+    n_ok = sum(fit.diagnostics.ok for _, fit in runs)
+    return {"seconds": float(np.median(seconds)), "first": seconds[0], "longest": max(seconds), "n_ok": n_ok}
 
 
 def em_iteration(workload, shape, many=60):
@@ -117,7 +116,7 @@ def one_pass(workload, shape):
         binding, rows = _model(workload, shape)._bind(load(workload, shape)[0])
         density = Feed(rows).density(binding.target)
         u = np.zeros((n_passes, binding.target.size))
-        table = np.ones((-(-len(rows) // rows_in_block), density.tiles.shape[1], rows_in_block))
+        table = np.ones((-(-len(rows) // rows_in_block), density.tiled[0].tiles.shape[1], rows_in_block))
         eta = np.ones((shape[-1], table.shape[1]))
         works = {
             "pass": lambda: density.gradients(u, None),

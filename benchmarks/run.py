@@ -118,12 +118,13 @@ def one_pass():
 
 
 def spare():
+    easy = measure("ours.spare_components", "penguins", (3,))
     for workload, k in SPARE:
-        runs = [measure("ours.spare_components", workload, (k,), seed) for seed in range(10)]
-        n_good = sum(run["rhat"] <= 1.01 and run["ess"] >= 400 for run in runs)
-        worst = f"worst R-hat {max(run['rhat'] for run in runs):.3f}, ESS {min(run['ess'] for run in runs):.0f}"
-        median = duration(statistics.median(run["seconds"] for run in runs))
-        row(f"{workload}, K={k}, ten seeds", median, "", f"{n_good} of 10 converge", "9 of 10", worst, "")
+        ours = measure("ours.spare_components", workload, (k,))
+        ratios = f"{ours['seconds'] / easy['seconds']:.0f}x; first fits {ours['first'] / easy['first']:.1f}x"
+        times = duration(ours["seconds"]), duration(easy["seconds"])
+        check = f"{ours['n_ok']} of 10 are ok; the longest took {duration(ours['longest'])}"
+        row(f"{workload}, K={k}, ten seeds; penguins, K=3", *times, ratios, "at most 8", check, "")
 
 
 def em_iterations():

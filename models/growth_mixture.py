@@ -12,7 +12,7 @@ zeros where `present` is False. Its built-in twin takes the long table:
 
     priors = {"coef": dist.Normal(0, 5), "sigma": dist.HalfNormal(2)}
     priors |= {"random_sd": dist.HalfNormal(2), "random_corr": dist.LKJCholesky(2, 2)}
-    bm.Mixture(2, bm.Regression("y ~ time + (1 + time | subject)", priors=priors))
+    bm.Mixture(2, bm.Regression("y ~ time + (1 + time | subject)", bm.Gaussian(), priors=priors))
 
 Fit it with `bm.fit(bm.from_numpyro(model, dims=DIMS), {"time": time, "y": y, "present": present})`.
 """

@@ -10,7 +10,7 @@ from scipy import stats
 from scipy.special import logsumexp
 
 import bayesmix as bm
-from tests.helpers import quiet_fit
+from tests.helpers import ANYTHING, checked_fit
 
 N_ROWS, N_RANKED, N_REPLICATES = 30, 49, 200
 GAUSSIAN = bm.Gaussian(priors={"mu": dist.Normal(0, 2), "scale": dist.Gamma(10, 5)})
@@ -69,7 +69,9 @@ def ranks(model, engine, sample_weight=None, k=2, concentration=4):
         truth, data = simulate(blocks, np.random.default_rng(seed), k, concentration)
         y = np.column_stack(list(data.values()))
         mixture = bm.Mixture(k, family, weights=bm.Dirichlet(concentration))
-        posterior = quiet_fit(mixture, y, ENGINES[engine], seed=seed, sample_weight=sample_weight).posterior
+        posterior = checked_fit(
+            mixture, y, ENGINES[engine], seed=seed, sample_weight=sample_weight, expect=ANYTHING
+        ).posterior
         draws = {name: posterior[name].to_numpy().reshape(-1, *value.shape) for name, value in truth.items()}
         kept = np.linspace(0, len(draws["pi"]) - 1, N_RANKED).astype(int)
         drawn = quantities({name: values[kept] for name, values in draws.items()}, data)

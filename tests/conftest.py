@@ -1,4 +1,5 @@
 import json
+from contextlib import nullcontext
 from pathlib import Path
 
 import jax
@@ -6,6 +7,7 @@ import pytest
 
 import bayesmix as bm
 from bayesmix.backends import choice, native
+from tests.helpers import expecting
 
 ROOT = Path(__file__).parent.parent
 REFERENCE = ROOT.parent / "shared" / "reference"
@@ -16,6 +18,7 @@ STATISTICAL = {
     *("test_conformance", "test_criteria", "test_em", "test_fixed", "test_gaps", "test_groups", "test_posteriors"),
     *("test_regression", "test_unknown_k", "test_unlike_components", "test_weights_and_labels"),
     *("test_auxiliary", "test_classes", "test_ordinal", "test_standard_errors", "test_survey"),
+    *("test_censored", "test_factors", "test_forms", "test_random_effects", "test_shrink", "test_subjects"),
 }
 
 
@@ -38,6 +41,13 @@ def default_backend(request):
     with pytest.MonkeyPatch.context() as patch:
         if request.config.getoption("backend") == "xla" or not native.BUILT:
             patch.setattr(choice, "on_accelerator", lambda: True)
+        yield
+
+
+@pytest.fixture(autouse=True)
+def expected_findings(request):
+    marker = request.node.get_closest_marker("expect")
+    with expecting(*marker.args) if marker else nullcontext():
         yield
 
 

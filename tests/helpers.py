@@ -1,22 +1,39 @@
 """Small tools that several test files share."""
 
 import warnings
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
 from arviz_stats.base import array_stats
 
 import bayesmix as bm
-from bayesmix.engines.feed import Feed
-from bayesmix.fitting.intake import Bound
-from bayesmix.fitting.pipeline import conclude
+from bayesmix.checks import verdict
+from bayesmix.findings import Kind
+from bayesmix.result.conclusion import conclude
 from bayesmix.runtime import Progress
 
+# For calibration, whose truths come from the prior and whose chains are short.
+ANYTHING = tuple(Kind)
 
-def quiet_fit(*args, **options):
-    """For tests that read `diagnostics` themselves, or that are about something else."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", bm.FitWarning)
+
+@contextmanager
+def expecting(*kinds):
+    """Silence the warnings of these kinds of finding. Any other goes on to pytest, which makes an error of it.
+
+    "no finding" stands for a warning that tells of none, such as that of an unreliable LOO.
+    """
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", bm.FitWarning)
+        yield
+    for one in caught:
+        if not (issubclass(one.category, bm.FitWarning) and set(one.message.kinds or ["no finding"]) <= set(kinds)):
+            warnings.warn_explicit(one.message, one.category, one.filename, one.lineno)
+
+
+def checked_fit(*args, expect=(), **options):
+    """`bm.fit`, which may warn only of the kinds of finding in `expect`."""
+    with expecting(*expect):
         return bm.fit(*args, progress=False, **options)
 
 
@@ -27,9 +44,9 @@ def altered(fit, **changes):
 
 def concluded(fit, **changes):
     """The fit relabelled and diagnosed again, with some fields of its draws set anew."""
-    record = fit.record
-    bound = Bound(fit.model, fit.engine, record.binding, record.rows, Feed(record.rows.distinct))
-    return bm.Fit(conclude(bound, replace(record.draws, **changes), fit.seed, fit.backend, Progress(False)))
+    draws = replace(fit.record.draws, **changes)
+    raw = replace(fit.record, draws=draws, diagnostics=verdict.unchecked((), draws, fit.engine))
+    return bm.Fit(conclude(raw, Progress(False)))
 
 
 def kinds(fit):

@@ -35,6 +35,7 @@ def docstring(name):
     return inspect.cleandoc(PUBLIC[name].__doc__ or "")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PUBLIC)
 def test_examples_print_what_they_say(name, tmp_path, monkeypatch):
     matplotlib.use("agg")

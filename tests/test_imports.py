@@ -27,3 +27,9 @@ def test_type_checkers_see_every_public_name():
 def test_a_misspelt_name_is_refused():
     with pytest.raises(AttributeError, match="Mixtrue"):
         _ = bm.Mixtrue
+
+
+@pytest.mark.slow
+def test_numpyro_is_whole_when_arviz_came_first():
+    code = "import arviz, bayesmix as bm; bm.Gaussian; import numpyro; numpyro.distributions.distribution"
+    subprocess.run([sys.executable, "-c", code], check=True)

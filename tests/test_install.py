@@ -114,7 +114,8 @@ def test_the_wheel_holds_the_package_with_its_data_and_core_and_nothing_else(whe
     names = [name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name]
     assert {name.split("/")[0] for name in names} == {"bayesmix"}
     assert {"bayesmix/py.typed", "bayesmix/datasets/penguins.csv", "bayesmix/report/report.css"} <= set(names)
-    assert sum(name.startswith("bayesmix/backends/native/_core.") for name in names) == 1
+    cores = [name for name in names if name.startswith("bayesmix/backends/native/_core.")]
+    assert sorted(name.endswith(".pyi") for name in cores) == [False, True], "the core and its types"
     assert not any(name.endswith((".cpp", ".hpp", ".pyc")) for name in names)
 
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from bayesmix.engines.importance import GOOD_K, smooth
+from bayesmix.data.survey import Sampling
+from bayesmix.engines.importance import smooth
+from bayesmix.findings import thresholds
 from bayesmix.runtime.numerics import Array
-
-DRAWS_FOR_GOOD_K = 2200  # from which the limit is GOOD_K itself
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -29,7 +29,7 @@ class Elpd:
     pareto_k: Array | None = None
     offset: float = 0.0
     subsampling_se: float = 0.0
-    good_k: float = GOOD_K
+    good_k: float = thresholds.MAX_PARETO_K
 
     @property
     def elpd(self) -> float:
@@ -64,9 +64,12 @@ def total(per_row: Array, weight: Array) -> float:
     return float(per_row[weight > 0] @ weight[weight > 0])
 
 
-def standard_error(per_row: Array, weight: Array) -> float:
-    """Of the total, as if each row were written out `weight` times."""
+def standard_error(per_row: Array, weight: Array, sampling: Sampling | None = None) -> float:
+    """Of the total: under the design, or without one as if each row were written out `weight` times."""
     n_rows = weight.sum()
+    if sampling is not None:
+        centred = np.where(weight > 0, per_row - total(per_row, weight) / n_rows, 0)
+        return float(np.sqrt(sampling.covariance((weight * centred)[:, None]).item()))
     squares = total((per_row - total(per_row, weight) / n_rows) ** 2, weight)
     return float(np.sqrt(n_rows * squares / (n_rows - 1))) if n_rows > 1 else np.nan
 
@@ -83,7 +86,9 @@ def log_mean_density(log_likelihood: Array) -> Array:
     return _log_sum_exp(log_likelihood, 0) - np.log(len(log_likelihood))
 
 
-def loo_terms(log_likelihood: Array, log_correction: Array = 0.0, power: Array = 1.0) -> tuple[Array, Array, Array]:
+def loo_terms(
+    log_likelihood: Array, log_correction: Array | float = 0.0, power: Array | float = 1.0
+) -> tuple[Array, Array, Array]:
     """elpd_i, p_i and Pareto k by PSIS-LOO, for log-likelihoods [S, N].
 
     For draws from an approximation q, `log_correction` [S] is log p(theta, y) - log q(theta)

@@ -58,7 +58,7 @@ def residuals(codes: list[Array], members: Array, n_bins: Array, pooled: Array) 
         deviance = 2 * special.kl_div(observed, floored)
         return np.array([by_pair((observed - expected) ** 2 / floored), by_pair(deviance), df])
 
-    by_class, totals = 0.0, np.zeros((2, len(column), len(column)))
+    by_class, totals = np.zeros(()), np.zeros((2, len(column), len(column)))
     for bins, weight in zip(codes, members, strict=True):
         observed, rows = np.zeros_like(totals[0]), np.flatnonzero(weight > _NEGLIGIBLE)
         for chunk in np.array_split(rows, 1 + len(rows) * len(column) // _NUMBERS_AT_ONCE):
@@ -68,7 +68,7 @@ def residuals(codes: list[Array], members: Array, n_bins: Array, pooled: Array) 
         expected = margins * margins.T / np.maximum(by_pair(observed), 1e-300)[column][:, column]
         totals += observed, expected
         if not pooled.all():
-            by_class += compare(observed, expected)
+            by_class = by_class + compare(observed, expected)
     pearson, deviance, df = np.where(pooled & pooled[:, None], compare(*totals), by_class)
     return Residuals(pearson, deviance, df, by_pair(totals[0]))
 

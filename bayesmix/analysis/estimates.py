@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from bayesmix.analysis.curvature import matrix_root
+from bayesmix.engines.curvature import matrix_root
 from bayesmix.runtime.numerics import Array, interval_ends
 
 _MIN_DRAWS = 8000  # for the ends of an interval, where noise is added to the draws

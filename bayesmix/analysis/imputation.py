@@ -5,28 +5,29 @@ p(y_gaps | y_seen) = mean_s sum_k P(z = k | y_seen, theta_s) p(y_gaps | y_seen, 
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from bayesmix.analysis.scoring import Scorer
 from bayesmix.backends import traced
 from bayesmix.data.rows import Rows
 from bayesmix.density.base import Target
-from bayesmix.engines.base import as_key, random_key
+from bayesmix.density.splitmix import as_key
+from bayesmix.engines.base import random_key
+from bayesmix.engines.scoring import Scorer
 from bayesmix.runtime import Progress
-from bayesmix.runtime.numerics import Array, Params
+from bayesmix.runtime.numerics import Array, Params, Tensor
 
 _MAX_DRAWS = 200  # of the parameters, which vary far less than the cells do
 _MAX_NUMBERS = 8_000_000
 
 
 @traced
-def _expect(target: Target, params: Params, responsibilities: Array, fields: Params) -> Array:
-    def add(total: Array, draw: tuple[Params, Array]) -> tuple[Array, None]:
+def _expect(target: Target, params: Params, responsibilities: Tensor, fields: Params) -> Tensor:
+    def add(total: jax.Array, draw: tuple[Params, Any]) -> tuple[jax.Array, None]:
         means, share = target.complete(None, draw[0], fields), draw[1][..., None]
         moments = jnp.stack([means, jnp.cos(means), jnp.sin(means)])
         return total + jnp.where(share > 0, share * moments, 0.0).sum(1), None
@@ -35,8 +36,8 @@ def _expect(target: Target, params: Params, responsibilities: Array, fields: Par
 
 
 @traced
-def _draw(target: Target, params: Params, responsibilities: Array, fields: Params, keys: Array) -> Array:
-    def one(params: Params, share: Array, key: Array) -> Array:
+def _draw(target: Target, params: Params, responsibilities: Tensor, fields: Params, keys: Tensor) -> Tensor:
+    def one(params: Params, share: Tensor, key: Tensor) -> Tensor:
         z_key, cell_key = jax.random.split(as_key(key))
         z = jax.random.categorical(z_key, jnp.log(share), 0)
         return target.complete(cell_key, params, fields)[z, jnp.arange(len(z))]

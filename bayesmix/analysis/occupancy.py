@@ -8,9 +8,10 @@ import numpy as np
 
 from bayesmix.backends import traced
 from bayesmix.density.base import Target
-from bayesmix.engines.base import as_key, random_key
+from bayesmix.density.splitmix import as_key
+from bayesmix.engines.base import random_key
 from bayesmix.errors import ModelError
-from bayesmix.runtime.numerics import Array
+from bayesmix.runtime.numerics import Array, Tensor
 
 _PRIOR_DRAWS = 20_000
 
@@ -36,7 +37,7 @@ def draw_z(responsibilities: Array, rng: np.random.Generator) -> Array:
 def draw_occupied(responsibilities: Array, n_copies: Array, rng: np.random.Generator) -> Array:
     """Which components [S, K] get a row, when each copy of a row draws its own z from [N, S, K]."""
     single = n_copies == 1
-    occupied: Array = rng.multinomial(n_copies[~single, None], responsibilities[~single]).any(0)
+    occupied: Any = rng.multinomial(n_copies[~single, None], responsibilities[~single]).any(0)
     occupied[np.arange(len(occupied)), draw_z(responsibilities[single], rng)] = True
     return occupied
 
@@ -68,8 +69,8 @@ def prior_occupied(target: Target, n_rows: int, rng: np.random.Generator) -> Arr
 
 
 @traced
-def _draw_log_pi(target: Any, keys: Array) -> Array:
-    def draw(key: Array) -> Array:
+def _draw_log_pi(target: Any, keys: Tensor) -> Tensor:
+    def draw(key: Tensor) -> Tensor:
         subkeys = (jax.random.fold_in(as_key(key), number) for number in itertools.count())
         params = target.weights.visit(lambda _name, prior, _: prior.sample(next(subkeys)), target.n_components)
         return target.weights.log_pi(params)

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesmix.analysis.relabel import falling_order, match_draws, permute
-from bayesmix.analysis.scoring import as_sampled
 from bayesmix.backends import for_each_draw
 from bayesmix.density.base import Target, Variable
+from bayesmix.density.relabel import falling_order, match_draws, permute
 from bayesmix.engines.base import Draws
+from bayesmix.engines.scoring import Scorer, as_sampled
 from bayesmix.runtime import Progress
 from bayesmix.runtime.numerics import Array, Params
 
@@ -27,10 +27,14 @@ def _describe(target: Target, params: Params) -> tuple[Params, Array]:
     return target.report(params), target.spread(params).min(1, initial=np.inf)
 
 
-def report(draws: Draws, variables: dict[str, Variable], permutation: Array | None = None) -> Params:
-    """The reported quantities [S, ...] under a permutation, or with the labels that the sampler used."""
-    reported, _ = _describe(draws.target, draws.flat)
-    return reported if permutation is None else _settled(draws.target, reported, variables, permutation)
+def report(scorer: Scorer, variables: dict[str, Variable]) -> Params:
+    """The reported quantities [S, ...], under the scorer's labels."""
+    return _settled(scorer.target, _describe(scorer.target, scorer.params)[0], variables, scorer.permutation)
+
+
+def raw_report(draws: Draws) -> Params:
+    """The same under the labels that the sampler used."""
+    return _describe(draws.target, draws.flat)[0]
 
 
 def report_widths(draws: Draws) -> Array:

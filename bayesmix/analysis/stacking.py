@@ -34,15 +34,16 @@ def stacking_weights(elpd_i: Array, weight: Array, pooling: float = 1e-6) -> Arr
     return a / a.sum()
 
 
-def resample(chain_weights: Array, n_draws: int) -> tuple[Array, Array]:
-    """The chain and draw of each of chains x draws picks, evenly spaced along the weights."""
-    n_picks = len(chain_weights) * n_draws
-    counts = np.diff(np.round(np.cumsum(chain_weights) * n_picks).astype(int), prepend=0)
-    draws = [np.arange(count) * n_draws // count for count in counts if count]
+def resample(weights: Array, sources: list[Array], n_picks: int) -> tuple[Array, Array]:
+    """The source and the position of each pick, evenly spaced along the weights, from each source's positions."""
+    counts = np.diff(np.round(np.cumsum(weights) * n_picks).astype(int), prepend=0)
+    draws = [own[np.arange(count) * len(own) // count] for own, count in zip(sources, counts, strict=True) if count]
     return np.repeat(np.arange(len(counts)), counts), np.concatenate(draws)
 
 
-def stacked_loo_terms(log_likelihood: Array, chain: Array, draw: Array, power: Array = 1.0) -> tuple[Array, ...]:
+def stacked_loo_terms(
+    log_likelihood: Array, chain: Array, draw: Array, power: Array | float = 1.0
+) -> tuple[Array, ...]:
     """`loo_terms` for resampled draws [S, N]: each source chain is left-one-out alone, and then they are blended.
 
     Importance weights across chains would undo the stacking. A row's Pareto k is that of the chain that

@@ -11,7 +11,7 @@ from bayesmix.data.rows import Rows
 from bayesmix.density.base import Target
 from bayesmix.density.blocks import FirstOrderCorrection
 from bayesmix.runtime.devices import Placement
-from bayesmix.runtime.numerics import Array, Params, Tree
+from bayesmix.runtime.numerics import Array, Params, Tensor, Tree
 
 MAX_DEPTH = 12  # of a NUTS tree
 RUN_LENGTH = 100  # the most transitions in one call
@@ -28,15 +28,15 @@ def run_length(target: Target) -> int:
 
 
 class EmState(NamedTuple):
-    u: Array
-    following: Array  # one step on from u
-    objective: Array
-    log_likelihood: Array
-    n_steady: Array  # iterations in a row that changed the objective by less than the tolerance
-    iterations: Array
+    u: Tensor
+    following: Tensor  # one step on from u
+    objective: Tensor
+    log_likelihood: Tensor
+    n_steady: Tensor  # iterations in a row that changed the objective by less than the tolerance
+    iterations: Tensor
 
     @classmethod
-    def at(cls, u: Array) -> "EmState":
+    def at(cls, u: Tensor) -> "EmState":
         return cls(u, u, np.float64(-np.inf), np.float64(-np.inf), np.int64(0), np.int64(0))
 
 
@@ -66,7 +66,8 @@ class Preconditioner(NamedTuple):
 
     def coordinates(self, u: Array) -> Array:
         offset = u - self.centre
-        return self.stretched(np.linalg.solve(self.scale, offset) if self.scale.ndim == 2 else offset / self.scale, -1)
+        plain = np.linalg.solve(self.scale, offset.T).T if self.scale.ndim == 2 else offset / self.scale
+        return self.stretched(plain, -1)
 
     def pull(self, gradient: Array) -> Array:
         """A gradient with respect to u as one with respect to x."""
@@ -79,29 +80,29 @@ class Preconditioner(NamedTuple):
 
 
 class ChainState(NamedTuple):
-    x: Array
-    potential: Array
-    gradient: Array  # of the potential
+    x: Tensor
+    potential: Tensor
+    gradient: Tensor  # of the potential
     averaging: Tree  # NumPyro's dual averaging of the log step size; frozen once warm-up ends
 
 
 class Controls(NamedTuple):
-    n_iterations: Array
-    adapt: Array
-    target_accept: Array
-    depth: Array
+    n_iterations: Tensor
+    adapt: Tensor
+    target_accept: Tensor
+    depth: Tensor
 
 
 class Trace(NamedTuple):
     """One entry for each iteration."""
 
-    x: Array
-    gradient: Array
-    lp: Array
-    energy: Array
-    n_steps: Array
-    acceptance_rate: Array
-    diverging: Array
+    x: Tensor
+    gradient: Tensor
+    lp: Tensor
+    energy: Tensor
+    n_steps: Tensor
+    acceptance_rate: Tensor
+    diverging: Tensor
 
 
 class Minibatch(NamedTuple):
@@ -194,8 +195,8 @@ class Backend(Protocol):
     compiles: bool  # so it pays to make the first call of each function early, and alone
     block_sizes: tuple[int, ...]  # numbers of rows that it likes to score at once
 
-    def obstacle(self, rows: Rows, rehearse: Callable[[Rows], object]) -> tuple[str, bool]:
-        """Why it can't do what `rehearse(rows)` does, if it can't, and whether going to XLA costs the user time."""
+    def obstacle(self, rows: Rows, dry_run: Callable[[Rows], object]) -> tuple[str, bool]:
+        """Why it can't do what `dry_run(rows)` does, if it can't, and whether going to XLA costs the user time."""
 
     def call(self, function: Callable[..., Tree], *args: Tree) -> Tree:
         """Any JAX function of arrays, with NumPy arrays as its results."""

@@ -7,11 +7,14 @@ from contextlib import contextmanager
 from typing import Any
 
 from bayesmix.backends import native
+from bayesmix.backends.authorship import has_users_code
 from bayesmix.backends.base import Backend
 from bayesmix.data.rows import Rows
-from bayesmix.errors import BayesmixWarning, ModelError, listing, warn
+from bayesmix.density.base import Target
+from bayesmix.errors import BayesmixWarning, ModelError, warn
 from bayesmix.runtime import computing
 from bayesmix.runtime.devices import Placement, on_accelerator
+from bayesmix.text import listing, option
 
 NAMES = "auto", "native", "xla"
 
@@ -38,8 +41,10 @@ def preferred(requested: str = "auto") -> Backend:
     return NATIVE
 
 
-def for_fit(requested: str, placement: Placement, rows: Rows, rehearse: Callable[[Rows], object]) -> Backend:
-    """The back end for an engine. `rehearse` takes one of each of its steps over the rows, on the current back end."""
+def for_fit(
+    requested: str, placement: Placement, target: Target, rows: Rows, dry_run: Callable[[Rows], object]
+) -> Backend:
+    """The back end for an engine. `dry_run` takes one of each of its steps over the rows, on the current back end."""
     backend = preferred(requested)
     if backend.name == "xla" and (native.BUILT or requested == "xla" or (requested == "auto" and on_accelerator())):
         return backend
@@ -52,16 +57,27 @@ def for_fit(requested: str, placement: Placement, rows: Rows, rehearse: Callable
         obstacle = 'precision="float32" needs XLA'
     else:
         with using(backend):
-            obstacle, costly = backend.obstacle(rows, rehearse)
+            obstacle, costly = backend.obstacle(rows, dry_run)
+            if not obstacle and has_users_code(target):
+                from bayesmix.backends.native.comparison import disagreement
+
+                obstacle, costly = disagreement(target, rows, backend, preferred("xla")), True
     if not obstacle:
         return backend
     if requested == "native":
-        raise ModelError(f'The native core can\'t run this fit: {obstacle}. Or pass backend="auto", to use XLA.')
+        raise ModelError(
+            f"The native core can't run this fit: {obstacle}. Or pass {option('backend', 'auto')}, to use XLA."
+        )
     if costly and obstacle not in _told:
         _told.add(obstacle)
         message = f"This fit runs on XLA, which first compiles for some seconds. The native core can't: {obstacle}."
         warn(message, BayesmixWarning)
     return preferred("xla")
+
+
+def after_fit(requested: str, ran: str, target: Target) -> Backend:
+    """The back end for scores and summaries. The core gets no user's model that it was not trusted to fit."""
+    return preferred("xla" if ran == "xla" and has_users_code(target) else requested)
 
 
 def current() -> Backend:

@@ -1,4 +1,4 @@
-"""The command line. Results go to standard output; progress, notices, doubts and errors go to standard error.
+"""The command line. Results go to standard output; progress, notices, warnings and errors go to standard error.
 
 JAX takes seconds to import, so it waits until the flags and the file have been accepted.
 """
@@ -15,9 +15,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from bayesmix.cli.arguments import build_parser
-from bayesmix.cli.messages import Notice, tell
-from bayesmix.cli.remedies import with_flags
-from bayesmix.errors import BayesmixError, BayesmixWarning
+from bayesmix.cli.messages import tell, worded
+from bayesmix.errors import BayesmixError, BayesmixWarning, Notice
 
 __all__ = ["main"]
 
@@ -51,17 +50,18 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _run(options: Namespace) -> bool:
     """Whether the fit is `ok`. Each warning is shown once, and kept in `options.warned`."""
+    from bayesmix.cli import commands  # which import pandas, and --help can do without it
 
     def show(warning: Warning, *_: Any, **__: Any) -> None:
         if str(warning) not in map(str, options.warned):
             options.warned.append(warning)
-            tell(str(warning) if isinstance(warning, Notice) else f"warning: {with_flags(str(warning))}")
+            tell(("" if isinstance(warning, Notice) else "warning: ") + worded(warning))
 
     with warnings.catch_warnings():
         warnings.simplefilter("always", BayesmixWarning)
         warnings.simplefilter("always", Notice)
         warnings.showwarning = show  # type: ignore[assignment]
-        ok, printed = options.command(options)
+        ok, printed = options.command(commands)(options)
         try:
             sys.stdout.writelines(printed)
             sys.stdout.flush()
@@ -79,7 +79,7 @@ def _write_any_letter() -> None:
 
 def _explain(error: Exception) -> str:
     if isinstance(error, BayesmixError):
-        return "\n".join([with_flags(str(error)), *getattr(error, "__notes__", [])])
-    if isinstance(error, OSError) and error.filename:
-        return f"{error.filename}: {error.strerror}."
+        return "\n".join([worded(error), *getattr(error, "__notes__", [])])
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
     return f"{type(error).__name__}: {error}\nRun again with --traceback to see where it came from."

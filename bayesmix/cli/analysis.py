@@ -12,22 +12,24 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from bayesmix.analysis.diagnostics import Finding
+from bayesmix.analysis.merging import Merged
 from bayesmix.cli import models
-from bayesmix.cli.batched import Batched
 from bayesmix.cli.prediction import assignment_table
-from bayesmix.cli.remedies import with_flags
 from bayesmix.cli.roles import Roles
 from bayesmix.data.digest import digest
+from bayesmix.data.readers.parquet import Batched
 from bayesmix.data.stream import annotated
 from bayesmix.engines.starts import SAMPLE_ROWS
-from bayesmix.errors import BayesmixError, DataWarning, FitWarning, ModelError, warn
+from bayesmix.errors import BayesmixError, DataWarning, FitWarning, ModelError
+from bayesmix.findings import Finding, Kind, warn_of
 from bayesmix.fitting import pipeline
-from bayesmix.fitting.clustering import Search, cluster
-from bayesmix.fitting.fit import Fit
-from bayesmix.fitting.selection import Selection, select
-from bayesmix.result.distal import Distal
+from bayesmix.fitting.clustering import cluster
+from bayesmix.fitting.selection import select
+from bayesmix.result.fit import Fit
+from bayesmix.result.selection import Search, Selection
 from bayesmix.runtime.devices import Placement
+from bayesmix.summaries.classes.distal import Distal
+from bayesmix.text import for_shell
 
 
 @dataclass
@@ -41,36 +43,29 @@ class Analysis:
     enumeration: pd.DataFrame | None = None
     outcomes: dict[str, Distal] = field(default_factory=dict)
     predictors: pd.DataFrame | None = None
-    merged: Any = None
+    merged: Merged | None = None
 
     @classmethod
     def of(cls, fit: Fit) -> Self:
-        return cls(fit, fit.record.mixture.table if fit.record.mixture else None)
+        return cls(fit, fit.record.binding.table if fit.record.parts else None)
 
     @cached_property
     def assignments(self) -> pd.DataFrame:
-        """Of the rows that the fit holds. A program's arguments carry no index, so its rows take the table's."""
-        index = None if self.table is None or self.fit.record.mixture is not None else self.table.index
-        table = assignment_table(Fit(self.fit.record.on_held_rows), None, index)
+        """Of the rows that the fit holds."""
+        table = assignment_table(Fit(self.fit.record.on_held_rows), None)
         return table if self.merged is None else table.assign(cluster=np.asarray(self.merged.labels))
 
     @cached_property
     def shown(self) -> Fit:
         """The fit with its remedies as flags. The one that is saved keeps them as Python."""
-        record: Any = self.fit.record
-        findings = tuple(found._replace(message=with_flags(found.message)) for found in record.diagnostics.findings)
-        record = replace(record, diagnostics=replace(record.diagnostics, findings=findings))
-        if record.mixture is not None:
-            remarks = [with_flags(remark) for remark in record.binding.remarks]
-            record = replace(record, binding=replace(record.binding, remarks=remarks))
-        return Fit(record)
+        return Fit(self.fit.record.reworded(for_shell))
 
 
 def analyse(options: Namespace, data: Any, roles: Roles) -> Analysis:
     fit, selection = _fit(options, data, roles)
-    doubts = [Finding("data", str(warning)) for warning in options.warned if isinstance(warning, DataWarning)]
+    findings: list[Finding] = []
     if options.names:
-        with _or_doubt("--names", doubts):
+        with _or_finding("--names", findings):
             names = next(csv.reader([options.names], skipinitialspace=True))
             if len(names) != fit.record.n_components:
                 raise ModelError(f"It has {len(names)} name(s) for {fit.record.n_components} classes.")
@@ -78,24 +73,25 @@ def analyse(options: Namespace, data: Any, roles: Roles) -> Analysis:
     found = Analysis.of(fit) if isinstance(data, Batched) else Analysis(fit, data[roles.modelled])
     found.source = data if fit.record.full_data else None
     if selection is not None:
-        with _or_doubt("The enumeration table", doubts if options.bootstrap else []):
+        with _or_finding("The enumeration table", findings if options.bootstrap else []):
             ladder = (
                 _ladder(options, data, roles, fit) if isinstance(selection, Search) and options.bootstrap else selection
             )
             found.enumeration = ladder.enumeration(options.bootstrap)
     for name in roles.outcomes:
-        with _or_doubt(f"--outcomes {name}", doubts):
-            found.outcomes[name] = fit.distal(data[name])
+        with _or_finding(f"--outcomes {name}", findings):
+            found.outcomes[name] = fit.distal(name, data)
     if roles.predictors:
-        with _or_doubt("--predictors", doubts):
+        with _or_finding("--predictors", findings):
             found.predictors = fit.predictors(roles.predictors, data)
     if options.merge is not None:
-        with _or_doubt("--merge", doubts):
+        with _or_finding("--merge", findings):
             found.merged = fit.merge(options.merge or None)
-    found.fit = _with_findings(fit, doubts)
+    warned = [Finding(Kind.DATA, warning.text) for warning in options.warned if isinstance(warning, DataWarning)]
+    found.fit = _with_findings(fit, [*warned, *findings])
     if selection is not None:
-        fits = {key: found.shown if own is selection.best else own for key, own in selection.fits.items()}
-        found.selection = replace(selection, best=found.shown, fits=fits, reason=with_flags(selection.reason))
+        fits = {key: found.shown if one is selection.best else one for key, one in selection.fits.items()}
+        found.selection = replace(selection, best=found.shown, fits=fits, reasoning=for_shell(selection.reasoning))
     return found
 
 
@@ -139,17 +135,17 @@ def _sample(data: Any) -> pd.DataFrame:
 
 
 @contextmanager
-def _or_doubt(what: str, doubts: list[Finding]) -> Iterator[None]:
+def _or_finding(what: str, findings: list[Finding]) -> Iterator[None]:
     """A step that is refused after the fit should not cost the fit. It is warned of, and counts against `ok`."""
     try:
         yield
     except BayesmixError as error:
-        doubts.append(Finding("ignored", f"{what} was left out. {error}"))
-        warn(doubts[-1].message)
+        findings.append(Finding(Kind.IGNORED, f"{what} was left out. {error.text}"))
+        warn_of(findings[-1:], FitWarning)
 
 
-def _with_findings(fit: Fit, doubts: list[Finding]) -> Fit:
-    """Python warns of a doubtful column where it is met. A script sees only the verdict, so here it is part of that."""
+def _with_findings(fit: Fit, findings: list[Finding]) -> Fit:
+    """Python warns of a suspect column where it is met. A script sees only the verdict, so here it is part of that."""
     diagnostics = fit.diagnostics
-    new = [doubt for doubt in doubts if doubt.message not in diagnostics.messages]
-    return Fit(replace(fit.record, diagnostics=replace(diagnostics, findings=(*new, *diagnostics.findings))))
+    new = [finding for finding in findings if finding.message not in diagnostics.messages]
+    return Fit(fit.record.with_diagnostics(replace(diagnostics, findings=(*new, *diagnostics.findings))))

@@ -2,8 +2,7 @@
 
 import argparse
 import re
-from functools import partial
-from importlib import import_module
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -44,7 +43,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     def verb(name: str, takes: str, meaning: str) -> argparse.ArgumentParser:
         own = verbs.add_parser(name, help=meaning, usage=f"%(prog)s {takes} [options]")
-        own.set_defaults(command=partial(_run, name))
+        own.set_defaults(command=attrgetter(name))  # of the module `commands`
         return own
 
     fit = verb("fit", "data", "fit a mixture, and print what it found")
@@ -57,6 +56,7 @@ def build_parser() -> argparse.ArgumentParser:
     results = fit.add_argument_group("results")
     results.add_argument("--out", type=Path, metavar="DIR", help="write fit.nc, report.html and the tables here")
     results.add_argument("--format", choices=["csv", "parquet", "xlsx"], default="csv", help="of the tables")
+    results.add_argument("--show-rows", action="store_true", help="put single rows, with their IDs, in report.html")
 
     predict = verb("predict", "fit data", "assign new rows with a saved fit")
     predict.add_argument("fit", type=Path, help=_SAVED)
@@ -83,11 +83,6 @@ def build_parser() -> argparse.ArgumentParser:
 def fits_one_model(options: argparse.Namespace) -> bool:
     """Otherwise `fit` chooses among several."""
     return bool(options.model) or options.k == "auto" or (options.k is not None and len(options.k) == 1)
-
-
-def _run(name: str, options: argparse.Namespace) -> Any:
-    """The commands import pandas, which --help can do without."""
-    return getattr(import_module("bayesmix.cli.commands"), name)(options)
 
 
 def _add_column_flags(parser: argparse.ArgumentParser) -> None:
@@ -127,6 +122,13 @@ def _add_model_flags(group: Any) -> None:
         help="values at or past a bound are censored. A bound is a number, a column or blank, as in y=0: or t=:end",
     )
     group.add_argument(
+        "--event",
+        action="append",
+        default=[],
+        metavar="TIME=STATUS",
+        help="the column STATUS is 1 where TIME is exact, and 0 where it is a lower limit, as in survival data",
+    )
+    group.add_argument(
         "--regression",
         action="append",
         default=[],
@@ -164,7 +166,9 @@ def _add_engine_flags(group: Any) -> None:
     group.add_argument(
         "--engine", choices=["nuts", "svi", "em", "gibbs"], type=str.lower, help="default: nuts, or gibbs if faster"
     )
-    group.add_argument("--criterion", metavar="NAME", help="compare by loo, waic or kfold; with EM bic, aic or icl")
+    group.add_argument(
+        "--criterion", metavar="NAME", help="compare by loo, waic, kfold or evidence; with EM bic, aic or icl"
+    )
     group.add_argument("--draws", type=int, metavar="N", help="posterior draws from each chain")
     group.add_argument("--warmup", type=int, metavar="N", help="steps before the draws that are kept")
     group.add_argument("--starts", type=int, metavar="N", help="starts of the search for the best optimum")

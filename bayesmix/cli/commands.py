@@ -64,14 +64,14 @@ def _require_agreement(options: Namespace) -> None:
         return [f"--{name.replace('_', '-')}" for name in names if getattr(options, name)]
 
     survey = given("weights", "strata", "psu")
-    built_in = given("family", "regression", "censored", "gated", "groups") + survey
+    built_in = given("family", "regression", "censored", "event", "gated", "groups") + survey
     if options.model and built_in:
         raise ModelError(f"--model is a whole model, so it takes no {built_in[0]}. Leave one of them out.")
     if not options.regression and (flags := given("shared", "random_covariance")):
         raise ModelError(f"{flags[0]} is about a regression. Give its formula with --regression.")
     if fits_one_model(options) and (flags := given("bootstrap", "criterion")):
         raise ModelError(f"{flags[0]} compares numbers of components. Give a range, such as -k 1-6.")
-    if options.criterion and options.k is None and not given("family", "regression", "censored"):
+    if options.criterion and options.k is None and not given("family", "regression", "censored", "event"):
         raise ModelError("With no -k, the criterion is part of the search. To use --criterion, give a range: -k 1-6.")
     if options.bootstrap and (flags := survey + given("labels")):
         raise ModelError(f"--bootstrap draws independent rows of unknown class, so it can't go with {flags[0]}.")
@@ -83,6 +83,8 @@ def _require_agreement(options: Namespace) -> None:
         raise ModelError(f"--frequencies counts rows, and can't go with {survey[0]}. Multiply it into --weights.")
     if options.format != "csv" and not options.out:
         raise ModelError("--format is that of the files in --out. Name a folder with --out.")
+    if options.show_rows and not options.out:
+        raise ModelError("--show-rows is about the report that --out writes. Name a folder with --out.")
 
 
 def _start_jax() -> None:

@@ -3,19 +3,21 @@
 import json
 import math
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict
 from pathlib import Path
 
 from bayesmix import __version__
 from bayesmix.cli.analysis import Analysis
-from bayesmix.cli.messages import Notice
+from bayesmix.cli.messages import worded
 from bayesmix.cli.output import records
-from bayesmix.cli.remedies import with_flags
 from bayesmix.cli.results import tables
-from bayesmix.fitting.clustering import Search
-from bayesmix.fitting.fit import Fit
+from bayesmix.errors import Notice
+from bayesmix.findings import Finding
 from bayesmix.report.tables import least_certain
-from bayesmix.result.display import heading
+from bayesmix.result.fit import Fit
+from bayesmix.result.selection import Search
+from bayesmix.summaries.parameters import display
 
 _NEGLIGIBLE = 0.005
 
@@ -28,16 +30,13 @@ def as_text(found: Analysis, every_parameter: bool = False) -> str:
 def _paragraphs(found: Analysis) -> Iterator[str]:
     fit = found.shown
     if found.selection is not None:
-        yield with_flags(str(found.selection))
+        yield str(found.selection)
     # That of a search's finalists would say little more than its own table, unless it has the bootstrap test.
     if found.enumeration is not None and ("blrt_p" in found.enumeration or not isinstance(found.selection, Search)):
-        digits = dict.fromkeys(["entropy", "smallest", "blrt_p"], 3)
+        digits = dict.fromkeys(["entropy", "smallest"], 3)
         rounded = found.enumeration.round({name: digits.get(name, 1) for name in found.enumeration})
-        yield f"Enumeration\n{rounded.to_string(na_rep='', line_width=140)}"
-    printed = str(fit)
-    for remark in (*heading(fit.record)[1:], "summary() has"):
-        printed = printed.replace(remark, with_flags(remark))
-    yield printed
+        yield f"Enumeration\n{rounded.drop(columns='blrt_p', errors='ignore').to_string(na_rep='', line_width=140)}"
+    yield worded(display.as_text(fit.record))
     if fit.record.unknown_k:
         likely = (f"{count}: {share:.2f}" for count, share in fit.n_clusters().items() if share >= _NEGLIGIBLE)
         yield f"Probability of each number of clusters\n{', '.join(likely)}"
@@ -46,7 +45,7 @@ def _paragraphs(found: Analysis) -> Iterator[str]:
     yield from map(str, found.outcomes.values())
     if found.predictors is not None:
         yield f"Class predictors\n{found.predictors.to_string(float_format='{:.3g}'.format)}"
-    rows = least_certain(fit, found.assignments, found.table, n_rows=8, n_columns=4)
+    rows = least_certain(fit.record, found.assignments, found.table, n_rows=8, n_columns=4)
     row = "sampled row" if fit.record.full_data else fit.record.noun
     yield f"Least certain {row}s\n{rows.to_string(index=False)}" if len(rows) else f"No {row}'s component is in doubt."
 
@@ -69,21 +68,31 @@ def as_json(found: Analysis, options: Namespace, files: list[Path]) -> str:
     document = {
         "ok": checks.ok,
         "verdict": checks.verdict,
-        "findings": [finding._asdict() for finding in checks.findings],
-        "notices": [str(warning) for warning in options.warned if isinstance(warning, Notice)],
-        "warnings": [with_flags(str(warning)) for warning in options.warned if not isinstance(warning, Notice)],
+        "findings": list(map(_finding, checks.findings)),
+        "notices": [worded(warning) for warning in options.warned if isinstance(warning, Notice)],
+        "warnings": [worded(warning) for warning in options.warned if not isinstance(warning, Notice)],
         "version": __version__,
         "model": repr(fit.model),
         "reason": found.selection.reason if found.selection else None,
         "engine": repr(fit.engine),
         "backend": fit.backend,
         "seed": fit.seed,
-        "columns": fit.record.mixture.schema.names if fit.record.mixture else None,
+        "columns": fit.record.binding.schema.names or None,
         "n_rows": int(fit.record.n_rows),
         "n_components": int(fit.record.n_components),
-        **{name: float(value) if math.isfinite(value) else None for name, value in figures.items()},
+        **_finite(figures),
         "divergences": int(checks.divergences),
         **{name: records(table) for name, table in named.items()},
         "files": [str(path) for path in files],
     }
-    return json.dumps(document, ensure_ascii=False, indent=1, allow_nan=False) + "\n"
+    return json.dumps(document, ensure_ascii=False, indent=1, allow_nan=False, default=str) + "\n"
+
+
+def _finding(finding: Finding) -> dict[str, object]:
+    remedy = finding.remedy and {"action": type(finding.remedy).__name__, **asdict(finding.remedy)}
+    about = {"kind": finding.kind, "message": finding.message, "harmless": finding.harmless}
+    return about | {"severity": finding.severity, "figures": _finite(finding.figures), "remedy": remedy}
+
+
+def _finite(figures: Mapping[str, float]) -> dict[str, float | None]:
+    return {name: float(value) if math.isfinite(value) else None for name, value in figures.items()}

@@ -8,13 +8,12 @@ from typing import Any
 import pandas as pd
 
 from bayesmix import datasets
-from bayesmix.cli.files import Layout, Opened, TypedTable, open_table
-from bayesmix.cli.messages import notice
-from bayesmix.cli.output import PARQUET
-from bayesmix.cli.roles import Roles, orders
-from bayesmix.data.column import locate
-from bayesmix.data.kinds import guess_domain, guess_domains, warn_if_id
-from bayesmix.errors import DataError, NotAVariableError, listing
+from bayesmix.cli.roles import Roles
+from bayesmix.data.kinds import guess_domain, guess_domains
+from bayesmix.data.readers.base import Layout, Opened, TypedTable
+from bayesmix.data.readers.files import open_table
+from bayesmix.errors import DataError, NotAVariableError, notice
+from bayesmix.text import listing
 
 _MEASUREMENTS = {"penguins": ["bill_length_mm", "bill_depth_mm", "flipper_length_mm", "body_mass_g"]}
 
@@ -22,13 +21,9 @@ _MEASUREMENTS = {"penguins": ["bill_length_mm", "bill_depth_mm", "flipper_length
 def open_data(options: Namespace) -> Opened:
     path = Path(options.data)
     if _is_shipped(options.data):
-        return TypedTable(getattr(datasets, options.data)())
+        return TypedTable(getattr(datasets, options.data)(), options.na)
     if not path.exists():
         raise DataError(f"There is no file {options.data!r}. The shipped data sets are {listing(datasets.__all__)}.")
-    if _is_parquet(options.data):
-        from bayesmix.cli.batched import Batched
-
-        return Batched(path)
     return open_table(path, Layout(**{field.name: getattr(options, field.name) for field in fields(Layout)}))
 
 
@@ -43,28 +38,19 @@ def training_data(options: Namespace) -> tuple[Any, Roles]:
         roles = replace(roles, items=kept)
     wanted = roles.wanted(options, opened.names)
     in_memory = options.model or options.levels or options.merge is not None or roles.beside or roles.covariates
-    if _is_parquet(options.data) and options.engine in ("em", "svi") and options.k is not None and not in_memory:
+    if hasattr(opened, "batches") and options.engine in ("em", "svi") and options.k is not None and not in_memory:
         roles = _without_labels(next(opened.only(wanted).batches()), roles, whole=False)
         return opened.only(roles.wanted(options, opened.names)), roles
     table = opened.read(wanted)
-    for name, levels in orders(options.levels, opened.names).items():
-        if name in table:
-            table[name] = _in_order(table[name], levels)
     if not options.model:
         roles = _without_labels(table, roles, whole=True)
-        _refuse_stray_words(table[[name for name in roles.items if roles.family_of(name) is None]], opened)
-        meant = {*roles.regressions, *(name for flag in roles.families for name in flag.columns)}
-        for name in table[[name for name in roles.items if name not in meant]].select_dtypes("number"):
-            warn_if_id(name, table[name].to_numpy(float, na_value=float("nan")))
+        guessed = [name for name in roles.items if roles.family_of(name) is None and name not in roles.censored]
+        _refuse_stray_words(table[guessed], opened)
     return table, roles
 
 
 def _is_shipped(data: str) -> bool:
     return data in datasets.__all__ and not Path(data).is_file()
-
-
-def _is_parquet(data: str) -> bool:
-    return not _is_shipped(data) and (Path(data).is_dir() or Path(data).suffix.lower() in PARQUET)
 
 
 def _refuse_stray_words(table: pd.DataFrame, opened: Opened) -> None:
@@ -75,13 +61,6 @@ def _refuse_stray_words(table: pd.DataFrame, opened: Opened) -> None:
         if len(opened.names) == 1:
             error.add_note("The file was read as one column. If it has more, name their separator, as in --sep ' '.")
         raise
-
-
-def _in_order(cells: pd.Series, levels: list[str]) -> pd.Series:
-    words = cells.astype(object).map(lambda cell: f"{cell:g}" if isinstance(cell, float) else str(cell), "ignore")
-    if (unknown := words.notna() & ~words.isin(levels)).any():
-        raise DataError(f"{locate(cells, unknown.to_numpy())}. Add it to --levels, or if it marks a gap, to --na.")
-    return words.astype(pd.CategoricalDtype(levels, ordered=True))
 
 
 def _without_labels(table: pd.DataFrame, roles: Roles, whole: bool) -> Roles:
@@ -108,8 +87,9 @@ def _why_not(cells: pd.Series, whole: bool) -> str | None:
     try:
         guess_domain(cells)
     except NotAVariableError as error:
-        what = str(error).rpartition(" Drop it")[0]
-        return f"{what} {aside}" + ("; with --index it names the rows in the results." if cells.is_unique else ".")
+        return f"{error.cause} {aside}" + (
+            "; with --index it names the rows in the results." if cells.is_unique else "."
+        )
     except DataError:
         return None  # the family that a flag gives it may accept it
     return None

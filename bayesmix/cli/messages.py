@@ -1,15 +1,9 @@
 """What the commands say on standard error."""
 
 import sys
-import warnings
 
-
-class Notice(UserWarning):
-    """A choice that was made for the user. It is no cause for doubt."""
-
-
-def notice(message: str) -> None:
-    warnings.warn(message, Notice, stacklevel=2)
+from bayesmix.errors import Worded
+from bayesmix.text import for_shell, render
 
 
 def tell(message: str) -> None:
@@ -17,3 +11,8 @@ def tell(message: str) -> None:
     from tqdm import tqdm
 
     tqdm.write(message, file=sys.stderr)
+
+
+def worded(said: BaseException | str) -> str:
+    """An error, a warning or a text of the library's, with flags in place of Python."""
+    return render(for_shell(said.text if isinstance(said, Worded) else str(said)))

@@ -11,12 +11,13 @@ from typing import Any
 import pandas as pd
 
 from bayesmix import families
-from bayesmix.cli.roles import FamilyFlag, Roles
+from bayesmix.cli.roles import Censoring, FamilyFlag, Roles
+from bayesmix.data.formulas.formula import parse
 from bayesmix.data.survey import Survey
 from bayesmix.engines.automatic import Automatic
 from bayesmix.engines.base import Engine
 from bayesmix.engines.nuts import NUTS
-from bayesmix.errors import ModelError, listing
+from bayesmix.errors import ModelError
 from bayesmix.families import Censored, Columns, Gaussian
 from bayesmix.families.base import FamilySpec
 from bayesmix.families.regression import Regression
@@ -25,6 +26,7 @@ from bayesmix.models.mixture.choice import guess_family
 from bayesmix.models.mixture.gates import Gated
 from bayesmix.models.mixture.spec import Mixture
 from bayesmix.models.numpyro.user import Program, from_numpyro
+from bayesmix.text import listing
 
 _COMPARED = range(1, 7)  # when flags give the model, and no -k
 
@@ -44,14 +46,15 @@ def family_of_table(
         return None
     regression: dict[str, Any] = {"shared": shared}
     regression |= {"random_covariance": random_covariance} if random_covariance else {}
-    bounds = {name: ends for columns, ends in roles.censored.items() for name in columns}
     # Columns share a block if they have the same flag and the same bounds, and are no regression's response.
     shares: dict[Any, list[str]] = {}
     named_first = [*(name for flag in roles.families for name in flag.columns), *roles.items]
     if twice := [name for name in roles.items if sum(name in flag.columns for flag in roles.families) > 1]:
         raise ModelError(f"Column {listing(twice)} is in two --family flags. Take it out of one.")
     for name in dict.fromkeys(named_first):
-        shares.setdefault((roles.family_of(name), bounds.get(name), roles.regressions.get(name)), []).append(name)
+        shares.setdefault((roles.family_of(name), roles.censored.get(name), roles.regressions.get(name)), []).append(
+            name
+        )
 
     blocks: dict[Any, Any] = {}
     for (flag, ends, formula), columns in shares.items():
@@ -59,21 +62,33 @@ def family_of_table(
             guessed = guess_family(table[columns])
             blocks |= dict(guessed.blocks) if isinstance(guessed, Columns) else {tuple(columns): guessed}
             continue
-        family = _family(flag or FamilyFlag((), "Gaussian", ""), independent=bool(ends) and not formula)
-        family = Censored(family, *ends) if ends else family
+        if formula and not (flag or ends):
+            blocks[tuple(columns)] = Regression(formula, **regression)
+            continue
+        family = _block_family(flag, ends, formula)
         blocks[tuple(columns)] = Regression(formula, family, **regression) if formula else family
     whole = len(blocks) == 1 and not any(flag.columns for flag in roles.families) and not roles.censored
     return next(iter(blocks.values())) if whole or (len(blocks) == 1 and roles.regressions) else Columns(blocks)
 
 
+def _block_family(flag: FamilyFlag | None, ends: Censoring | None, formula: str | None) -> Any:
+    """With random effects the classes share one residual variance, unless a flag names the family."""
+    default = FamilyFlag((), "Gaussian", "tied" if formula and parse(formula).random else "")
+    family = _family(flag or default, independent=bool(ends) and not formula)
+    return Censored(family, **ends._asdict()) if ends else family
+
+
 def _family(flag: FamilyFlag, independent: bool) -> Any:
     kind = getattr(families, flag.kind)
     if not flag.option and independent and kind in (Gaussian, families.StudentT):
-        return kind("diag")
-    numbers = [int(word) if word.isdigit() else word for word in filter(None, flag.option.split(":"))]
+        return kind(covariance="diag")
+    numbers: list[Any] = [int(word) if word.isdigit() else word for word in filter(None, flag.option.split(":"))]
     switches = {word: True for word in ("joint", "shared", "shrink") if word in numbers}
+    values = [value for value in numbers if value not in switches]
+    if kind is families.StudentT and values and isinstance(values[0], str):  # a form, with no df before it
+        values.insert(0, None)
     try:
-        return kind(*(value for value in numbers if value not in switches), **switches)
+        return kind(*values, **switches)
     except TypeError as error:
         raise ModelError(
             f"--family {flag.kind.lower()} has an option too many or too few. Write it like poisson, gaussian:diag, "
@@ -85,9 +100,9 @@ def annotations(options: Namespace, table: Any) -> dict[str, Any]:
     """What the flags say about the rows, as arguments of `bm.fit`."""
     given = {"groups": options.groups}
     if options.frequencies:
-        given["sample_weight"] = table[options.frequencies].to_numpy()
+        given["sample_weight"] = table[options.frequencies]
     if options.labels:
-        given["labels"] = table[options.labels].to_numpy()
+        given["labels"] = table[options.labels]
     if options.weights or options.strata or options.psu:
         given["survey"] = Survey(options.weights, options.strata, options.psu)
     return {name: value for name, value in given.items() if value is not None}

@@ -1,8 +1,13 @@
 """Tables of results as CSV, Parquet or a workbook, and the checks that come before any is written."""
 
+import errno
+import io
 import os
+import tempfile
+import traceback
 from argparse import Namespace
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +15,17 @@ import numpy as np
 import pandas as pd
 
 from bayesmix.cli.arguments import fits_one_model
-from bayesmix.data.formula import parse
-from bayesmix.errors import BayesmixError, TooLargeError, listing
+from bayesmix.data.formulas.formula import parse
+from bayesmix.data.readers.files import PARQUET
+from bayesmix.data.readers.labelled import READERS
+from bayesmix.data.readers.numbers import MAX_DIGITS
+from bayesmix.errors import BayesmixError, TooLargeError
+from bayesmix.text import listing
 
-PARQUET = ".parquet", ".pq"
 TABLES = "classes", "profiles", "enumeration", "outcomes", "predictors", "random_effects"
-_NOT_WRITTEN = ".xls", ".xlsm", ".xlsb", ".ods", ".sav", ".dta", ".sas7bdat", ".xpt", ".nc", ".json", ".html", ".gz"
+_NOT_WRITTEN = ".xls", ".xlsm", ".xlsb", ".ods", *READERS, ".sas7bcat", ".nc", ".json", ".html", ".gz"
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 _SHEET_ROWS = 2**20 - 1  # under the header
 
 
@@ -32,24 +41,27 @@ def result_files(options: Namespace) -> dict[str, Path]:
     return {"fit": options.out / "fit.nc", **tables, "report": options.out / "report.html"}
 
 
-def require_room(paths: Iterable[Path], inputs: Iterable[str | Path | None], force: bool) -> None:
+def require_room(paths: Iterable[Path], inputs: Sequence[Any], force: bool) -> None:
     """Refuse before the work is done, so that no fit is lost to a folder that can't take it, and no input ever.
 
-    The first of `inputs` is the data.
+    `inputs` are paths or None, and the first is the data.
     """
+    data = Path(inputs[0]).resolve()
     paths, read = list(dict.fromkeys(paths)), [Path(one) for one in inputs if one is not None and Path(one).exists()]
     for path in paths:
         if any(path.exists() and path.samefile(one) for one in read):
-            raise BayesmixError(f"{path} is an input of this command, and is never overwritten. Choose another --out.")
-        if path.suffix in PARQUET and any(path.resolve().is_relative_to(one.resolve()) for one in read[:1]):
-            raise BayesmixError(f"{path} would become part of the folder that is being read. Choose another --out.")
+            raise BayesmixError(f"{str(path)!r} is an input of this command, and is never overwritten. Change --out.")
+        if (path.suffix.lower() in PARQUET or path.exists()) and data.is_dir() and path.resolve().is_relative_to(data):
+            raise BayesmixError(f"{str(path)!r} would be part of the folder that is being read. Change --out.")
     taken = [str(path) for path in paths if path.exists()]
     if taken and not force:
         raise BayesmixError(f"Found earlier results: {listing(taken)}. Choose another --out, or pass --force.")
     for path in paths:
         folder = next(parent for parent in path.absolute().parents if parent.exists())
         if path.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
-            raise BayesmixError(f"{path} can't be written: it is a folder, or has no writable one. Change --out.")
+            raise BayesmixError(
+                f"{str(path)!r} can't be written: it is a folder, or has no writable one. Change --out."
+            )
 
 
 def require_format(path: Path, n_rows: int = 0) -> None:
@@ -61,14 +73,11 @@ def require_format(path: Path, n_rows: int = 0) -> None:
 
 def write_table(pieces: Iterable[pd.DataFrame], path: Path) -> None:
     """One table, a piece at a time, in the format that the path's suffix says."""
-    from bayesmix.storage.atomic import replacing
-
     suffix = path.suffix.lower()
     if suffix == ".xlsx":
         write_workbook({"assignments": pieces}, path)
         return
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(path) as draft:
+    with _writing(path) as draft:
         if suffix in PARQUET:
             _write_parquet(iter(pieces), draft)
         else:
@@ -77,22 +86,50 @@ def write_table(pieces: Iterable[pd.DataFrame], path: Path) -> None:
 
 
 def write_workbook(sheets: Mapping[str, Iterable[pd.DataFrame]], path: Path) -> None:
-    """Text is stored as text, so that none is taken for a formula or a link."""
+    """Text is stored as text, so that none is taken for a formula or a link. So is an ID too long for a float."""
     from xlsxwriter import Workbook
+    from xlsxwriter.exceptions import FileCreateError
 
-    from bayesmix.storage.atomic import replacing
-
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(path) as draft, Workbook(draft, {"constant_memory": True}) as book:
+    # The writer keeps its sheets in files, which it leaves behind if it fails.
+    with _writing(path) as draft, tempfile.TemporaryDirectory() as scratch:
+        book = Workbook(archive := io.BytesIO(), {"constant_memory": True, "tmpdir": scratch})
         for name, pieces in sheets.items():
             sheet = book.add_worksheet(name)
             sheet.freeze_panes(1, 0)
             for row, cells in enumerate(_rows(pieces)):
                 for column, cell in enumerate(cells):
-                    if isinstance(cell, bool | int | float | np.number) and np.isfinite(cell):
+                    if _fits_a_cell(cell):
                         sheet.write(row, column, cell)
                     elif not pd.isna(cell):
                         sheet.write_string(row, column, str(cell))
+        try:
+            book.close()
+        except FileCreateError as error:
+            traceback.clear_frames(error.args[0].__traceback__)  # else its archive is closed at exit, and fails aloud
+            raise error.args[0] from None
+        draft.write_bytes(archive.getbuffer())
+
+
+def _fits_a_cell(cell: Any) -> bool:
+    """Whether it is a number that a spreadsheet keeps as it is."""
+    if isinstance(cell, int | np.integer):
+        return abs(int(cell)) < 10**MAX_DIGITS
+    return isinstance(cell, float | np.floating) and bool(np.isfinite(cell))
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[Path]:
+    """A draft that becomes `path`. If the disk fills up, the error names `path`, and no part of it is left."""
+    from bayesmix.storage.atomic import replacing
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with replacing(path) as draft:
+            yield draft
+    except OSError as error:
+        if error.errno not in _NO_ROOM:
+            raise
+        raise OSError(error.errno, f"{os.strerror(error.errno)}, so it was not written", str(path)) from error
 
 
 def _rows(pieces: Iterable[pd.DataFrame]) -> Iterator[Any]:

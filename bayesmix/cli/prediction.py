@@ -9,14 +9,13 @@ from typing import Any
 import pandas as pd
 
 from bayesmix.cli import models
-from bayesmix.cli.batched import Batched
-from bayesmix.cli.cells import Wanted
-from bayesmix.cli.files import Opened
 from bayesmix.cli.output import as_csv, records, require_format, write_table
-from bayesmix.cli.roles import answers, column_list, require_names
+from bayesmix.cli.roles import answers, column_list
+from bayesmix.data.readers.base import Opened, Wanted, require_names
+from bayesmix.data.readers.parquet import Batched
 from bayesmix.errors import warn
-from bayesmix.fitting.fit import Fit, load
 from bayesmix.models.numpyro.user import Program
+from bayesmix.result.fit import Fit, load
 from bayesmix.runtime import Progress
 
 _OF_A_POSTERIOR = ["lower", "upper", "overlap", "parameter_uncertainty"]
@@ -27,12 +26,11 @@ def load_fit(options: Namespace) -> Fit:
     return load(path, *([models.program(options.model)] if options.model else []))
 
 
-def assignment_table(fit: Fit, data: Any, index: pd.Index | None = None) -> pd.DataFrame:
+def assignment_table(fit: Fit, data: Any) -> pd.DataFrame:
     """With every class's probability. A point estimate has no interval, and one of no width would read as certainty."""
     table = fit.assignments(data).drop(columns=[] if fit.engine.has_posterior else _OF_A_POSTERIOR)
     names = [f"probability_{name}" for name in fit.record.classes]
-    table = pd.concat([table, pd.DataFrame(fit.predict_proba(data), table.index, names)], axis="columns")
-    return table if index is None else table.set_axis(index)
+    return pd.concat([table, pd.DataFrame(fit.predict_proba(data), table.index, names)], axis="columns")
 
 
 def assigned_in_batches(fit: Fit, source: Batched) -> Iterator[pd.DataFrame]:
@@ -50,12 +48,12 @@ def predict(options: Namespace, opened: Opened) -> tuple[bool, Iterable[str]]:
         warn("The saved fit is in doubt, and so are these assignments. `bayesmix summary` gives the reasons.")
     wanted = _wanted(fit, options, opened.names)
     pieces: Iterable[pd.DataFrame]
-    if isinstance(opened, Batched) and fit.record.mixture is not None and fit.record.noun == "row":
+    if isinstance(opened, Batched) and fit.record.parts and fit.record.noun == "row":
         pieces, n_rows = assigned_in_batches(fit, opened.only(wanted)), opened.n_rows
     else:
         table = opened.read(wanted)
         if isinstance(fit.model, Program):
-            pieces = [assignment_table(fit, models.program_data(fit.model, table), table.index)]
+            pieces = [assignment_table(fit, models.program_data(fit.model, table))]
         else:
             pieces = [assignment_table(fit, table)]
         n_rows = len(table)
@@ -71,22 +69,27 @@ def _wanted(fit: Fit, options: Namespace, names: list[str]) -> Wanted:
     """A column's type is the one that it had in training, whatever its new cells look like."""
     dropped = column_list(options.drop or [], names)
     chosen = [name for name in column_list(options.columns or [], names) or names if name not in dropped]
-    index, levels = options.index, answers(options.not_na, names)
+    index, not_na = options.index, answers(options.not_na, names)
     require_names([] if index is None else [index], names)
-    if (mixture := fit.record.mixture) is None:
-        return Wanted([name for name in chosen if name != index], index, levels=levels)
-    schema, trained_index = mixture.schema, fit.record.rows.index.name
+    if not fit.record.parts:
+        return Wanted([name for name in chosen if name != index], index, not_na=not_na)
+    schema, trained_index = fit.record.binding.schema, fit.record.rows.index.name
     if index is None and schema.groups is None and trained_index != "row" and trained_index in names:
         index = trained_index
     require_names(schema.used, chosen)
     columns = (*schema.columns, *schema.covariates)
     words = {c.name: {level for level in c.levels or () if isinstance(level, str)} for c in columns}
+    texts = {name for name, levels in words.items() if levels}
+    subjects = set() if schema.groups is None else {schema.groups}
+    if pd.api.types.is_string_dtype(fit.record.rows.index):  # "100" is the same subject with or without "001" beside it
+        texts |= subjects
     return Wanted(
         schema.used,
         index,
-        codes={name for name in schema.used if words.get(name) or name == schema.groups},
-        numbers={name for name, own in words.items() if not own},
-        levels=levels | {name: own | levels.get(name, set()) for name, own in words.items()},
+        codes=subjects,
+        texts=texts,
+        numbers=set(schema.used) - texts - subjects,
+        not_na=not_na | {name: levels | not_na.get(name, set()) for name, levels in words.items()},
     )
 
 

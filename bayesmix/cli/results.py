@@ -12,21 +12,21 @@ from bayesmix.cli.analysis import Analysis
 from bayesmix.cli.messages import tell
 from bayesmix.cli.output import TABLES, result_files, write_table, write_workbook
 from bayesmix.cli.prediction import assigned_in_batches
-from bayesmix.data.formula import parse
-from bayesmix.errors import FitWarning, listing
-from bayesmix.families.regression import Regression
-from bayesmix.fitting.fit import Fit
+from bayesmix.errors import FitWarning
+from bayesmix.result.fit import Fit
+from bayesmix.storage.atomic import replacing
+from bayesmix.summaries.parameters.display import PROB
+from bayesmix.text import listing
 
 
 def tables(found: Analysis) -> dict[str, pd.DataFrame]:
     """Those that the analysis has, apart from the assignments, each with one line of column names."""
     fit = Fit(found.fit.record.on_held_rows)
     made = {"classes": fit.classification().sizes, "enumeration": found.enumeration, "predictors": found.predictors}
-    if fit.record.mixture is not None:
+    if fit.record.parts:
         profiles = fit.profiles()
         made["profiles"] = pd.concat({name: profiles[name] for name in fit.record.classes}, names=["component"])
-        regressions = [one.family for one in fit.record.mixture.choices if isinstance(one.family, Regression)]
-        if responses := [one.response for one in regressions if parse(one.formula).random]:
+        if responses := [fit.record.modelled[part.columns[0]].name for part in fit.record.parts if part.effects]:
             effects = {response: fit.random_effects(response=response) for response in responses}
             made["random_effects"] = pd.concat(effects, axis="columns")
     if found.outcomes:
@@ -42,7 +42,8 @@ def write(found: Analysis, options: Namespace) -> list[Path]:
     """The fit, which cost most, is written first. Returns the files."""
     paths = result_files(options)
     options.out.mkdir(parents=True, exist_ok=True)
-    found.fit.save(paths["fit"])
+    with replacing(paths["fit"]) as draft:  # --force has allowed it, whatever is there
+        found.fit.save(draft)
     pieces = {"assignments": assigned_in_batches(found.fit, found.source) if found.source else [found.assignments]}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FitWarning)  # the report states them
@@ -52,17 +53,11 @@ def write(found: Analysis, options: Namespace) -> list[Path]:
         else:
             for name, own in pieces.items():
                 write_table(own, paths[name])
-        report.write(
-            paths["report"],
-            found.shown,
-            selection=found.selection,
-            title=Path(options.data).name,
-            command=shlex.join(["bayesmix", *options.words]),
-            enumeration=found.enumeration,
-            outcomes=found.outcomes or None,
-            predictors=found.predictors,
-            table=found.table,
-        )
+        with replacing(paths["report"]) as draft:
+            shown = found.table if options.show_rows else None  # to give a table is to ask for its rows
+            about = found.outcomes, found.predictors, options.show_rows, shown, PROB, found.selection, found.enumeration
+            study = report.Study(found.shown.record, *about, command=shlex.join(["bayesmix", *options.words]))
+            report.write(draft, study, Path(options.data).name)
     written = list(dict.fromkeys(paths[name] for name in ("fit", *pieces, "report")))
     tell(f"Wrote {listing([path.name for path in written], 10)} in {options.out}.")
     others = [

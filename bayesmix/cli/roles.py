@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 from bayesmix.cli.arguments import FAMILIES
-from bayesmix.cli.cells import Wanted
-from bayesmix.data.formula import parse
-from bayesmix.errors import DataError, ModelError, listing
+from bayesmix.data.formulas.formula import parse, spelled
+from bayesmix.data.readers.base import Wanted, require_names
+from bayesmix.errors import ModelError
+from bayesmix.text import listing
 
 Bound = float | str | None
 _OF_LEVELS = "Categorical", "Bernoulli", "Ordinal"
@@ -32,6 +33,14 @@ class FamilyFlag(NamedTuple):
         return cls(tuple(column_list([columns], names)), kind, option)
 
 
+class Censoring(NamedTuple):
+    """What --censored and --event say of one column, as the arguments of `Censored`."""
+
+    lower: Bound = None
+    upper: Bound = None
+    event: str | None = None
+
+
 @dataclass(frozen=True)
 class Roles:
     """`items` are clustered on. The model reads `covariates` too, and the columns `beside` are used around the fit."""
@@ -43,7 +52,7 @@ class Roles:
     codes: set[str]
     families: list[FamilyFlag]
     regressions: dict[str, str]  # by response
-    censored: dict[tuple[str, ...], tuple[Bound, Bound]]
+    censored: dict[str, Censoring]
     gated: str | None
     predictors: str | None
     outcomes: list[str]
@@ -53,22 +62,21 @@ class Roles:
         families = [FamilyFlag.of(flag, names) for flag in options.family]
         if sum(not flag.columns for flag in families) > 1:
             raise ModelError("Only one --family may be for all columns. Name the others' columns, as in a,b=poisson.")
-        censored = dict(_censoring(flag, names) for flag in options.censored)
+        censored = _censoring(options, names)
         gated, predictors = _right_side(options.gated, names), _right_side(options.predictors, names)
         regressions = {_response(formula): formula for formula in options.regression}
         if len(regressions) < len(options.regression):
             raise ModelError("Two --regression flags have one response. Join their terms in one formula.")
         outcomes = column_list(options.outcomes or [], names)
-        bounds = [bound for ends in censored.values() for bound in ends if isinstance(bound, str)]
         subjects = [random.groups for formula in options.regression if (random := parse(formula).random)]
         design = _given(options.groups, *subjects, options.strata, options.psu)
         terms = _read_by([*regressions.values(), gated])
-        covariates = _distinct([*terms, *bounds, *design, *_given(options.weights)])
+        covariates = _distinct([*terms, *_bounds(censored), *design, *_given(options.weights)])
         beside = _distinct([*_read_by([predictors]), *outcomes, *_given(options.labels, options.frequencies)])
         require_names([*regressions, *covariates, *beside, *_given(options.index)], names)
 
         chosen = column_list(options.columns or [], names)
-        described = [name for columns in (*(flag.columns for flag in families), *censored) for name in columns]
+        described = [*(name for flag in families for name in flag.columns), *censored]
         named = {*chosen, *described, *regressions}
         if both := [name for name in (*_read_by([predictors]), *outcomes) if name in named]:
             raise ModelError(
@@ -98,13 +106,15 @@ class Roles:
     def wanted(self, options: Namespace, names: Sequence[str]) -> Wanted:
         kinds = {name: flag.kind for name in self.items if (flag := self.family_of(name))}
         numbers = {name for name, kind in kinds.items() if kind not in _OF_LEVELS}
-        numbers |= {name for columns in self.censored for name in columns}
+        numbers |= {*self.censored, *_bounds(self.censored)}
         return Wanted(
             _distinct([*self.modelled, *self.beside]),
             options.index,
             codes=self.codes | {name for name, kind in kinds.items() if kind == "Categorical"},
             numbers=numbers | set(_given(options.weights, options.frequencies)),
-            levels=answers(options.not_na, names),
+            ordered={name for name, kind in kinds.items() if kind == "Ordinal"},
+            not_na=answers(options.not_na, names),
+            levels=_orders(options.levels, names),
         )
 
 
@@ -127,7 +137,7 @@ def answers(flags: Sequence[str], names: Sequence[str]) -> dict[str | None, set[
     return found
 
 
-def orders(flags: Sequence[str], names: Sequence[str]) -> dict[str, list[str]]:
+def _orders(flags: Sequence[str], names: Sequence[str]) -> dict[str, list[str]]:
     """The answers of --levels, by column."""
     found: dict[str, list[str]] = {}
     for flag in flags:
@@ -147,11 +157,6 @@ def _span(word: str, names: Sequence[str]) -> Sequence[str]:
     return names[start : end + 1]
 
 
-def require_names(wanted: Iterable[str], names: Sequence[str]) -> None:
-    if absent := [name for name in wanted if name not in names]:
-        raise DataError(f"The data lacks column {listing(absent)}; it has {listing(names, 30)}. Correct the name.")
-
-
 def _given(*names: str | None) -> list[str]:
     return [name for name in names if name is not None]
 
@@ -160,7 +165,27 @@ def _distinct(names: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _censoring(flag: str, names: Sequence[str]) -> tuple[tuple[str, ...], tuple[Bound, Bound]]:
+def _censoring(options: Namespace, names: Sequence[str]) -> dict[str, Censoring]:
+    found = {name: ends for flag in options.censored for name, ends in _bounded(flag, names).items()}
+    for flag in options.event:
+        time, _, status = flag.rpartition("=")
+        if not (time and status) or time == status:
+            raise ModelError(f"--event takes the columns of times and of events, as in time=status, not {flag!r}.")
+        require_names([time], names)
+        if (ends := found.get(time, Censoring())).upper is not None or ends.event:
+            raise ModelError(
+                f"--event says where column {time!r} is censored above, and so does another flag. Keep one."
+            )
+        found[time] = ends._replace(event=status)
+    return found
+
+
+def _bounds(censored: dict[str, Censoring]) -> list[str]:
+    """The columns that hold bounds or events."""
+    return [bound for ends in censored.values() for bound in ends if isinstance(bound, str)]
+
+
+def _bounded(flag: str, names: Sequence[str]) -> dict[str, Censoring]:
     columns, _, ends = flag.rpartition("=")
     lower, colon, upper = ends.partition(":")
     if not (columns and colon and (lower or upper)):
@@ -172,7 +197,7 @@ def _censoring(flag: str, names: Sequence[str]) -> tuple[tuple[str, ...], tuple[
         except ValueError:
             return text or None
 
-    return tuple(column_list([columns], names)), (bound(lower), bound(upper))
+    return dict.fromkeys(column_list([columns], names), Censoring(bound(lower), bound(upper)))
 
 
 def _right_side(flag: str | None, names: Sequence[str]) -> str | None:
@@ -181,7 +206,7 @@ def _right_side(flag: str | None, names: Sequence[str]) -> str | None:
         return flag
     if flag not in names and re.search(r"[+*(:]", flag):
         return f"~ {flag}"
-    return "~ " + " + ".join(name if name.isidentifier() else f"`{name}`" for name in column_list([flag], names))
+    return "~ " + " + ".join(map(spelled, column_list([flag], names)))
 
 
 def _response(formula: str) -> str:

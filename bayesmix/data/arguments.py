@@ -7,15 +7,24 @@ import numpy as np
 import pandas as pd
 
 from bayesmix.data.column import as_numbers, distinct, locate
-from bayesmix.data.table import as_table, column_labels, has_names, numbered, warn_of_other_labels
-from bayesmix.errors import DataError, listing
-from bayesmix.runtime.numerics import Array
+from bayesmix.data.table import (
+    as_table,
+    column_labels,
+    has_index,
+    has_names,
+    numbered,
+    shared_index,
+    warn_of_other_labels,
+)
+from bayesmix.errors import DataError
+from bayesmix.runtime.numerics import Array, Params
+from bayesmix.text import listing, row_listing
 
 
 def read_arguments(
     data: Any, accepted: list[str], required: list[str]
-) -> tuple[dict[str, Array], dict[str, Any], pd.Index | None]:
-    """The array arguments, the scalar ones, and the table's index. A bare array is the first argument."""
+) -> tuple[Params, dict[str, Any], pd.Index | None]:
+    """The array arguments, the scalar ones, and the labels of the rows. A bare array is the first argument."""
     index = None
     if not isinstance(data, Mapping):
         table = as_table(data)
@@ -30,10 +39,25 @@ def read_arguments(
             f"columns, or pass a dict such as {{{(absent or accepted)[0]!r}: values}}."
         )
     given = {name: data[name] for name in accepted if name in data}
+    if index is None:
+        given, index = _in_one_order(given)
     options = {name: np.asarray(value).item() for name, value in given.items() if np.ndim(value) == 0}
     if odd := [name for name, value in options.items() if not isinstance(value, Hashable)]:
         raise DataError(f"{listing(odd)} is neither a scalar nor a dense array. Pass its parts as separate arguments.")
     return ({name: _as_array(name, value) for name, value in given.items() if name not in options}, options, index)
+
+
+def _in_one_order(given: dict[str, Any]) -> tuple[dict[str, Any], pd.Index | None]:
+    """The longest arguments are the rows'. Those of them that are labelled are matched by label."""
+    n_rows = max((len(value) for value in given.values() if np.ndim(value)), default=0)
+    by_row = {name: value for name, value in given.items() if np.ndim(value) and len(value) == n_rows}
+    index = shared_index(by_row)
+    moved = {
+        name: cells.reindex(index)
+        for name, cells in by_row.items()
+        if has_index(cells) and not cells.index.equals(index)
+    }
+    return given | moved, index
 
 
 def argument_labels(data: Any, first: str) -> dict[str, tuple[str, ...]]:
@@ -85,7 +109,7 @@ def _as_array(name: str, value: Any) -> Array:
     numbers = as_numbers(cells)
     if np.isnan(numbers).any():
         raise DataError(
-            f"Column {name!r} has a gap in row {listing(cells.index[np.isnan(numbers)][:1])}. Your own program needs "
-            "complete data: fill the gaps and mask them in the program, or use a built-in family."
+            f"Column {name!r} has a gap in row {row_listing(cells.index[np.isnan(numbers)][:1])}. Your own program "
+            f"needs complete data: fill the gaps and mask them in the program, or use a built-in family."
         )
     return numbers.reshape(array.shape)

@@ -3,10 +3,12 @@
 import numpy as np
 
 from bayesmix.data.scales import Scales
-from bayesmix.errors import DataError, DataWarning, listing, warn
+from bayesmix.errors import DataError, DataWarning, warn
+from bayesmix.findings.remedies import INDEPENDENT_COLUMNS
 from bayesmix.runtime.numerics import Array, standardise
+from bayesmix.text import either, listing
 
-_REMEDY = 'Drop one, or use Gaussian(covariance="diag").'
+_REMEDY = f"{either('Drop one', 'Leave one out with --drop')}, or use {INDEPENDENT_COLUMNS.text}."
 _N_SAMPLED = 20_000
 _THIN = 0.05  # in sds. Without this cap, a coarse column such as a rating would seem to follow from any other
 

@@ -1,6 +1,7 @@
 """One column's cells as floats, with NaN for a gap, and back again."""
 
-import unicodedata
+import re
+import shlex
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -9,11 +10,16 @@ import pandas as pd
 from pandas.api import types
 
 from bayesmix.data.domains import BINARY, LEVEL, Domain
-from bayesmix.errors import DataError, DataWarning, NotAVariableError, TooLargeError, listing, warn
+from bayesmix.errors import DataError, NotAVariableError, TooLargeError
+from bayesmix.findings import Blank, Censor, Drop, UseFamily
 from bayesmix.runtime.numerics import Array
+from bayesmix.text import either, listing, row_listing
 
 MAX_LEVELS = 1000
+CORRECT_OR_BLANK = either("Correct or blank it.", "Correct it, or if it marks a gap, give it to --na.")
 ANSWERS = {"no": 0.0, "n": 0.0, "false": 0.0, "0": 0.0, "yes": 1.0, "y": 1.0, "true": 1.0, "1": 1.0}
+_LIMIT = re.compile(r"\s*(?:(?P<lower><=?|≤)|>=?|≥)\s*(?P<number>[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?)\s*")
+_PADDED_NUMBER = re.compile(r"^0+(?=\d+$)")
 
 
 @dataclass(frozen=True)
@@ -44,8 +50,9 @@ class Column:
             return cls(name, (spelling.get(0.0, "no"), spelling.get(1.0, "yes")), yes_no=True)
         levels = _levels(cells)
         if len(levels) != 2:
+            remedy = UseFamily((name,), "Categorical")
             raise DataError(
-                f"Column {name!r} holds {listing(levels)}, and Bernoulli needs two values. Use Categorical()."
+                f"Column {name!r} holds {listing(levels)}, and Bernoulli needs two values. Use {remedy.text}."
             )
         return cls(name, levels)
 
@@ -60,14 +67,18 @@ class Column:
             return as_numbers(cells)
         if self.yes_no:
             codes = {value: ANSWERS.get(_plain(value)) for value in distinct(cells)}
-            return self._look_up(cells, codes, "is neither yes nor no. Correct it, or use Categorical()")
+            remedy = UseFamily((self.name,), "Categorical").text
+            return self._look_up(cells, codes, f"is neither yes nor no. Correct it, or use {remedy}")
         if self.levels is None:
             return as_numbers(cells)
         known = {level: float(code) for code, level in enumerate(self.levels)}
         # One file may hold the level 1 as a number and another as text, according to what else is in the column.
-        spelled = {_spelling(level): code for level, code in known.items()}
-        codes = {value: known.get(_trimmed(value), spelled.get(_spelling(value))) for value in distinct(cells)}
-        remedy = f"was not seen in training ({listing(self.levels)}). Recode it, blank it, or fit again with it"
+        spelled = {spelling(level): code for level, code in known.items()}
+        if len(bare := {unpadded(level): code for level, code in known.items()}) == len(known):
+            numbers = types.is_numeric_dtype(cells) or _are_rising_numbers(self.levels)
+            spelled |= {spelling(v): bare[unpadded(v)] for v in distinct(cells) if numbers and unpadded(v) in bare}
+        codes = {value: known.get(_trimmed(value), spelled.get(spelling(value))) for value in distinct(cells)}
+        remedy = f"was not seen in training ({listing(self.levels)}). Recode it, {Blank.text}, or fit again with it"
         return self._look_up(cells, codes, remedy)
 
     def _look_up(self, cells: pd.Series, codes: dict[Any, Any], complaint: str) -> Array:
@@ -93,28 +104,61 @@ def locate(cells: pd.Series, bad: Array) -> str:
     """The start of a message that names the first bad cell."""
     first = int(np.argmax(bad))
     others = f" (and {bad.sum() - 1:,} more like it)" if bad.sum() > 1 else ""
-    return f"Column {cells.name!r} holds {listing([cells.iloc[first]])} in row {listing([cells.index[first]])}{others}"
+    cell, row = row_listing([cells.iloc[first]]), row_listing([cells.index[first]])
+    return f"Column {cells.name!r} holds {cell} in row {row}{others}"
+
+
+def drop_or_index(name: str) -> str:
+    """Advice on a column that names the rows."""
+    as_index = either("make it the index", f"name the rows by it with --index {shlex.quote(name)}")
+    return f"{Drop((name,)).text}, or {as_index}."
+
+
+def drop_or_count_days(name: str) -> str:
+    """Advice on a column of dates."""
+    return f"{Drop((name,)).text}, or turn it into a number such as days since a start."
+
+
+def if_categories(name: str) -> str:
+    """Advice on a column that was taken for numbers and may not be."""
+    as_levels = either("Categorical() or give it the dtype 'category'", UseFamily((name,), "Categorical").flag)
+    return f"If the column is one of categories, use {as_levels}."
 
 
 def as_numbers(cells: pd.Series) -> Array:
     if cells.dtype.kind in "Mmc" or isinstance(cells.dtype, pd.PeriodDtype):
         raise NotAVariableError(
-            f"Column {cells.name!r} holds dates, times or complex values. Drop it, or turn it into a "
-            "number such as days since a start."
+            f"Column {cells.name!r} holds dates, times or complex values.", drop_or_count_days(str(cells.name))
         )
     if types.is_numeric_dtype(cells):
         values = cells.to_numpy(float, na_value=np.nan)
     else:
         values = pd.to_numeric(cells.astype(object), errors="coerce").to_numpy(float, na_value=np.nan)
         unread = np.isnan(values) & cells.isin(distinct(cells)).to_numpy()
+        if unread.any() and (limit := _LIMIT.fullmatch(str(cells.iloc[unread.argmax()]))):
+            censor = Censor(str(cells.name), **{"lower" if limit["lower"] else "upper": float(limit["number"])})
+            raise DataError(
+                f"{locate(cells, unread)}, which is a limit and not a value. If the column is modelled, "
+                f"{censor.text}. Otherwise it needs numbers."
+            )
         if unread.any():
             raise DataError(
-                f"{locate(cells, unread)}, which is not a number. Correct or blank it. If the column is "
-                "one of categories, use Categorical() or give it the dtype 'category'."
+                f"{locate(cells, unread)}, which is not a number. {CORRECT_OR_BLANK} {if_categories(str(cells.name))}"
             )
     if np.isinf(values).any():
         raise DataError(f"{locate(cells, np.isinf(values))}. Replace infinity with a finite value or NaN.")
     return values
+
+
+def without_limits(cells: pd.Series) -> tuple[pd.Series, Array]:
+    """The cells with "<0.5" and ">9" as their numbers, and for each -1 if it lies below that, 1 if above, or else 0."""
+    words = [] if cells.dtype.kind in "biufMmc" else [value for value in distinct(cells) if isinstance(value, str)]
+    limits = {word: match for word in words if (match := _LIMIT.fullmatch(word))}
+    if not limits:
+        return cells, np.zeros(len(cells))
+    cells = cells.astype(object)
+    sides = cells.map({word: -1 if match["lower"] else 1 for word, match in limits.items()}).fillna(0).to_numpy(float)
+    return cells.mask(sides != 0, cells.map({word: match["number"] for word, match in limits.items()})), sides
 
 
 def _are_rising_numbers(levels: tuple[Any, ...]) -> bool:
@@ -125,13 +169,18 @@ def _trimmed(value: Any) -> Any:
     return value.strip() if isinstance(value, str) else value
 
 
-def _spelling(value: Any) -> str:
+def spelling(value: Any) -> str:
     """The same text for 1, 1.0 and " 1"."""
     return str(value).strip().removesuffix(".0")
 
 
+def unpadded(value: Any) -> str:
+    """The same for "001" too, to compare text with a number, which has lost its zeros."""
+    return _PADDED_NUMBER.sub("", spelling(value))
+
+
 def _plain(value: Any) -> str:
-    return _spelling(value).lower()
+    return spelling(value).lower()
 
 
 def _levels(cells: pd.Series) -> tuple[Any, ...]:
@@ -139,17 +188,9 @@ def _levels(cells: pd.Series) -> tuple[Any, ...]:
     if len(seen) > MAX_LEVELS:
         raise TooLargeError(
             f"Column {cells.name!r} has {len(seen):,} levels, and the limit is {MAX_LEVELS:,}. "
-            "Drop it if it is an ID, or merge its rare levels."
+            f"{Drop((str(cells.name),)).text} if it is an ID, or merge its rare levels."
         )
     if isinstance(cells.dtype, pd.CategoricalDtype):
         return tuple(dict.fromkeys(v for v in map(_trimmed, cells.cat.categories.tolist()) if v in seen))
     levels = sorted(seen, key=lambda level: (isinstance(level, str), level))
-    folded = pd.Index([unicodedata.normalize("NFKC", str(level)).lower().rstrip(".") for level in levels])
-    if folded.has_duplicates:
-        alike = listing(level for level, twin in zip(levels, folded.duplicated(keep=False), strict=True) if twin)
-        warn(
-            f"Column {cells.name!r} has levels that differ only in case or form, {alike}. They are kept apart; "
-            "recode them if they are one.",
-            DataWarning,
-        )
     return tuple(int(level) if isinstance(level, float) and level.is_integer() else level for level in levels)

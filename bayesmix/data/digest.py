@@ -15,9 +15,10 @@ from scipy.optimize import minimize
 
 from bayesmix.data.column import MAX_LEVELS
 from bayesmix.data.sources import join
-from bayesmix.errors import DataError, listing
+from bayesmix.errors import DataError
 from bayesmix.runtime.devices import Placement
 from bayesmix.runtime.numerics import Array, log_normalise
+from bayesmix.text import listing
 
 # Columns that travel with the user's.
 WEIGHT, LABEL, _PLACE = "bayesmix.weight", "bayesmix.label", "bayesmix.place"
@@ -126,7 +127,8 @@ def _pool(parts: list[pd.DataFrame]) -> pd.DataFrame:
 
 def _raked(rows: pd.DataFrame, weight: Array, moments: pd.DataFrame) -> Array:
     """The shares nearest `weight` in KL divergence that have these moments (Deville and Sarndal 1992)."""
-    names, cells = _numbers(rows[moments.index[moments["variance"] > 0]])
+    varies = moments["variance"] > (1e-12 * moments["mean"]) ** 2  # rounding gives a constant column a trace of one
+    names, cells = _numbers(rows[moments.index[varies]])
     if not names:
         return weight / weight.sum()
     _, mean, variance = moments.loc[names].to_numpy().T[..., None]

@@ -1,19 +1,22 @@
-"""Repeated measures: all of a subject's measurements become one row, padded to the longest."""
+"""Repeated measures: all of a subject's measurements become one row.
+
+`Rows` holds them without padding. They are padded a block at a time, and only subjects of like length share a block.
+"""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
 from bayesmix.data.column import distinct
-from bayesmix.data.rows import UNLABELLED, Rows, read_labels, read_weights
-from bayesmix.errors import DataError, TooLargeError, listing
-from bayesmix.runtime.numerics import Array
+from bayesmix.data.rows import GATE, OF_SUBJECT, SUBJECT, WIDTH, Rows, count_rows
+from bayesmix.errors import DataError
+from bayesmix.runtime.numerics import Array, Params
+from bayesmix.text import row_listing
 
-GATE = "gate"  # the field of the class predictors, which belongs to a subject and not to a measurement
-PRESENT = "present"
-_MAX_PADDING = 5e7  # measurements
+# Each width is traced or compiled apart, which takes longer than a whole fit spends on this much padding.
+_FREE_PADDING = 2000
 
 
 @dataclass(frozen=True)
@@ -29,26 +32,18 @@ class Subjects:
         blank = ~cells.isin(distinct(cells)).to_numpy()
         if blank.any():
             raise DataError(
-                f"The groups column {cells.name!r} is missing in row {listing(cells.index[blank])}. "
+                f"The groups column {cells.name!r} is missing in row {row_listing(cells.index[blank])}. "
                 "Give every row its subject."
             )
         codes, names = pd.factorize(cells)
         return cls(pd.Index(names.tolist(), name=cells.name, tupleize_cols=False), cells.index, codes)
 
-    def gather(self, fields: dict[str, Array]) -> Rows:
-        """Fields [N, ...] as [subjects, T, ...]. Padding has gaps for `y`, and a real measurement's covariates."""
-        lengths = np.bincount(self.codes)
-        if len(lengths) * lengths.max() - len(self.codes) > _MAX_PADDING:
-            raise TooLargeError(
-                f"Subject {listing(self.index[[lengths.argmax()]])} of {self.index.name!r} has {lengths.max():,} rows, "
-                f"and all {len(lengths):,} subjects are padded to that. Thin its rows, or check the groups column."
-            )
-        present = np.arange(lengths.max()) < lengths[:, None]
-        first = np.cumsum(lengths) - lengths
-        source = np.argsort(self.codes, kind="stable")[first[:, None] + present * np.arange(lengths.max())]
-        padded = {name: field[source[:, 0] if name == GATE else source] for name, field in fields.items()}
-        padded["y"][~present] = np.nan
-        return Rows.of(padded | {PRESENT: present}, self.index)
+    def gather(self, fields: Params) -> Rows:
+        """A row for each subject, from fields [N, ...]. A subject's measurements keep their order."""
+        order, counts = np.argsort(self.codes, kind="stable"), np.bincount(self.codes)
+        first = order[np.cumsum(counts) - counts]
+        gathered = {name: field[first if name == GATE else order] for name, field in fields.items()}
+        return Rows.of(gathered | {SUBJECT: self.codes[order], WIDTH: _widths(counts)}, self.index)
 
     def one_each(self, name: str, values: Array, remedy: str) -> Array:
         """[subjects] from values [N] that must agree within each subject, apart from gaps."""
@@ -56,43 +51,73 @@ class Subjects:
         varies = by_subject.nunique().to_numpy() > 1
         if varies.any():
             raise DataError(
-                f"{name} varies within subject {listing(self.index[varies])} of {self.index.name!r}. {remedy}"
+                f"{name} varies within subject {row_listing(self.index[varies])} of {self.index.name!r}. {remedy}"
             )
         return by_subject.first().to_numpy()
 
-    def _given_by_subject(self, values: Any) -> bool:
-        return np.ndim(values) == 1 and len(values) == len(self.index) < len(self.measurements)
 
-    def weights(self, values: Any) -> Array:
-        """From one weight for each subject, or one for each measurement."""
-        if self._given_by_subject(values):
-            return read_weights(values, self.index)
-        weight = read_weights(values, self.measurements)
-        return self.one_each("sample_weight", weight, "A weight counts a whole subject, so give each one value.")
+def _widths(counts: Array) -> Array:
+    """What to pad each of these lengths to: a few widths, each of which saves more slots than there are measurements.
 
-    def labels(self, values: Any, n_components: int) -> tuple[Array, list[Any]]:
-        """From one label for each subject, or from labels on any of its measurements."""
-        if self._given_by_subject(values):
-            return read_labels(values, self.index, n_components)
-        codes, known = read_labels(values, self.measurements, n_components)
-        codes = self.one_each("labels", np.where(codes < 0, np.nan, codes), "A subject has one class, so give it one.")
-        return np.nan_to_num(codes, nan=UNLABELLED).astype(np.int32), known
-
-
-def measurements(fields: dict[str, Array]) -> dict[str, Array]:
-    """Subjects' fields [B, T, ...] as [T B, ...], padding included. Other rows are their own measurements."""
-    if PRESENT not in fields:
-        return fields
-    return {
-        name: field.swapaxes(0, 1).reshape(field.shape[0] * field.shape[1], *field.shape[2:])
-        for name, field in fields.items()
-        if name != GATE
-    }
+    So a mildly unbalanced panel has one. They are chosen once, so that any sample of the subjects reuses their code.
+    """
+    distinct, kind, n_subjects = np.unique(counts, return_inverse=True, return_counts=True)
+    shorter, price = np.append(0, np.cumsum(n_subjects)), counts.sum() + _FREE_PADDING
+    # The least cost of the first i lengths, and where the last width then starts.
+    cost, start = np.zeros(len(shorter)), np.zeros(len(shorter), int)
+    for i, width in enumerate(distinct, 1):
+        options = cost[:i] + (shorter[i] - shorter[:i]) * width + price
+        cost[i], start[i] = options.min(), options.argmin()
+    widths, end = distinct.copy(), len(distinct)
+    while end:
+        widths[start[end] : end] = distinct[end - 1]
+        end = start[end]
+    return widths[kind]
 
 
-def by_subject(values: Array, fields: dict[str, Array], axis: int = 0) -> Array:
-    """Undoes `measurements` along one axis of `values`."""
-    if PRESENT not in fields:
+def owners(fields: Params) -> Array:
+    """The row of each measurement. Without groups, rows are their own measurements."""
+    return fields[SUBJECT] if SUBJECT in fields else np.arange(count_rows(fields))
+
+
+def lengths(fields: Params) -> Array:
+    """How many measurements each row has."""
+    return np.bincount(owners(fields))
+
+
+def totals(values: Array, fields: Params, axis: int = 0) -> Array:
+    """Values of the measurements, along one axis, added up for each row. Booleans are counted."""
+    if SUBJECT not in fields:
         return values
-    shape = (*values.shape[:axis], *fields[PRESENT].shape[::-1], *values.shape[axis + 1 :])
-    return values.reshape(shape).swapaxes(axis, axis + 1)
+    return np.add.reduceat(values, np.searchsorted(fields[SUBJECT], np.arange(count_rows(fields))), axis)
+
+
+def by_width(fields: Params) -> list[Array]:
+    """The positions of the rows that have each width, widest first."""
+    if WIDTH not in fields:
+        return [np.arange(count_rows(fields))]
+    return [np.flatnonzero(fields[WIDTH] == width) for width in np.unique(fields[WIDTH])[::-1]]
+
+
+def width_of(fields: Params, positions: Array | slice = slice(None)) -> int:
+    """How many measurements a block of these rows gives each."""
+    return int(fields[WIDTH][positions].max()) if WIDTH in fields else 1
+
+
+def padded(fields: Params) -> Params:
+    """B subjects' measurements as [T B, ...]: the first visit of each, then the second, and so on up to their width.
+
+    Padding has gaps for `y`, and the covariates of the subject's first measurement.
+    """
+    if WIDTH not in fields:
+        return fields
+    counts, real = lengths(fields), present(fields)
+    source = (np.cumsum(counts) - counts + real * np.arange(len(real))[:, None]).ravel()
+    block = {name: field if name in OF_SUBJECT else field[source] for name, field in fields.items()}
+    block["y"][~real.ravel()] = np.nan
+    return block
+
+
+def present(fields: Params) -> Array:
+    """[T, B]: which slots of `padded(fields)` hold a measurement."""
+    return np.arange(width_of(fields))[:, None] < lengths(fields)

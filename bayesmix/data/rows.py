@@ -1,49 +1,78 @@
 """The data as engines see it. A row is whatever owns one z."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from bayesmix.errors import DataError, listing
-from bayesmix.runtime.numerics import Array
+from bayesmix.errors import DataError
+from bayesmix.runtime.numerics import Array, Params
+from bayesmix.text import FEWER_COMPONENTS
 
 UNLABELLED = -1
+
+GATE = "gate"  # the field of the class predictors, which belongs to a subject and not to a measurement
+# With groups only. The spaces keep these apart from the arguments of a user's program.
+SUBJECT = "subject of measurement"  # [measurements], in rising order
+WIDTH = "width of subject"  # [subjects]: how many measurements a block pads it to
+OF_SUBJECT = GATE, WIDTH
 
 
 @dataclass(frozen=True)
 class Rows:
-    """Every array has a leading row axis. NaN in a field is a gap."""
+    """Every array has a leading row axis. NaN in a field is a gap.
 
-    fields: dict[str, Array]
+    With groups a row is a subject. Fields other than those `OF_SUBJECT` then lead with the measurements, subject after
+    subject, and `data/groups.py` has the functions that go between the two.
+    """
+
+    fields: Params
     weight: Array
     label: Array
     index: pd.Index
 
     @classmethod
-    def of(cls, fields: dict[str, Array], index: pd.Index) -> Self:
+    def of(cls, fields: Params, index: pd.Index) -> Self:
         return cls(fields, np.ones(len(index)), np.full(len(index), UNLABELLED, np.int32), index)
 
     def __len__(self) -> int:
         return len(self.weight)
 
     def take(self, positions: Array) -> Self:
-        fields = {name: field[positions] for name, field in self.fields.items()}
+        fields = take_rows(self.fields, np.arange(len(self))[positions] if WIDTH in self.fields else positions)
         return type(self)(fields, self.weight[positions], self.label[positions], self.index[positions])
 
     def hashes(self) -> Array:
         """A 64-bit fingerprint of each row's cells and label."""
-        dense = [_flat(field) for field in self.fields.values()]
-        frame = pd.concat([pd.DataFrame(part, copy=False) for part in [*dense, self.label]], axis=1)
-        return pd.util.hash_pandas_object(frame, index=False).to_numpy()
+        if WIDTH not in self.fields:
+            return _hashes([*self.fields.values(), self.label])
+        cells = [field for name, field in self.fields.items() if name not in (SUBJECT, *OF_SUBJECT)]
+        first = np.searchsorted(self.fields[SUBJECT], np.arange(len(self)))
+        series = np.add.reduceat(_hashes([*cells, visit_numbers(self.fields)]), first)
+        return _hashes([series, *(self.fields[name] for name in OF_SUBJECT if name in self.fields), self.label])
+
+    @property
+    def positive(self) -> Self:
+        """The rows whose weight is above 0."""
+        return self if self.weight.all() else self.take(np.flatnonzero(self.weight))
+
+    @property
+    def dense_fields(self) -> Params:
+        return {name: field.toarray() if sparse.issparse(field) else field for name, field in self.fields.items()}
+
+    def written_out(self) -> Self:
+        """Each row as many times as its whole-number weight."""
+        rows = self.take(np.repeat(np.arange(len(self)), self.weight.astype(int)))
+        return replace(rows, weight=np.ones(len(rows)))
 
     @cached_property
     def distinct(self) -> Self:
         """Each distinct row once, with its total weight: the same likelihood for less work."""
-        rows = self if self.weight.all() else self.take(np.flatnonzero(self.weight))
+        rows = self.positive
         codes, fingerprints = pd.factorize(rows.hashes())
         if len(fingerprints) == len(rows):
             return replace(rows)  # a copy, or the cache would make a cycle that outlives its use
@@ -58,8 +87,34 @@ class Rows:
         return replace(rows, weight=rows.weight * self.weight.sum() / rows.weight.sum())
 
 
-def count_rows(fields: dict[str, Array]) -> int:
-    return next(iter(fields.values())).shape[0]
+def count_rows(fields: Params) -> int:
+    return fields.get(WIDTH, next(iter(fields.values()))).shape[0]
+
+
+def numbers_in_row(fields: Params) -> int:
+    """How many numbers a row holds, on average, with the zeros of a sparse matrix."""
+    return -(-sum(math.prod(field.shape) for field in fields.values()) // count_rows(fields))
+
+
+def take_rows(fields: Params, positions: Array) -> Params:
+    """The fields of the rows at some positions, which may repeat."""
+    if WIDTH not in fields:
+        return {name: field[positions] for name, field in fields.items()}
+    first, end = (np.searchsorted(fields[SUBJECT], positions, side) for side in ("left", "right"))
+    subject = np.repeat(np.arange(len(positions)), end - first)
+    source = np.arange(len(subject)) + (end - np.cumsum(end - first))[subject]
+    taken = {name: field[positions if name in OF_SUBJECT else source] for name, field in fields.items()}
+    return taken | {SUBJECT: subject}
+
+
+def visit_numbers(fields: Params) -> Array:
+    """The place of each measurement among its subject's, from 0."""
+    return np.arange(len(fields[SUBJECT])) - np.searchsorted(fields[SUBJECT], fields[SUBJECT])
+
+
+def _hashes(arrays: list[Array]) -> Array:
+    frame = pd.concat([pd.DataFrame(_flat(array), copy=False) for array in arrays], axis=1)
+    return pd.util.hash_pandas_object(frame, index=False).to_numpy()
 
 
 def _flat(field: Array) -> Array:
@@ -69,51 +124,9 @@ def _flat(field: Array) -> Array:
     return field.reshape(len(field), -1)
 
 
-def per_row(name: str, values: Any, index: pd.Index) -> pd.Series:
-    """An argument that gives one value to each row, in the table's order."""
-    if np.ndim(values) != 1 or len(values) != len(index):
-        raise DataError(
-            f"{name} must give one value for each of the {len(index):,} rows, not shape {np.shape(values)}."
-        )
-    if isinstance(values, pd.Series):
-        reordered = not values.index.equals(index) and index.is_unique and index.isin(values.index).all()
-        return (values.loc[index] if reordered else values.set_axis(index)).rename(name)
-    return pd.Series(values if isinstance(values, list) else np.asarray(values), index, name=name)
-
-
-def read_weights(values: Any, index: pd.Index) -> Array:
-    weight = pd.to_numeric(per_row("sample_weight", values, index), errors="coerce").to_numpy(float, na_value=np.nan)
-    bad = ~(np.isfinite(weight) & (weight >= 0))
-    if bad.any():
-        raise DataError(f"sample_weight must be a finite number from 0 up, and is not in row {listing(index[bad])}.")
-    if not weight.any():
-        raise DataError("sample_weight is 0 in every row. Give some rows a positive weight.")
-    return weight
-
-
-def read_labels(values: Any, index: pd.Index, n_components: int) -> tuple[Array, list[Any]]:
-    """Codes [N], with UNLABELLED for a gap or for scikit-learn's -1, and the classes' names."""
-    labels = per_row("labels", values, index).astype(object)
-    known = labels.where(~labels.isin([-1, ""]))
-    codes, classes = pd.factorize(known, sort=True)
-    names = [int(name) if isinstance(name, float) and name.is_integer() else name for name in classes.tolist()]
-    if len(names) > n_components:
-        raise DataError(f"labels has {len(names)} classes, {listing(names)}, for {n_components} components. Raise K.")
-    return codes.astype(np.int32), names
-
-
 def require_rows(distinct: Rows, n_components: int, noun: str = "row") -> None:
     if len(distinct) < n_components:
         raise DataError(
             f"The data has {len(distinct)} distinct {noun}(s), fewer than the {n_components} components. "
-            "Use fewer components, or more data."
+            f"Use {FEWER_COMPONENTS}, or more data."
         )
-
-
-def name_classes(known: list[Any], n_components: int) -> list[Any]:
-    """Known classes keep their names, and the others are numbered."""
-    if all(type(name) is int for name in known):
-        return [*known, *(k for k in range(2 * n_components) if k not in known)][:n_components]
-    if len(known) == n_components:
-        return known
-    return [*map(str, known), *(f"other {k}" for k in range(len(known), n_components))]

@@ -5,17 +5,17 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy import sparse
 
-from bayesmix.runtime.numerics import Array
+from bayesmix.runtime.numerics import Array, Matrix, Tensor
 
 
 class Scales(NamedTuple):
     """Each field is [D]. `resolution` is the smallest step between two recorded values."""
 
-    mean: Array
-    sd: Array
-    low: Array
-    high: Array
-    resolution: Array
+    mean: Tensor
+    sd: Tensor
+    low: Tensor
+    high: Tensor
+    resolution: Tensor
 
     @property
     def span(self) -> Array:
@@ -26,7 +26,7 @@ class Scales(NamedTuple):
         return (self.high + self.low) / 2
 
     @classmethod
-    def of(cls, values: Array, weight: Array) -> Self:
+    def of(cls, values: Matrix, weight: Array) -> Self:
         """Scales of `values` [N, D], skipping gaps, with frequency weights [N]."""
         if sparse.issparse(values):
             mean = weight @ values / weight.sum()

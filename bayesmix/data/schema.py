@@ -2,17 +2,17 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
 from bayesmix.data.censoring import Bounds, censor
-from bayesmix.data.column import Column
-from bayesmix.data.design import Design, as_frame, encode_covariate, learn_covariate
-from bayesmix.data.formula import parse
-from bayesmix.data.groups import GATE, PRESENT, Subjects
+from bayesmix.data.column import Column, without_limits
+from bayesmix.data.formulas.design import Design, as_frame, encode_covariate, learn_covariate
+from bayesmix.data.formulas.formula import parse
+from bayesmix.data.groups import GATE, Subjects, owners
 from bayesmix.data.rows import Rows
 from bayesmix.data.table import (
     Table,
@@ -26,11 +26,19 @@ from bayesmix.data.table import (
     row_index,
     warn_of_other_labels,
 )
-from bayesmix.errors import DataError, DataWarning, listing, warn
+from bayesmix.errors import DataError, DataWarning, warn
 from bayesmix.runtime import require_memory
-from bayesmix.runtime.numerics import Array
+from bayesmix.runtime.numerics import Array, Params
+from bayesmix.text import GROUPS, listing
 
 COVARIATES = "covariates"  # the field that keeps them as they were given, for writing rows out again
+
+
+class Recording(NamedTuple):
+    """What the training table showed of how its cells were written down."""
+
+    round_off: Mapping[str, float] = {}  # within which a censored column is at its bound. Others are compared exactly
+    per_subject: tuple[str, ...] = ()  # columns that repeat a subject's one value on its visits, and count once
 
 
 @dataclass(frozen=True)
@@ -49,8 +57,9 @@ class Schema:
     groups: str | None = None
     labels: tuple[str, ...] | None = None
     bounds: Mapping[str, Bounds] = field(default_factory=dict)
+    recording: Recording = field(default_factory=Recording)
 
-    def with_formulas(self, formulas: Mapping[str, str], table: Table, format_1: bool = False) -> Self:
+    def with_formulas(self, formulas: Mapping[str, str], table: Table, saved: bool = False) -> Self:
         if not formulas:
             return self
         parsed = [parse(text) for text in formulas.values()]
@@ -60,24 +69,25 @@ class Schema:
         covariates = tuple(learn_covariate(table[name], name in categorical) for name in names)
         widths = {column.name: len(column.levels or ()) for column in covariates}
         widest = listing(sorted(widths, key=widths.__getitem__)[-1:])
-        remedy = f"Merge the rare levels of column {widest}, or pass it as groups= if it names subjects."
+        remedy = f"Merge the rare levels of column {widest}, or pass it as {GROUPS} if it names subjects."
         require_memory(4 * len(table) * sum(widths.values()), "The design matrix", remedy, share=1)
         frame = as_frame(covariates, _codes(covariates, table), table.index)
-        designs = {name: Design.learn(text, frame, format_1) for name, text in formulas.items()}
+        designs = {name: Design.learn(text, frame, saved) for name, text in formulas.items()}
         return replace(self, covariates=covariates, designs=designs)
 
     @property
     def names(self) -> list[str]:
         return [column.name for column in self.columns]
 
-    @property
-    def _bound_columns(self) -> dict[str, str]:
-        return {field: name for own in self.bounds.values() for field, name in own.columns.items()}
+    def bound_columns_of(self, name: str) -> list[str]:
+        """The columns that hold a censored column's bounds or its event."""
+        return list(map(str, self.bounds[name].columns.values())) if name in self.bounds else []
 
     @property
     def used(self) -> list[str]:
         """The modelled columns, their bounds, the covariates and the groups column, in the training table's order."""
-        wanted = {*self.names, *self._bound_columns.values(), *(c.name for c in self.covariates), self.groups}
+        of_bounds = [column for name in self.bounds for column in self.bound_columns_of(name)]
+        wanted = {*self.names, *of_bounds, *(c.name for c in self.covariates), self.groups}
         return [name for name in self.inputs if name in wanted]
 
     def align(self, data: Any) -> Table:
@@ -118,7 +128,16 @@ class Schema:
         if sparse.issparse(table):
             return table
         require_columns(table, self.names)
-        return np.column_stack([column.encode(table[column.name]) for column in self.columns])
+        cells = (without_limits(table[name])[0] if name in self.bounds else table[name] for name in self.names)
+        return np.column_stack([column.encode(own) for column, own in zip(self.columns, cells, strict=True)])
+
+    def with_round_off(self, table: Table) -> Self:
+        """The schema with the round-off at the bounds of the training table."""
+        if not self.bounds or sparse.issparse(table):
+            return self
+        y = dict(zip(self.names, self.encode(table).T[..., None], strict=True))
+        found = {name: censor(y[name], table[name], bounds, table, 0.0)[2] for name, bounds in self.bounds.items()}
+        return replace(self, recording=self.recording._replace(round_off=found))
 
     def _covariates_of(self, design: str) -> tuple[Column, ...]:
         read = parse(self.designs[design].formula).columns
@@ -132,13 +151,31 @@ class Schema:
     def measurements(self, table: Table) -> Rows:
         """One row for each of the table's."""
         fields = {"y": self.encode(table)}
-        if self.bounds and not sparse.issparse(table):  # no family that takes a sparse matrix can be censored
-            fields = censor(fields, self.names, self.bounds, table)
+        y = fields["y"]
+        for name in self.recording.per_subject if self.groups else ():
+            y[self._repeats(name, y[:, self.names.index(name)], table), self.names.index(name)] = np.nan
+        for name, bounds in () if sparse.issparse(table) else self.bounds.items():  # sparse families have no tails
+            place, round_off = [self.names.index(name)], self.recording.round_off.get(name)
+            cells = table[name].mask(np.isnan(y[:, place[0]]))
+            y[:, place], of_bounds, _ = censor(y[:, place], cells, bounds, table, round_off)
+            fields |= of_bounds
         if self.designs:
             fields[COVARIATES] = _codes(self.covariates, table)
             frame = as_frame(self.covariates, fields[COVARIATES], table.index)
             fields |= {name: design.matrix(frame) for name, design in self.designs.items()}
         return Rows.of(fields, row_index(table))
+
+    def _repeats(self, name: str, values: Array, table: pd.DataFrame) -> Array:
+        """Which of a subject's values [N] follow its first. They must agree, and so must their bounds."""
+        require_columns(table, [str(self.groups)])
+        subjects, seen = Subjects.of(table[self.groups]), ~np.isnan(values)
+        remedy = f"A subject has one value of {name!r}, so make it the same on all its visits."
+        subjects.one_each(f"Column {name!r}", values, remedy)
+        for bound in self.bound_columns_of(name):
+            if bound in table:
+                codes = pd.factorize(table[bound], use_na_sentinel=False)[0]
+                subjects.one_each(f"Column {bound!r}", np.where(seen, codes, np.nan), remedy)
+        return seen & pd.Index(np.where(seen, subjects.codes, -1)).duplicated()
 
     def subjects(self, table: Table) -> Subjects | None:
         if self.groups is None:
@@ -150,17 +187,19 @@ class Schema:
             subjects.one_each(f"Column {column.name!r}", _codes((column,), table)[:, 0], remedy)
         return subjects
 
-    def write(self, fields: dict[str, Array]) -> pd.DataFrame:
+    def write(self, fields: Params) -> pd.DataFrame:
         """The table behind some rows. Its index is the position of the row that each of its lines belongs to."""
-        present = fields.get(PRESENT, np.ones(len(fields["y"]), bool))
-        owners = np.nonzero(present)[0]
-        table = self.decode(fields["y"][present], pd.Index(owners) if self.groups else None)
-        for key, name in self._bound_columns.items():
-            table[name] = np.where(np.isfinite(fields[key]), fields[key], np.nan)[present, 0]
+        owner = owners(fields)
+        table = self.decode(fields["y"], pd.Index(owner) if self.groups else None)
+        for name, bounds in self.bounds.items():
+            table = table.assign(**bounds.write(fields["y"][:, [self.names.index(name)]], fields))
+        for name in self.recording.per_subject if self.groups else ():
+            once = [name, *self.bound_columns_of(name)]
+            table[once] = table[once].iloc[np.searchsorted(owner, owner)].set_axis(table.index)
         for place, column in enumerate(self.covariates):
-            table[column.name] = column.decode(fields[COVARIATES][present, place])
+            table[column.name] = column.decode(fields[COVARIATES][:, place])
         if self.groups is not None:
-            table[self.groups] = owners
+            table[self.groups] = owner
         return table[self.used] if self.designs or self.groups or self.bounds else table
 
     def decode(self, values: Array, index: pd.Index | None = None) -> pd.DataFrame:

@@ -1,6 +1,8 @@
 """Tables that are read a batch at a time: Parquet files and folders, and memory-mapped arrays."""
 
+import hashlib
 import os
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,8 +12,9 @@ import numpy as np
 import pandas as pd
 
 from bayesmix.data.table import as_table, default_names
-from bayesmix.errors import DataError, listing
+from bayesmix.errors import DataError
 from bayesmix.runtime import require_memory
+from bayesmix.text import listing
 
 _CELLS_IN_BATCH = 200_000  # larger ones are a little faster, but leave hundreds of MB with the allocator
 _ROW_STEP = 1536  # a batch is a whole number of blocks
@@ -23,6 +26,7 @@ class Source(ABC):
     n_rows: int
     names: list[str]
     named = True  # new data is matched to a fit's columns by name
+    holds_cells = False  # a pickle of it has the table itself, and not just its path
 
     @abstractmethod
     def batches(self) -> Iterator[pd.DataFrame]: ...
@@ -48,10 +52,6 @@ def as_source(data: Any) -> Source | None:
     return data if isinstance(data, Source) else None
 
 
-def is_parquet(path: Path) -> bool:
-    return path.suffix.lower() in (".parquet", ".pq")
-
-
 def join(tables: list[pd.DataFrame]) -> pd.DataFrame:
     """`pd.concat` forgets that a column is categorical when its pieces have different categories."""
     whole = pd.concat(tables)
@@ -61,21 +61,48 @@ def join(tables: list[pd.DataFrame]) -> pd.DataFrame:
     return whole
 
 
+def _changed(name: object) -> DataError:
+    return DataError(
+        f"{name} has changed since it was first read, so it no longer holds the rows that were fitted. Restore it, "
+        "or fit again. To apply a fit to the new rows, pass them as data."
+    )
+
+
 class Mapped(Source):
-    named = False
+    """A write through a map leaves no sure trace on its file, so each batch is held to its first checksum."""
+
+    named, holds_cells = False, True
 
     def __init__(self, array: np.memmap) -> None:
         self.array = array.reshape(len(array), -1)
         self.n_rows, self.names = len(array), default_names(self.array.shape[1])
+        self._name, self._n_bytes = array.filename or "The memory-mapped array", self._file_size()
+        self._checksums: dict[int, int] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle has a copy of the cells, and needs no file."""
+        return vars(self) | {"_n_bytes": 0}
+
+    def _file_size(self) -> int:
+        """Of the file that is mapped, which may since have lost its name."""
+        mapping = getattr(self.array, "_mmap", None)
+        return 0 if mapping is None else mapping.size()
 
     def batches(self) -> Iterator[pd.DataFrame]:
         for start in range(0, self.n_rows, self.batch_rows):
+            if self._file_size() < self._n_bytes:  # reading past its end would kill the process
+                raise _changed(self._name)
             cells = np.array(self.array[start : start + self.batch_rows])
+            checksum = zlib.crc32(cells.tobytes("A"))
+            if self._checksums.setdefault(start, checksum) != checksum:
+                raise _changed(self._name)
             yield pd.DataFrame(cells, pd.RangeIndex(start, start + len(cells)), self.names, copy=False)
 
 
 class Held(Source):
     """A table in memory, such as one process's share."""
+
+    holds_cells = True
 
     def __init__(self, data: Any) -> None:
         self.table = as_table(data)
@@ -105,12 +132,14 @@ class Parquet(Source):
             self.n_rows = sum(file.metadata.num_rows for file in self.files)
         except (pa.ArrowException, OSError) as error:
             raise DataError(
-                f"{path} can't be read as Parquet ({error}). Read other formats with pandas, and pass the table."
+                f"{path} can't be read as Parquet ({error}). Read other formats with bm.read, and pass the table."
             ) from error
         if not self.n_rows:
             raise DataError(f"{path} holds no rows of Parquet. Check the filter or the program that wrote it.")
         self.names = [str(name) for name in dataset.schema.empty_table().to_pandas().columns]
         self._levels = _partition_levels(dataset)
+        self._stamps: dict[str, tuple[int, ...]] = {}
+        self._digests: dict[str, bytes] = {}
 
     def batches(self) -> Iterator[pd.DataFrame]:
         """Equal in size, however the files are cut, so that one compiled pass serves them all."""
@@ -127,7 +156,18 @@ class Parquet(Source):
                 yield batch
                 held, n_held, start = [rest] if len(rest) else [], len(rest), start + len(batch)
         if start != self.n_rows:
-            raise DataError(f"{self.path} changed while it was in use. Fit it again once it is written.")
+            raise _changed(self.path)
+
+    def _require_unchanged(self, file: str) -> None:
+        """Hold a file to the bytes that it first had. They are hashed again only if it has been touched."""
+        status = os.stat(file)
+        stamp = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        if self._stamps.get(file) != stamp:
+            with open(file, "rb") as opened:
+                digest = hashlib.file_digest(opened, "sha256").digest()
+            if self._digests.setdefault(file, digest) != digest:
+                raise _changed(file)
+            self._stamps[file] = stamp
 
     def _pieces(self) -> Iterator[pd.DataFrame]:
         import pyarrow as pa
@@ -137,6 +177,7 @@ class Parquet(Source):
         for file in self.files:
             keys = pyarrow.dataset.get_partition_keys(file.partition_expression)
             try:
+                self._require_unchanged(file.path)
                 # A dataset's own scanner reads far ahead, and holds whole row groups.
                 with pyarrow.parquet.ParquetFile(file.path, buffer_size=2**20, pre_buffer=False) as reader:
                     index = _named_range(reader.schema_arrow.pandas_metadata or {})
@@ -147,6 +188,7 @@ class Parquet(Source):
                         if absent := [name for name in self.names if name not in piece]:
                             raise DataError(f"{file.path} lacks column {listing(absent)}. Add it, or move the file.")
                         yield piece[self.names]
+                self._require_unchanged(file.path)
             except (pa.ArrowException, OSError) as error:
                 raise DataError(f"{file.path} can't be read to its end ({error}). Write it again.") from error
 

@@ -10,8 +10,9 @@ from scipy import sparse
 from bayesmix.data.column import as_numbers, distinct, locate
 from bayesmix.data.groups import Subjects
 from bayesmix.data.schema import require_columns
-from bayesmix.errors import DataError, ModelError, listing
+from bayesmix.errors import DataError, ModelError
 from bayesmix.runtime.numerics import Array
+from bayesmix.text import listing, row_listing
 
 
 @dataclass(frozen=True)
@@ -20,12 +21,13 @@ class Survey:
 
     Each row's log-likelihood is multiplied by its weight, after the weights are scaled to a mean of 1. Standard errors
     and the posterior's spread then come from the design's sandwich variance, with clusters drawn with replacement.
+    So `Survey()` gives the sandwich errors of independent rows. AIC, BIC and ICL allow for the design effect.
 
     Parameters
     ----------
-    weights : str or None
+    weights : str, optional
         The column of sampling weights, on any scale. A weight of 0 puts a row outside the population of interest and
-        keeps it in the design.
+        keeps it in the design. By default all are equal.
     strata : str, optional
         The column of strata, each of which needs two clusters or more.
     clusters : str, optional
@@ -39,7 +41,7 @@ class Survey:
     [0.69, 0.03]
     """
 
-    weights: str | None
+    weights: str | None = None
     strata: str | None = None
     clusters: str | None = None
 
@@ -62,6 +64,7 @@ class Sampling(NamedTuple):
     survey: Survey
     cluster: Array  # [N]
     stratum: Array  # [clusters]
+    adjusted_criteria: bool = True  # False in a fit that was saved when AIC, BIC and ICL left out the design
 
     @classmethod
     def of(cls, survey: Survey, table: pd.DataFrame, subjects: Subjects | None) -> Self:
@@ -84,13 +87,21 @@ class Sampling(NamedTuple):
     def degrees_of_freedom(self) -> int:
         return len(self.stratum) - len(set(self.stratum.tolist()))
 
+    def take(self, positions: Array) -> Self:
+        """The design of some of the rows. Clusters that are left without a row stay in it."""
+        return self._replace(cluster=self.cluster[positions])
+
+    def is_simple(self, weight: Array) -> bool:
+        """Whether the rows that have a weight [N] all have the same one, and no two share a cluster."""
+        return bool(np.ptp(weight[weight > 0]) == 0 and np.bincount(self.cluster[weight > 0]).max() == 1)
+
     def covariance(self, terms: Array) -> Array:
         """Of the total of the rows' weighted terms [N, P], over samples drawn in this way.
 
         V = sum_h n_h / (n_h - 1) sum_c (t_hc - mean_c t_hc) (t_hc - mean_c t_hc)', for cluster totals t
         """
-        totals, sizes = _totals(self.cluster, terms), np.bincount(self.stratum)[:, None]
-        centred = totals - (_totals(self.stratum, totals) / sizes)[self.stratum]
+        totals, sizes = _totals(self.cluster, len(self.stratum), terms), np.bincount(self.stratum)[:, None]
+        centred = totals - (_totals(self.stratum, len(sizes), totals) / sizes)[self.stratum]
         return (centred * (sizes / (sizes - 1))[self.stratum]).T @ centred
 
 
@@ -114,13 +125,20 @@ def survey_weights(survey: Survey, table: pd.DataFrame) -> Array:
     return weight / weight.max()
 
 
+def with_mean_one(weight: Array) -> Array:
+    """Sampling weights, scaled to add up to the number of rows that have one."""
+    return weight * np.count_nonzero(weight) / weight.sum()
+
+
 def _codes(cells: pd.Series, subjects: Subjects | None) -> Array:
     if (blank := ~cells.isin(distinct(cells)).to_numpy()).any():
-        raise DataError(f"The design column {cells.name!r} is missing in row {listing(cells.index[blank])}. Fill it.")
+        raise DataError(
+            f"The design column {cells.name!r} is missing in row {row_listing(cells.index[blank])}. Fill it."
+        )
     codes = pd.factorize(cells)[0]
     remedy = "A subject is sampled once, so give it one value."
     return codes if subjects is None else subjects.one_each(f"Column {cells.name!r}", codes, remedy)
 
 
-def _totals(group: Array, values: Array) -> Array:
-    return sparse.csr_array((np.ones(len(group)), (group, np.arange(len(group))))) @ values
+def _totals(group: Array, n_groups: int, values: Array) -> Array:
+    return sparse.csr_array((np.ones(len(group)), (group, np.arange(len(group)))), (n_groups, len(group))) @ values

@@ -8,10 +8,12 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from bayesmix.errors import DataError, DataWarning, listing, warn
+from bayesmix.errors import DataError, DataWarning, warn
+from bayesmix.text import listing
 
 Table: TypeAlias = Any  # a DataFrame with distinct text column names, or a CSR array
 
+VALUE_LABELS = "value_labels"  # in `attrs`: for each column, what the file calls some of its numbers
 _OWN_LABELS = "bayesmix.labels"
 
 
@@ -23,6 +25,24 @@ def as_table(data: Any) -> Table:
     if table.shape[1] == 0:
         raise DataError("The data has no columns. Pass the columns to cluster on.")
     return table
+
+
+def as_column(values: Any, what: str) -> pd.Series:
+    """One column of values, named by text. A Series keeps its index. `what` is its name if it has none."""
+    if np.ndim(values) != 1:
+        raise DataError(
+            f"{what} must give one value for each row, not shape {np.shape(values)}. Pass a Series or an array."
+        )
+    if isinstance(values, list | tuple | pd.Index | pd.api.extensions.ExtensionArray):
+        values = pd.Series(values)  # NumPy would turn a gap among words into "nan", and forget an order of levels
+    cells = _as_frame(values).iloc[:, 0]
+    return cells if has_names(values) else cells.rename(what)
+
+
+def has_index(data: Any) -> bool:
+    """Whether the rows come with labels. Those of arrays, and of Polars and Arrow tables, have only positions."""
+    parts = data.values() if isinstance(data, Mapping) else [data]
+    return any(isinstance(part, pd.Series | pd.DataFrame) for part in parts)
 
 
 def has_names(data: Any) -> bool:
@@ -89,7 +109,7 @@ def _as_csr(data: Any) -> Table:
 
 def _as_frame(data: Any) -> pd.DataFrame:
     if isinstance(data, pd.Series | pd.DataFrame):
-        frame = pd.DataFrame(data)
+        frame = _without_arrow_levels(pd.DataFrame(data))
     elif nw.dependencies.is_into_dataframe(data):
         frame = _from_narwhals(nw.from_native(data, eager_only=True))
     elif nw.dependencies.is_into_series(data):
@@ -104,15 +124,17 @@ def _as_frame(data: Any) -> pd.DataFrame:
     if names.has_duplicates:
         raise DataError(f"More than one column is called {listing(names[names.duplicated()])}. Rename them.")
     named = frame.set_axis(names, axis="columns")
+    if isinstance(data, pd.Series | pd.DataFrame) and VALUE_LABELS in data.attrs:
+        named.attrs[VALUE_LABELS] = data.attrs[VALUE_LABELS]
     if isinstance(data, pd.DataFrame) and not names.equals(frame.columns):
-        named.attrs = {_OWN_LABELS: frame.columns}
+        named.attrs[_OWN_LABELS] = frame.columns
     return named
 
 
 def renamed(table: pd.DataFrame, names: list[str]) -> pd.DataFrame:
     """The table under other column names, which `with_own_labels` undoes."""
     named = table.set_axis(names, axis="columns")
-    named.attrs = {_OWN_LABELS: table.attrs.get(_OWN_LABELS, table.columns)}
+    named.attrs[_OWN_LABELS] = table.attrs.get(_OWN_LABELS, table.columns)
     return named
 
 
@@ -127,15 +149,43 @@ def _from_narwhals(frame: Any) -> pd.DataFrame:
         if column.dtype.is_numeric() or column.dtype.is_temporal():
             return pd.Series(column.to_numpy())
         if column.dtype == nw.Enum:
-            return pd.Series(pd.Categorical(column.to_list(), column.dtype.categories))
+            return pd.Series(pd.Categorical(column.to_list(), column.dtype.categories, ordered=True))
+        if nw.is_ordered_categorical(column):
+            return column.to_native().to_pandas()
         return pd.Series(column.to_list(), dtype="category" if column.dtype == nw.Categorical else None)
 
     return pd.DataFrame({name: convert(frame[name]) for name in frame.columns})
 
 
+def _without_arrow_levels(frame: pd.DataFrame) -> pd.DataFrame:
+    """pandas doesn't count its Arrow dictionaries as categories, so their order would be lost."""
+    for place, dtype in enumerate(frame.dtypes):
+        if hasattr(getattr(dtype, "pyarrow_dtype", None), "ordered"):
+            frame = frame.copy(deep=False)
+            frame.isetitem(place, frame.iloc[:, place].array.__arrow_array__().to_pandas().array)
+    return frame
+
+
+def shared_index(columns: Mapping[str, Any]) -> pd.Index | None:
+    """The index of the first Series among the columns of one table. The others must be of the same rows."""
+    indexes = {name: cells.index for name, cells in columns.items() if has_index(cells)}
+    if not indexes:
+        return None
+    (first, index), *others = indexes.items()
+    has_arrays = any(np.ndim(cells) and not has_index(cells) for cells in columns.values())
+    for name, other in ((name, other) for name, other in others if not other.equals(index)):
+        remedy = "Join them into one table first, or to match by position, pass arrays."
+        if len(odd := other.symmetric_difference(index, sort=False)):
+            raise DataError(f"{first!r} and {name!r} have other labels: only one has {listing(odd, 3)}. {remedy}")
+        if has_arrays or other.has_duplicates or index.has_duplicates:
+            raise DataError(f"{first!r} and {name!r} are in different orders, and can't all be matched. {remedy}")
+    return index
+
+
 def _from_mapping(data: Mapping[str, Any]) -> pd.DataFrame:
+    index = shared_index(data)
     try:
-        return pd.DataFrame(dict(data))
+        return pd.DataFrame(dict(data), index)
     except ValueError as error:
         raise DataError(f"A dict must hold one column under each key, all of one length: {error}") from error
 

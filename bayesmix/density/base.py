@@ -6,6 +6,7 @@ so that the work for each row is as small as it can be:
     u [P] --constrain--> params --coefficients, restrict--> kernel --log_joint(features)--> [K, B]
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol, Self
@@ -13,11 +14,12 @@ from typing import Any, NamedTuple, Protocol, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpyro.distributions as dist
 
-from bayesmix.data.rows import Rows
 from bayesmix.density.rules import TRACE_OF_PRIOR, Rule
+from bayesmix.errors import ModelError
 from bayesmix.runtime import tracing
-from bayesmix.runtime.numerics import Array, Node, Params, Tree, standardise
+from bayesmix.runtime.numerics import Array, Node, Params, Tensor, Tree, standardise
 
 # Called with a parameter's name, prior and bijection from the real line; returns its value.
 Chooser = Callable[[str, Any, Any], Array]
@@ -37,11 +39,11 @@ class Target(Node, ABC):
         """Walk the prior from the top down, asking `choose` for each value."""
 
     @abstractmethod
-    def features(self, fields: dict[str, Array], gaps: bool) -> Tree:
+    def features(self, fields: Params, gaps: bool) -> Tree:
         """What `log_joint` reads of some rows. Made once, in NumPy."""
 
     @abstractmethod
-    def log_joint(self, kernel: Tree, features: Tree) -> Array:
+    def log_joint(self, kernel: Tree, features: Tree) -> Tensor:
         """The table [K, B]."""
 
     @abstractmethod
@@ -49,10 +51,10 @@ class Target(Node, ABC):
         """The quantities that the user sees."""
 
     @abstractmethod
-    def draw_rows(self, key: Array, params: Params, fields: dict[str, Array]) -> tuple[Array, Params]:
-        """A new z [B] and new observations for rows with these covariates."""
+    def draw_rows(self, key: Tensor, params: Params, fields: Params) -> tuple[Tensor, Params]:
+        """A new z [B] and new observations for rows with these covariates. Subjects may be padded or not."""
 
-    def complete(self, key: Array | None, params: Params, fields: dict[str, Array]) -> Array:
+    def complete(self, key: Tensor | None, params: Params, fields: Params) -> Tensor:
         """[K, B, D]: the rows with their gaps drawn under each component, or at their mean if `key` is None."""
         raise TypeError(f"{type(self).__name__} takes complete data only.")
 
@@ -60,11 +62,11 @@ class Target(Node, ABC):
         """The likelihood's gradient with respect to these holds the expected sufficient statistics."""
         return params
 
-    def patterns(self, fields: dict[str, Array]) -> Array | None:
+    def patterns(self, fields: Params) -> Array | None:
         """Which cells are observed [N, D], if the kernel depends on that."""
         return None
 
-    def restrict(self, coefficients: Tree, pattern: Array | None) -> Tree:
+    def restrict(self, coefficients: Tree, pattern: Tensor | None) -> Tree:
         """The kernel for rows that observe just the cells in `pattern`."""
         return coefficients
 
@@ -92,15 +94,15 @@ class Target(Node, ABC):
         """New parameters from sufficient statistics, in closed form."""
         raise TypeError(f"{type(self).__name__} has no closed-form update.")
 
-    def maximise(self, params: Params, statistics: Tree, prior_weight: Array) -> Array:
+    def maximise(self, params: Params, statistics: Tree, prior_weight: Tensor) -> Tensor:
         """The M-step of EM, as the next u."""
         return self.unconstrain(self.update(params, statistics, Rule(jnp.maximum(prior_weight, TRACE_OF_PRIOR))))
 
-    def spread(self, params: Params) -> Array:
+    def spread(self, params: Params) -> Tensor:
         """[K, any]: each component's width along each continuous column, over the rounding error there."""
         return jnp.zeros((self.n_components, 0))
 
-    def rounding_error(self, params: Params) -> Array:
+    def rounding_error(self, params: Params) -> Tensor:
         """How much of a row's log density the fast form loses."""
         return jnp.zeros(())
 
@@ -108,19 +110,43 @@ class Target(Node, ABC):
         """The same model in the form that loses no digits."""
         return self
 
+    def normalised(self) -> Self:
+        """The form whose density integrates to one over new rows, however far they lie from the training data."""
+        return self
+
+    def latent(self) -> Self:
+        """The model of the true values, as if each were recorded exactly."""
+        return self
+
+    def ruled_out(self, fields: Params) -> Array | None:
+        """[K, B]: where a component has no mass, since the row is an atom of a discrete one. None without atoms."""
+        return None
+
     def aligned(self, reported: Params) -> Params:
         """Relabelled draws [S, ...] with any symmetry that is left, such as a rotation of factors, taken out."""
         return reported
 
-    def embed(self, fields: dict[str, Array]) -> Array:
+    @property
+    def owns_parameters(self) -> bool:
+        """Whether the components have parameters of their own, as the values of a latent count don't."""
+        return self.size >= self.n_components - 1
+
+    @abstractmethod
+    def folded(self, params: Params, permutation: Array) -> tuple[Params, Array]:
+        """Draws [S, ...] relabelled by permutation [S, K], and moved into one copy of any other symmetry, in NumPy.
+
+        With them comes the log of how many equal copies of each draw the posterior holds [S], or NaN if unknown.
+        """
+
+    def embed(self, fields: Params) -> Array:
         """Rows as points [N, any], free of units, for the start search."""
         return standardise(np.column_stack([field.reshape(len(field), -1) for field in fields.values()]).astype(float))
 
-    def constrain(self, u: Array) -> tuple[Params, Array]:
+    def constrain(self, u: Tensor) -> tuple[Params, Tensor]:
         """The parameters at u [P], and the log prior density of u up to a constant."""
         used, log_density = 0, jnp.zeros(())
 
-        def choose(_name: str, prior: Any, bijection: Any) -> Array:
+        def choose(_name: str, prior: Any, bijection: Any) -> Tensor:
             nonlocal used, log_density
             shape = bijection.inverse_shape(prior.shape())
             size = int(np.prod(shape))
@@ -132,21 +158,40 @@ class Target(Node, ABC):
 
         return self.visit(choose), log_density
 
-    def unconstrain(self, params: Params) -> Array:
+    def unconstrain(self, params: Params) -> Tensor:
         pieces = []
 
-        def choose(name: str, _prior: Any, bijection: Any) -> Array:
+        def choose(name: str, _prior: Any, bijection: Any) -> Tensor:
             pieces.append(bijection.inv(params[name]).ravel())
             return params[name]
 
         self.visit(choose)
         return jnp.concatenate(pieces)
 
+    def log_prior_constant(self) -> Tensor:
+        """What `constrain` leaves out of the log prior density. Refuses a prior that has no finite integral."""
+        total = jnp.zeros(())
+
+        def choose(name: str, prior: Any, bijection: Any) -> Tensor:
+            nonlocal total
+            u = jnp.ones(bijection.inverse_shape(prior.shape()))
+            value, base = bijection(u), _unwrapped(prior)
+            if isinstance(base, dist.ImproperUniform | dist.MaskedDistribution):
+                raise ModelError(f"The prior of {name!r} is improper, so there is no evidence. Give it a proper one.")
+            if hasattr(base, "log_constant"):
+                total += base.log_constant(value)
+            if hasattr(bijection, "log_constant"):
+                total += bijection.log_constant(u, base)
+            return value
+
+        self.visit(choose)
+        return total
+
     def site_sizes(self) -> dict[str, int]:
         """How many coordinates of u each parameter takes."""
         sizes = {}
 
-        def choose(name: str, prior: Any, bijection: Any) -> Array:
+        def choose(name: str, prior: Any, bijection: Any) -> Tensor:
             shape = bijection.inverse_shape(prior.shape())
             sizes[name] = int(np.prod(shape))
             return bijection(jnp.zeros(shape))
@@ -160,26 +205,27 @@ class Resizable(Protocol):
     """What a target with an unknown K adds, for the Gibbs sampler's split-merge moves."""
 
     n_components: int
+    per_component: tuple[str, ...]
 
     def coefficients(self, params: Params) -> Tree: ...
-    def n_active(self, params: Params) -> Array: ...
-    def log_partition_prior(self, counts: Array) -> Array: ...
+    def n_active(self, params: Params) -> Tensor: ...
+    def log_partition_prior(self, counts: Tensor) -> Tensor: ...
     def with_slots(self, n_components: int) -> Self: ...
-    def gather(self, params: Params, slots: Array) -> Params: ...
-    def overwrite(self, params: Params, where: Array, source: Params, slot: Array) -> Params: ...
+    def gather(self, params: Params, slots: Tensor) -> Params: ...
+    def overwrite(self, params: Params, where: Tensor, source: Params, slot: Tensor) -> Params: ...
     def shared(self, params: Params) -> Params: ...
     def fresh(self, params: Params) -> Params: ...
     def propose(
-        self, key: Array, params: Params, statistics: Tree, given: Params, last: Array, keep: Array
-    ) -> tuple[Params, Array]: ...
+        self, key: Tensor, params: Params, statistics: Tree, given: Params, last: Tensor, keep: Tensor
+    ) -> tuple[Params, Tensor]: ...
 
 
-def constrain(target: Target, u: Array) -> tuple[Params, Array]:
+def constrain(target: Target, u: Tensor) -> tuple[Params, Tensor]:
     """`Target.constrain` as one plain function, so that all its callers share a trace."""
     return target.constrain(u)
 
 
-def pin(table: Array, label: Array | None) -> Array:
+def pin(table: Tensor, label: Tensor | None) -> Tensor:
     """Rule out every component of the table [K, B] but a row's known one.
 
     A row stays free if it has no label, or if a random start gave it one that can't produce it.
@@ -198,32 +244,28 @@ class Variable(NamedTuple):
     components: tuple[int, ...] = ()
 
 
-class Binding(Protocol):
-    """A model that has met its data: the target, and the names that the target does without."""
+def log_labellings(target: Target) -> float:
+    """The log of how many ways there are to label one clustering."""
+    return sum(math.lgamma(len(group) + 1) for group in target.exchangeable)
 
-    @property
-    def target(self) -> Target: ...
-    @property
-    def variables(self) -> dict[str, Variable]: ...
-    @property
-    def coords(self) -> dict[str, list[Any]]: ...
-    @property
-    def classes(self) -> list[Any]:
-        """The name of each component."""
 
-    @property
-    def description(self) -> list[str]:
-        """Lines that tell the user what is being fitted."""
+def _unwrapped(prior: Any) -> Any:
+    while isinstance(prior, dist.ExpandedDistribution | dist.Independent):
+        prior = prior.base_dist
+    return prior
 
-    @property
-    def n_cells(self) -> float:
-        """How many different rows are possible; infinite unless every column has few values."""
 
-    def read(self, data: Any) -> Rows:
-        """New data, encoded as the training data was."""
+def priors_at(target: Target, params: Params) -> tuple[dict[str, Any], Params]:
+    """Each parameter's prior for one component, and the log density of all components' values.
 
-    def observations(self, fields: dict[str, Array]) -> dict[str, Array]:
-        """The cells of each column that the model describes, by name."""
+    With `params` all NaN, so is any argument of a prior that depends on them.
+    """
+    priors, densities = {}, {}
 
-    def write(self, fields: dict[str, Array]) -> Any:
-        """Encoded rows as a DataFrame in the user's terms."""
+    def note(name: str, prior: Any, _bijection: Any) -> Array:
+        densities[name] = prior.log_prob(params[name]).sum()
+        priors[name] = _unwrapped(prior)
+        return params[name]
+
+    target.visit(note)
+    return priors, densities

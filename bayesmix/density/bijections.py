@@ -7,55 +7,63 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro.distributions import biject_to, constraints
 
-from bayesmix.runtime.numerics import Array
+from bayesmix.runtime.numerics import Tensor
 
 
 class Rescaled:
     """value = centre + unit * inner(u), so that u is free of the data's units.
 
-    The Jacobian of the rescaling is a constant, and is left out.
+    The Jacobian of the rescaling is left out, since only the evidence needs it.
     """
 
-    def __init__(self, inner: Any, centre: Array, unit: Array) -> None:
+    def __init__(self, inner: Any, centre: Tensor, unit: Tensor) -> None:
         self.inner, self.centre, self.unit = inner, centre, unit
         self.inverse_shape = inner.inverse_shape
 
-    def __call__(self, u: Array) -> Array:
+    def __call__(self, u: Tensor) -> Tensor:
         return self.centre + self.unit * self.inner(u)
 
-    def inv(self, value: Array) -> Array:
+    def inv(self, value: Tensor) -> Tensor:
         return self.inner.inv((value - self.centre) / self.unit)
 
-    def log_abs_det_jacobian(self, u: Array, value: Array) -> Array:
+    def log_abs_det_jacobian(self, u: Tensor, value: Tensor) -> Tensor:
         return self.inner.log_abs_det_jacobian(u, self.inner(u))
+
+    def log_constant(self, u: Tensor, prior: Any) -> Tensor:
+        """That log Jacobian, less the log of the prior's mass within reach. No entry of u may be 0."""
+        inner = self.inner(u)
+        terms = jnp.log(self.unit)
+        if getattr(self.inner, "bounded", False):
+            terms -= jnp.log(prior.cdf(self.centre + self.unit) - prior.cdf(self.centre + 1e-300))
+        return jnp.where(inner == 0, 0.0, terms).sum()  # a triangular matrix has entries that never move
 
 
 class LogSimplex:
     """Log probabilities [K] from log odds [K - 1] against the last. Densities are of the log odds."""
 
-    def __call__(self, u: Array) -> Array:
+    def __call__(self, u: Tensor) -> Tensor:
         return jax.nn.log_softmax(jnp.concatenate([u, jnp.zeros((*u.shape[:-1], 1))], -1))
 
-    def inv(self, value: Array) -> Array:
+    def inv(self, value: Tensor) -> Tensor:
         return value[..., :-1] - value[..., -1:]
 
     def inverse_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         return (*shape[:-1], shape[-1] - 1)
 
-    def log_abs_det_jacobian(self, u: Array, value: Array) -> Array:
+    def log_abs_det_jacobian(self, u: Tensor, value: Tensor) -> Tensor:
         return jnp.zeros(())
 
 
 class Simplex(LogSimplex):
     """Probabilities from log odds, which unlike stick-breaking keeps tiny probabilities exact."""
 
-    def __call__(self, u: Array) -> Array:
+    def __call__(self, u: Tensor) -> Tensor:
         return jnp.exp(super().__call__(u))
 
-    def inv(self, value: Array) -> Array:
+    def inv(self, value: Tensor) -> Tensor:
         return super().inv(jnp.log(value))
 
-    def log_abs_det_jacobian(self, u: Array, value: Array) -> Array:
+    def log_abs_det_jacobian(self, u: Tensor, value: Tensor) -> Tensor:
         return super().__call__(u).sum(-1)
 
 
@@ -66,14 +74,14 @@ class PrecisionFactor:
     posterior, while the raw entries of L lie on a curved ridge when columns are strongly correlated.
     """
 
-    def __call__(self, u: Array) -> Array:
+    def __call__(self, u: Tensor) -> Tensor:
         size = self._size(u)
         slot = np.zeros((size, size), int)
         slot[np.tril_indices(size, -1)] = np.arange(size, u.shape[-1])
         slopes = jnp.where(np.tri(size, k=-1, dtype=bool), u[..., slot], np.eye(size))
         return slopes * jnp.exp(u[..., None, :size])
 
-    def inv(self, value: Array) -> Array:
+    def inv(self, value: Tensor) -> Tensor:
         diagonal = diagonal_of(value)
         below, left = np.tril_indices(value.shape[-1], -1)
         return jnp.concatenate([jnp.log(diagonal), (value / diagonal[..., None, :])[..., below, left]], -1)
@@ -81,32 +89,32 @@ class PrecisionFactor:
     def inverse_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         return (*shape[:-2], shape[-1] * (shape[-1] + 1) // 2)
 
-    def log_abs_det_jacobian(self, u: Array, value: Array) -> Array:
+    def log_abs_det_jacobian(self, u: Tensor, value: Tensor) -> Tensor:
         size = self._size(u)
         return u[..., :size] @ np.arange(size, 0.0, -1)
 
     @staticmethod
-    def _size(u: Array) -> int:
+    def _size(u: Tensor) -> int:
         return int(np.sqrt(2 * u.shape[-1]))
 
 
 class Switch:
     """0 or 1, by the sign of u. The density of u peaks at -1 and 1, far from the step."""
 
-    def __call__(self, u: Array) -> Array:
+    def __call__(self, u: Tensor) -> Tensor:
         return jnp.where(u >= 0, 1.0, 0.0)
 
-    def inv(self, value: Array) -> Array:
+    def inv(self, value: Tensor) -> Tensor:
         return 2.0 * value - 1
 
     def inverse_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         return shape
 
-    def log_abs_det_jacobian(self, u: Array, value: Array) -> Array:
+    def log_abs_det_jacobian(self, u: Tensor, value: Tensor) -> Tensor:
         return -50 * (u - self.inv(value)) ** 2
 
 
-def diagonal_of(matrix: Array) -> Array:
+def diagonal_of(matrix: Tensor) -> Tensor:
     """By a mask, because the gradient of indexing is a scatter, which XLA runs as a slow loop."""
     return (matrix * np.eye(matrix.shape[-1])).sum(-1)
 

@@ -1,24 +1,28 @@
 """Rows laid out in equal blocks, each small enough to stay in cache.
 
 Shapes are rounded up to a few sizes, so that a table with a few more rows reuses compiled code.
-Padding repeats a real row with weight 0, which keeps every density finite.
+Padding repeats a real row with weight 0, which keeps every density finite. Subjects of each width have blocks of
+their own, so a table has a tuple of layouts, and usually just one.
 """
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from scipy import sparse
 
-from bayesmix.data.rows import Rows
+from bayesmix.data.groups import by_width, width_of
+from bayesmix.data.rows import SUBJECT, Rows, take_rows
 from bayesmix.density.base import Target
 from bayesmix.runtime.devices import Placement, on_accelerator
-from bayesmix.runtime.numerics import Array, Tree
+from bayesmix.runtime.numerics import Array, Tensor, Tree
 
 # No step lies near a round number of rows, where tables tend to be.
 BLOCK_SIZES = (96, 192, 384, 576, 768, 1152, 1536)
+_SIZES_FOR_LONG_SUBJECTS = (1, 3, 6, 12, 24, 48)
+LONG_SUBJECT = 32  # measurements, beyond which a block of spare subjects costs more than compiling another size
 _ROWS_PER_BLOCK_OVERHEAD = 96  # starting a block costs about as much as this many rows
 _ACCELERATOR_SCALE = 64  # how many times both are larger on a device that has thousands of cores to fill
 _HERE = Placement()
@@ -28,7 +32,7 @@ class FirstOrderCorrection(NamedTuple):
     """What a sample's log-likelihood lacks of the whole's, to first order around some coefficients."""
 
     coefficients: Tree
-    value: Array
+    value: Tensor
     gradient: Tree
 
 
@@ -39,10 +43,10 @@ class Blocks(NamedTuple):
     """
 
     features: Tree
-    weight: Array  # [blocks, B]
-    label: Array | None  # [blocks, B]
-    pattern: Array | None  # [blocks, D]: the cells that all rows of the block observe
-    count: Array
+    weight: Tensor  # [blocks, B]
+    label: Tensor | None  # [blocks, B]
+    pattern: Tensor | None  # [blocks, D]: the cells that all rows of the block observe
+    count: Any
     placement: Placement = _HERE
     correction: FirstOrderCorrection | None = None
 
@@ -58,7 +62,7 @@ class Layout(NamedTuple):
     capacity: int  # blocks on each device
     placement: Placement
 
-    def spread(self, per_row: Array, padding: float) -> Array:
+    def spread(self, per_row: Tensor, padding: float) -> Tensor:
         """A value for each row, in block order."""
         return np.where(self.real, per_row[self.source], padding).astype(per_row.dtype)
 
@@ -76,24 +80,28 @@ class Layout(NamedTuple):
 
 
 def plan(
-    target: Target,
-    rows: Rows,
-    size: int | None = None,
-    like: Rows | None = None,
-    placement: Placement = _HERE,
-    patterned: bool = True,
-) -> Layout:
-    """Choose the slot of each row. Rows share a block only if they share a pattern of gaps.
+    target: Target, rows: Rows, size: int | None = None, like: Rows | None = None, placement: Placement = _HERE
+) -> tuple[Layout, ...]:
+    """Choose the slot of each row. Rows share a block only if they share a width and a pattern of gaps.
 
     Processes must all compile the same code, so its form is decided by rows `like` that they have in common.
     """
-    like = like or rows
-    kinds, members = by_pattern(target.patterns(like.fields) if patterned else None, len(like))
-    size = _block_size(np.array([len(group) for group in members]), size, placement.n_local * placement.n_processes)
+    like, n_devices = like or rows, placement.n_local * placement.n_processes
+    if SUBJECT in rows.fields:  # subjects have no patterns, and one process holds them all
+        return tuple(
+            _layout(None, [own], _subjects_in_block(rows, own, size, n_devices), rows, placement)
+            for own in by_width(rows.fields)
+        )
+    kinds, members = by_pattern(target.patterns(like.fields), len(like))
+    size = _block_size(np.array([len(group) for group in members]), size, n_devices)
     if like is not rows:
         own = None if kinds is None else target.patterns(rows.fields)
         whole = kinds is not None and own is None
         kinds, members = by_pattern(np.ones((len(rows), kinds.shape[1]), bool) if whole else own, len(rows))
+    return (_layout(kinds, members, size, like, placement),)
+
+
+def _layout(kinds: Array | None, members: list[Array], size: int, like: Rows, placement: Placement) -> Layout:
     padded = [np.pad(group, (0, -len(group) % size), constant_values=-1).reshape(-1, size) for group in members]
     n_blocks = sum(map(len, padded))
     # Devices get equally many blocks, so the first few may come again, with no weight.
@@ -111,10 +119,13 @@ def plan(
 
 
 def has_gaps(rows: Rows) -> bool:
+    """The visits that a subject lacks of the longest's count as gaps."""
+    if SUBJECT in rows.fields and len(rows.fields[SUBJECT]) < len(rows) * width_of(rows.fields):
+        return True
     return any(not sparse.issparse(field) and np.isnan(field).any() for field in rows.fields.values())
 
 
-def by_pattern(patterns: Array | None, n_rows: int) -> tuple[Array, list[Array]]:
+def by_pattern(patterns: Array | None, n_rows: int) -> tuple[Tensor, list[Array]]:
     """The distinct patterns, and the rows that have each."""
     if patterns is None:
         return None, [np.arange(n_rows)]
@@ -138,12 +149,23 @@ def _block_size(counts: Array, most: int | None, n_devices: int) -> int:
     )
 
 
+def _subjects_in_block(rows: Rows, positions: Array, most: int | None, n_devices: int) -> int:
+    """For the subjects at some positions, who have one width."""
+    usual, count = _block_size(np.array([len(positions)]), most, n_devices), len(positions)
+    if width_of(rows.fields, positions) <= LONG_SUBJECT:
+        return usual
+    return min([usual, *(size for size in (*_SIZES_FOR_LONG_SUBJECTS, *BLOCK_SIZES) if size * n_devices >= count)])
+
+
 def block_features(target: Target, rows: Rows, layout: Layout, block: int) -> Tree:
-    return target.features({name: field[layout.source[block]] for name, field in rows.fields.items()}, layout.gaps)
+    return target.features(take_rows(rows.fields, layout.source[block]), layout.gaps)
 
 
-def arrange(target: Target, rows: Rows, layout: Layout | None = None) -> Blocks:
-    layout = layout or plan(target, rows)
+def arrange(target: Target, rows: Rows, layouts: tuple[Layout, ...] | None = None) -> tuple[Blocks, ...]:
+    return tuple(_arrange(target, rows, layout) for layout in layouts or plan(target, rows))
+
+
+def _arrange(target: Target, rows: Rows, layout: Layout) -> Blocks:
     placement, n_blocks = layout.placement, len(layout.source)
     features = _stack((block_features(target, rows, layout, block) for block in range(n_blocks)), layout)
     weight = layout.fill(layout.spread(rows.weight, 0))

@@ -8,18 +8,18 @@ import numpy as np
 from bayesmix import backends
 from bayesmix.data.rows import Rows
 from bayesmix.density.base import Target
-from bayesmix.engines.base import Choice, Draws, Engine, Stats
+from bayesmix.engines.base import BUDGET, Draws, Engine, Run, Stats, pass_seconds
 from bayesmix.engines.feed import Feed
 from bayesmix.engines.gibbs import Gibbs
-from bayesmix.engines.gibbs.chains import sweep_seconds
 from bayesmix.engines.gibbs.thinning import affordable
-from bayesmix.engines.laplace import MAX_DENSE
+from bayesmix.engines.modes.laplace import MAX_DENSE
 from bayesmix.engines.nuts import NUTS
+from bayesmix.findings import thresholds
+from bayesmix.findings.remedies import BY_NUTS
 from bayesmix.runtime import Progress
 
 _MIN_SWEEPS = 100_000  # with fewer to spend on a hard posterior, NUTS's fuller warm-up is the better bet
 _MAX_COPIES = 20  # for each distinct row; NUTS reads it once, and Gibbs reads every copy
-_VISIBLE_MASS = 0.003  # Laplace's approximation is rough where components overlap
 
 
 @dataclass(frozen=True)
@@ -34,33 +34,33 @@ class Automatic(Engine):
     def __post_init__(self) -> None:
         NUTS(self.draws)
 
-    def rehearse(self, target: Target, rows: Rows) -> None:
+    def dry_run(self, target: Target, rows: Rows) -> None:
         by_gibbs = not target.smooth or (_is_large(target) and _suits_gibbs(target, Feed(rows)))
-        (Gibbs() if by_gibbs else NUTS()).rehearse(target, rows)
+        (Gibbs() if by_gibbs else NUTS()).dry_run(target, rows)
 
     def run(self, target: Target, feed: Feed, seed: int, progress: Progress) -> Draws:
         return self.choose(target, feed, seed, progress).draws
 
-    def choose(self, target: Target, feed: Feed, seed: int, progress: Progress) -> Choice:
+    def choose(self, target: Target, feed: Feed, seed: int, progress: Progress, budget: float = BUDGET) -> Run:
         nuts, gibbs = NUTS(self.draws), Gibbs(self.draws)
         if not target.smooth and target.conjugate:
-            return Choice(gibbs, _without_divergences(gibbs.run(target, feed, seed, progress)))
+            return Run(gibbs, _without_divergences(gibbs.run(target, feed, seed, progress, budget)))
         suits = _suits_gibbs(target, feed)
         if suits and _is_large(target):
             reason = f"with {target.size:,} parameters NUTS would take minutes"
-            return _by_gibbs(gibbs, gibbs.run(target, feed, seed, progress), reason)
-        if not suits or affordable(sweep_seconds(feed.sample.weight.sum(), target.size)) < _MIN_SWEEPS:
-            return nuts.choose(target, feed, seed, progress)
+            return _by_gibbs(gibbs, gibbs.run(target, feed, seed, progress, budget), reason)
+        if not suits or affordable(pass_seconds(feed.sample.weight.sum(), target.size)) < _MIN_SWEEPS:
+            return nuts.choose(target, feed, seed, progress, budget)
 
         modes = nuts.find_modes(target, feed, seed, progress)
-        rivals = any(optimum.mass > _VISIBLE_MASS and optimum.moved > 0.01 for optimum in modes.optima)
-        if not rivals and (draws := nuts.sample_if_easy(modes, seed, progress)):
-            return Choice(nuts, draws)
-        if backends.current().obstacle(feed.sample, partial(gibbs.rehearse, modes.found.target))[0]:
-            return Choice(nuts, nuts.sample(modes, seed, progress))
+        rivals = any(optimum.moved > thresholds.DISTINCT for optimum in modes.optima[: modes.n_visible])
+        if not rivals and (draws := nuts.sample_if_easy(modes, seed, progress, budget)):
+            return Run(nuts, draws)
+        if backends.current().obstacle(feed.sample, partial(gibbs.dry_run, modes.found.target))[0]:
+            return Run(nuts, nuts.sample(modes, seed, progress, budget))
         shape = "has several modes" if rivals else "is far from normal"
         reason = f"this posterior {shape}, as it is with spare or overlapping components, and NUTS would mix slowly"
-        return _by_gibbs(gibbs, gibbs.sample(modes, feed, seed, progress), reason)
+        return _by_gibbs(gibbs, gibbs.sample(modes, feed, seed, progress, budget), reason)
 
 
 def _is_large(target: Target) -> bool:
@@ -83,6 +83,6 @@ def _without_divergences(draws: Draws) -> Draws:
     return replace(draws, stats=stats)
 
 
-def _by_gibbs(gibbs: Gibbs, draws: Draws, reason: str) -> Choice:
-    note = f'Sampled by Gibbs, which is exact too, because {reason}. Pass engine="nuts" to insist on NUTS.'
-    return Choice(gibbs, _without_divergences(draws), note)
+def _by_gibbs(gibbs: Gibbs, draws: Draws, reason: str) -> Run:
+    note = f"Sampled by Gibbs, which is exact too, because {reason}. Pass {BY_NUTS.text} to insist on NUTS."
+    return Run(gibbs, _without_divergences(draws), note)

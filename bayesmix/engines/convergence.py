@@ -7,7 +7,7 @@ takes draws [entries, chain, draw] and returns [entries].
 import numpy as np
 from scipy import fft, special
 
-from bayesmix.runtime.numerics import Array
+from bayesmix.runtime.numerics import Array, Params
 
 _TAIL = 0.11
 
@@ -63,7 +63,7 @@ def rhat_and_bulk_ess(draws: Array) -> tuple[Array, Array]:
         return np.fmax(_rhat(scores), _rhat(normal_scores(folded))), ess(scores)
 
 
-def convergence_table(draws: Array) -> dict[str, Array]:
+def convergence_table(draws: Array) -> Params:
     """The columns that ArviZ's summary gives for Markov chains."""
     rhat, bulk = rhat_and_bulk_ess(draws)
     tails = np.quantile(draws, [_TAIL, 1 - _TAIL], (1, 2), keepdims=True)

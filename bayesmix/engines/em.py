@@ -9,6 +9,7 @@ from bayesmix.engines.base import Draws, Engine, Stats, constrain_draws
 from bayesmix.engines.feed import Feed
 from bayesmix.engines.starts import Settings, require_starts, search
 from bayesmix.errors import require_between, require_count
+from bayesmix.findings import Kind, UseEngine
 from bayesmix.runtime import Progress
 
 
@@ -58,6 +59,13 @@ class EM(Engine):
         require_count("max_iter", self.max_iter)
         if self.tol != 0:
             require_between("tol", self.tol, 0, np.inf)
+
+    @property
+    def uses_prior(self) -> bool:
+        return self.map
+
+    def remedy(self, fault: Kind) -> UseEngine | None:
+        return UseEngine("EM", {"max_iter": 4 * self.max_iter}) if fault is Kind.UNCONVERGED else super().remedy(fault)
 
     def run(self, target: Target, feed: Feed, seed: int, progress: Progress) -> Draws:
         settings = Settings(float(self.map), self.starts, self.max_iter, self.tol)

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -25,6 +25,13 @@ _WORK_IN_CALL = 2e7  # rows x parameters x draws
 _MAX_DRAWS_IN_CALL = 500
 
 
+class Guess(NamedTuple):
+    """Where the search is asked to look: from rows whose labels are a guess at z, and from a point u [P]."""
+
+    rows: Rows | None = None
+    u: Array | None = None
+
+
 @dataclass(frozen=True)
 class Feed:
     """`rows` are distinct, and weighted by how often each occurs.
@@ -38,6 +45,9 @@ class Feed:
     digest: Rows | None = None
     count: int = 0
     stream: Stream | None = None
+    guess: Guess | None = None
+    optima: tuple[Any, ...] = ()  # those of an earlier search, which replace the search
+    confined: int = 0  # how many of the first of them engines keep to
 
     @property
     def sample(self) -> Rows:
@@ -104,7 +114,7 @@ class Feed:
         """
         stream, own = self.stream, self.placement.local()
         assert stream is not None
-        size = plan(target, self.sample).source.shape[1]
+        size = plan(target, self.sample)[0].source.shape[1]
 
         def of_batch(batch: Any) -> Tree:
             density = backends.current().density(target, stream.encode(batch), None, own, size)

@@ -2,14 +2,13 @@
 
 import numpy as np
 
+from bayesmix.findings import thresholds
 from bayesmix.runtime.numerics import Array
-
-GOOD_K = 0.7
 
 
 def good_k(n_draws: int) -> float:
     """The highest Pareto k at which this many draws give a reliable estimate, as in ArviZ."""
-    return min(1 - 1 / float(np.log10(max(n_draws, 2))), GOOD_K)
+    return min(1 - 1 / float(np.log10(max(n_draws, 2))), thresholds.MAX_PARETO_K)
 
 
 def smooth(log_ratios: Array) -> tuple[Array, Array]:

@@ -14,9 +14,10 @@ from bayesmix.data.column import Column
 from bayesmix.data.domains import REAL, Domain
 from bayesmix.data.scales import Scales
 from bayesmix.density.rules import Rule
-from bayesmix.errors import ModelError, listing
+from bayesmix.errors import ModelError
 from bayesmix.families.fixed import known, off_the_bounds, parameters_behind, read_fixed
-from bayesmix.runtime.numerics import Array, Node, Params, Tree, standardise
+from bayesmix.runtime.numerics import Array, Node, Params, Tensor, Tree, standardise
+from bayesmix.text import listing
 
 
 class Parameter(NamedTuple):
@@ -51,8 +52,8 @@ class Parameter(NamedTuple):
     shape: tuple[int, ...] | None = None
     shared: bool = False
     hyper: bool = False
-    centre: Array = 0.0
-    unit: Array = 1.0
+    centre: Tensor = 0.0
+    unit: Tensor = 1.0
     bijection: Any = None
     redundant: int = 0
 
@@ -123,6 +124,21 @@ class FamilySpec(Node, ABC):
             options.append(f"priors={{{kinds}}}")
         return f"{type(self).__name__}({', '.join(options)})"
 
+    @property
+    def latent(self) -> "FamilySpec":
+        """The family of the true values. It is another only for a wrapper that says how they were recorded."""
+        return self
+
+    @property
+    def all_priors(self) -> Mapping[str, Distribution]:
+        """Those that the user gave, here or to a family inside it."""
+        return self.priors
+
+    @property
+    def all_fixed(self) -> Mapping[str, Any]:
+        """The same for known values."""
+        return self.fixed
+
     def supports(self, y: Array) -> Array:
         """Which cells [N, D] the family can produce."""
         return self.domain.contains(y)
@@ -136,9 +152,6 @@ def require_flag(name: str, value: Any) -> None:
     """Refuse an option that is not True or False."""
     if not isinstance(value, bool | np.bool_):
         raise ModelError(f"{name} must be True or False, not {value!r}.")
-
-
-Component = FamilySpec  # its released name
 
 
 class Family(FamilySpec):
@@ -178,7 +191,9 @@ class Family(FamilySpec):
     reaches_bounds: ClassVar[bool] = False  # a probability or a rate may be fixed at exactly 0 or 1
     joint: ClassVar[bool] = False  # columns depend on each other, so gaps go through `restrict`
     takes_sparse: ClassVar[bool] = False
+    given_total: ClassVar[bool] = False  # it describes how a row's total is split, and not the total
     normal: ClassVar[bool] = False  # its rows are Gaussian, so an outlier pulls hard
+    light_tailed: ClassVar[bool] = False  # so it does here, since the tails fall off exponentially
     smooth: ClassVar[bool] = True  # no parameter is discrete, so gradients can explore the posterior
     dims: ClassVar[Mapping[str, tuple[str, ...]]] = {}  # of reported values that aren't one for each column
 
@@ -198,7 +213,7 @@ class Family(FamilySpec):
         return len(self.scales.mean)
 
     @property
-    def continuous(self) -> Array:
+    def continuous(self) -> Tensor:
         """Whether it gives a cell a density, and not a probability: one answer, or one for each column."""
         return self.domain.continuous
 
@@ -237,27 +252,27 @@ class Family(FamilySpec):
         """The parameters in the form that the density uses, computed once for all rows."""
         return params
 
-    def restrict(self, coefficients: Tree, pattern: Array | None) -> Tree:
+    def restrict(self, coefficients: Tree, pattern: Tensor | None) -> Tree:
         """The kernel: the coefficients for rows that observe only the cells in `pattern` [D]."""
         return coefficients
 
-    def log_density(self, kernel: Tree, features: Tree) -> Array:
+    def log_density(self, kernel: Tree, features: Tree) -> Tensor:
         """The log density [B] of a block of rows. Columns are independent, so a gap integrates to 1."""
         y, observed = features
         cells = jax.vmap(self.distribution(kernel).log_prob, -1, -1)(y)
         return (cells if observed is None else jnp.where(observed, cells, 0.0)).sum(0)
 
-    def sample(self, key: Array, params: Params, n_rows: int) -> Array:
+    def sample(self, key: Tensor, params: Params, n_rows: int) -> Tensor:
         """New rows [n_rows, D]."""
         distribution = self.distribution(params)
         cells = distribution if distribution.event_shape else distribution.expand((self.n_columns,))
         return cells.sample(key, (n_rows,)).astype(float)
 
-    def draw(self, key: Array, params: Params, y: Array) -> Array:
+    def draw(self, key: Tensor, params: Params, y: Tensor) -> Tensor:
         """The row y [D] with its gaps drawn given its other cells."""
         return jnp.where(jnp.isnan(y), self.sample(key, params, 1)[0], y)
 
-    def expect(self, params: Params, y: Array) -> Array:
+    def expect(self, params: Params, y: Tensor) -> Tensor:
         """The row y [D] with its gaps at their mean given its other cells."""
         try:
             mean = self.distribution(params).mean
@@ -279,7 +294,7 @@ class Family(FamilySpec):
         """New parameters. `statistics` is the log-likelihood's gradient with respect to `coefficients`."""
         raise TypeError(f"{type(self).__name__} has no closed-form update.")
 
-    def spread(self, params: Params) -> Array | None:
+    def spread(self, params: Params) -> Tensor | None:
         """The sd [D] of each continuous column given the others, by which a collapse is noticed."""
         if not self.domain.continuous:
             return None
@@ -288,7 +303,7 @@ class Family(FamilySpec):
         except RuntimeError:  # NumPyro has no formula for it
             return None
 
-    def rounding_error(self, params: Params) -> Array:
+    def rounding_error(self, params: Params) -> Tensor:
         """How far rounding may move a row's log density. Where that matters, the search turns to `exact`."""
         return jnp.zeros(())
 
@@ -303,6 +318,10 @@ class Family(FamilySpec):
     def aligned(self, reported: Params) -> Params:
         """Of relabelled draws [S, components, ...], those with a further symmetry, taken out in NumPy."""
         return {}
+
+    def folded(self, params: Params) -> tuple[Params, Array | float]:
+        """`Target.folded` for a symmetry of its own, given the parameters [S, ...] that are not fixed."""
+        return {}, 0.0
 
     def embed(self, y: Array) -> Array:
         """Rows as points free of units, for the start search."""

@@ -1,19 +1,21 @@
 """Values that are recorded only as far as a floor, a ceiling, a detection limit or the end of follow-up."""
 
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 import jax
 import numpy as np
 
-from bayesmix.data.censoring import Bounds
+from bayesmix.data.censoring import Bounds, Event
 from bayesmix.data.domains import ANGLE, Domain
-from bayesmix.errors import ModelError, listing, require_between
+from bayesmix.errors import ModelError, require_between
 from bayesmix.families.base import Cells, Family, FamilySpec
 from bayesmix.families.columns import require_family
-from bayesmix.families.point_mass import PointMass
+from bayesmix.families.discrete.point_mass import PointMass
 from bayesmix.families.tails import log_tail
+from bayesmix.findings.remedies import INDEPENDENT_COLUMNS
 from bayesmix.runtime.numerics import Array, Params
+from bayesmix.text import OWN_BLOCK, either, listing
 
 
 @dataclass(frozen=True, repr=False)
@@ -32,6 +34,9 @@ class Censored(FamilySpec):
         `Weibull()`. Your own needs a distribution with a `cdf`.
     lower, upper : float or str, optional
         A number, or the name of a column that has each row's bound and is blank in rows without one.
+    event : str, optional
+        In place of `upper`, for one column of times: a column that is 1 where the value is exact, and 0 where it is a
+        lower limit.
     priors, fixed : dict, optional
         Passed on to the family.
 
@@ -46,28 +51,40 @@ class Censored(FamilySpec):
     family: FamilySpec
     lower: float | str | None = None
     upper: float | str | None = None
+    _: KW_ONLY
+    event: str | None = None
 
     def __post_init__(self) -> None:
         require_family(self.family)
         self._check_family()
-        if self.lower is None and self.upper is None:
-            raise ModelError('Censored needs a bound: a number or a column\'s name, as in upper=13 or lower="limit".')
-        for side, bound in self.bounds._asdict().items():
-            if not isinstance(bound, str | None):
-                require_between(f"{side}, unless it is the name of a column,", bound, -np.inf, np.inf)
-                vars(self)[side] = float(bound)
-        if self.lower == self.upper or (not self.bounds.columns and np.greater(*self.bounds.at({}))):
-            raise ModelError(f"lower must be below upper, and they are {self.lower!r} and {self.upper!r}.")
+        self._check_bounds()
         family = self.family
         if self.priors or self.fixed:
             family = replace(family, priors={**family.priors, **self.priors}, fixed={**family.fixed, **self.fixed})
         vars(self).update(family=family, priors=family.priors, fixed=family.fixed)
 
+    def _check_bounds(self) -> None:
+        if self.lower is None and self.upper is None and self.event is None:
+            raise ModelError(
+                'Censored needs a bound: a number or a column\'s name, as in upper=13, lower="limit" or event="status".'
+            )
+        if self.event is not None and (not isinstance(self.event, str) or self.upper is not None):
+            raise ModelError('event is the name of a column, as in event="status", and takes the place of upper.')
+        for side, infinite in ("lower", -np.inf), ("upper", np.inf):
+            if not isinstance(bound := getattr(self, side), str | None):
+                if not (np.isscalar(bound) and bound == infinite):
+                    require_between(f"{side}, unless it is the name of a column,", bound, -np.inf, np.inf)
+                vars(self)[side] = float(bound)
+        lower, upper = self.bounds
+        if lower == upper is not None or (not self.bounds.columns and np.greater(*self.bounds.at({}))):
+            raise ModelError(f"lower must be below upper, and they are {lower!r} and {upper!r}.")
+
     def _check_family(self) -> None:
         if hasattr(self.family, "formula"):
+            regression: Any = self.family
             raise ModelError(
-                f"Censor the regression's response, as in Regression({self.family.formula!r}, Censored(Gaussian(), "
-                "upper=10))."
+                f"Censor the regression's response, as in Regression({regression.formula!r}, "
+                f"Censored({regression.family!r}, upper=10))."
             )
         if getattr(self.family, "shrink", False):
             raise ModelError(f"Censored columns can't be shrunk together. Drop shrink from {self.family!r}.")
@@ -76,34 +93,56 @@ class Censored(FamilySpec):
         if not isinstance(self.family, PointMass) and (self.domain is ANGLE or not self.domain.continuous):
             raise ModelError(
                 f"Censored takes a family of measurements on a line, and {self.family!r} describes "
-                f"{self.domain.description}. Use one such as Gaussian(), LogNormal(), Gamma() or Weibull()."
+                f"{self.domain.description}. Use one such as "
+                + either(
+                    "Gaussian(), LogNormal(), Gamma() or Weibull().", "--family gaussian, lognormal, gamma or weibull."
+                )
             )
 
     def __repr__(self) -> str:
-        bounds = [f"{side}={bound!r}" for side, bound in self.bounds._asdict().items() if bound is not None]
+        bounds = [
+            f"{side}={bound!r}" for side in ("lower", "upper", "event") if (bound := getattr(self, side)) is not None
+        ]
         return f"Censored({self.family!r}, {', '.join(bounds)})"
 
     @property
     def bounds(self) -> Bounds:
-        return Bounds(self.lower, self.upper)
+        """An infinite bound is none."""
+        lower, upper = (None if bound in (-np.inf, np.inf) else bound for bound in (self.lower, self.upper))
+        return Bounds(lower, upper if self.event is None else Event(self.event))
+
+    @classmethod
+    def within(cls, family: FamilySpec, bounds: Bounds) -> "Censored":
+        if isinstance(bounds.upper, Event):
+            return cls(family, bounds.lower, event=str(bounds.upper))
+        return cls(family, *bounds) if any(bound is not None for bound in bounds) else cls(family, upper=np.inf)
 
     @property
     def domain(self) -> Domain:  # type: ignore[override]
         return self.family.domain
 
-    def _latent(self) -> FamilySpec:
+    @property
+    def latent(self) -> FamilySpec:
+        return self.family
+
+    def _behind_bounds(self) -> FamilySpec:
         return LatentPoint(self.family.value) if isinstance(self.family, PointMass) else self.family
 
     def supports(self, y: Array) -> Array:
-        return self._latent().supports(y)
+        return self._behind_bounds().supports(y)
 
     def bind(self, cells: Cells) -> Family:
         """The family of the latent values. The part that holds it adds the tails."""
-        family, names = self._latent().bind(cells), listing(column.name for column in cells.columns)
+        family, names = self._behind_bounds().bind(cells), listing(column.name for column in cells.columns)
+        if self.event is not None and len(cells.columns) > 1:
+            raise ModelError(
+                f"Column {self.event!r} tells of the event in one column of times, and {self!r} is given {names}. Use "
+                "Columns to give it the times alone."
+            )
         if family.joint and len(cells.columns) > 1:
             raise ModelError(
                 f"Censored needs independent columns, and {self.family!r} makes {names} depend on each other. Use "
-                'Gaussian("diag"), or give each column a block of its own in Columns.'
+                f"{INDEPENDENT_COLUMNS.text}, or give each column {OWN_BLOCK}."
             )
         try:
             jax.eval_shape(_any_tail, family)
@@ -122,11 +161,6 @@ class LatentPoint(PointMass):
 
     def features(self, y: Array, gaps: bool) -> Array:
         return np.where((np.isnan(y) | (y == self.value)).all(1), 0.0, -np.inf)
-
-
-def latent_family(family: Any) -> Any:
-    """The family inside a `Censored`, or the family itself."""
-    return family.family if isinstance(family, Censored) else family
 
 
 def _any_tail(family: Family) -> Array:

@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from bayesmix.errors import ModelError, listing
+from bayesmix.errors import ModelError
 from bayesmix.families.base import FamilySpec
+from bayesmix.text import listing
 
 
 @dataclass(frozen=True, init=False, repr=False)

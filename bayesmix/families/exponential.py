@@ -10,7 +10,7 @@ from scipy import sparse
 
 from bayesmix.density.blocks import round_up
 from bayesmix.families.base import Family
-from bayesmix.runtime.numerics import Array, Params, Tree
+from bayesmix.runtime.numerics import Array, Matrix, Params, Tensor, Tree
 
 
 class Natural(NamedTuple):
@@ -19,16 +19,16 @@ class Natural(NamedTuple):
     As a gradient, `eta` holds the statistics' totals and `constant` each column's count of observed cells.
     """
 
-    eta: Array
-    constant: Array
+    eta: Tensor
+    constant: Tensor
 
 
 class SparseStatistics(NamedTuple):
     """The filled entries of T [statistics, B]."""
 
-    statistic: Array
-    row: Array
-    value: Array
+    statistic: Tensor
+    row: Tensor
+    value: Tensor
 
     @classmethod
     def of(cls, matrix: Any) -> "SparseStatistics":
@@ -52,7 +52,7 @@ class ExponentialFamily(Family):
         """h(y) for each cell, in NumPy."""
         return np.zeros_like(y)
 
-    def features(self, y: Array, gaps: bool) -> Tree:
+    def features(self, y: Matrix, gaps: bool) -> Tree:
         if sparse.issparse(y):
             base = sparse.csr_array((self.log_base(y.data), y.indices, y.indptr), y.shape)
             return SparseStatistics.of(y), None, base.sum(1)
@@ -63,13 +63,13 @@ class ExponentialFamily(Family):
         statistics = np.concatenate([statistic * observed for statistic in self.statistics(y)], 1)
         return statistics.T, observed.T.astype(float), (self.log_base(y) * observed).sum(1)
 
-    def log_density(self, kernel: Natural, features: Tree) -> Array:
+    def log_density(self, kernel: Natural, features: Tree) -> Tensor:
         statistics, observed, log_base = features
         constant = kernel.constant.sum() if observed is None else kernel.constant @ observed
         return product(kernel.eta, statistics, len(log_base)) + constant + log_base
 
 
-def product(eta: Array, statistics: Array | SparseStatistics, n_rows: int) -> Array:
+def product(eta: Tensor, statistics: Tensor | SparseStatistics, n_rows: int) -> Tensor:
     """eta @ T, which is [B]."""
     if isinstance(statistics, SparseStatistics):
         return jax.ops.segment_sum(jnp.take(eta, statistics.statistic) * statistics.value, statistics.row, n_rows)

@@ -7,7 +7,7 @@ import numpy as np
 from bayesmix.density.rules import Rule
 from bayesmix.errors import ModelError
 from bayesmix.families.base import Family, Parameter
-from bayesmix.runtime.numerics import Array, Params, Tree
+from bayesmix.runtime.numerics import Array, Params, Tensor, Tree
 
 
 class Flat(Family):
@@ -19,7 +19,7 @@ class Flat(Family):
         super().__post_init__()
 
     @abstractmethod
-    def log_cell_density(self, y: Array) -> Array:
+    def log_cell_density(self, y: Array) -> Array | float:
         """The log density of each cell of y [B, D], or a value that broadcasts to them, in NumPy."""
 
     def parameters(self) -> dict[str, Parameter]:
@@ -28,7 +28,7 @@ class Flat(Family):
     def features(self, y: Array, gaps: bool) -> Array:
         return (~np.isnan(y) * self.log_cell_density(y)).sum(1)
 
-    def log_density(self, kernel: Tree, features: Array) -> Array:
+    def log_density(self, kernel: Tree, features: Tensor) -> Tensor:
         return features
 
     @property

@@ -14,7 +14,7 @@ from jax import lax
 from jax.nn import sigmoid, softplus
 from jax.scipy.special import betaln, gammaln, log_ndtr
 
-from bayesmix.runtime.numerics import Array
+from bayesmix.runtime.numerics import Tensor
 
 _N_POINTS = 48
 _FIRST_POINT = -3.2  # in t, where the weights have fallen to 1e-11
@@ -23,7 +23,7 @@ _TINY = 1e-300
 MAX_LOG_HAZARD = 300.0  # a component may overflow on rows that others explain, and 0 times infinity is NaN
 
 
-def log_tail(distribution: dist.Distribution, bound: Array, above: Array) -> Array:
+def log_tail(distribution: dist.Distribution, bound: Tensor, above: Tensor) -> Tensor:
     """log P(Y >= bound) where `above` is true, and log P(Y <= bound) elsewhere. All three broadcast."""
     one: Any = by_cell(distribution)
     sign = jnp.where(above, 1.0, -1.0)
@@ -53,36 +53,36 @@ def by_cell(distribution: Any) -> dist.Distribution:
     return by_cell(distribution.base_dist) if isinstance(distribution, dist.Independent) else distribution
 
 
-def _either(log_mass: Array, is_above: Array, above: Array) -> Array:
+def _either(log_mass: Tensor, is_above: Tensor, above: Tensor) -> Tensor:
     """The wanted tail, from the log mass of one of the two."""
     return jnp.where(is_above == above, log_mass, jnp.log(-jnp.expm1(jnp.minimum(log_mass, -_TINY))))
 
 
-def _gamma_tail(shape: Array, x: Array, above: Array) -> Array:
+def _gamma_tail(shape: Tensor, x: Tensor, above: Tensor) -> Tensor:
     """s = log x."""
     at_bound = shape * jnp.log(x) - x - gammaln(shape)
     return _integrate(lambda step: shape * step - x * jnp.expm1(step), at_bound, shape - x, x, (shape, 1 + x), above)
 
 
-def _beta_tail(a: Array, b: Array, x: Array, above: Array) -> Array:
+def _beta_tail(a: Tensor, b: Tensor, x: Tensor, above: Tensor) -> Tensor:
     """s = logit x."""
     s = jnp.log(x) - jnp.log1p(-x)
     at_bound = a * jnp.log(x) + b * jnp.log1p(-x) - betaln(a, b)
 
-    def change(step: Array) -> Array:
+    def change(step: Tensor) -> Tensor:
         return a * step - (a + b) * (softplus(s + step) - softplus(s))
 
     return _integrate(change, at_bound, a - (a + b) * x, (a + b) * x * (1 - x), (a, b), above)
 
 
-def _student_tail(df: Array, t: Array, above: Array) -> Array:
+def _student_tail(df: Tensor, t: Tensor, above: Tensor) -> Tensor:
     """s = asinh(t / sqrt(df)), whose density is proportional to cosh(s)^-df."""
     s = jnp.arcsinh(t / jnp.sqrt(df))
 
-    def log_cosh(value: Array) -> Array:
+    def log_cosh(value: Tensor) -> Tensor:
         return softplus(2 * value) - value - np.log(2)
 
-    def change(step: Array) -> Array:
+    def change(step: Tensor) -> Tensor:
         return df * (log_cosh(s) - log_cosh(s + step))
 
     tanh, at_bound = 2 * sigmoid(2 * s) - 1, -df * log_cosh(s) - betaln(df / 2, 0.5)
@@ -90,8 +90,8 @@ def _student_tail(df: Array, t: Array, above: Array) -> Array:
 
 
 def _integrate(
-    change: Callable[[Array], Array], at_bound: Array, slope: Array, curvature: Array, rates: Any, above: Array
-) -> Array:
+    change: Callable[[Tensor], Tensor], at_bound: Tensor, slope: Tensor, curvature: Tensor, rates: Any, above: Tensor
+) -> Tensor:
     """The tail that leads away from the mode, by the trapezoid rule in t, with steps = unit exp(t - exp(-t)).
 
     The log density is `at_bound`, with this `slope` and `curvature`, and `change(step)` higher a step further on.
@@ -114,15 +114,15 @@ class CensoredCells(dist.Distribution):
     pytree_data_fields = ("base", "lower", "upper", "inside")
     support = dist.constraints.real
 
-    def __init__(self, base: dist.Distribution, lower: Array, upper: Array, inside: Array) -> None:
+    def __init__(self, base: dist.Distribution, lower: Tensor, upper: Tensor, inside: Tensor) -> None:
         self.base, self.lower, self.upper, self.inside = by_cell(base), lower, upper, inside
         shape = lax.broadcast_shapes(self.base.batch_shape, jnp.shape(lower), jnp.shape(upper))
         super().__init__(shape, validate_args=False)
 
-    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
+    def sample(self, key: Tensor, sample_shape: tuple[int, ...] = ()) -> Tensor:
         return jnp.clip(self.base.expand(self.batch_shape).sample(key, sample_shape), self.lower, self.upper)
 
-    def log_prob(self, value: Array) -> Array:
+    def log_prob(self, value: Tensor) -> Tensor:
         above, clipped = value >= self.upper, jnp.clip(value, self.lower, self.upper)
         censored = above | (value <= self.lower)
         tail = log_tail(self.base, jnp.where(censored, clipped, self.inside), above)

@@ -1,18 +1,17 @@
 """Read the `model` and `engine` arguments of `fit` and `select`."""
 
-from typing import TypeAlias
-
 from bayesmix.engines.automatic import Automatic
 from bayesmix.engines.base import Engine
 from bayesmix.engines.em import EM
 from bayesmix.engines.gibbs import Gibbs
 from bayesmix.engines.nuts import NUTS
 from bayesmix.engines.svi import SVI
-from bayesmix.errors import ModelError, listing
+from bayesmix.errors import ModelError
+from bayesmix.findings.remedies import BY_GIBBS
 from bayesmix.models.mixture.spec import Mixture
 from bayesmix.models.numpyro.user import Program
-
-Model: TypeAlias = Mixture | Program
+from bayesmix.models.specs import Model
+from bayesmix.text import AUTO, SELECT, listing
 
 ENGINES: dict[str, type[Engine]] = {"nuts": NUTS, "svi": SVI, "em": EM, "gibbs": Gibbs}
 
@@ -26,7 +25,7 @@ def as_engine(engine: str | Engine | None, model: Model) -> Engine:
     if not isinstance(engine, Engine):
         raise ModelError(f"engine must be one of {listing(ENGINES)}, or an object such as bm.NUTS(), not {engine!r}.")
     if unknown_k and not isinstance(engine, Gibbs):
-        raise ModelError('Mixture("auto") needs engine="gibbs". With other engines, compare fixed K by bm.select.')
+        raise ModelError(f"{AUTO} needs {BY_GIBBS.text}. With other engines, compare fixed K by {SELECT}.")
     return engine
 
 

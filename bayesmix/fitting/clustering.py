@@ -1,7 +1,6 @@
 """`bm.cluster`: screen many models by BIC, sample the best few, and recommend one by LOO."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,46 +8,37 @@ import pandas as pd
 from jax.sharding import Mesh
 
 from bayesmix import backends
-from bayesmix.data.formula import parse
-from bayesmix.data.rows import per_row, read_labels, read_weights
+from bayesmix.data.align import Roster
+from bayesmix.data.annotations import coded, known_labels, read_weights
+from bayesmix.data.formulas.formula import parse
+from bayesmix.data.groups import Subjects
+from bayesmix.data.loading import loaded
 from bayesmix.data.schema import require_columns
-from bayesmix.data.sources import as_source
-from bayesmix.data.survey import Survey
-from bayesmix.data.table import Table, as_table, row_index
+from bayesmix.data.screen.visits import per_subject
+from bayesmix.data.survey import Sampling, Survey
+from bayesmix.data.table import as_table, has_index, row_index
 from bayesmix.engines.base import Engine
-from bayesmix.errors import DataError, ModelError, listing, require_count
+from bayesmix.errors import DataError, ModelError, require_count
+from bayesmix.findings import Kind
 from bayesmix.fitting.arguments import as_engine
-from bayesmix.fitting.fit import Fit
+from bayesmix.fitting.design import without_design
 from bayesmix.fitting.intake import Annotations
-from bayesmix.fitting.intake.design import without_design
 from bayesmix.fitting.screening import stages
 from bayesmix.fitting.screening.candidates import Candidate, Menu
 from bayesmix.fitting.screening.pilot import HardToSampleError, Piloted
 from bayesmix.fitting.screening.trials import HARD, Screener
-from bayesmix.fitting.selection import Selection, n_parameters, select_among
+from bayesmix.fitting.selection import n_parameters, select_among
 from bayesmix.models.mixture.spec import MAX_COMPONENTS, Mixture
 from bayesmix.models.mixture.weights import Weights
-from bayesmix.result.separation import proposed_clusters
+from bayesmix.models.specs import code
+from bayesmix.record.record import Record
+from bayesmix.result.selection import Search, Selection
 from bayesmix.runtime import Progress
 from bayesmix.runtime.devices import Placement
+from bayesmix.summaries.classes.separation import proposed_clusters
+from bayesmix.text import either, listing, render
 
-_SCREENED_CELLS, _MIN_SCREENED_ROWS, _MAX_SCREENED_ROWS = 200_000, 3000, 20_000
-_N_PRINTED = 10
-
-
-@dataclass(frozen=True, repr=False, eq=False)
-class Search(Selection):
-    """The result of `bm.cluster`: a `Selection` whose `table` goes on from the finalists to all that were screened."""
-
-    def formatted(self) -> pd.DataFrame:
-        """The head of `table` as text, rounded for reading."""
-        wanted = ["n_parameters", "bic", "icl", "elpd_diff", "dse", "status", "problems"]
-        table = self.table.head(_N_PRINTED)[wanted].fillna({"problems": ""})
-        for name, digits in {"n_parameters": 0, "bic": 1, "icl": 1, "elpd_diff": 1, "dse": 1}.items():
-            table[name] = table[name].map(f"{{:.{digits}f}}".format).replace("nan", "")
-        if n_hidden := len(self.table) - len(table):
-            table.loc[f"{n_hidden} more in .table"] = ""
-        return table if table["problems"].any() else table.drop(columns="problems")
+_SCREENED_CELLS, _MIN_SCREENED_ROWS, _MAX_SCREENED_ROWS = 200_000, 3000, 20_000  # each trial reads them all
 
 
 def cluster(
@@ -101,10 +91,9 @@ def cluster(
     placement = Placement.of(mesh, precision)
     as_engine(engine, Mixture(1, weights=weights))  # bad options are refused before the search
     backends.preferred(backend)
-    if (source := as_source(data)) is not None and source.named:
-        data = source.load("Pass a random sample of the rows to bm.cluster, and fit its choice to all with bm.fit.")
-    table, given = as_table(data), Annotations(sample_weight, labels, groups, survey)
-    screener, ks = _prepare(table, given, weights, ks, seed, backend)
+    data = loaded(data, "Pass a random sample of the rows to bm.cluster, and fit its choice to all with bm.fit.")
+    given = Annotations(sample_weight, labels, groups, survey)
+    screener, ks = _prepare(data, given, weights, ks, seed, backend)
     with Progress(progress) as bar:
         stages.screen(screener, ks, bar)
     _require_sound(screener)
@@ -119,7 +108,7 @@ def cluster(
     final = _piloted(screener, among) if can_fall_back else among(stages.finalists(screener), engine)
     tried = _table(screener, names, final.table)
     options = {"engine": engine, "seed": seed, "weights": weights, "groups": groups, "survey": survey}
-    reason = _reason(tried, final, screener, ks, table.shape[0])
+    reason = _reason(tried, final, screener, ks, as_table(data).shape[0])
     return Search(tried, final.fits, final.best, reason, _call(ks, options, given))
 
 
@@ -135,9 +124,6 @@ def _piloted(screener: Screener, among: Callable[[list[Candidate], Engine], Sele
 
 
 def _call(ks: list[int], options: dict[str, Any], given: Annotations) -> str:
-    def code(value: Any) -> str:
-        return repr(value) if isinstance(value, str | int) else f"bm.{value!r}"
-
     span = range(ks[0], ks[-1] + 1)
     arguments = [f"k={span if len(ks) == len(span) else ks}"]
     arguments += [f"{name}={code(value)}" for name, value in options.items() if value is not None]
@@ -145,10 +131,10 @@ def _call(ks: list[int], options: dict[str, Any], given: Annotations) -> str:
     return f"bm.cluster(data, {', '.join(arguments)})"
 
 
-def _complexity(fit: Fit) -> tuple[bool, int, int]:
+def _complexity(record: Record) -> tuple[bool, int, int]:
     """A sound fit goes first. Slow mixing is no fault yet, since the chosen fit's chains may be lengthened."""
-    faulty = any(not (found.harmless or found.kind == "mixing") for found in fit.diagnostics.findings)
-    return faulty, fit.record.n_components, n_parameters(fit)
+    faulty = any(problem.kind is not Kind.MIXING for problem in record.diagnostics.problems)
+    return faulty, record.n_components, n_parameters(record)
 
 
 def _read_k(k: Any) -> list[int]:
@@ -161,33 +147,40 @@ def _read_k(k: Any) -> list[int]:
 
 
 def _prepare(
-    table: Table, given: Annotations, weights: Weights | None, ks: list[int], seed: int, backend: str
+    data: Any, given: Annotations, weights: Weights | None, ks: list[int], seed: int, backend: str
 ) -> tuple[Screener, list[int]]:
     """The screener of all rows or of a sample, and the K that the known labels leave."""
+    table = as_table(data)
     index = row_index(table)
     reserved = [name for formula in (weights.formulas if weights else {}).values() for name in parse(formula).columns]
     reserved += [given.groups] if isinstance(given.groups, str) else []
     if reserved:
         require_columns(table, reserved)
-    if (survey := given.survey) is not None:  # BIC takes the design's weights alone
-        weighted = without_design(Mixture(1), table, survey, given.groups)[2]
+    sampling = None
+    if (survey := given.survey) is not None:  # the screener keeps the design, so that it can take a sample of the rows
+        whole, _, weighted = without_design(Mixture(1), table, survey, given.groups)
+        sampling = Sampling.of(survey, whole, None if given.groups is None else Subjects.of(whole[given.groups]))
         given = given._replace(sample_weight=weighted / weighted[weighted > 0].mean(), survey=None)
         table = table.drop(columns=[name for name in survey.columns if name not in reserved])
     if len(set(reserved)) == table.shape[1]:
         raise DataError(f"The data has only {listing(reserved)}. Add the columns to cluster on.")
-    by_row = given.groups is None
-    weight = read_weights(given.sample_weight, index) if by_row and given.sample_weight is not None else None
-    menu = Menu.of(table, set(reserved), len(index) if weight is None else weight.sum())
-    if by_row and given.labels is not None:
-        n_classes = len(read_labels(given.labels, index, ks[-1])[1])
-        ks = [k for k in ks if k >= n_classes]
+    if given.groups is not None:
+        once = per_subject(table.drop(columns=reserved), Subjects.of(table[given.groups]))
+        menu = Menu.of(table, reserved, len(index), once)
+        return Screener(menu, table, given, weights, seed, backend, fewest=ks[0], sampling=sampling), ks
+    roster = Roster(index, None, table if isinstance(table, pd.DataFrame) else None, has_index(data))
+    weight = None if given.sample_weight is None else read_weights(given.sample_weight, roster)
+    known = None if given.labels is None else known_labels(given.labels, roster)
+    menu = Menu.of(table, reserved, len(index) if weight is None else weight.sum())
+    ks = ks if known is None else [k for k in ks if k >= len(coded(known, ks[-1])[1])]
     size = int(np.clip(_SCREENED_CELLS // table.shape[1], _MIN_SCREENED_ROWS, _MAX_SCREENED_ROWS))
-    if by_row and len(index) > size:
+    rows = np.arange(len(index))
+    if len(index) > size:
         rows = np.sort(np.random.default_rng(seed).choice(len(index), size, replace=False))
-        known = None if given.labels is None else per_row("labels", given.labels, index).to_numpy()[rows]
-        given = given._replace(sample_weight=None if weight is None else weight[rows], labels=known)
         table = table.iloc[rows] if isinstance(table, pd.DataFrame) else table[rows]
-    return Screener(menu, table, given, weights, seed, backend, fewest=ks[0]), ks
+        sampling = sampling and sampling.take(rows)
+    given = Annotations(None if weight is None else weight[rows], None if known is None else known.to_numpy()[rows])
+    return Screener(menu, table, given, weights, seed, backend, fewest=ks[0], sampling=sampling), ks
 
 
 def _require_sound(screener: Screener) -> None:
@@ -208,7 +201,7 @@ def _table(screener: Screener, names: dict[Candidate, str], final: pd.DataFrame)
             "family": screener.menu.describe(candidate),
             **{name: getattr(trial, name) for name in ("log_likelihood", "n_parameters", "bic", "icl")},
             "status": "finalist" if names[candidate] in final.index else "set aside" if trial.fault else "screened",
-            "problems": str(trial.error or trial.fault),
+            "problems": render(trial.error.text, rows=False) if trial.error else trial.fault,  # a report shows it
         }
         for candidate, trial in screener.trials.items()
     }
@@ -244,7 +237,8 @@ def _reason(table: pd.DataFrame, final: Selection, screener: Screener, ks: list[
     elif n_components == ks[-1] > ks[0]:
         parts.append("Its K is the largest tried, so a larger one may do better.")
     if (n_clusters := proposed_clusters(best.record)) < n_components:
-        parts.append(f"Its components overlap, and best.merge() joins them into {n_clusters} cluster(s).")
+        merge = either("best.merge()", "--merge")
+        parts.append(f"Its components overlap, and {merge} joins them into {n_clusters} cluster(s).")
     if not best.diagnostics.ok:
-        parts.append("Treat it with care, and read best.diagnostics.")
+        parts.append(f"Treat it with care, and read {either('best.diagnostics', 'its verdict')}.")
     return " ".join(parts)

@@ -1,37 +1,36 @@
 """`bm.fit`, from top to bottom.
 
-    table --bind--> rows, target --draw--> raw draws --conclude--> relabelled draws, diagnostics: a Fit
+    table --bind--> rows, target --run--> raw draws --conclude--> relabelled draws, diagnostics: a Fit
 
 `bm.select` calls `bind` and `run` once for each of its models.
 """
 
 import os
-from dataclasses import replace
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
 from jax.sharding import Mesh
 
 from bayesmix import backends
-from bayesmix.analysis.diagnostics import Finding, diagnose_not_finite
-from bayesmix.analysis.posterior import relabel
-from bayesmix.analysis.scoring import as_sampled
-from bayesmix.backends.base import Backend
 from bayesmix.backends.choice import for_fit
+from bayesmix.checks import inputs, verdict
+from bayesmix.checks import model as model_checks
 from bayesmix.data.survey import Survey
-from bayesmix.engines.base import Choice, Draws, Engine
+from bayesmix.engines.base import BUDGET, Engine
 from bayesmix.engines.run import run_engine
-from bayesmix.errors import DataError, FitWarning, InputWarning, ModelError, require_count, warn
-from bayesmix.fitting import intake, sandwich, verdict
-from bayesmix.fitting.arguments import Model, as_engine, require_model
-from bayesmix.fitting.fit import Fit
+from bayesmix.engines.scoring import as_sampled
+from bayesmix.errors import DataError, FitWarning, InputWarning, ModelError, NoFiniteStartError, require_count, warn
+from bayesmix.findings import Finding, Kind, Severity, warn_of
+from bayesmix.findings.remedies import BY_EM
+from bayesmix.fitting import intake
+from bayesmix.fitting.arguments import as_engine, require_model
+from bayesmix.fitting.guesses import with_guess
 from bayesmix.fitting.intake import Annotations, Bound
-from bayesmix.fitting.intake.cells import doubts_about_cells
-from bayesmix.fitting.intake.counts import doubts_about_weights, positive_weights, require_countable
-from bayesmix.fitting.intake.design import doubts_about_design
-from bayesmix.fitting.intake.requests import doubts_about_requests
-from bayesmix.result.record import Record
-from bayesmix.result.unknown import condition
+from bayesmix.models.specs import Model
+from bayesmix.record.record import Record
+from bayesmix.result.conclusion import conclude
+from bayesmix.result.fit import Fit
 from bayesmix.runtime import Progress
 from bayesmix.runtime.devices import Placement
 
@@ -46,6 +45,7 @@ def fit(
     labels: Any = None,
     groups: str | None = None,
     survey: Survey | None = None,
+    init: Any = None,
     progress: bool = True,
     mesh: Mesh | None = None,
     precision: str = "float64",
@@ -69,7 +69,7 @@ def fit(
     seed : int, default 0
         The same seed gives the same draws.
     sample_weight : array-like, optional
-        How many times each row counts.
+        How many times each row counts. Like `labels`, a Series is matched by its index, and an array by position.
     labels : array-like, optional
         The class of each row where it is known, and a gap or -1 elsewhere.
     groups : str, optional
@@ -77,6 +77,9 @@ def fit(
         (assignments, LOO) have one row for each subject, in order of first appearance.
     survey : Survey, optional
         A sampling design: weights, strata and clusters. Intervals and standard errors then allow for it.
+    init : array-like, dict or Fit, optional
+        A start: a class for each row, matched as `labels` is; values named as in ``fit.posterior``; or an earlier fit.
+        It competes with the search's own starts, and pins nothing.
     progress : bool, default True
         Whether to show a progress bar.
     mesh : jax.sharding.Mesh, optional
@@ -109,15 +112,21 @@ def fit(
 
     with Progress(progress) as bar:
         bound = bind(model, data, Annotations(sample_weight, labels, groups, survey), engine, placement, bar, backend)
-    for doubt in bound.doubts:  # now, since the run may be long
-        warn(doubt.message, FitWarning if doubt.kind in ("ignored", "unidentified") else InputWarning)
+    if init is not None:
+        bound = with_guess(bound, init, data)
+    warn_before_fit(bound.findings)  # now, since the run may be long
 
     with Progress(progress) as bar:
-        result = run(bound, seed, bar, checkpoint)
-    doubts = [found for found in result.diagnostics.findings if not found.harmless and found not in bound.doubts]
-    if doubts:
-        warn("\n".join(doubt.message for doubt in doubts))
-    return result
+        record = run(bound, seed, bar, checkpoint)
+    if problems := [found for found in record.diagnostics.problems if found not in bound.findings]:
+        warn("\n".join(found.text for found in problems), kinds=(found.kind for found in problems))
+    return Fit(record)
+
+
+def warn_before_fit(findings: Iterable[Finding]) -> None:
+    """Most findings that need no fit are about its data."""
+    for finding in (one for one in findings if not (one.harmless and one.kind is Kind.UNIDENTIFIED)):
+        warn_of([finding], FitWarning if finding.kind in (Kind.IGNORED, Kind.UNIDENTIFIED) else InputWarning)
 
 
 def bind(
@@ -129,87 +138,60 @@ def bind(
     progress: Progress,
     backend: str = "auto",
 ) -> Bound:
-    """Turn the table into rows and the model into a target. Refuse bad input, and note what is doubtful."""
+    """Turn the table into rows and the model into a target. Refuse bad input, and note what is suspect."""
     with backends.using(backends.preferred(backend)):
-        weight = positive_weights(given.sample_weight)
-        placement.agree(lambda: require_countable(weight))
         if given.survey is None:
-            reading, sampling = intake.read(model, data, given, engine, placement, progress), None
+            reading, sampling, of_survey = intake.read(model, data, given, engine, placement, progress), None, None
         else:
-            reading, sampling = intake.read_survey(model, data, given, engine, placement)
+            reading, sampling, of_survey = intake.read_survey(model, data, given, engine, placement)
         binding, rows, feed, full_data = reading
-        doubts = (
-            *doubts_about_cells(binding, rows),
-            *doubts_about_weights(weight, binding.target.n_free, rows),
-            *doubts_about_requests(model, binding, rows, engine),
-            *doubts_about_design(sampling),
+        findings = (
+            *inputs.of_table(binding, rows, given.sample_weight),
+            *inputs.of_labels(given.labels, binding.target.n_components),
+            *model_checks.findings(model, binding, rows, engine),
+            *(inputs.of_design(sampling, of_survey) if sampling else ()),
         )
-    return Bound(model, engine, binding, rows, feed, full_data, doubts, backend, sampling)
+    if engine.has_posterior and not binding.target.size:
+        raise ModelError(f"This model has nothing to estimate, and so no posterior. {BY_EM.text} gives its likelihood.")
+    return Bound(model, engine, binding, rows, feed, full_data, findings, backend, sampling)
 
 
-def run(bound: Bound, seed: int, progress: Progress, checkpoint: str | os.PathLike[str] | None = None) -> Fit:
-    """Fit one bound model, and leave its doubts in the diagnostics for the caller to warn of.
+def run(
+    bound: Bound,
+    seed: int,
+    progress: Progress,
+    checkpoint: str | os.PathLike[str] | None = None,
+    budget: float = BUDGET,
+) -> Record:
+    """Fit one bound model, and leave its findings in the diagnostics for the caller to warn of.
 
     Several threads may call this at once, each with its own `progress`, unless they share a mesh.
     """
     target, feed = bound.binding.target, bound.feed
-    backend = for_fit(bound.requested_backend, feed.placement, feed.sample, partial(bound.engine.rehearse, target))
-    engine, draws, note = _draw(bound, seed, backend, progress, checkpoint)
-    notes = [Finding("engine", note, harmless=True)] if note else []
-    bound = replace(bound, engine=engine, doubts=(*bound.doubts, *notes))
-    return Fit(conclude(bound, draws, seed, backend.name, progress))
-
-
-def _draw(
-    bound: Bound, seed: int, backend: Backend, progress: Progress, checkpoint: str | os.PathLike[str] | None
-) -> Choice:
-    """Run the engine. Where it finds no finite start, a wild cell is the likely cause."""
+    backend = for_fit(
+        bound.requested_backend, feed.placement, target, feed.sample, partial(bound.engine.dry_run, target)
+    )
     try:
-        return run_engine(bound.engine, bound.binding.target, bound.feed, seed, backend, progress, checkpoint)
-    except ModelError as error:
-        wild = [doubt.message for doubt in bound.doubts if doubt.kind == "wild"]
-        if wild and "not finite" in str(error):
-            raise DataError(f"No start could be fitted. {wild[0]}") from error
+        engine, draws, note = run_engine(bound.engine, target, feed, seed, backend, progress, checkpoint, budget)
+    except NoFiniteStartError as error:
+        if likely_causes := [found for found in bound.findings if found.kind in (Kind.CODE, Kind.OUTLYING)]:
+            raise DataError(f"No start could be fitted. {likely_causes[0].text}") from error
         raise
-
-
-def conclude(bound: Bound, draws: Draws, seed: int, backend: str, progress: Progress) -> Record:
-    """Relabel the draws and then diagnose them. In the other order, swapped labels would read as poor mixing."""
-    unknown_k, permutation = draws.target.unknown_k, as_sampled(draws).permutation
-    with backends.using(backends.preferred(bound.requested_backend)):
-        if not_finite := diagnose_not_finite(draws, bound.engine, list(bound.doubts)):
-            if unknown_k:  # there is no number of clusters to condition on
-                raise ModelError(" ".join(not_finite.messages))
-            diagnostics = not_finite
-        elif unknown_k:  # `condition` relabels the draws that it keeps
-            diagnostics = verdict.of_unknown_k(bound, draws)
-        else:
-            relabelled = relabel(draws, bound.binding.variables, progress)
-            progress.stage("Checking")
-            permutation, diagnostics = relabelled.permutation, verdict.of_fixed_k(bound, draws, relabelled)
-        diagnostics = verdict.with_rounding(diagnostics, draws, bound.feed)
-
+    notes = [Finding(Kind.ENGINE, note, severity=Severity.NOTE)] if note else []
     record = Record(
         model=bound.model,
-        engine=bound.engine,
+        engine=engine,
         seed=seed,
         binding=bound.binding,
         rows=bound.rows,
         draws=draws,
-        permutation=permutation,
-        diagnostics=diagnostics,
+        permutation=as_sampled(draws).permutation,
+        diagnostics=verdict.unchecked((*bound.findings, *notes), draws, engine),
         full_data=bound.full_data,
         sampling=bound.sampling,
-        backend=backend,
+        backend=backend.name,
         requested_backend=bound.requested_backend,
-        placement=bound.feed.placement,
+        placement=feed.placement,
         show_progress=progress.show,
     )
-    if not_finite:
-        return record
-    record = condition(record, progress) if unknown_k else record
-    with record.computing():
-        record = verdict.with_assumptions_checked(record)
-        if record.sampling is not None and record.engine.has_posterior:
-            record = sandwich.corrected(record, record.sampling, progress)
-    return record
+    return conclude(record, progress)

@@ -7,18 +7,24 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from bayesmix.analysis.criteria import Elpd, standard_error, total
+from bayesmix.analysis.criteria import Elpd, standard_error
 from bayesmix.analysis.stacking import stacking_weights
 from bayesmix.engines.base import Engine
-from bayesmix.errors import ModelError, listing, require_count, warn
-from bayesmix.fitting.fit import Fit
+from bayesmix.errors import ModelError, require_count, warn
+from bayesmix.findings.remedies import BY_EM
 from bayesmix.fitting.same_data import require_same_data
-from bayesmix.result import criteria, refits
-from bayesmix.runtime.numerics import Array
+from bayesmix.record.record import Record
+from bayesmix.resampling import cross_validation
+from bayesmix.result.fit import Fit
+from bayesmix.runtime.progress import JobProgress
+from bayesmix.summaries.criteria import criteria
+from bayesmix.summaries.criteria.criteria import PENALISED
+from bayesmix.summaries.criteria.evidence import evidence
+from bayesmix.text import DRAWS, listing, option, row_listing
 
-PENALISED = ("bic", "aic", "icl")
-CRITERIA = ("loo", "waic", "kfold", *PENALISED)
+CRITERIA = ("loo", "waic", "kfold", "evidence", *PENALISED)
 _FOLDS = 10
+_MAX_EVIDENCE_ERROR = 0.5  # nats
 _MAX_WAIC_VARIANCE = 0.4  # of a row's log-likelihood (Vehtari, Gelman and Gabry 2017)
 
 
@@ -38,13 +44,15 @@ def compare(
     ----------
     fits : dict
         The fits, by name.
-    criterion : {"loo", "waic", "kfold", "bic", "aic", "icl"}, optional
+    criterion : {"loo", "waic", "kfold", "evidence", "bic", "aic", "icl"}, optional
         By default "loo", or "bic" for EM, or "kfold" for a survey's posterior. The last three are for EM, and "kfold"
-        suits every engine.
+        suits every engine. "evidence" is `Fit.evidence`, which depends on the priors far more than LOO does.
     refit : bool, default False
         Under LOO, fit again without each row whose Pareto k is too high.
-    folds, seed : int
-        Under K-fold, how many folds and how rows fall into them. All fits share the folds.
+    folds : int, default 10
+        Under K-fold, how many folds. All fits share them.
+    seed : int, default 0
+        How rows fall into the folds, or which of them make up a subsample.
     subsample : int, optional
         Under LOO and WAIC, as in `Fit.loo`. The table then has a `subsampling_se`.
     progress : bool, default True
@@ -54,7 +62,9 @@ def compare(
     -------
     DataFrame
         Best first, with `elpd`, `se`, `elpd_diff`, `dse`, `p` and a stacking `weight`. Under BIC, AIC and ICL, `elpd`
-        is minus half the criterion, and `weight` is proportional to exp(elpd).
+        is minus half the criterion, and `weight` is proportional to exp(elpd). These allow for a survey's design.
+        Under the evidence, `elpd` is `log_evidence`, `se` is its Monte Carlo error, and `weight` is each model's
+        posterior `probability`, if all were equally likely before.
 
     Examples
     --------
@@ -64,7 +74,8 @@ def compare(
     """
     if not isinstance(fits, Mapping) or not fits or not all(isinstance(fit, Fit) for fit in fits.values()):
         raise ModelError('compare takes a dict of results of bm.fit, such as {"two": fit2, "three": fit3}.')
-    surveyed = any(fit.record.sampling for fit in fits.values())
+    records = {name: fit.record for name, fit in fits.items()}
+    surveyed = any(record.sampling for record in records.values())
     criterion = choose_criterion(criterion, [fit.engine for fit in fits.values()], surveyed)
     if refit and criterion != "loo":
         raise ModelError(f'refit mends LOO, and the criterion is {criterion!r}. Leave it out, or use "loo".')
@@ -75,12 +86,16 @@ def compare(
         warn(
             f"subsample is ignored, because {'refit=True' if refit else repr(criterion)} takes all rows. Leave it out."
         )
-    require_same_data({name: fit.record for name, fit in fits.items()})
-    with refits.JobProgress(progress and (refit or criterion == "kfold")) as bar:
-        scores = {name: score(name, fit, criterion, bar, refit, folds, seed, subsample) for name, fit in fits.items()}
-    if doubts := [doubt for name, fit in fits.items() if (doubt := doubt_about(name, fit, scores[name]))]:
-        warn("\n".join(doubts))
-    return rank(scores, fits)
+    require_same_data(records)
+    with JobProgress(progress and (refit or criterion == "kfold")) as bar:
+        scores = {
+            name: score(name, record, criterion, bar, refit, folds, seed, subsample) for name, record in records.items()
+        }
+    if seed and criterion != "kfold" and not any(one.subsampling_se for one in scores.values()):
+        warn(f"seed is ignored, because {criterion!r} draws no folds or subsample here. Leave it out.")
+    if cautions := [text for name, record in records.items() if (text := caution(name, record, scores[name]))]:
+        warn("\n".join(cautions))
+    return rank(scores, records)
 
 
 def choose_criterion(criterion: str | None, engines: Iterable[Engine], surveyed: bool = False) -> str:
@@ -90,10 +105,12 @@ def choose_criterion(criterion: str | None, engines: Iterable[Engine], surveyed:
     if chosen not in CRITERIA:
         raise ModelError(f"criterion must be one of {listing(CRITERIA)}, not {criterion!r}.")
     if chosen != "kfold" and any(by_em) != all(by_em):
-        raise ModelError('Some of the fits are by EM and some are not. Use criterion="kfold", which suits both.')
+        raise ModelError(
+            f"Some of the fits are by EM and some are not. Use {option('criterion', 'kfold')}, which suits both."
+        )
     if chosen in PENALISED and not all(by_em):
-        raise ModelError(f'{chosen.upper()} is for fits by engine="em". Use "loo", "waic" or "kfold" for these.')
-    if chosen in ("loo", "waic") and all(by_em):
+        raise ModelError(f'{chosen.upper()} is for fits by {BY_EM.text}. Use "loo", "waic" or "kfold" for these.')
+    if chosen in ("loo", "waic", "evidence") and all(by_em):
         raise ModelError(
             f'{chosen.upper()} needs posterior draws, and EM gives one point. Use "bic", "aic", "icl" or "kfold".'
         )
@@ -102,69 +119,88 @@ def choose_criterion(criterion: str | None, engines: Iterable[Engine], surveyed:
 
 def score(
     name: Hashable,
-    fit: Fit,
+    record: Record,
     criterion: str,
-    bar: refits.JobProgress,
+    bar: JobProgress,
     refit: bool = False,
     folds: int = _FOLDS,
     seed: int = 0,
     subsample: int | None = None,
 ) -> Elpd:
-    record = fit.record.unconditional
+    record = record.unconditional
     if criterion == "kfold":
-        left_out = refits.folds_of(record, folds, seed)
-        return refits.kfold(record, left_out, bar, str(name))
+        return cross_validation.kfold(record, cross_validation.folds_of(record, folds, seed), bar, str(name))
     if criterion == "loo":
-        return criteria.refitted_loo(record, bar) if refit else criteria.loo(record, subsample)
-    return criteria.waic(record, subsample) if criterion == "waic" else criteria.penalised_by_row(record, criterion)
+        return criteria.refitted_loo(record, bar) if refit else criteria.loo(record, subsample, seed)
+    if criterion == "evidence":
+        found, none = evidence(record), np.zeros(len(record.rows))
+        return Elpd(criterion, record.rows.index, none, none, record.rows.weight, None, found.log_evidence, found.se)
+    if criterion == "waic":
+        return criteria.waic(record, subsample, seed)
+    return criteria.penalised_by_row(record, criterion)
 
 
-def doubt_about(name: Hashable, fit: Fit, elpd: Elpd) -> str:
+def caution(name: Hashable, record: Record, elpd: Elpd) -> str:
+    """Why a score can't be trusted, if it can't."""
     if np.isnan(elpd.elpd):
         return f"Model {name!r} has no {elpd.method.upper()}, because its fit is not finite. See its diagnostics."
+    if elpd.method in PENALISED and record.sampling and not record.sampling.adjusted_criteria:
+        return (
+            f"Model {name!r} was saved with a `{elpd.method}` that leaves out its survey design, and keeps that value. "
+            "This table allows for the design. Fit it again for the two to agree."
+        )
+    if elpd.method == "evidence" and elpd.subsampling_se > _MAX_EVIDENCE_ERROR:
+        return f"The log evidence of model {name!r} may be off by {2 * elpd.subsampling_se:.1f}. Ask for more {DRAWS}."
     if len(elpd.doubtful):
-        return f"LOO of model {name!r} is unreliable {criteria.why_unreliable(fit.record, elpd)}"
+        return f"LOO of model {name!r} is unreliable {criteria.why_unreliable(record, elpd)}"
     if elpd.method == "waic" and len(rows := elpd.index[(elpd.p_i > _MAX_WAIC_VARIANCE) & (elpd.weight > 0)]):
         return (
-            f"WAIC of model {name!r} is unreliable for {len(rows):,} {fit.record.noun}(s) whose log-likelihood "
-            f'has a variance above {_MAX_WAIC_VARIANCE}, at index {listing(rows)}. Use criterion="loo".'
+            f"WAIC of model {name!r} is unreliable for {len(rows):,} {record.noun}(s) whose log-likelihood "
+            f"has a variance above {_MAX_WAIC_VARIANCE}, at index {row_listing(rows)}. Use "
+            f"{option('criterion', 'loo')}."
         )
     return ""
 
 
-def rank(scores: Mapping[Hashable, Elpd], fits: Mapping[Hashable, Fit]) -> pd.DataFrame:
+def rank(
+    scores: Mapping[Hashable, Elpd], records: Mapping[Hashable, Record], prior: pd.Series | None = None
+) -> pd.DataFrame:
     """`dse` is the standard error of the rows' paired differences, far less than `se` where models err alike."""
     names = sorted(scores, key=lambda name: np.nan_to_num(-scores[name].elpd, nan=np.inf))
     ranked = [scores[name] for name in names]
     best, elpd = ranked[0], np.array([one.elpd for one in ranked])
     elpd_i = np.column_stack([one.elpd_i + one.offset / one.weight.sum() for one in ranked])
     penalised = best.method in PENALISED
-    weight = np.zeros(len(names))
+    weight, record = np.zeros(len(names)), records[names[0]]
     if (known := ~np.isnan(elpd)).any():
-        weight[known] = softmax(elpd[known]) if penalised else stacking_weights(elpd_i[:, known], best.weight)
-    sampling = fits[names[0]].record.sampling
-
-    def error(terms: Array) -> float:
-        if sampling is None:
-            return standard_error(terms, best.weight)
-        centred = np.where(best.weight > 0, terms - total(terms, best.weight) / best.weight.sum(), 0)
-        return float(np.sqrt(sampling.covariance((best.weight * centred)[:, None]).item()))
-
+        if penalised:  # a design inflates differences in the log-likelihood by its effect
+            weight[known] = softmax(elpd[known] / criteria.design_effect(record))
+        elif best.method != "evidence":
+            weight[known] = stacking_weights(elpd_i[:, known], best.weight)
     columns = {
         "elpd": elpd,
-        "se": [error(one.elpd_i) if sampling else one.se for one in ranked],
+        "se": [standard_error(one.elpd_i, one.weight, record.sampling) for one in ranked],
         "elpd_diff": elpd - elpd[0],
-        "dse": [error(one.elpd_i - best.elpd_i) for one in ranked],
+        "dse": [standard_error(one.elpd_i - best.elpd_i, best.weight, record.sampling) for one in ranked],
         "p": [one.p for one in ranked],
         "weight": weight,
     }
     if penalised:
         columns[best.method] = -2 * elpd
-    if best.subsampling_se:
+    if best.method == "evidence":
+        se = np.array([one.subsampling_se for one in ranked])
+        weight = softmax(elpd) * (1 if prior is None else np.array([prior[name] for name in names]))
+        columns |= {"se": se, "dse": np.r_[0, np.hypot(se[0], se[1:])], "weight": weight / weight.sum()}
+        columns |= {
+            "p": [records[name].draws.target.n_free for name in names],
+            "log_evidence": elpd,
+            "probability": weight / weight.sum(),
+        }
+    elif best.subsampling_se:
         columns["subsampling_se"] = [one.subsampling_se for one in ranked]
     if best.method == "loo":
         columns["high_k"] = [len(one.doubtful) for one in ranked]
-    columns["ok"] = [fits[name].diagnostics.ok for name in names]
+    columns["ok"] = [records[name].diagnostics.ok for name in names]
     table = pd.DataFrame(columns, pd.Index(names, name="model", tupleize_cols=False))
     table.attrs["criterion"] = best.method
     return table

@@ -8,12 +8,11 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import maximum_bipartite_matching
 
-from bayesmix.data.groups import PRESENT
-from bayesmix.data.rows import Rows
-from bayesmix.density.base import Binding
+from bayesmix.data.rows import SUBJECT, Rows, count_rows, visit_numbers
 from bayesmix.errors import DataError
-from bayesmix.result.record import FullData
-from bayesmix.runtime.numerics import Array
+from bayesmix.models.binding import Binding
+from bayesmix.record.record import FullData
+from bayesmix.runtime.numerics import Array, Params
 
 _N_PROBES = 3
 
@@ -63,30 +62,35 @@ def _difference(one: Seen, other: Seen) -> str:
     )
     if len(fewer.prints) < len(more.prints) and more.all_modelled:
         return f"one models {len(fewer.prints)} column(s) and the other {len(more.prints)}"
+    if fewer.prints.shape == more.prints.shape and np.allclose(fewer.prints, more.prints, 1e-10, 0):
+        return ""  # matching every pair is slow where each visit of a long subject is a column
     alike = [np.isclose(own[:, None, None], more.prints, 1e-10, 0).all(-1).any((0, 2)) for own in fewer.prints]
     partners = maximum_bipartite_matching(sparse.csr_array(np.array(alike)), "column")
     return "their values differ" if (partners < 0).any() else ""
 
 
 def _columns(binding: Binding, rows: Rows) -> _Columns:
-    fields, target = rows.fields, binding.target
-    if PRESENT in fields:  # zeros are how a user's own program would pad its subjects
-        fields = fields | {"y": np.where(fields[PRESENT][..., None], fields["y"], 0)}
-    modelled = [argument for _, argument in target.observed] if hasattr(target, "observed") else ["y"]
-    tables = [fields[name] for name in dict.fromkeys(modelled) or fields]
-    prints = np.concatenate([_project(table) for table in tables])[:, None].repeat(2, 1)
-    columns = getattr(getattr(binding, "schema", None), "columns", ())
+    fields, modelled, columns = rows.fields, binding.observed_fields, binding.schema.columns
+    prints = np.concatenate([_project(fields[name], fields) for name in modelled or fields])[:, None].repeat(2, 1)
     for place, column in enumerate(columns):
         if column.levels and all(isinstance(level, Real) for level in column.levels):
             codes = np.nan_to_num(fields["y"][..., place], nan=-1).astype(int)
-            prints[place :: len(columns), 1] = _project(np.array([*column.levels, np.nan], float)[codes])
+            prints[place :: len(columns), 1] = _project(np.array([*column.levels, np.nan], float)[codes], fields)
     return _Columns(prints, bool(modelled))
 
 
-def _project(table: Array) -> Array:
-    """[D, probes]. The last probe reads where the gaps are."""
-    probes = np.random.default_rng(0).normal(size=(table.shape[0], _N_PROBES - 1))
+def _project(table: Array, fields: Params) -> Array:
+    """[D, probes]. The last probe reads where the gaps are.
+
+    Each visit of the subjects has columns of its own, as in a user's program that pads them with zeros.
+    """
+    probes = np.random.default_rng(0).normal(size=(count_rows(fields), _N_PROBES - 1))
     if sparse.issparse(table):
         return np.column_stack([table.T @ probes, np.zeros(table.shape[1])])
-    cells = table.reshape(len(table), -1).T.astype(float)
-    return np.column_stack([np.nan_to_num(cells) @ probes, np.isnan(cells) @ probes[:, 0]])
+    cells = table.reshape(len(table), -1).astype(float)
+    if SUBJECT not in fields:
+        return np.column_stack([np.nan_to_num(cells).T @ probes, np.isnan(cells).T @ probes[:, 0]])
+    places = visit_numbers(fields), np.arange(len(cells))
+    by_visit = [sparse.csr_array((probe[fields[SUBJECT]], places)) for probe in probes.T]
+    prints = [own @ np.nan_to_num(cells) for own in by_visit] + [by_visit[0] @ np.isnan(cells).astype(float)]
+    return np.column_stack([own.ravel() for own in prints])

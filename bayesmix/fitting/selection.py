@@ -1,146 +1,39 @@
 """`bm.select`: fit several models, and recommend the simplest that predicts about as well as any."""
 
-import html
-import os
-import textwrap
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, Self
+from typing import Any
 
+import numpy as np
 import pandas as pd
 from jax.sharding import Mesh
 
-from bayesmix import backends, report
+from bayesmix import backends
 from bayesmix.analysis.criteria import Elpd
-from bayesmix.analysis.mixing import measure_mixing
 from bayesmix.data.survey import Survey
-from bayesmix.engines.base import Engine
-from bayesmix.engines.gibbs.thinning import hurried
+from bayesmix.engines.base import BUDGET, SCORING_BUDGET, Engine
+from bayesmix.engines.mixing import measure_mixing
 from bayesmix.errors import ModelError, require_count, warn
-from bayesmix.fitting.arguments import Model, as_engine, require_model
-from bayesmix.fitting.enumeration import enumeration
-from bayesmix.fitting.fit import Fit
+from bayesmix.findings import Kind
+from bayesmix.fitting.arguments import as_engine, require_model
 from bayesmix.fitting.intake import Annotations, Bound
-from bayesmix.fitting.pipeline import bind, run
-from bayesmix.fitting.ranking import PENALISED, choose_criterion, doubt_about, rank, score
+from bayesmix.fitting.pipeline import bind, run, warn_before_fit
+from bayesmix.fitting.ranking import caution, choose_criterion, rank, score
 from bayesmix.fitting.same_data import require_same_data
-from bayesmix.result.distal import Distal
-from bayesmix.result.refits import JobProgress
+from bayesmix.models.mixture.unknown import read_k_prior
+from bayesmix.models.specs import Model
+from bayesmix.record.record import Record
+from bayesmix.result.fit import Fit
+from bayesmix.result.selection import Selection
 from bayesmix.runtime.devices import Placement
+from bayesmix.runtime.progress import JobProgress
 from bayesmix.runtime.tasks import map_tasks
+from bayesmix.summaries.criteria.criteria import PENALISED
 
 _NEGLIGIBLE_ELPD = 4.0  # below this, the standard error of a difference is itself unreliable (Sivula et al. 2020)
+_MIN_ROWS = 2.5  # in a component. Fewer are outliers, and not a class
 _SMALL_WORK = 1e6  # rows x parameters
-_DIGITS = {"weight": 2, "max_rhat": 3, "loglik_rhat": 3, "min_ess": 0}
 
-Complexity = Callable[[Fit], Any]
-
-
-@dataclass(frozen=True, repr=False, eq=False)
-class Selection:
-    """The result of `bm.select`.
-
-    Attributes
-    ----------
-    table : DataFrame
-        That of `bm.compare`, with each fit's diagnostics.
-    fits : dict
-        Every fit, keyed like the table's index.
-    best : Fit
-        The recommended fit, which need not be the table's first.
-    reason : str
-        Why it is recommended.
-    call : str
-        From `bm.cluster`, the code that repeats it.
-    """
-
-    table: pd.DataFrame
-    fits: dict[Any, Fit]
-    best: Fit
-    reason: str
-    call: str = ""
-
-    def enumeration(self, bootstrap: int = 0) -> pd.DataFrame:
-        """The table of fit indices for choosing the number of classes, in order of K.
-
-        Models that differ in more than K keep the order in which they were given. Beside a posterior, each model is
-        also fitted by EM, since the log-likelihood and the criteria are those at the maximum.
-
-        Parameters
-        ----------
-        bootstrap : int, default 0
-            How many tables to simulate for each likelihood-ratio test of K against K - 1, such as 99.
-
-        Returns
-        -------
-        DataFrame
-            `n_components`, `log_likelihood`, `n_parameters`; `aic`, `bic`, the sample-size adjusted `abic` and `icl`,
-            of which lower is better; the relative `entropy`; the `smallest` class's share; and how many starts
-            `replicated` the maximum. Also `elpd` for posteriors, and with `bootstrap` the test's `blrt_p`.
-
-        Examples
-        --------
-        >>> found = bm.select([bm.Mixture(1), bm.Mixture(2)], bm.datasets.faithful(), "em", progress=False)
-        >>> found.enumeration(bootstrap=19)["blrt_p"].tolist()
-        [nan, 0.05]
-        """
-        require_count("bootstrap", bootstrap, 0)
-        elpd = dict(zip(self.table.index, self.table["elpd"], strict=True))
-        return enumeration({name: fit.record for name, fit in self.fits.items()}, elpd, bootstrap)
-
-    def rename(self, names: Any) -> Self:
-        """The same selection, with names for the classes of the recommended fit.
-
-        Parameters
-        ----------
-        names : list or dict
-            As in `Fit.rename`.
-        """
-        best = self.best.rename(names)
-        return replace(self, best=best, fits={key: best if fit is self.best else fit for key, fit in self.fits.items()})
-
-    def report(
-        self,
-        path: str | os.PathLike[str],
-        *,
-        title: str | None = None,
-        enumeration: pd.DataFrame | None = None,
-        outcomes: Mapping[str, Distal] | None = None,
-        predictors: pd.DataFrame | None = None,
-        table: pd.DataFrame | None = None,
-        prob: float = 0.89,
-    ) -> None:
-        """Write the recommended fit's report, with the tables and plots by which it was chosen.
-
-        Parameters
-        ----------
-        enumeration : DataFrame, optional
-            The result of `enumeration`, to show its bootstrap tests. By default it is made without them.
-        path, title, outcomes, predictors, table, prob
-            As in `Fit.report`.
-
-        Examples
-        --------
-        >>> found = bm.select([bm.Mixture(1), bm.Mixture(2)], bm.datasets.faithful()["waiting"], "em", progress=False)
-        >>> found.rename(["long", "short"]).report("geyser.html")
-        """
-        more: dict[str, Any] = {"outcomes": outcomes, "predictors": predictors, "table": table, "prob": prob}
-        report.write(path, self.best, selection=self, title=title, enumeration=enumeration, **more)
-
-    def formatted(self) -> pd.DataFrame:
-        """`table` as text, rounded for reading."""
-        table = self.table.drop(columns=["ok", "recommended"])
-        for name in table.select_dtypes(float):
-            table[name] = table[name].map(f"{{:.{_DIGITS.get(name, 1)}f}}".format)
-        return table
-
-    def __repr__(self) -> str:
-        return f"{textwrap.fill(self.reason, 100)}\n\n{self.formatted().to_string(line_width=140)}"
-
-    def _repr_html_(self) -> str:
-        table = self.formatted().to_html(escape=True, border=0)
-        return f'<div class="tex2jax_ignore mathjax_ignore"><p>{html.escape(self.reason)}</p>{table}</div>'
+Complexity = Callable[[Record], Any]
 
 
 def select(
@@ -149,6 +42,7 @@ def select(
     engine: str | Engine | None = None,
     *,
     criterion: str | None = None,
+    k_prior: Any = None,
     seed: int = 0,
     sample_weight: Any = None,
     labels: Any = None,
@@ -161,7 +55,7 @@ def select(
 ) -> Selection:
     """Fit several models, and recommend the one with fewest parameters within max(4, 2 dse) of the best elpd.
 
-    Some models will have too many components. Their chains run only as long as a score needs, and only doubts
+    Some models will have too many components. Their chains run only as long as a score needs, and only findings
     about the recommended fit are warned of. The table shows the rest.
 
     Parameters
@@ -169,7 +63,10 @@ def select(
     models : list or dict
         A dict names them. Mixtures in a list are named by K, if no two share it.
     criterion : str, optional
-        As in `bm.compare`. BIC, AIC and ICL charge for parameters already, so the lowest wins.
+        As in `bm.compare`. BIC, AIC and ICL charge for parameters already, so the lowest wins. Under "evidence" the
+        most probable model wins, and the table has each one's `probability`.
+    k_prior : list or NumPyro distribution, optional
+        Under "evidence", the prior on K, as in `Mixture`. By default all models are equally likely.
     data, engine, seed, sample_weight, labels, groups, survey, progress, mesh, precision, backend
         As in `bm.fit`.
 
@@ -185,11 +82,28 @@ def select(
     Mixture(2)
     """
     given, placement = Annotations(sample_weight, labels, groups, survey), Placement.of(mesh, precision)
-    return select_among(_name(models), data, engine, criterion, seed, given, placement, progress, backend, n_parameters)
+    named = _name(models)
+    prior = None if k_prior is None else _model_prior(named, k_prior, criterion)
+    return select_among(named, data, engine, criterion, seed, given, placement, progress, backend, n_parameters, prior)
 
 
-def n_parameters(fit: Fit) -> int:
-    return fit.record.unconditional.draws.target.n_free
+def _model_prior(named: Mapping[Hashable, Any], k_prior: Any, criterion: str | None) -> pd.Series:
+    """Models that share a K share its prior probability."""
+    sizes = pd.Series([getattr(model, "n_components", None) for model in named.values()], _index(named))
+    if criterion != "evidence" or not all(isinstance(size, int) for size in sizes.tolist()):
+        raise ModelError('k_prior is for criterion="evidence", among mixtures that each have a fixed K.')
+    odds = read_k_prior(k_prior, None if np.ndim(k_prior) else int(sizes.max()))
+    if len(odds) < sizes.max():
+        raise ModelError(f"k_prior has {len(odds)} entries, and needs one for each K up to {sizes.max()}.")
+    return odds[sizes - 1] / sizes.map(sizes.value_counts())
+
+
+def _index(names: Iterable[Hashable]) -> pd.Index:
+    return pd.Index(list(names), tupleize_cols=False)
+
+
+def n_parameters(record: Record) -> int:
+    return record.unconditional.draws.target.n_free
 
 
 def select_among(
@@ -203,6 +117,7 @@ def select_among(
     progress: bool,
     backend: str,
     complexity: Complexity,
+    prior: pd.Series | None = None,
 ) -> Selection:
     """`select`, where the least `complexity` decides among the models that predict about equally well."""
     require_count("seed", seed, 0)
@@ -214,67 +129,59 @@ def select_among(
             name: bind(model, data, given, engines[name], placement, bar, backend) for name, model in named.items()
         }
         require_same_data(bound)
-        ignored = {doubt.message: None for own in bound.values() for doubt in own.doubts if doubt.kind == "ignored"}
-        for message in ignored:  # it changes the ranking, whichever model is recommended
-            warn(message)
-        fits, scores = _fit_and_score(bound, criterion, seed, bar, complexity)
-    table = rank(scores, fits)
-    table = table.join(pd.DataFrame([_health(fits[name]) for name in table.index], table.index))
+        early = (finding for one in bound.values() for finding in one.findings)
+        ignored = {finding.text: finding for finding in early if finding.kind is Kind.IGNORED}
+        warn_before_fit(ignored.values())  # they change the ranking, whichever model is recommended
+        records, scores = _fit_and_score(bound, criterion, seed, bar, complexity, prior)
+    table = rank(scores, records, prior)
+    table = table.join(pd.DataFrame([_health(records[name]) for name in table.index], table.index))
     table.attrs["criterion"] = criterion
-    chosen, reason = _recommend(table, fits, criterion, complexity)
+    chosen, reason = _recommend(table, records, criterion, complexity)
     table["recommended"] = [name == chosen for name in table.index]
-    best = fits[chosen]
-    doubts = [finding.message for finding in best.diagnostics.findings if not finding.harmless]
-    doubts = [message for message in doubts if message not in ignored]
-    if doubts := list(filter(None, [*doubts, doubt_about(chosen, best, scores[chosen])])):
-        warn("\n".join([f"Treat the recommended fit, {best.model!r}, with care.", *doubts]))
-    return Selection(table, fits, best, reason)
+    best = records[chosen]
+    warn_before_fit(finding for finding in bound[chosen].findings if finding.text not in ignored)
+    problems = [finding for finding in best.diagnostics.problems if finding not in bound[chosen].findings]
+    if texts := list(filter(None, [*(finding.text for finding in problems), caution(chosen, best, scores[chosen])])):
+        lead = f"Treat the recommended fit, {best.model!r}, with care."
+        warn("\n".join([lead, *texts]), kinds=(finding.kind for finding in problems))
+    fits = {name: Fit(record) for name, record in records.items()}
+    return Selection(table, fits, fits[chosen], reason)
 
 
 def _fit_and_score(
-    bound: Mapping[Hashable, Bound], criterion: str, seed: int, bar: JobProgress, complexity: Complexity
-) -> tuple[dict[Hashable, Fit], dict[Hashable, Elpd]]:
-    """Every model gets a hurried fit, which is enough for a score. The recommended one then gets a full one."""
-    fits: dict[Hashable, Fit] = {}
-    scores: dict[Hashable, Elpd] = {}
+    bound: Mapping[Hashable, Bound],
+    criterion: str,
+    seed: int,
+    bar: JobProgress,
+    complexity: Complexity,
+    prior: pd.Series | None,
+) -> tuple[dict[Hashable, Record], dict[Hashable, Elpd]]:
+    """Every model gets the budget for a score. The recommended one then gets a full one, if it can use it."""
 
-    def attempt(name: Hashable, progress: JobProgress) -> None:
-        fits[name] = run(bound[name], seed, progress)
+    def attempt(name: Hashable, progress: JobProgress, budget: float) -> tuple[Record, Elpd]:
+        record = run(bound[name], seed, progress, budget=budget)
         progress.stage(criterion.upper())
-        scores[name] = score(name, fits[name], criterion, progress)
+        return record, score(name, record, criterion, progress, seed=seed)
 
-    def attempt_quietly(name: Hashable) -> None:
-        attempt(name, JobProgress(False))
-        fits[name] = Fit(fits[name].record.with_progress(bar.show))
+    def attempt_quietly(name: Hashable) -> tuple[Record, Elpd]:
+        record, elpd = attempt(name, JobProgress(False), SCORING_BUDGET)
         bar.advance()
+        return record.with_progress(bar.show), elpd
 
-    cut_short: set[Hashable] = set()
-
-    def hurry(name: Hashable, work: Callable[[Hashable], None]) -> None:
-        with hurried() as haste:
-            work(name)
-        if haste.cut_short:
-            cut_short.add(name)
-
-    if len(bound) == 1:
-        attempt(next(iter(bound)), bar)
-    elif all(_is_small(own) for own in bound.values()):
+    if len(bound) > 1 and all(map(_is_small, bound.values())):
         bar.stage(f"Fitting {len(bound)} models", len(bound))
         largest_first = sorted(bound, key=lambda name: -bound[name].binding.target.size)
-        map_tasks(partial(hurry, work=attempt_quietly), largest_first)
+        found = dict(zip(largest_first, map_tasks(attempt_quietly, largest_first), strict=True))
     else:
+        found = {}
         for number, name in enumerate(bound):
-            bar.job = f"Model {number + 1} of {len(bound)}"
-            hurry(name, partial(attempt, progress=bar))
-
-    def in_order(results: dict[Hashable, Any]) -> dict[Hashable, Any]:
-        return {name: results[name] for name in bound}
-
-    while (chosen := _choose(rank(in_order(scores), fits), fits, criterion, complexity)) in cut_short:
-        cut_short.remove(chosen)
+            bar.job = f"Model {number + 1} of {len(bound)}" if len(bound) > 1 else ""
+            found[name] = attempt(name, bar, SCORING_BUDGET if len(bound) > 1 else BUDGET)
+    records, scores = {name: found[name][0] for name in bound}, {name: found[name][1] for name in bound}
+    while records[chosen := _choose(rank(scores, records, prior), records, criterion, complexity)].draws.cut_short:
         bar.job = f"Model {chosen!r}, in full"
-        attempt(chosen, bar)
-    return in_order(fits), in_order(scores)
+        records[chosen], scores[chosen] = attempt(chosen, bar, BUDGET)
+    return records, scores
 
 
 def _is_small(bound: Bound) -> bool:
@@ -298,35 +205,54 @@ def _name(models: Any) -> dict[Hashable, Any]:
     return {f"{name} #{n + 1}" if names.count(name) > 1 else name: listed[n] for n, name in enumerate(names)}
 
 
-def _health(fit: Fit) -> dict[str, Any]:
+def _health(record: Record) -> dict[str, Any]:
     """Spare components wander, which spoils `max_rhat`. `loglik_rhat` ignores labels, and so speaks for the elpd."""
-    found, draws = fit.diagnostics, fit.record.unconditional.draws
+    found, draws = record.diagnostics, record.unconditional.draws
     row: dict[str, Any] = {"n_parameters": draws.target.n_free}
-    if fit.engine.has_chains:
+    if record.engine.has_chains:
         label_free = measure_mixing({"": draws.stats["total_log_likelihood"]}, draws.shape)
         row |= {"loglik_rhat": label_free.max_rhat, "max_rhat": found.max_rhat, "min_ess": found.min_ess}
-    return row | {"problems": ", ".join(dict.fromkeys(f.kind for f in found.findings if not f.harmless))}
+    return row | {"problems": ", ".join(dict.fromkeys(problem.kind for problem in found.problems))}
 
 
-def _choose(table: pd.DataFrame, fits: Mapping[Any, Fit], criterion: str, complexity: Complexity) -> Any:
+def _spikes_on_a_weight(record: Record) -> bool:
+    """Whether a component has collapsed onto a row or two of a survey, whose weights then buy any likelihood."""
+    if record.sampling is None or not record.diagnostics.has(Kind.COLLAPSED):
+        return False
+    return bool(record.probabilities()[record.rows.weight > 0].sum(0).min() < _MIN_ROWS)
+
+
+def _choose(table: pd.DataFrame, records: Mapping[Any, Record], criterion: str, complexity: Complexity) -> Any:
+    if criterion == "evidence":
+        return table.index.tolist()[table["probability"].argmax()]
     if criterion in PENALISED:
-        return table.index.tolist()[0]
+        names = table.index.tolist()
+        return next((name for name in names if not _spikes_on_a_weight(records[name])), names[0])
     close = table[-table["elpd_diff"] <= (2 * table["dse"]).fillna(0).clip(lower=_NEGLIGIBLE_ELPD)]
-    return min(close.index.tolist(), key=lambda name: complexity(fits[name]))
+    return min(close.index.tolist(), key=lambda name: complexity(records[name]))
 
 
-def _recommend(table: pd.DataFrame, fits: Mapping[Any, Fit], criterion: str, complexity: Complexity) -> tuple[Any, str]:
-    top, chosen = table.index.tolist()[0], _choose(table, fits, criterion, complexity)
+def _recommend(
+    table: pd.DataFrame, records: Mapping[Any, Record], criterion: str, complexity: Complexity
+) -> tuple[Any, str]:
+    top, chosen = table.index.tolist()[0], _choose(table, records, criterion, complexity)
 
     def called(key: Any) -> str:
-        return key if isinstance(key, str) else repr(fits[key].model)
+        return key if isinstance(key, str) else repr(records[key].model)
 
     reason = f"Recommended: {called(chosen)}, "
-    if chosen == top:
+    if criterion == "evidence":
+        reason += (
+            f"with a posterior probability of {table['probability'].max():.2f}. That depends on the priors far more "
+            "than LOO does."
+        )
+    elif chosen == top:
         reason += f"the best by {criterion.upper()}."
+    elif criterion in PENALISED:
+        reason += f"the best by {criterion.upper()} of those in which no component has collapsed onto a row or two."
     else:
         reason += f"the simplest within max(4, 2 dse) of the best by {criterion.upper()}, {called(top)}."
     sizes = table["n_parameters"]
-    if sizes.min() < sizes[chosen] == sizes.max() and not fits[chosen].record.unknown_k:
+    if sizes.min() < sizes[chosen] == sizes.max() and not records[chosen].unknown_k:
         reason += " It is the largest model tried, so a larger one may do better."
     return chosen, reason

@@ -7,8 +7,9 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from bayesmix.data.rows import Rows
+from bayesmix.models.binding import Observed
 from bayesmix.plot import style
-from bayesmix.plot.observed import Observed, per_cell
+from bayesmix.plot.observed import per_cell
 from bayesmix.plot.text import label, name_ticks, short
 from bayesmix.runtime.numerics import Array
 
@@ -22,7 +23,7 @@ def edges(column: Observed, rows: Rows) -> Array:
     if column.levels is not None:
         return np.arange(len(column.levels) + 1) - 0.5
     cells = column.cells(rows.fields)
-    values = cells[~np.isnan(cells) & (per_cell(rows.weight, cells) > 0)]
+    values = cells[~np.isnan(cells) & (per_cell(rows.weight, rows) > 0)]
     low, high, steps = values.min(), values.max(), np.diff(np.unique(values))
     if not column.domain.continuous:
         width = np.ceil((high - low + 1) / _MAX_BINS)
@@ -39,9 +40,9 @@ def edges(column: Observed, rows: Rows) -> Array:
 
 
 def heights(cells: Array, bounds: Array, weight: Array | None = None) -> Array:
-    """The density in each bin. Cells beyond the bins count toward the total, and gaps don't. `weight` is by row."""
+    """The density in each bin. Cells beyond the bins count toward the total, and gaps don't."""
     seen = ~np.isnan(cells)
-    weight = np.ones(len(cells)) if weight is None else per_cell(weight, cells)
+    weight = np.ones(len(cells)) if weight is None else weight
     return (
         np.histogram(cells[seen], bounds, weights=weight[seen])[0] / max(weight[seen].sum(), 1e-300) / np.diff(bounds)
     )

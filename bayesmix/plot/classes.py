@@ -10,14 +10,15 @@ from matplotlib.lines import Line2D
 
 from bayesmix.errors import ModelError
 from bayesmix.plot import style
+from bayesmix.plot.observed import plot_function
 from bayesmix.plot.text import name_ticks
-from bayesmix.result.fit import BaseFit
 
 _CRITERIA = {"aic": "AIC", "bic": "BIC", "abic": "adjusted BIC"}  # ICL often lies so far above as to flatten these
 _LEVEL = 0.05
 _MAX_COLUMNS = 60
 
 
+@plot_function
 def enumeration(result: Any, *, ax: Axes | None = None) -> Axes:
     """The elbow plot: AIC, BIC and adjusted BIC against the number of classes, with their lowest points ringed.
 
@@ -25,13 +26,6 @@ def enumeration(result: Any, *, ax: Axes | None = None) -> Axes:
     ----------
     result : Selection or DataFrame
         The result of `bm.select`, or of its `enumeration`. Where models share a K, the lowest of them is drawn.
-    ax : Axes, optional
-        Where to draw. By default a new figure.
-
-    Returns
-    -------
-    Axes
-        The one drawn on.
 
     Examples
     --------
@@ -54,6 +48,7 @@ def enumeration(result: Any, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
+@plot_function
 def local_dependence(result: Any, *, ax: Axes | None = None) -> Axes:
     """A heat map of the bivariate residuals, with a dot on each pair that chance can't explain.
 
@@ -61,13 +56,6 @@ def local_dependence(result: Any, *, ax: Axes | None = None) -> Axes:
     ----------
     result : Fit or DataFrame
         A fit, or the table from its `local_dependence`. Of more than 60 columns, those in the worst pairs are drawn.
-    ax : Axes, optional
-        Where to draw. By default a new figure.
-
-    Returns
-    -------
-    Axes
-        The one drawn on.
 
     Examples
     --------
@@ -75,7 +63,7 @@ def local_dependence(result: Any, *, ax: Axes | None = None) -> Axes:
     >>> bm.plot.local_dependence(fit.local_dependence(19))
     <Axes...>
     """
-    table = result.local_dependence() if isinstance(result, BaseFit) else result
+    table = result.local_dependence() if hasattr(result, "record") else result
     if not isinstance(table, pd.DataFrame) or not {"first", "second", "residual", "p_adjusted"} <= set(table.columns):
         raise ModelError("local_dependence takes a fit, or the table from its local_dependence().")
     if table.empty:

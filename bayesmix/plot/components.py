@@ -1,7 +1,6 @@
 """What each component is like."""
 
 import itertools
-import math
 from typing import Any, NamedTuple
 
 import matplotlib
@@ -10,15 +9,16 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
 from bayesmix.data.scales import Scales
-from bayesmix.errors import ModelError, listing, require_between, require_count
+from bayesmix.engines.scoring import Scorer
+from bayesmix.errors import ModelError
+from bayesmix.models.binding import Observed
 from bayesmix.plot import draws, style
-from bayesmix.plot.observed import Observed, all_columns, choose, record_of
+from bayesmix.plot.observed import Fitted, choose, per_cell, plot_function, record_of
 from bayesmix.plot.text import label, name_ticks, short
-from bayesmix.result import profiles as profile
-from bayesmix.result.fit import BaseFit
-from bayesmix.result.record import Record
-from bayesmix.result.uncertainty import uncertainty
+from bayesmix.record.record import Record
 from bayesmix.runtime.numerics import Array, interval_ends
+from bayesmix.summaries.classes import profiles as profile
+from bayesmix.text import listing
 
 _STANDARD = "mean, in sds from the mean of all rows"
 _SCALES = {profile.MEAN: _STANDARD, profile.SCORE: "mean answer", profile.PROBABILITY: "probability"}
@@ -36,8 +36,9 @@ class Entry(NamedTuple):
     figures: Array  # [3, K]: the mean and the ends of its interval
 
 
+@plot_function
 def profiles(
-    fit: BaseFit,
+    fit: Fitted,
     columns: Any = None,
     *,
     kind: str = "auto",
@@ -52,8 +53,6 @@ def profiles(
 
     Parameters
     ----------
-    fit : Fit
-        The result of `bm.fit`.
     columns : names or positions, optional
         By default all.
     kind : {"auto", "means", "levels", "bars"}, default "auto"
@@ -65,40 +64,21 @@ def profiles(
     most : int, optional
         Of more lines than this, those on which the components differ most are kept. By default up to 60 lines are all
         shown, and 30 of any more.
-    prob : float, default 0.89
-        The mass of the central intervals.
-    ax : Axes, optional
-        Where to draw. By default a new figure.
-
-    Returns
-    -------
-    Axes
-        The one drawn on.
-
-    Examples
-    --------
-    >>> fit = bm.fit(bm.Mixture(2), bm.datasets.faithful(), "em", progress=False)
-    >>> bm.plot.profiles(fit)
-    <Axes...>
     """
     record = record_of(fit)
-    require_between("prob", prob, 0, 1)
-    if most is not None:
-        require_count("most", most)
     if kind not in _KINDS:
         raise ModelError(f"kind must be one of {listing(_KINDS)}, not {kind!r}.")
-    chosen = choose([column for column in all_columns(record) if column.modelled], columns)
-    if var_name is not None or record.mixture is None:
+    chosen = choose(record.modelled, columns)
+    if var_name is not None or not record.parts:
         return _points(record, _variable_entries(record, draws.main_variable(record, var_name), prob), most, ax)
-    with record.computing():
-        lines = _lines(record, draws.thinned(record), chosen, False)
-        kind = _suited(record, lines, len(chosen), most) if kind == "auto" else kind
-        if kind == "bars":
-            return _bars(record, lines, ax)
-        return _points(record, _column_entries(record, chosen, kind == "means", prob), most, ax)
+    lines = _lines(record, record.scorer.thinned(draws.MAX_DRAWS), chosen, False)
+    kind = _suited(record, lines, len(chosen), most) if kind == "auto" else kind
+    if kind == "bars":
+        return _bars(record, lines, ax)
+    return _points(record, _column_entries(record, chosen, kind == "means", prob), most, ax)
 
 
-def _lines(record: Record, scorer: Any, columns: list[Observed], means: bool) -> list[profile.Line]:
+def _lines(record: Record, scorer: Scorer, columns: list[Observed], means: bool) -> list[profile.Line]:
     """In the order of `columns`."""
     order = {column.name: place for place, column in enumerate(columns)}
     found = profile.lines(record, scorer, means, {column.position for column in columns})
@@ -185,30 +165,26 @@ def _bars(record: Record, lines: list[profile.Line], ax: Axes | None) -> Axes:
 
 
 def _variable_entries(record: Record, name: str, prob: float) -> list[Entry]:
-    values = draws.by_component(record, name).reshape(*record.permutation.shape, -1)
+    values = record.by_component(name, record.reported()[name])
     figures = np.array([values.mean(0), *np.quantile(values, interval_ends(prob), axis=0)]).transpose(2, 0, 1)
-    return [Entry(at, name, own) for at, own in zip(draws.entry_names(record, name), figures, strict=True)]
+    return [Entry(entry, name, three) for entry, three in zip(record.entry_names(name), figures, strict=True)]
 
 
 def _column_entries(record: Record, columns: list[Observed], means: bool, prob: float) -> list[Entry]:
-    def flat(scorer: Any) -> Array:
-        return np.hstack([line.values for line in _lines(record, scorer, columns, means)])
-
-    lines = _lines(record, record.scorer.take(np.arange(1)), columns, means)
-    table = uncertainty(record).thinned(draws.MAX_DRAWS).table(flat, prob)
-    figures = table[["mean", "lower", "upper"]].to_numpy().reshape(len(lines), -1, 3).swapaxes(1, 2)
+    lines = _lines(record, record.first, columns, means)
+    figures = profile.figures(record, lambda scorer: _lines(record, scorer, columns, means), prob, draws.MAX_DRAWS)
     y, by_name = record.rows.fields["y"], {column.name: column for column in columns}
-    weight, entries = np.repeat(record.rows.weight, math.prod(y.shape[1:-1])), []
-    scales = Scales.of(y.reshape(len(weight), -1), weight)
-    for line, own in zip(lines, figures, strict=True):
+    weight, entries = per_cell(record.rows.weight, record.rows), []
+    scales = Scales.of(y, weight)
+    for line, values in zip(lines, figures.swapaxes(1, 2), strict=True):
         column, name = by_name[line.item], line.item
         if line.kind == profile.MEAN:
-            own = (own - scales.mean[column.position]) / (scales.sd[column.position] or 1)
+            values = (values - scales.mean[column.position]) / (scales.sd[column.position] or 1)
         elif line.kind == profile.COEFFICIENT:
             name = f"{line.item}.coef[{line.level}]" if y.shape[-1] > 1 else f"coef[{line.level}]"
         elif line.kind == profile.PROBABILITY and column.levels is not None:
             if len(column.levels) == 2 and line.level != column.levels[1]:
                 continue
             name = name if column.levels == (0, 1) else f"{name} = {line.level}"
-        entries.append(Entry(name, _SCALES.get(line.kind, f"coefficient, for {line.item}"), own))
+        entries.append(Entry(name, _SCALES.get(line.kind, f"coefficient, for {line.item}"), values))
     return entries

@@ -11,23 +11,25 @@ from matplotlib.collections import LineCollection
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from bayesmix.data.formula import parse
-from bayesmix.data.groups import GATE
-from bayesmix.errors import ModelError, listing, require_count
-from bayesmix.models.mixture.regression import RegressionPart
-from bayesmix.plot import draws, scatter, style
-from bayesmix.plot.observed import Observed, all_columns, choose, record_of, representative
+from bayesmix.data.formulas.formula import parse
+from bayesmix.data.groups import GATE, lengths
+from bayesmix.data.rows import visit_numbers
+from bayesmix.errors import ModelError
+from bayesmix.models.binding import Observed
+from bayesmix.plot import scatter, style
+from bayesmix.plot.observed import Fitted, choose, plot_function, record_of, representative
 from bayesmix.plot.text import keep_literal, short
-from bayesmix.result.fit import BaseFit
-from bayesmix.result.record import Record
-from bayesmix.result.regressions import gate_draws, regressions, require_mixture
+from bayesmix.record.record import Record
+from bayesmix.summaries.regression.regressions import class_probabilities, predict_response, regressions, require_gate
+from bayesmix.text import listing, row_listing
 
 _SUBJECT_MARKERS = "os^DvP<>X"
 _LINE_POINTS = 50
 
 
+@plot_function
 def curves(
-    fit: BaseFit,
+    fit: Fitted,
     along: str | None = None,
     *,
     at: Mapping[str, Any] | None = None,
@@ -39,23 +41,8 @@ def curves(
 
     Parameters
     ----------
-    fit : Fit
-        The result of `bm.fit`.
     along : str, optional
         The covariate, by default the formula's first number.
-    at : dict, optional
-        Values of the other covariates. By default each is at its median or commonest level.
-    response : str, optional
-        Which regression, if there are several.
-    prob : float, default 0.89
-        The mass of the central credible intervals.
-    ax : Axes, optional
-        Where to draw. By default a new figure.
-
-    Returns
-    -------
-    Axes
-        The one drawn on.
 
     Examples
     --------
@@ -66,8 +53,8 @@ def curves(
     """
     record = record_of(fit)
     response, parts = regressions(record, response)
-    x, (y,) = _covariate(record, [part.field for part in parts.values()], along), choose(all_columns(record), response)
-    table = fit.predict_response(along=x.name, at=at, by_component=True, prob=prob, response=response)
+    x, (y,) = _covariate(record, [part.field for part in parts.values()], along), choose(record.columns, response)
+    table = predict_response(record, None, x.name, at, True, prob, response)
     cells, responsibilities = scatter.points(record, [x, y], jitter=0.1)
     ax = style.axes(ax, 6.8, 4.2)
     scatter.draw_points(ax, cells[0], cells[1], responsibilities, True, 12)
@@ -82,8 +69,9 @@ def curves(
     return ax
 
 
+@plot_function
 def class_probability(
-    fit: BaseFit,
+    fit: Fitted,
     along: str | None = None,
     *,
     at: Mapping[str, Any] | None = None,
@@ -94,21 +82,8 @@ def class_probability(
 
     Parameters
     ----------
-    fit : Fit
-        The result of `bm.fit`.
     along : str, optional
         The covariate, by default the formula's first number.
-    at : dict, optional
-        Values of the other covariates. By default each is at its median or commonest level.
-    prob : float, default 0.89
-        The mass of the central credible intervals.
-    ax : Axes, optional
-        Where to draw. By default a new figure.
-
-    Returns
-    -------
-    Axes
-        The one drawn on.
 
     Examples
     --------
@@ -118,9 +93,9 @@ def class_probability(
     <Axes...>
     """
     record = record_of(fit)
-    gate_draws(record)  # refuses a fit that has none
+    require_gate(record)
     x = _covariate(record, [GATE], along)
-    table = fit.class_probabilities(along=x.name, at=at, prob=prob)
+    table = class_probabilities(record, None, x.name, at, prob)
     ax = style.axes(ax, 6.4, 3.6)
     keys = _draw_means(ax, record, x, table, ("lower", "upper"), prob)
     scatter.name_axes(ax, x, None)
@@ -129,8 +104,9 @@ def class_probability(
     return ax
 
 
+@plot_function
 def trajectories(
-    fit: BaseFit,
+    fit: Fitted,
     along: str | None = None,
     *,
     response: str | None = None,
@@ -144,28 +120,15 @@ def trajectories(
 
     Parameters
     ----------
-    fit : Fit
-        The result of `bm.fit`.
     along : str, optional
         The covariate, by default the formula's first number.
     response : str, optional
         Any modelled column, by default the first. If it has no regression, there are no class curves, and without
         `along` each subject's measurements are in the order of the table.
-    at : dict, optional
-        Values of the other covariates. By default each is at its median or commonest level.
     subjects : list, optional
         Training subjects to pick out by name. Each gets its fitted line over the whole range, with a band.
     most : int, default 200
         How many subjects to draw.
-    prob : float, default 0.89
-        The mass of the central credible intervals.
-    ax : Axes, optional
-        Where to draw. By default a new figure.
-
-    Returns
-    -------
-    Axes
-        The one drawn on.
 
     Examples
     --------
@@ -176,29 +139,25 @@ def trajectories(
     <Axes...>
     """
     record = record_of(fit)
-    require_count("most", most)
-    every = all_columns(record)
-    if not every[0].grouped:
+    if record.binding.groups is None:
         raise ModelError("A trajectory joins one subject's rows. Pass groups= to bm.fit, or use plot.curves.")
-    (y,) = choose([column for column in every if column.modelled], response, 1)
-    parts = [
-        p for p in require_mixture(record).target.parts if isinstance(p, RegressionPart) and y.position in p.columns
-    ]
+    (y,) = choose(record.modelled, response, 1)
+    parts = [part for part in record.parts if part.is_regression and y.position in part.columns]
     if parts:
         x: Observed | None = _covariate(record, [part.field for part in parts], along)
     else:
-        x = None if along is None else choose(every, along)[0]
+        x = None if along is None else choose(record.columns, along)[0]
     rows = record.rows.take(np.unique(representative(record.rows, most)))
-    values = y.cells(rows.fields).reshape(len(rows), -1)
-    times = np.indices(values.shape)[1] + 1.0 if x is None else x.cells(rows.fields).reshape(values.shape)
-    paths = [path[~np.isnan(path).any(1)] for path in np.stack([times, values], -1)]
+    times = visit_numbers(rows.fields) + 1.0 if x is None else x.cells(rows.fields)
+    paths = np.split(np.column_stack([times, y.cells(rows.fields)]), np.cumsum(lengths(rows.fields))[:-1])
+    paths = [path[~np.isnan(path).any(1)] for path in paths]
     paths = [path[np.argsort(path[:, 0], kind="stable")] for path in paths]
-    colours = style.blend(draws.probabilities(record, rows))
+    colours = style.blend(record.probabilities(rows))
     table = None
     if parts and x:
-        table = fit.predict_response(along=x.name, at=at, by_component=True, prob=prob, response=y.name)
+        table = predict_response(record, None, x.name, at, True, prob, y.name)
 
-    chosen = {} if subjects is None else _own_lines(fit, subjects, x if parts else None, y, prob)
+    chosen = {} if subjects is None else _subject_lines(record, subjects, x if parts else None, y, prob)
     alpha = 0.15 if chosen else 0.45
 
     ax = style.axes(ax, 6.8, 4.2)
@@ -218,44 +177,44 @@ def trajectories(
             [ax.annotate(short(str(name)), end, (3, 0), textcoords="offset points", va="center", size="small")]
         )
         ax.plot(seen.index, seen, linestyle="", **look)
-        keys[short(f"{require_mixture(record).groups} {name}")] = Line2D([], [], linewidth=1.1, linestyle="--", **look)
+        keys[short(f"{record.binding.groups} {name}")] = Line2D([], [], linewidth=1.1, linestyle="--", **look)
     ax.set_xlabel("measurement")
     scatter.name_axes(ax, x, y)
     style.legend(ax, keys)
     return ax
 
 
-def _own_lines(
-    fit: BaseFit, subjects: Any, x: Observed | None, y: Observed, prob: float
+def _subject_lines(
+    record: Record, subjects: Any, x: Observed | None, y: Observed, prob: float
 ) -> dict[Any, tuple[pd.Series, pd.DataFrame]]:
     """Each named subject's measurements and fitted line, by x. Its other covariates stay as at its last visit."""
-    binding = require_mixture(fit.record)
+    binding = record.binding
     if x is None or x.levels is not None:
         raise ModelError(f"A subject's line needs a Regression of {y.name!r} along a number. Leave subjects= out.")
     names = list(dict.fromkeys(subjects if np.iterable(subjects) and not isinstance(subjects, str) else [subjects]))
-    if unknown := [name for name in names if name not in fit.record.rows.index]:
-        raise ModelError(f"There is no subject {listing(unknown)}. The fit has {listing(fit.record.rows.index)}.")
+    if unknown := [name for name in names if name not in record.rows.index]:
+        raise ModelError(f"There is no subject {listing(unknown)}. The fit has {row_listing(record.rows.index)}.")
     table = binding.table[binding.schema.used].reset_index(drop=True)
     times = pd.to_numeric(table[x.name])
     grid, lines = np.linspace(times.min(), times.max(), _LINE_POINTS), {}
     for name in names:
-        own = table[table[binding.groups] == name]
-        ahead = table.loc[[times[own.index].idxmax()] * len(grid)].drop(columns=binding.schema.names)
-        both = pd.concat([own, ahead.assign(**{x.name: grid})], ignore_index=True)
-        line = fit.predict_response(both, prob=prob, response=y.name).tail(len(grid)).set_axis(grid)
-        lines[name] = pd.Series(binding.schema.encode(own)[:, y.position], times[own.index]), line
+        visits = table[table[binding.groups] == name]
+        ahead = table.loc[[times[visits.index].idxmax()] * len(grid)].drop(columns=binding.schema.names)
+        both = pd.concat([visits, ahead.assign(**{x.name: grid})], ignore_index=True)
+        line = predict_response(record, both, None, None, False, prob, y.name).tail(len(grid)).set_axis(grid)
+        lines[name] = pd.Series(binding.schema.encode(visits)[:, y.position], times[visits.index]), line
     return lines
 
 
 def _covariate(record: Record, designs: list[str], along: str | None) -> Observed:
     """The named covariate of these designs, or else their first that is a number."""
-    formulas = [require_mixture(record).schema.designs[design].formula for design in designs]
+    formulas = [record.binding.schema.designs[design].formula for design in designs]
     names = list(dict.fromkeys(name for formula in formulas for name in parse(formula).columns))
     if not names or (along is not None and along not in names):
         raise ModelError(
             f"along must be a covariate of {listing(dict.fromkeys(formulas))}: {listing(names) or 'none'}."
         )
-    columns = choose(all_columns(record), names if along is None else along)
+    columns = choose(record.columns, names if along is None else along)
     return min(columns, key=lambda column: column.levels is not None)
 
 

@@ -6,55 +6,39 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LightSource
 
-from bayesmix.errors import ModelError, listing, require_between
+from bayesmix.errors import ModelError
+from bayesmix.models.binding import Observed
 from bayesmix.plot import bins, draws, style
 from bayesmix.plot.marginals import marginal
-from bayesmix.plot.observed import Observed, all_columns, choose, record_of, some_rows
+from bayesmix.plot.observed import Fitted, choose, per_cell, plot_function, record_of, some_rows
 from bayesmix.plot.text import label
-from bayesmix.result.fit import BaseFit
-from bayesmix.result.record import Record
+from bayesmix.record.record import Record
 from bayesmix.runtime.numerics import Array, interval_ends
+from bayesmix.text import listing
 
 _MAX_PANELS = 6
 _MAX_POINTS = 2000
 _MASSES = (0.95, 0.8, 0.5)
 
 
-def density(fit: BaseFit, columns: Any = None, *, prob: float = 0.89, ax: Axes | None = None) -> Axes:
+@plot_function
+def density(fit: Fitted, columns: Any = None, *, prob: float = 0.89, ax: Axes | None = None) -> Axes:
     """The data's histogram under the mixture's density, its credible band, and each weighted component.
 
     Parameters
     ----------
-    fit : Fit
-        The result of `bm.fit`.
     columns : names or positions, optional
         One panel each, with the rest integrated out. By default the first six.
-    prob : float, default 0.89
-        The mass of the central credible intervals.
-    ax : Axes, optional
-        Where to draw. By default a new figure.
-
-    Returns
-    -------
-    Axes
-        The one drawn on.
-
-    Examples
-    --------
-    >>> fit = bm.fit(bm.Mixture(2), bm.datasets.faithful(), "em", progress=False)
-    >>> bm.plot.density(fit)
-    <Axes...>
     """
     record = record_of(fit)
-    require_between("prob", prob, 0, 1)
-    modelled = [column for column in all_columns(record) if column.modelled]
+    modelled = record.modelled
     chosen = choose(modelled, columns, _MAX_PANELS)
     grids = [_line(column, column.cells(record.rows.fields)) for column in chosen]
     marginals = [marginal(record, [column], grid[:, None]) for column, grid in zip(chosen, grids, strict=True)]
     ax, panels = style.panels(ax, len(chosen), any(map(bins.crowded, chosen)))
     for panel, column, grid, fitted in zip(panels, chosen, grids, marginals, strict=True):
         bounds = bins.edges(column, record.rows)
-        heights = bins.heights(column.cells(record.rows.fields), bounds, record.rows.weight)
+        heights = bins.heights(column.cells(record.rows.fields), bounds, per_cell(record.rows.weight, record.rows))
         keys = {"data": bins.draw(panel, column, bounds, heights)}
         keys |= (_draw_curves if column.levels is None else _draw_levels)(panel, grid, *fitted, prob)
         # A density may be unbounded, as a Gamma's is at 0, and its peak would flatten all the rest.
@@ -100,28 +84,14 @@ def _draw_levels(ax: Axes, grid: Array, components: Array, total: Array, prob: f
     return keys
 
 
-def contours(fit: BaseFit, columns: Any = None, *, ax: Axes | None = None) -> Axes:
+@plot_function
+def contours(fit: Fitted, columns: Any = None, *, ax: Axes | None = None) -> Axes:
     """The mixture's density over two columns in grey, and contours around 50%, 80% and 95% of each component.
 
     Parameters
     ----------
-    fit : Fit
-        The result of `bm.fit`.
     columns : two names or positions, optional
         The rest are integrated out.
-    ax : Axes, optional
-        Where to draw. By default a new figure.
-
-    Returns
-    -------
-    Axes
-        The one drawn on.
-
-    Examples
-    --------
-    >>> fit = bm.fit(bm.Mixture(2), bm.datasets.faithful(), "em", progress=False)
-    >>> bm.plot.contours(fit)
-    <Axes...>
     """
     record = record_of(fit)
     pair, (x, y), joint, total = _plane(record, columns, follow_data=True)
@@ -142,32 +112,20 @@ def _enclosing(heights: Array, area: Array, mass: float) -> Array:
     """The heights above which each of `_MASSES` lies, less those for which the grid holds too little."""
     order = np.argsort(-heights, axis=None)
     places = np.searchsorted(np.cumsum((heights * area).ravel()[order]), mass * np.array(_MASSES))
-    levels = np.unique(heights.ravel()[order[places[places < len(order)]]])
+    reached = places[places < len(order)]
+    lowest = order[reached]
+    levels = np.unique(heights.take(lowest))
     return levels[(levels > heights.min()) & (levels < heights.max())]
 
 
-def surface(fit: BaseFit, columns: Any = None, *, ax: Axes | None = None) -> Axes:
+@plot_function
+def surface(fit: Fitted, columns: Any = None, *, ax: Axes | None = None) -> Axes:
     """The mixture's density over two columns, coloured by responsibility. `ax` needs `projection="3d"`.
 
     Parameters
     ----------
-    fit : Fit
-        The result of `bm.fit`.
     columns : two names or positions, optional
         The rest are integrated out.
-    ax : Axes, optional
-        Where to draw. By default a new figure.
-
-    Returns
-    -------
-    Axes
-        The one drawn on.
-
-    Examples
-    --------
-    >>> fit = bm.fit(bm.Mixture(2), bm.datasets.faithful(), "em", progress=False)
-    >>> bm.plot.surface(fit)
-    <Axes...>
     """
     record = record_of(fit)
     if ax is not None and getattr(ax, "name", None) != "3d":
@@ -192,8 +150,8 @@ def surface(fit: BaseFit, columns: Any = None, *, ax: Axes | None = None) -> Axe
 
 def _plane(record: Record, columns: Any, follow_data: bool) -> tuple[list[Observed], list[Array], Array, Array]:
     """Two columns, a grid along each, the weighted density of each component [y, x, K], and the mixture's [y, x]."""
-    measured = [column for column in all_columns(record) if column.modelled and column.domain.continuous]
-    pair = measured[:2] if columns is None else choose(all_columns(record), columns)
+    measured = [column for column in record.modelled if column.domain.continuous]
+    pair = measured[:2] if columns is None else choose(record.columns, columns)
     if len(pair) != 2 or pair[0] == pair[1] or not all(column in measured for column in pair):
         raise ModelError(
             f"This needs two continuous columns, and the fit models {listing(c.name for c in measured) or 'none'}. "

@@ -3,41 +3,13 @@
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from bayesmix.analysis.scoring import Scorer
-from bayesmix.data.rows import Rows
-from bayesmix.errors import ModelError, listing
-from bayesmix.result.record import Record
+from bayesmix.errors import ModelError
+from bayesmix.record.record import Record
 from bayesmix.runtime.numerics import Array
+from bayesmix.text import listing
 
-MAX_DRAWS = 400
-
-
-def spaced(count: int, most: int) -> Array:
-    """At most `most` evenly spaced positions among `count`."""
-    return np.linspace(0, count - 1, min(count, most)).round().astype(int)
-
-
-def thinned(record: Record, most: int = MAX_DRAWS) -> Scorer:
-    return record.scorer.take(spaced(record.n_draws, most))
-
-
-def flat(variable: Any) -> Array:
-    """A variable of the posterior with its chains joined: [S, ...]."""
-    return variable.to_numpy().reshape(-1, *variable.shape[2:])
-
-
-def by_component(record: Record, name: str, posterior: Any = None) -> Array:
-    """Draws [S, K, ...] of a variable, with NaN for the components that lack it."""
-    variable = record.binding.variables[name]
-    assert variable.axis is not None
-    own = np.moveaxis(flat((record.posterior if posterior is None else posterior)[name]), variable.axis + 1, 1)
-    if own.shape[1] == len(record.classes):
-        return own
-    values = np.full((len(own), len(record.classes), *own.shape[2:]), np.nan)
-    values[:, list(variable.components)] = own
-    return values
+MAX_DRAWS = 400  # more would move no line by a pixel
 
 
 def component_variables(record: Record, wanted: Any = None) -> list[str]:
@@ -53,27 +25,14 @@ def main_variable(record: Record, name: str | None = None) -> str:
     """The named variable, or else the means or coefficients, or else another that describes components."""
 
     def unsuited(name: str) -> tuple[bool, ...]:
-        own = name.split(".")[-1]
-        return own not in ("mu", "coef"), own == "pi", own in ("sigma", "cov")
+        last = name.split(".")[-1]
+        return last not in ("mu", "coef"), last == "pi", last in ("sigma", "cov")
 
     return min(component_variables(record, name), key=unsuited)
 
 
-def entry_names(record: Record, name: str) -> list[str]:
-    """A name for each of one component's entries of a variable, in flat order."""
-    variable, values = record.binding.variables[name], record.posterior[name]
-    axes = [values[dim].to_numpy() for axis, dim in enumerate(variable.dims) if axis != variable.axis]
-    return [f"{name}[{', '.join(map(str, at))}]" for at in pd.MultiIndex.from_product(axes)] if axes else [name]
-
-
 def weights(record: Record) -> Array:
     """Each component's share of the rows [K]."""
-    variable = record.binding.variables.get("pi")
-    if variable is not None and variable.dims == ("component",):
-        return flat(record.posterior["pi"]).mean(0)
-    return np.average(probabilities(record, record.rows), 0, record.rows.weight)
-
-
-def probabilities(record: Record, rows: Rows) -> Array:
-    """`predict_proba` [N, K] of rows that are already encoded."""
-    return record.reduce(rows, lambda responsibilities, _: (responsibilities.mean(0).T,))[0]
+    if record.binding.has_pi:
+        return record.posterior["pi"].to_numpy().mean((0, 1))
+    return np.average(record.probabilities(), 0, record.rows.weight)

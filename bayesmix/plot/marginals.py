@@ -7,15 +7,13 @@ import pandas as pd
 
 from bayesmix.data.groups import GATE
 from bayesmix.data.rows import Rows
-from bayesmix.errors import ModelError, listing
-from bayesmix.families.multinomial import Multinomial
-from bayesmix.models.mixture.regression import RegressionPart
+from bayesmix.errors import ModelError
+from bayesmix.models.binding import Observed
 from bayesmix.plot import draws
-from bayesmix.plot.observed import Observed, all_columns
-from bayesmix.result.profiles import blank_rows
-from bayesmix.result.record import Record
+from bayesmix.record.record import Record
 from bayesmix.runtime import Progress
 from bayesmix.runtime.numerics import Array
+from bayesmix.text import listing
 
 
 class Marginal(NamedTuple):
@@ -26,12 +24,15 @@ class Marginal(NamedTuple):
 def marginal(record: Record, columns: list[Observed], points: Array) -> Marginal:
     """At points [G, columns]. With K unknown, the total is over all K and the components are of the likeliest."""
     _require_marginal(record, columns)
-    own = _score(record, columns, points)
-    return own._replace(total=_score(record.all_draws, columns, points).total) if record.all_draws else own
+    found = _score(record, columns, points)
+    return found._replace(total=_score(record.all_draws, columns, points).total) if record.all_draws else found
 
 
 def _score(record: Record, columns: list[Observed], points: Array) -> Marginal:
-    scorer, fields = draws.thinned(record.normalised), blank_rows(record, len(points))
+    scorer, fields = (
+        record.normalised.scorer.thinned(draws.MAX_DRAWS),
+        record.binding.blank_rows(record.rows, len(points)),
+    )
     possible = np.ones(len(points), bool)
     for column, values in zip(columns, points.T, strict=True):
         possible &= _supported(record, column, values)
@@ -40,7 +41,8 @@ def _score(record: Record, columns: list[Observed], points: Array) -> Marginal:
     reweighting = _gate_to_pi(record)
 
     def reduce(responsibilities: Array, log_density: Array) -> tuple[Array, Array]:
-        joint = np.nan_to_num(reweighting * responsibilities * np.exp(log_density)[:, None])
+        joint = reweighting * responsibilities * np.exp(log_density)[:, None]
+        joint = np.nan_to_num(joint)
         return joint.mean(0).T, joint.sum(1).T
 
     with record.computing(), Progress(False) as progress:
@@ -50,34 +52,34 @@ def _score(record: Record, columns: list[Observed], points: Array) -> Marginal:
     return result
 
 
-def _gate_to_pi(record: Record) -> Array:
+def _gate_to_pi(record: Record) -> Array | float:
     """[S, K, 1]: turns the class probabilities at the grid's covariates into those of all rows."""
-    if record.mixture is None or GATE not in record.rows.fields:
+    if not record.parts or GATE not in record.rows.fields:
         return 1.0
-    blank = Rows.of(blank_rows(record, 1), pd.RangeIndex(1))
+    blank = Rows.of(record.binding.blank_rows(record.rows, 1), pd.RangeIndex(1))
+    scorer = record.scorer.thinned(draws.MAX_DRAWS)
     with record.computing():
-        gate = draws.thinned(record).responsibilities(blank)
-    pi = draws.by_component(record, "pi")[draws.spaced(record.n_draws, draws.MAX_DRAWS)]
-    return (pi / np.maximum(gate[0], 1e-300))[..., None]
+        gate = scorer.responsibilities(blank)
+    return (record.reported(scorer)["pi"] / np.maximum(gate[0], 1e-300))[..., None]
 
 
 def _supported(record: Record, column: Observed, values: Array) -> Array:
     """Which values some component can produce. A family's formula means nothing elsewhere."""
-    if record.mixture is None:
+    if not record.parts:
         return np.ones(len(values), bool)
     possible = np.zeros(len(values), bool)
     for part in record.parts:
         if column.position in part.columns:
             cells = np.broadcast_to(values[:, None], (len(values), len(part.columns)))
             possible |= part.family.supports(cells)[:, list(part.columns).index(column.position)]
-    if bounds := record.mixture.schema.bounds.get(column.name):  # the mass at a bound has no place on a curve
+    if bounds := record.binding.schema.bounds.get(column.name):  # the mass at a bound has no place on a curve
         possible &= ~np.logical_or(*bounds.reached(values, {}))
     return possible
 
 
 def _require_marginal(record: Record, columns: list[Observed]) -> None:
-    if record.mixture is None:
-        if others := [column.name for column in all_columns(record) if column not in columns or not column.modelled]:
+    if not record.parts:
+        if others := [column.name for column in record.columns if column not in columns or not column.modelled]:
             raise ModelError(
                 f"Your program also reads {listing(others)}, which can't be integrated out of it. "
                 "Use plot.ppc or plot.clusters."
@@ -85,9 +87,9 @@ def _require_marginal(record: Record, columns: list[Observed]) -> None:
         return
     for part in record.parts:
         names = listing(column.name for column in columns if column.position in part.columns)
-        if names and isinstance(part, RegressionPart):
+        if names and part.is_regression:
             raise ModelError(f"The density of {names} depends on covariates. Use plot.curves or plot.ppc.")
         if names and part.bounds and part.bounds.columns:
             raise ModelError(f"The density of {names} depends on each row's bounds. Use plot.ppc.")
-        if names and isinstance(part.family, Multinomial):
+        if names and part.family.given_total:
             raise ModelError(f"The density of {names} depends on each row's total. Use plot.ppc.")

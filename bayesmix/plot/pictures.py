@@ -7,33 +7,24 @@ from matplotlib.axes import Axes
 
 from bayesmix.errors import ModelError
 from bayesmix.plot import draws, style
-from bayesmix.plot.observed import record_of
+from bayesmix.plot.observed import Fitted, plot_function, record_of
 from bayesmix.plot.text import label, short
-from bayesmix.result.fit import BaseFit
 
 _SMALLEST_SIDE = 4  # a table of four or nine columns is hardly ever a picture
 
 
+@plot_function
 def images(
-    fit: BaseFit, shape: tuple[int, int] | None = None, *, var_name: str | None = None, ax: Axes | None = None
+    fit: Fitted, shape: tuple[int, int] | None = None, *, var_name: str | None = None, ax: Axes | None = None
 ) -> Axes:
     """Each component's means as a picture, under its weight.
 
     Parameters
     ----------
-    fit : Fit
-        The result of `bm.fit`.
     shape : (int, int), optional
         The height and width of a picture, whose pixels are the columns. By default a square.
     var_name : str, optional
         The variable to show, by default `mu`.
-    ax : Axes, optional
-        Where to draw. By default a new figure.
-
-    Returns
-    -------
-    Axes
-        The one drawn on.
 
     Examples
     --------
@@ -44,7 +35,7 @@ def images(
     """
     record = record_of(fit)
     name, classes = draws.main_variable(record, var_name), record.classes
-    means = draws.by_component(record, name).mean(0).reshape(len(classes), -1)
+    means = record.by_component(name, record.reported()[name]).mean(0)
     n_pixels = means.shape[1]
     shape = (max(_SMALLEST_SIDE, math.isqrt(n_pixels)),) * 2 if shape is None else shape
     if np.shape(shape) != (2,) or min(shape) < 1 or math.prod(shape) != n_pixels:

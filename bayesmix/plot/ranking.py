@@ -6,13 +6,15 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from bayesmix.errors import ModelError, require_count
+from bayesmix.errors import ModelError
 from bayesmix.plot import style
+from bayesmix.plot.observed import plot_function
 from bayesmix.plot.text import name_ticks, short
 
 _LINEAR_BIC = 10.0  # a gap that is usually read as decisive
 
 
+@plot_function
 def comparison(result: Any, *, ax: Axes | None = None) -> Axes:
     """How far each model's elpd is behind the best, with one and two standard errors of that difference.
 
@@ -20,13 +22,6 @@ def comparison(result: Any, *, ax: Axes | None = None) -> Axes:
     ----------
     result : DataFrame or Selection
         The table from `bm.compare`, or the result of `bm.select`, whose recommendation is ringed.
-    ax : Axes, optional
-        Where to draw. By default a new figure.
-
-    Returns
-    -------
-    Axes
-        The one drawn on.
 
     Examples
     --------
@@ -62,6 +57,7 @@ def comparison(result: Any, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
+@plot_function
 def search(result: Any, *, most: int = 6, ax: Axes | None = None) -> Axes:
     """The BIC of every model that `bm.cluster` tried, against K, with a line for each family.
 
@@ -73,13 +69,6 @@ def search(result: Any, *, most: int = 6, ax: Axes | None = None) -> Axes:
         From `bm.cluster`.
     most : int, default 6
         How many families, from the best down, have a colour and a name. The rest are grey.
-    ax : Axes, optional
-        Where to draw. By default a new figure.
-
-    Returns
-    -------
-    Axes
-        The one drawn on.
 
     Examples
     --------
@@ -89,7 +78,6 @@ def search(result: Any, *, most: int = 6, ax: Axes | None = None) -> Axes:
     table = result if isinstance(result, pd.DataFrame) else getattr(result, "table", None)
     if not isinstance(table, pd.DataFrame) or not {"family", "status", "bic"} <= set(table.columns):
         raise ModelError("search takes the result of bm.cluster. For that of bm.select, use plot.comparison.")
-    require_count("most", most)
     table = table[table["bic"].notna()].sort_values("bic")
     sound = table["status"].isin(["finalist", "screened"])
     table = table.assign(behind=table["bic"] - table["bic"][sound if sound.any() else ~sound].min())

@@ -9,11 +9,12 @@ from matplotlib.collections import LineCollection
 from matplotlib.lines import Line2D
 
 from bayesmix.data.domains import REAL
-from bayesmix.plot import draws, style
-from bayesmix.plot.observed import Observed, all_columns, choose, per_cell, record_of, some_rows
+from bayesmix.engines.scoring import spaced
+from bayesmix.models.binding import Observed
+from bayesmix.plot import style
+from bayesmix.plot.observed import Fitted, choose, per_cell, plot_function, record_of, some_rows
 from bayesmix.plot.text import label, name_ticks
-from bayesmix.result.fit import BaseFit
-from bayesmix.result.record import Record
+from bayesmix.record.record import Record
 from bayesmix.runtime.numerics import Array
 
 _MAX_COLUMNS = 4
@@ -22,15 +23,14 @@ _N_ELLIPSES = 20
 _SURE = 0.9
 
 
+@plot_function
 def clusters(
-    fit: BaseFit, columns: Any = None, *, soft: bool = True, ellipses: bool = True, ax: Axes | None = None
+    fit: Fitted, columns: Any = None, *, soft: bool = True, ellipses: bool = True, ax: Axes | None = None
 ) -> Axes:
     """The rows in their components' colours, with a panel for each pair beyond two columns.
 
     Parameters
     ----------
-    fit : Fit
-        The result of `bm.fit`.
     columns : names or positions, optional
         By default the first four, measurements first. One column is drawn against the probability of each row's
         component. Counts and answers are jittered.
@@ -39,22 +39,9 @@ def clusters(
     ellipses : bool, default True
         Draw Gaussian and Student t components at two standard deviations: the posterior mean in bold, among twenty
         draws.
-    ax : Axes, optional
-        Where to draw. By default a new figure.
-
-    Returns
-    -------
-    Axes
-        The one drawn on.
-
-    Examples
-    --------
-    >>> fit = bm.fit(bm.Mixture(2), bm.datasets.faithful(), "em", progress=False)
-    >>> bm.plot.clusters(fit)
-    <Axes...>
     """
     record = record_of(fit)
-    chosen = _default_columns(record) if columns is None else choose(all_columns(record), columns)
+    chosen = _default_columns(record) if columns is None else choose(record.columns, columns)
     cells, responsibilities = points(record, chosen)
 
     side = len(chosen) - 1
@@ -73,7 +60,7 @@ def clusters(
         panel.set(xlim=_limits(cells[i]), ylim=_limits(cells[j]))
 
     if columns is None:
-        style.note_columns(ax, len(chosen), len(all_columns(record)))
+        style.note_columns(ax, len(chosen), len(record.columns))
     style.legend(
         ax, style.component_keys(record.classes) | (ring_key(responsibilities) if soft else {}), outside=side < 2
     )
@@ -88,7 +75,7 @@ def ring_key(responsibilities: Array) -> dict[str, Line2D]:
 
 def _default_columns(record: Record) -> list[Observed]:
     """Measurements if there are two. Covariates fill any room, and come first so that they lie along the bottom."""
-    every = all_columns(record)
+    every = record.columns
     measured = [column for column in every if column.modelled and column.domain.continuous]
     ranked = measured if len(measured) > 1 else sorted(every, key=lambda c: (not c.modelled, not c.domain.continuous))
     return sorted(ranked[:_MAX_COLUMNS], key=lambda column: column.modelled)
@@ -99,7 +86,7 @@ def points(record: Record, columns: list[Observed], jitter: float = 0.3) -> tupl
     rows, rng = some_rows(record, _MAX_POINTS), np.random.default_rng(0)
     cells = [column.cells(rows.fields) for column in columns]
     shifts = rng.uniform(-jitter, jitter, np.shape(cells)) * [[not column.domain.continuous] for column in columns]
-    return list(cells + shifts), per_cell(draws.probabilities(record, rows), cells[0])
+    return list(cells + shifts), per_cell(record.probabilities(rows), rows)
 
 
 def _limits(cells: Array) -> tuple[float, float]:
@@ -139,7 +126,7 @@ def _draw_ellipses(ax: Axes, record: Record, *pair: Observed) -> None:
 
     for k in np.flatnonzero(np.isfinite(mean).all((0, 2)) & (np.linalg.det(np.nan_to_num(cov)) > 0).all(0)):
         if len(mean) > 1:
-            some = draws.spaced(len(mean), _N_ELLIPSES)
+            some = spaced(len(mean), _N_ELLIPSES)
             lines = list(outline(mean[some, k], cov[some, k]))
             ax.add_collection(LineCollection(lines, colors=[style.colour(k)], linewidths=0.6, alpha=0.25, zorder=0.5))
         ax.plot(*outline(mean[:, k].mean(0), cov[:, k].mean(0)).T, color=style.colour(k), linewidth=1.6)
@@ -148,18 +135,18 @@ def _draw_ellipses(ax: Axes, record: Record, *pair: Observed) -> None:
 def _moments(record: Record, pair: tuple[Observed, ...]) -> tuple[Array, Array]:
     """Means [S, K, 2] and covariances [S, K, 2, 2], with NaN where an ellipse would misdescribe a component."""
     mean, cov = np.full((*record.permutation.shape, 2), np.nan), np.zeros((*record.permutation.shape, 2, 2))
-    posterior = record.posterior
+    reported = {str(name): draws.to_numpy().reshape(-1, *draws.shape[2:]) for name, draws in record.posterior.items()}
     for part in record.parts:
         sides = [side for side, column in enumerate(pair) if column.modelled and column.position in part.columns]
-        mu, sigma, matrix = (posterior.get(part.prefix + name) for name in ("mu", "sigma", "cov"))
+        mu, sigma, matrix = (reported.get(part.prefix + name) for name in ("mu", "sigma", "cov"))
         if not sides or part.family.domain != REAL or mu is None or (sigma is None and matrix is None):
             continue
         own, places = list(part.components), [list(part.columns).index(pair[side].position) for side in sides]
         for side, place in zip(sides, places, strict=True):
-            mean[:, own, side] = draws.flat(mu)[..., place]
-            if matrix is None:
-                cov[:, own, side, side] = draws.flat(sigma)[..., place] ** 2
-                continue
-            for other_side, other_place in zip(sides, places, strict=True):
-                cov[:, own, side, other_side] = draws.flat(matrix)[..., place, other_place]
+            mean[:, own, side] = mu[..., place]
+            if matrix is not None:
+                for other_side, other_place in zip(sides, places, strict=True):
+                    cov[:, own, side, other_side] = matrix[..., place, other_place]
+            elif sigma is not None:
+                cov[:, own, side, side] = sigma[..., place] ** 2
     return mean, cov

@@ -3,40 +3,25 @@
 import numpy as np
 from matplotlib.axes import Axes
 
-from bayesmix.errors import require_count
 from bayesmix.plot import style
-from bayesmix.plot.observed import record_of
+from bayesmix.plot.observed import Fitted, plot_function, record_of
 from bayesmix.plot.text import name_ticks
-from bayesmix.result.fit import BaseFit
+from bayesmix.summaries.classes import separation
 
 
-def relevance(fit: BaseFit, *, most: int = 30, ax: Axes | None = None) -> Axes:
+@plot_function
+def relevance(fit: Fitted, *, most: int = 30, ax: Axes | None = None) -> Axes:
     """Each column's `Fit.relevance`, over a paler bar for the column judged alone.
 
     Parameters
     ----------
-    fit : Fit
-        Any fit.
     most : int, default 30
         How many columns to show, from the most relevant down.
-    ax : Axes, optional
-        Where to draw. By default a new figure.
-
-    Returns
-    -------
-    Axes
-        The one drawn on.
-
-    Examples
-    --------
-    >>> bm.plot.relevance(bm.fit(bm.Mixture(2), bm.datasets.faithful(), "em", progress=False))
-    <Axes...>
     """
-    record_of(fit)
-    require_count("most", most)
-    every = fit.relevance()
+    record = record_of(fit)
+    every = separation.relevance(record, alone=False)
     shown = every.head(most)
-    alone, places = fit.relevance(alone=True)[shown.index], np.arange(len(shown))
+    alone, places = separation.relevance(record, alone=True)[shown.index], np.arange(len(shown))
     ax = style.axes(ax, 6.8, 1.2 + 0.24 * len(shown))
     echoed = ax.barh(places, alone, 0.7, color=style.PALE)
     own = ax.barh(places, shown, 0.7, color=style.GREY)

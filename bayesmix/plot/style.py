@@ -27,7 +27,7 @@ GREY = "#777777"
 PALE = "#E2E2E2"
 
 
-def colour(component: Any) -> Array:
+def colour(component: Any) -> Any:
     """RGB of the component, or array of components, at this position."""
     return _PALETTE[np.asarray(component) % len(_PALETTE)]
 

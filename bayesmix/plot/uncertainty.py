@@ -6,48 +6,22 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from bayesmix.errors import require_count
-from bayesmix.plot import draws, style
-from bayesmix.plot.observed import record_of, representative
+from bayesmix.plot import style
+from bayesmix.plot.observed import Fitted, plot_function, record_of, representative
 from bayesmix.plot.text import label, name_ticks
-from bayesmix.result import memberships
-from bayesmix.result.fit import BaseFit
-from bayesmix.result.reading import read_rows
+from bayesmix.record.reading import read_rows
+from bayesmix.summaries.classes import memberships
+from bayesmix.summaries.classes.assignments import assignments as assignment_table
 
 _MAX_ROWS_IN_MATRIX = 500
 _NEGLIGIBLE = 0.005
 
 
-def assignments(fit: BaseFit, data: Any = None, *, most: int = 20, prob: float = 0.89, ax: Axes | None = None) -> Axes:
-    """The least certain rows: the probability of each one's component, with its credible interval.
-
-    Parameters
-    ----------
-    fit : Fit
-        The result of `bm.fit`.
-    data : table, optional
-        New rows, with the training columns. By default the training rows.
-    most : int, default 20
-        How many rows to show.
-    prob : float, default 0.89
-        The mass of the central credible intervals.
-    ax : Axes, optional
-        Where to draw. By default a new figure.
-
-    Returns
-    -------
-    Axes
-        The one drawn on.
-
-    Examples
-    --------
-    >>> fit = bm.fit(bm.Mixture(2), bm.datasets.faithful(), "em", progress=False)
-    >>> bm.plot.assignments(fit)
-    <Axes...>
-    """
+@plot_function
+def assignments(fit: Fitted, data: Any = None, *, most: int = 20, prob: float = 0.89, ax: Axes | None = None) -> Axes:
+    """The least certain rows: the probability of each one's component, with its credible interval."""
     record = record_of(fit)
-    require_count("most", most)
-    table = BaseFit(record.on_held_rows).assignments(data, prob).nsmallest(most, "probability")
+    table = assignment_table(record.on_held_rows, data, prob).nsmallest(most, "probability")
     ax = style.axes(ax, 6.4, 1.2 + 0.18 * max(len(table), 8))
     for k, name in enumerate(record.classes):
         places = np.flatnonzero(table["component"] == name)
@@ -64,33 +38,19 @@ def assignments(fit: BaseFit, data: Any = None, *, most: int = 20, prob: float =
     return ax
 
 
-def coclustering(fit: BaseFit, rows: Any = None, *, ax: Axes | None = None) -> Axes:
+@plot_function
+def coclustering(fit: Fitted, rows: Any = None, *, ax: Axes | None = None) -> Axes:
     """The probability that two rows share a component, with the rows in order of component and certainty.
 
     Parameters
     ----------
-    fit : Fit
-        The result of `bm.fit`.
     rows : positions, slice or mask, optional
         By default all rows, or 500 at random from a larger table.
-    ax : Axes, optional
-        Where to draw. By default a new figure.
-
-    Returns
-    -------
-    Axes
-        The one drawn on.
-
-    Examples
-    --------
-    >>> fit = bm.fit(bm.Mixture(2), bm.datasets.faithful(), "em", progress=False)
-    >>> bm.plot.coclustering(fit)
-    <Axes...>
     """
     record = record_of(fit)
     sampled = np.unique(representative(record.rows, _MAX_ROWS_IN_MATRIX))
     chosen = record.rows.take(sampled) if rows is None else read_rows(record, rows=rows)
-    matrix, responsibilities = memberships.together(record.unconditional, chosen), draws.probabilities(record, chosen)
+    matrix, responsibilities = memberships.together(record.unconditional, chosen), record.probabilities(chosen)
     order = np.lexsort((-responsibilities.max(1), responsibilities.argmax(1)))
     colours = style.colour(responsibilities.argmax(1)[order])
 
@@ -108,29 +68,10 @@ def coclustering(fit: BaseFit, rows: Any = None, *, ax: Axes | None = None) -> A
     return ax
 
 
-def n_clusters(fit: BaseFit, *, ax: Axes | None = None) -> Axes:
-    """The posterior probability of each number of occupied components, beside its prior.
-
-    Parameters
-    ----------
-    fit : Fit
-        The result of `bm.fit`.
-    ax : Axes, optional
-        Where to draw. By default a new figure.
-
-    Returns
-    -------
-    Axes
-        The one drawn on.
-
-    Examples
-    --------
-    >>> fit = bm.fit(bm.Mixture(2), bm.datasets.faithful(), progress=False)
-    >>> bm.plot.n_clusters(fit)
-    <Axes...>
-    """
-    record_of(fit)
-    posterior, prior = fit.n_clusters(), fit.n_clusters(prior=True)
+@plot_function
+def n_clusters(fit: Fitted, *, ax: Axes | None = None) -> Axes:
+    """The posterior probability of each number of occupied components, beside its prior."""
+    posterior, prior = (memberships.n_clusters(record_of(fit), prior) for prior in (False, True))
     ax = style.axes(ax, 5.6, 3.2)
     keys = {
         "posterior": ax.bar(posterior.index, posterior.to_numpy(), color=style.GREY),

@@ -6,11 +6,13 @@ import numpy as np
 import pandas as pd
 
 from bayesmix import plot
+from bayesmix.data.rows import GATE
 from bayesmix.report import markup
 from bayesmix.report.figures import figure
 from bayesmix.report.study import Study
 from bayesmix.report.wording import class_title, counted, estimates, number, p_value, plain
-from bayesmix.result.distal import Distal
+from bayesmix.summaries.classes.distal import Distal
+from bayesmix.summaries.classes.predictors import contrasts
 
 _FIGURES = ["mean", "lower", "upper"]
 _MAX_DIFFERENCES = 45  # every pair of ten classes
@@ -53,11 +55,11 @@ def _evidence(table: pd.DataFrame) -> tuple[str, list[str]]:
 
 
 def predictors(study: Study) -> Iterator[str]:
-    if study.record.mixture and "gate" in study.record.binding.variables and study.record.n_components > 1:
+    if GATE in study.record.binding.schema.designs and study.record.n_components > 1:
         how = f"The covariates were part of the model. The intervals are {study.interval}s."
-        yield _odds(study, study.fit.contrasts(prob=study.prob), how)
+        yield _odds(study, contrasts(study.titled, None, study.prob), how)
         caption = "Each class's probability along a covariate, with any other at its middle."
-        yield figure(caption, plot.class_probability, study.fit, prob=study.prob)
+        yield figure(caption, plot.class_probability, study.titled, prob=study.prob)
     if (table := study.predictors) is not None:
         how = "The covariates played no part in finding the classes, and classification error is allowed for."
         if "n_rows" in table:

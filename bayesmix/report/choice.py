@@ -8,17 +8,19 @@ from bayesmix import plot
 from bayesmix.report import markup
 from bayesmix.report.figures import figure
 from bayesmix.report.study import Study
-from bayesmix.report.wording import counted, number, p_value
+from bayesmix.report.wording import counted, number
+from bayesmix.summaries.classes.memberships import n_clusters
+from bayesmix.summaries.criteria.criteria import PENALISED
 
 CRITERIA = {
     "loo": "leave-one-out cross-validation (PSIS-LOO)",
     "waic": "the widely applicable information criterion (WAIC)",
     "kfold": "10-fold cross-validation",
+    "evidence": "the evidence, which depends on the priors",
     "bic": "the Bayesian information criterion (BIC)",
     "aic": "Akaike's information criterion (AIC)",
     "icl": "the integrated completed likelihood (ICL)",
 }
-PENALISED = ("bic", "aic", "icl")
 # The title and the format of each column that is shown.
 _ENUMERATION = {
     "n_components": ("Classes", ",.0f"),
@@ -28,10 +30,11 @@ _ENUMERATION = {
     "bic": ("BIC", ",.1f"),
     "abic": ("aBIC", ",.1f"),
     "icl": ("ICL", ",.1f"),
+    "design_effect": ("Design effect", ".2f"),
     "entropy": ("Entropy", ".2f"),
     "smallest": ("Smallest class", ".1%"),
     "replicated": ("Starts", ",.0f"),
-    "blrt_p": ("BLRT p", ""),
+    "blrt": ("BLRT p", ""),
 }
 _RANKING = {
     "n_parameters": ("Parameters", ",.0f"),
@@ -62,7 +65,7 @@ def section(study: Study) -> Iterator[str]:
 
 
 def cautions(study: Study) -> list[str]:
-    """Doubts about the choice, which the chosen fit's own diagnostics can't hold."""
+    """What is wrong with the choice, which the chosen fit's own diagnostics can't hold."""
     if study.selection is None or study.chosen is None or "high_k" not in (table := study.selection.table):
         return []
     if not (count := table["high_k"].to_dict()[study.chosen]):
@@ -71,7 +74,7 @@ def cautions(study: Study) -> list[str]:
 
 
 def _unknown_k(study: Study) -> Iterator[str]:
-    shares, count = study.fit.n_clusters(), study.record.n_components
+    shares, count = n_clusters(study.titled), study.record.n_components
     shown = shares[shares >= _NEGLIGIBLE]
     yield markup.paragraph(
         f"The number of classes was left to the data. The most probable number is {count}, with probability "
@@ -83,7 +86,7 @@ def _unknown_k(study: Study) -> Iterator[str]:
         ([size, f"{share:.2f}"] for size, share in shown.items()),
         marked=[shown.index.tolist().index(count)],
     )
-    yield figure("The same probabilities, beside their prior.", plot.n_clusters, study.fit)
+    yield figure("The same probabilities, beside their prior.", plot.n_clusters, study.titled)
 
 
 def _screening(study: Study, table: pd.DataFrame) -> Iterator[str]:
@@ -114,15 +117,16 @@ def _enumeration(study: Study, table: pd.DataFrame) -> Iterator[str]:
 def _ranking(study: Study, table: pd.DataFrame) -> Iterator[str]:
     criterion = table.attrs.get("criterion", "")
     if criterion in PENALISED and study.enumeration is not None:  # which has it already
-        doubts = table["problems"][table["problems"] != ""]
+        problems = table["problems"][table["problems"] != ""]
         listed = "; ".join(
-            f"{counted(key, 'class') if isinstance(key, int) else key}: {own}" for key, own in doubts.items()
+            f"{counted(key, 'class') if isinstance(key, int) else key}: {own}" for key, own in problems.items()
         )
         yield markup.note(f"The diagnostics found problems in some of these fits ({listed}).") if listed else ""
         return
-    caption = f"The models by {CRITERIA.get(criterion, criterion)}, best first. elpd is the expected log density of new"
+    caption = f"The models by {CRITERIA.get(criterion, criterion)}, best first. elpd is "
+    caption += "its log." if criterion == "evidence" else f"the expected log density of new {study.record.noun}s."
     by_k = all(isinstance(name, int) for name in table.index)
-    yield _table(study, f"{caption} {study.record.noun}s.", table, _RANKING, "Classes" if by_k else "Model")
+    yield _table(study, caption, table, _RANKING, "Classes" if by_k else "Model")
     if len(table) > 1:
         yield figure("How far each model is behind the one that predicts best.", plot.comparison, table)
 
@@ -132,7 +136,7 @@ def _table(study: Study, caption: str, table: pd.DataFrame, known: dict[str, tup
     columns = {key: list(map(str, table.index))} if key else {}
     for name, (title, style) in known.items():
         if name in table:
-            columns[title] = [number(value, style) if style else p_value(value) for value in table[name]]
+            columns[title] = [number(value, style) if style else value for value in table[name]]
     words = [0]
     for name in ("status", "problems"):
         if name in table and table[name].any():

@@ -1,6 +1,5 @@
 """What each class is like: its profile, and in the appendix whatever parameters that leaves out."""
 
-import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -8,19 +7,18 @@ from typing import Any
 import numpy as np
 
 from bayesmix import plot
-from bayesmix.analysis.scoring import Scorer
-from bayesmix.data.groups import PRESENT
+from bayesmix.data.groups import owners
 from bayesmix.data.scales import Scales
-from bayesmix.plot.draws import entry_names
-from bayesmix.plot.observed import all_columns
+from bayesmix.engines.scoring import Scorer
+from bayesmix.models.mixture.part import OF_WEIGHTS
+from bayesmix.record.record import Record
+from bayesmix.record.uncertainty import tabulate
 from bayesmix.report import markup
 from bayesmix.report.figures import figure
 from bayesmix.report.study import Study
 from bayesmix.report.wording import estimates, joined, plain
-from bayesmix.result import profiles as profile
-from bayesmix.result.record import Record
-from bayesmix.result.uncertainty import reported, uncertainty
-from bayesmix.runtime.numerics import Array
+from bayesmix.runtime.numerics import Array, Params
+from bayesmix.summaries.classes import profiles as profile
 
 _MAX_CELLS, _MAX_LINES = 10_000, 1000  # of a profile; one that has more keeps the `_KEPT_LINES` that differ most
 _KEPT_LINES = 100
@@ -33,31 +31,25 @@ _SHORT_NAME = 20
 
 
 def profiles(study: Study) -> Iterator[str]:
-    if study.record.mixture is None:
-        yield figure(f"The classes' parameters, with {study.interval}s.", plot.profiles, study.fit, prob=study.prob)
+    if not study.record.parts:
+        yield figure(f"The classes' parameters, with {study.interval}s.", plot.profiles, study.titled, prob=study.prob)
         yield from _parameters(study, "The parameters")
     else:
-        lines = _first_lines(study.fit.record, means=True)
+        lines = profile.lines(study.titled, study.titled.first, means=True)
         yield from _profile_plots(study, lines)
         yield from _profile_table(study, lines, True, "The profile of each class")
     yield from _data_plots(study)
 
 
 def appendix(study: Study) -> Iterator[str]:
-    if study.record.mixture is None:
+    if not study.record.parts:
         return
-    record = study.fit.record
-    scored = {line.item for line in _first_lines(record, means=True) if line.kind == profile.SCORE}
+    record = study.titled
+    scored = {line.item for line in profile.lines(record, record.first, means=True) if line.kind == profile.SCORE}
     if scored:
-        lines = _first_lines(record, means=False)
+        lines = profile.lines(record, record.first, means=False)
         yield from _profile_table(study, lines, False, "The probability of each answer to the ordered items", scored)
     yield from _parameters(study, "The parameters that the profiles don't show")
-
-
-def _first_lines(record: Record, means: bool) -> list[profile.Line]:
-    """Under one draw, which is enough for their names."""
-    with record.computing():
-        return profile.lines(record, record.scorer.take(np.arange(1)), means)
 
 
 def _profile_plots(study: Study, lines: list[profile.Line]) -> Iterator[str]:
@@ -70,7 +62,7 @@ def _profile_plots(study: Study, lines: list[profile.Line]) -> Iterator[str]:
     n_plots = -(-ends[-1] // _LINES_IN_PLOT)
     caption = f"The profile of each class, with {study.interval}s"
     if n_plots > _MAX_PLOTS:
-        yield figure(f"{caption}.", plot.profiles, study.fit, prob=study.prob)
+        yield figure(f"{caption}.", plot.profiles, study.titled, prob=study.prob)
         return
     places = (ends - 1) * n_plots // ends[-1]
     for place in np.unique(places):
@@ -78,16 +70,16 @@ def _profile_plots(study: Study, lines: list[profile.Line]) -> Iterator[str]:
         text = "The probability of each answer in each class" if bars else caption
         text += f": {items[0]} to {items[-1]}." if n_plots > 1 else "."
         kind = "bars" if bars else "means"
-        yield figure(text, plot.profiles, study.fit, items, kind=kind, prob=study.prob)
+        yield figure(text, plot.profiles, study.titled, items, kind=kind, prob=study.prob)
 
 
 def _profile_table(
     study: Study, lines: list[profile.Line], means: bool, caption: str, items: set[str] | None = None
 ) -> Iterator[str]:
-    record = study.fit.record
+    record = study.titled
     kept = [place for place, line in enumerate(lines) if items is None or line.item in items]
     if len(kept) <= min(_MAX_LINES, _MAX_CELLS // record.n_components):
-        figures = study.fit.profiles(means=means, prob=study.prob).to_numpy().reshape(len(lines), -1, 3)[kept]
+        figures = profile.table(record, means, study.prob).to_numpy().reshape(len(lines), -1, 3)[kept]
     else:
         caption += f", in the {min(_KEPT_LINES, len(kept))} of {len(kept):,} lines that differ most"
         kept, figures = _most_different(study, lines, kept, means)
@@ -108,11 +100,9 @@ def _profile_table(
 
 def _most_different(study: Study, lines: list[profile.Line], among: list[int], means: bool) -> tuple[list[int], Array]:
     """The places of the lines whose classes lie furthest apart, and their figures [lines, K, 3]."""
-    record = study.fit.record
-    columns = {column.name: column for column in all_columns(record) if column.modelled}
-    y = record.rows.fields["y"]
-    weight = np.repeat(record.rows.weight, math.prod(y.shape[1:-1]))
-    sds = Scales.of(y.reshape(len(weight), -1), weight).sd
+    record = study.titled
+    columns = {column.name: column for column in record.modelled}
+    sds = Scales.of(record.rows.fields["y"], record.rows.weight[owners(record.rows.fields)]).sd
 
     def spread(line: profile.Line) -> float:
         unit = sds[columns[line.item].position] if line.kind == profile.MEAN else 1
@@ -121,12 +111,10 @@ def _most_different(study: Study, lines: list[profile.Line], among: list[int], m
     kept = sorted(sorted(among, key=lambda place: -spread(lines[place]))[:_KEPT_LINES])
     names, positions = {lines[place][:2] for place in kept}, {columns[lines[place].item].position for place in kept}
 
-    def flat(scorer: Scorer) -> Array:
-        return np.hstack([line.values for line in profile.lines(record, scorer, means, positions) if line[:2] in names])
+    def chosen(scorer: Scorer) -> list[profile.Line]:
+        return [line for line in profile.lines(record, scorer, means, positions) if line[:2] in names]
 
-    with record.computing():
-        table = uncertainty(record).thinned(_MAX_DRAWS).table(flat, study.prob)
-    return kept, table[["mean", "lower", "upper"]].to_numpy().reshape(len(kept), -1, 3)
+    return kept, profile.figures(record, chosen, study.prob, _MAX_DRAWS)
 
 
 def _statistic(line: profile.Line) -> str:
@@ -151,18 +139,17 @@ def _by_class(
 
 
 def _parameters(study: Study, caption: str) -> Iterator[str]:
-    record = study.fit.record
+    record = study.titled
     entries, too_large = _unshown_entries(record)
 
     def flat(scorer: Scorer) -> Array:
-        values = reported(record, scorer)
-        return np.hstack([_by_component(record, name, values[name])[:, kept] for name, kept in entries.items()])
+        values = record.reported(scorer)
+        shown = np.dstack([record.by_component(name, values[name])[..., kept] for name, kept in entries.items()])
+        return shown.swapaxes(1, 2).reshape(len(shown), -1)
 
     if entries:
-        with record.computing():
-            table = uncertainty(record).table(lambda own: flat(own).reshape(len(own.permutation), -1), study.prob)
-        figures = table[["mean", "lower", "upper"]].to_numpy().reshape(-1, record.n_components, 3)
-        labels = np.concatenate([np.array(entry_names(record, name))[kept] for name, kept in entries.items()])
+        figures = tabulate(record, flat, study.prob)[profile.STATISTICS].to_numpy().reshape(-1, record.n_components, 3)
+        labels = np.concatenate([np.array(record.entry_names(name))[kept] for name, kept in entries.items()])
         common = np.isclose(figures[..., 0], figures[:, :1, 0], 1e-9, 0).all(1) & (record.n_components > 1)
         if not common.all():
             own = [[label] for label in labels[~common]]
@@ -175,31 +162,20 @@ def _parameters(study: Study, caption: str) -> Iterator[str]:
         yield markup.note(f"Too large to print: {joined(too_large)}. The fit's summary has every parameter.")
 
 
-def _by_component(record: Record, name: str, values: Array) -> Array:
-    """[S, entries, K], with NaN for the components that lack the variable."""
-    variable = record.binding.variables[name]
-    own = values[..., None] if variable.axis is None else np.moveaxis(values, variable.axis + 1, -1)
-    own = own.reshape(len(own), -1, own.shape[-1])
-    whole = np.full((*own.shape[:2], record.n_components), np.nan)
-    whole[..., slice(None) if variable.axis is None else list(variable.components)] = own
-    return whole
-
-
-def _unshown_entries(record: Record) -> tuple[dict[str, Array], list[str]]:
+def _unshown_entries(record: Record) -> tuple[Params, list[str]]:
     """The flat places of each variable's entries that are worth a line, and the variables that have too many."""
-    with record.computing():
-        first = reported(record, record.scorer.take(np.arange(1)))
-    profiled = [line.values for line in _first_lines(record, means=False)] if record.mixture else []
+    first = record.reported(record.first)
+    profiled = [line.values for line in profile.lines(record, record.first, means=False)] if record.parts else []
     shown = np.unique(np.array(profiled, np.float32))
     entries, too_large = {}, []
     for name in record.binding.variables:
-        values = _by_component(record, name, first[name])[0].astype(np.float32)
+        values = record.by_component(name, first[name])[0].T.astype(np.float32)
         # Entries that are zero by construction say nothing, and nor do those that a profile has given.
         wanted = (np.nan_to_num(values) != 0).any(1) & ~(np.isin(values, shown) | np.isnan(values)).all(1)
         if name.rpartition(".")[2] == "cov" and first[name].ndim == 4:  # it is symmetric
             has_sds = f"{name.removesuffix('cov')}sigma" in first
             wanted &= np.triu(np.ones(first[name].shape[2:], bool), int(has_sds)).ravel()
-        if (record.mixture and name in ("pi", "gate")) or not wanted.any():
+        if (record.parts and name in OF_WEIGHTS) or not wanted.any():
             continue
         if wanted.sum() > _MAX_PARAMETER_LINES:
             too_large.append(name)
@@ -211,9 +187,9 @@ def _unshown_entries(record: Record) -> tuple[dict[str, Array], list[str]]:
 def _data_plots(study: Study) -> Iterator[str]:
     """The data under the classes, in whichever way suits the model."""
     fit, record = study.thinned, study.record
-    lines = _first_lines(study.fit.record, means=True) if record.mixture else []
+    lines = profile.lines(study.titled, study.titled.first, means=True) if record.parts else []
     responses = list(dict.fromkeys(line.item for line in lines if line.kind == profile.COEFFICIENT))[:_MAX_CURVES]
-    if record.mixture and PRESENT in record.rows.fields:
+    if record.binding.groups is not None:
         for response in responses or [lines[0].item]:
             caption = f"Subjects' paths in {response}, in their classes' colours."
             yield figure(caption, plot.trajectories, fit, response=response, prob=study.prob)
@@ -221,7 +197,7 @@ def _data_plots(study: Study) -> Iterator[str]:
         for response in responses:
             caption = f"Each class's regression of {response}, with any other covariate at its middle."
             yield figure(caption, plot.curves, fit, response=response, prob=study.prob)
-    elif measured := [column.name for column in all_columns(record) if column.modelled and column.domain.continuous]:
+    elif measured := [column.name for column in record.modelled if column.domain.continuous]:
         if len(measured) == 1:
             yield figure("The data under the fitted density of each class.", plot.density, fit, measured[0])
         else:

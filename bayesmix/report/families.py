@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from bayesmix.report.call import code
+from bayesmix.models.specs import code
 from bayesmix.report.wording import joined
 
 _DISTRIBUTIONS = {
@@ -42,15 +42,18 @@ def described(family: Any, n_columns: int) -> str:
         random = f", with normal random effects of {family.random_covariance} covariance" if family.random else ""
         return f"{described(family.family, 1)}, in the regression {family.formula}{shared}{random}{_fixed(family)}"
     if name == "Censored":
-        sides = {"below": family.bounds.lower, "above": family.bounds.upper}
-        bounds = joined(f"{side} at {bound}" for side, bound in sides.items() if bound is not None)
-        return f"{described(family.family, n_columns)}, censored {bounds}"
+        lower, upper = family.bounds
+        above = f"above at {upper}" if family.event is None else f"on the right where {upper} is 0"
+        sides = [side for side, bound in ((f"below at {lower}", lower), (above, upper)) if bound is not None]
+        return described(family.family, n_columns) + (f", censored {joined(sides)}" if sides else "")
     if name == "PointMass":
         return f"as a point mass at {family.value}"
     if name not in _DISTRIBUTIONS:
         return f"by {code(family)}"
     details, form = "", getattr(family, "covariance", None)
-    if form is not None and (n_columns > 1 or form != "full"):
+    if form == "tied" and n_columns == 1:
+        details = ", with one variance for all classes"
+    elif form is not None and (n_columns > 1 or form != "full"):
         details = f", with {_COVARIANCES.get(form, f'the covariance form {form}')}"
     if getattr(family, "df", None) is not None:
         details += f", with {family.df:g} degrees of freedom"

@@ -3,6 +3,7 @@
 import base64
 from collections.abc import Container, Iterable, Sequence
 from html import escape
+from pathlib import Path
 from typing import NamedTuple
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"  # the page runs and fetches nothing
@@ -80,6 +81,13 @@ def sections(contents: dict[str, str]) -> str:
         for number, (name, content) in enumerate(contents.items())
     )
     return element("nav", *links) + "".join(parts)
+
+
+def is_page(path: Path) -> bool:
+    """Whether a file begins as `page` does."""
+    opening = page("", "", []).partition("<title>")[0].encode()
+    with path.open("rb") as file:
+        return file.read(len(opening)) == opening
 
 
 def page(title: str, style: str, body: Iterable[str]) -> str:

@@ -8,30 +8,25 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from bayesmix.data.groups import PRESENT
-from bayesmix.data.rows import UNLABELLED
-from bayesmix.engines.em import EM
-from bayesmix.engines.gibbs import Gibbs
-from bayesmix.engines.nuts import NUTS
-from bayesmix.engines.svi import SVI
-from bayesmix.families.multinomial import Multinomial
-from bayesmix.models.mixture.binding import MixtureBinding
-from bayesmix.models.mixture.gates import Gated
-from bayesmix.models.mixture.weights import StickBreaking
+from bayesmix.data.rows import GATE, SUBJECT, UNLABELLED
+from bayesmix.findings import thresholds
+from bayesmix.models.binding import Binding
+from bayesmix.models.mixture.weights import Weights
+from bayesmix.record.record import Record
 from bayesmix.report import call, choice, markup, priors
 from bayesmix.report.families import described
 from bayesmix.report.study import Study
 from bayesmix.report.wording import class_title, counted, joined
-from bayesmix.result.record import Record
+from bayesmix.summaries.criteria.criteria import PENALISED
 
 _SOFTWARE = {"NumPyro": "numpyro", "JAX": "jax", "NumPy": "numpy", "SciPy": "scipy", "ArviZ": "arviz"}
-_ENGINES = {NUTS: "the No-U-Turn sampler", Gibbs: "Gibbs sampling", SVI: "variational inference"}
+_ENGINES = {"NUTS": "the No-U-Turn sampler", "Gibbs": "Gibbs sampling", "SVI": "variational inference"}
 _MAX_BLOCKS = 12
 
 
 def headline(study: Study) -> str:
     record = study.record
-    columns = f" and {counted(len(record.mixture.schema.columns), 'variable')}" if record.mixture else ""
+    columns = f" and {counted(len(record.modelled), 'variable')}" if record.parts else ""
     return (
         f"{counted(record.n_components, 'class')} from {counted(record.n_rows, record.noun)}{columns}, "
         f"by {_engine_name(record)}"
@@ -41,43 +36,39 @@ def headline(study: Study) -> str:
 def section(study: Study) -> Iterator[str]:
     record = study.record
     yield markup.paragraph(*_model(record), *_sample(record))
-    yield markup.paragraph(*_selection(study), *_estimation(study))
+    yield markup.paragraph(*_selection(study), *_criteria(study), *_estimation(study))
     yield markup.paragraph(*_further_analyses(study), _software(record))
-    if _uses_priors(record):
+    if record.engine.uses_prior:
         yield from priors.table(record)
     yield markup.text("h3", "To repeat it")
     yield markup.text("pre", study.command or call.python(study))
-    yield markup.element("div", markup.bullets(record.binding.description), style="note")
+    yield markup.element("div", markup.bullets(map(study.shown, record.binding.description)), style="note")
 
 
 def _engine_name(record: Record) -> str:
-    if isinstance(record.engine, EM):
-        return "the posterior mode" if record.engine.map else "maximum likelihood"
-    return _ENGINES.get(type(record.engine), type(record.engine).__name__)
-
-
-def _uses_priors(record: Record) -> bool:
-    return not isinstance(record.engine, EM) or record.engine.map
+    if not record.engine.has_posterior:
+        return "the posterior mode" if record.engine.uses_prior else "maximum likelihood"
+    return _ENGINES.get(record.engine.name, record.engine.name)
 
 
 def _model(record: Record) -> Iterator[str]:
     size = "an unknown number of classes" if record.unknown_k else counted(record.n_components, "class")
     rows = counted(record.n_rows, record.noun)
-    if (binding := record.mixture) is None:
+    if (weights := record.binding.weights) is None:
         yield f"We fitted a mixture model with {size} to {rows}, written as the NumPyro program {record.model!r}."
         return
-    if PRESENT in record.rows.fields:
-        rows += f" with {counted(record.rows.fields[PRESENT].sum(), 'measurement')}, each subject being in one class"
+    if SUBJECT in record.rows.fields:
+        rows += f" with {counted(len(record.rows.fields[SUBJECT]), 'measurement')}, each subject being in one class"
     yield f"We fitted a mixture model with {size} to {rows}."
-    yield from _blocks(binding)
-    yield _weights(record, binding)
+    yield from _blocks(record.binding)
+    yield _weights(record, weights)
 
 
-def _blocks(binding: MixtureBinding) -> Iterator[str]:
+def _blocks(binding: Binding) -> Iterator[str]:
     """A sentence for each set of like classes. Independent blocks that are described alike share a clause."""
     alike: dict[tuple[int, ...], dict[tuple[str, int | None], list[str]]] = {}
-    for number, (block, part) in enumerate(zip(binding.choices, binding.target.parts, strict=True)):
-        joint = (part.family.joint or isinstance(part.family, Multinomial)) and len(block.columns) > 1
+    for number, (block, part) in enumerate(zip(binding.choices, binding.parts, strict=True)):
+        joint = (part.family.joint or part.family.given_total) and len(block.columns) > 1
         key = described(block.family, len(block.columns)), number if joint else None
         alike.setdefault(block.components, {}).setdefault(key, []).extend(block.columns)
     for components, blocks in alike.items():
@@ -94,15 +85,13 @@ def _blocks(binding: MixtureBinding) -> Iterator[str]:
         yield "These were taken as independent of each other within a class."
 
 
-def _weights(record: Record, binding: MixtureBinding) -> str:
-    weights = binding.target.weights
-    if isinstance(weights, Gated):
-        return f"Class probabilities followed a multinomial logistic regression, {weights.formula}."
-    if not _uses_priors(record) or (record.n_components == 1 and not record.unknown_k):
+def _weights(record: Record, weights: Weights) -> str:
+    if formula := weights.formulas.get(GATE):
+        return f"Class probabilities followed a multinomial logistic regression, {formula}."
+    if not record.engine.uses_prior or (record.n_components == 1 and not record.unknown_k):
         return ""
-    kind = "truncated stick-breaking" if isinstance(weights, StickBreaking) else "Dirichlet"
     concentration = joined((f"{value:g}" for value in np.ravel(weights.concentration)), 20)
-    sentence = f"The classes' shares had a {kind} prior with concentration {concentration}."
+    sentence = f"The classes' shares had a {weights.prior_name} prior with concentration {concentration}."
     if record.unknown_k:
         prior: Any = getattr(record.model, "k_prior", ())
         sentence += (
@@ -115,8 +104,8 @@ def _weights(record: Record, binding: MixtureBinding) -> str:
 
 def _sample(record: Record) -> Iterator[str]:
     rows = record.rows
-    if record.mixture is not None and not sparse.issparse(y := rows.fields["y"]):
-        gaps = np.isnan(y[rows.fields[PRESENT]] if PRESENT in rows.fields else y)
+    if record.parts and not sparse.issparse(y := rows.fields["y"]):
+        gaps = np.isnan(y)
         if gaps.any():
             count = "" if record.full_data else f" ({gaps.sum():,}, or {gaps.mean():.1%} of the cells)"
             yield f"Missing values{count} were taken as missing at random and integrated out; no row was dropped."
@@ -140,8 +129,8 @@ def _sample(record: Record) -> Iterator[str]:
 def _estimation(study: Study) -> Iterator[str]:
     record, found = study.record, study.record.diagnostics
     (n_chains, n_draws), several = record.unconditional.draws.shape, record.unconditional.n_components > 1
-    if isinstance(record.engine, EM):
-        yield f"The estimates are {'the posterior mode' if record.engine.map else 'by maximum likelihood'}."
+    if not record.engine.has_posterior:
+        yield f"The estimates are {'the posterior mode' if record.engine.uses_prior else 'by maximum likelihood'}."
         if several:
             yield f"The search climbed from many starts, of which {found.replicated:,} reached the reported optimum."
         log_likelihood = record.draws.stats["total_log_likelihood"][0, 0]
@@ -154,13 +143,15 @@ def _estimation(study: Study) -> Iterator[str]:
             if record.stacked:
                 draws = f"{n_chains * n_draws:,} draws resampled from the chains by their stacking weights"
             yield f"We sampled the posterior by {_engine_name(record)}, with {draws}."
+            if (found.optima["mass"] >= thresholds.REAL_MASS).sum() > 1:
+                yield "Its modes were sampled apart, weighed by bridge sampling, and pooled by those weights."
             yield f"R-hat was at most {found.max_rhat:.3f}, and effective sample sizes at least {found.min_ess:,.0f}."
         else:
             yield f"We approximated the posterior by {_engine_name(record)}, and took {n_draws:,} draws."
             yield f"The approximation's Pareto k was {found.pareto_k:.2f}."
         yield "Draws were relabelled to undo label switching before they were summarised." if several else ""
         yield f"We give posterior means with central {study.interval}s."
-    if _uses_priors(record):
+    if record.engine.uses_prior:
         yield "The priors are in the table below."
     if not found.ok:
         yield "The diagnostics raised doubts about this fit, which are listed at the top of the report."
@@ -186,12 +177,23 @@ def _selection(study: Study) -> Iterator[str]:
         return
     yield f"We compared {compared} by {choice.CRITERIA.get(criterion, criterion)}."
     if selection.table["recommended"].to_dict().get(study.chosen):
-        if criterion in choice.PENALISED:
-            yield "We chose the one with the lowest value."
+        if criterion in PENALISED:
+            passed_over = ", among those with no collapsed class" if study.chosen != selection.table.index[0] else ""
+            yield f"We chose the one with the lowest value{passed_over}."
         else:
             yield "Of those whose elpd was within 4, or two standard errors, of the best, we chose the simplest."
     if study.given_enumeration is not None and "blrt_p" in study.given_enumeration:
         yield "Each was also tested against one class fewer by the parametric bootstrap of the likelihood ratio."
+
+
+def _criteria(study: Study) -> Iterator[str]:
+    if study.record.sampling is not None and (study.selection is not None or study.enumeration is not None):
+        yield (
+            "The information criteria allow for the design, after Lumley and Scott (2015). To minus twice the "
+            "pseudo-log-likelihood, AIC adds 2d for each parameter and BIC adds d log(n / d), where d is the model's "
+            "mean design effect: the variance of its score under the design, relative to that in a simple random "
+            "sample, and at least 1. Parameters on a boundary counted with the largest of the classes' Kish effects."
+        )
 
 
 def _further_analyses(study: Study) -> Iterator[str]:
@@ -205,8 +207,8 @@ def _further_analyses(study: Study) -> Iterator[str]:
         yield f"The classes were compared on {joined(study.outcomes)}, with classification error corrected {how}."
     if study.predictors is not None:
         yield (
-            "Class membership was regressed on covariates in a second step, which held the classes fixed and carried "
-            "their uncertainty through."
+            "Class membership was regressed on covariates by the two-step method (Bakk and Kuha 2018), which held the "
+            "classes fixed and carried their uncertainty through."
         )
 
 

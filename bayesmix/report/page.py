@@ -7,13 +7,15 @@ from importlib.resources import files
 import numpy as np
 
 from bayesmix import plot
-from bayesmix.analysis.diagnostics import GOOD_ESS, GOOD_RHAT, approximation_limit
+from bayesmix.checks.approximation import pareto_limit
 from bayesmix.errors import BayesmixError, BayesmixWarning
+from bayesmix.findings import Kind, thresholds
 from bayesmix.report import auxiliary, budget, choice, estimates, markup, methods, quality
 from bayesmix.report.figures import figure
 from bayesmix.report.markup import element, text
 from bayesmix.report.study import Study
 from bayesmix.report.wording import counted, joined
+from bayesmix.text import WITHHELD
 
 
 def render(study: Study, title: str) -> str:
@@ -28,7 +30,7 @@ def render(study: Study, title: str) -> str:
         "Methods": methods.section,
         "Appendix": estimates.appendix,
     }
-    if not study.finite:  # none of its numbers can be used
+    if not study.record.finite:  # none of its numbers can be used
         sections = {"Methods": methods.section}
     contents = {name: content for name, section in sections.items() if (content := _content(section, study))}
     body = [
@@ -48,25 +50,28 @@ def _content(section: Callable[[Study], Iterator[str]], study: Study) -> str:
         try:
             parts.extend(section(study))
         except BayesmixError as error:
-            parts.append(markup.note(f"This could not be computed. {error}"))
-    doubts = {str(one.message): None for one in caught if issubclass(one.category, BayesmixWarning)}
+            parts.append(markup.note(f"This could not be computed. {study.shown(error.text)}"))
+    notes = {study.shown(one.message.text): None for one in caught if isinstance(one.message, BayesmixWarning)}
     for other in caught:
         if not issubclass(other.category, BayesmixWarning):
             warnings.warn_explicit(other.message, other.category, other.filename, other.lineno)
-    return "".join([*parts, *map(markup.note, doubts)])
+    return "".join([*parts, *map(markup.note, notes)])
 
 
 def _verdict(study: Study) -> Iterator[str]:
     found = study.record.diagnostics
     yield text("h2", found.verdict)
-    cautions = [finding.message for finding in found.findings if not finding.harmless] + choice.cautions(study)
-    if study.n_dependent and not any(finding.kind == "dependence" for finding in found.findings):
+    cautions = [study.shown(finding.text) for finding in found.problems]
+    cautions += choice.cautions(study)
+    if study.n_dependent and not found.has(Kind.DEPENDENCE):
         cautions.append(
             f"Local dependence is more than chance explains in {counted(study.n_dependent, 'pair')} of columns that "
             "the model holds independent. None was strong enough to change the verdict."
         )
     yield markup.bullets(cautions)
-    if study.finite and study.record.n_components > 1:
+    if any(WITHHELD in caution for caution in cautions):
+        yield markup.note("Rows' ids and cells are withheld from this page. The fit's diagnostics have them.")
+    if study.record.finite and study.record.n_components > 1:
         classes = study.classification
         shares = (f"{name} ({share:.0%})" for name, share in classes.sizes["mean"].items())
         yield markup.paragraph(
@@ -80,23 +85,25 @@ def _checks(study: Study) -> Iterator[str]:
     record, found = study.record, study.record.diagnostics
     if record.engine.has_chains:
         lines = [
-            ("Largest R-hat", f"{found.max_rhat:.3f}", f"at most {GOOD_RHAT}"),
-            ("Least effective sample size", f"{found.min_ess:,.0f}", f"at least {GOOD_ESS}"),
+            ("Largest R-hat", f"{found.max_rhat:.3f}", f"at most {thresholds.MAX_RHAT}"),
+            ("Least effective sample size", f"{found.min_ess:,.0f}", f"at least {thresholds.MIN_ESS}"),
         ]
         if "diverging" in record.draws.stats:
             lines.append(("Divergences", f"{found.divergences:,}", "0"))
     else:
         lines = [("Converged", "yes" if record.draws.converged else "no", "yes")]
     if not np.isnan(found.pareto_k):
-        limit = approximation_limit(record.draws)
+        limit = pareto_limit(record.draws)
         lines.append(("Pareto k of the approximation", f"{found.pareto_k:.2f}", f"at most {limit:.2f}"))
     if found.replicated and record.n_components > 1:
         lines.append(("Starts that reached the best optimum", f"{found.replicated:,}", "at least 2"))
     yield markup.table("Whether the estimation did its job.", ["Check", "Found", "Wanted"], lines)
-    yield markup.bullets(finding.message for finding in found.findings if finding.harmless)
+    yield markup.bullets(study.shown(finding.text) for finding in found.findings if finding.harmless)
     caption = "The data against data simulated from the fit. Bars that end outside the lines show misfit."
-    yield figure(caption, plot.ppc, study.fit, prob=study.prob) if budget.can_simulate(record) else ""
+    yield figure(caption, plot.ppc, study.titled, prob=study.prob) if budget.can_simulate(record) else ""
     if record.engine.has_chains:
-        yield figure("After relabelling, each class should keep one level through all chains.", plot.trace, study.fit)
+        yield figure(
+            "After relabelling, each class should keep one level through all chains.", plot.trace, study.titled
+        )
     elif record.engine.has_posterior:
-        yield figure("The optimiser's progress, which should end level.", plot.elbo, study.fit)
+        yield figure("The optimiser's progress, which should end level.", plot.elbo, study.titled)

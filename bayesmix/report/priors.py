@@ -8,12 +8,11 @@ import numpy as np
 import numpyro.distributions as dist
 
 from bayesmix.backends import traced
-from bayesmix.density.base import Target
+from bayesmix.density.base import priors_at
+from bayesmix.models.specs import arguments
+from bayesmix.record.record import Record
 from bayesmix.report import markup
 from bayesmix.report.wording import joined
-from bayesmix.result.record import Record
-from bayesmix.runtime.numerics import Params
-from bayesmix.storage.priors import describe_prior
 
 _LEARNED = "*"
 _MAX_LISTED = 6  # values of one argument
@@ -23,18 +22,20 @@ _UNSHOWN = ("sample_method",)  # it changes no density
 def table(record: Record) -> Iterator[str]:
     draws = record.unconditional.draws
     with record.computing():
-        priors = _priors(draws.target, {name: np.full(own.shape[2:], np.nan) for name, own in draws.params.items()})
+        priors, _ = traced(priors_at)(draws.target, {name: values[0] * np.nan for name, values in draws.flat.items()})
     alike: dict[str, list[str]] = {}
     for name, prior in priors.items():
         alike.setdefault(_described(prior), []).append(name)
     caption = (
         "The priors of each class's parameters, as they were scaled to the data. A list has a value for each entry."
     )
-    if any(name.endswith(("effects", "gate_contrasts")) for name in priors) and record.mixture is not None:
+    if any(name.endswith(("effects", "gate_contrasts")) for name in priors) and record.parts:
         caption += " Effects and contrasts are coefficients of the covariates after these are made orthonormal."
     if any(f"={_LEARNED}" in prior for prior in alike):
         caption += f" {_LEARNED} is set by other parameters in this table."
-    yield markup.table(caption, ["Parameter", "Prior"], ([joined(own), prior] for prior, own in alike.items()), (0, 1))
+    yield markup.table(
+        caption, ["Parameter", "Prior"], ([joined(names), prior] for prior, names in alike.items()), (0, 1)
+    )
     # NumPyro's distributions have their textbook names. Ours and the user's say what they are.
     kinds = dict.fromkeys(type(prior) for prior in priors.values() if not type(prior).__module__.startswith("numpyro."))
     meanings = {kind.__name__: inspect.cleandoc(kind.__doc__).split("\n\n")[0] for kind in kinds if kind.__doc__}
@@ -43,25 +44,10 @@ def table(record: Record) -> Iterator[str]:
     )
 
 
-@traced
-def _priors(target: Target, params: Params) -> dict[str, Any]:
-    """With `params` all NaN, so is any argument of a prior that depends on them."""
-    priors = {}
-
-    def note(name: str, prior: Any, _bijection: Any) -> Any:
-        while isinstance(prior, dist.ExpandedDistribution | dist.Independent):
-            prior = prior.base_dist
-        priors[name] = prior
-        return params[name]
-
-    target.visit(note)
-    return priors
-
-
 def _described(value: Any) -> str:
     if isinstance(value, dist.Distribution):
-        names = [name for name in describe_prior(value)["arguments"] if name not in _UNSHOWN]
-        return f"{type(value).__name__}({', '.join(f'{name}={_described(getattr(value, name))}' for name in names)})"
+        shown = (f"{name}={_described(item)}" for name, item in arguments(value).items() if name not in _UNSHOWN)
+        return f"{type(value).__name__}({', '.join(shown)})"
     if isinstance(value, str | None):
         return repr(value)
     numbers = np.ravel(value)

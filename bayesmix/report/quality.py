@@ -10,7 +10,7 @@ from bayesmix.report import markup, tables
 from bayesmix.report.figures import figure
 from bayesmix.report.study import LEVEL, Study
 from bayesmix.report.wording import counted, estimates, number, p_value
-from bayesmix.result.replicates import counts_rows
+from bayesmix.summaries.classes.assignments import assignments as assignment_table
 
 _CONFIDENT = 0.9
 _MAX_MATRIX = 12  # classes
@@ -21,15 +21,15 @@ _FEWEST_IN_MAP = 6  # pairs
 def classification(study: Study) -> Iterator[str]:
     if study.record.n_components < 2:
         return
-    found, fit, noun = study.classification, study.thinned, study.noun
-    assignments, weight = fit.assignments(prob=study.prob), fit.record.counted.weight
+    found, record, noun = study.classification, study.thinned, study.noun
+    assignments, weight = assignment_table(record, None, study.prob), record.counted.weight
     confident = weight @ (assignments["probability"].to_numpy() >= _CONFIDENT) / weight.sum()
-    thinned = fit.record.n_draws < study.record.n_draws
+    thinned = record.n_draws < study.record.n_draws
     yield markup.paragraph(
         f"Each {noun} is assigned to its most probable class. The relative entropy is {found.entropy:.3f}, and "
         f"{confident:.1%} of the {noun}s belong to their class with probability {_CONFIDENT} or more.",
         "Counts and shares are weighted." if (study.record.rows.weight != 1).any() else "",
-        f"This section uses {fit.record.n_draws:,} of the {study.record.n_draws:,} draws." if thinned else "",
+        f"This section uses {record.n_draws:,} of the {study.record.n_draws:,} draws." if thinned else "",
     )
     shares = estimates(found.sizes[["mean", "lower", "upper"]].to_numpy(), ".1%")
     mean, recovered = ([number(p, ".3f") for p in np.diag(own)] for own in (found.mean_probabilities, found.errors))
@@ -42,7 +42,8 @@ def classification(study: Study) -> Iterator[str]:
     if 2 < study.record.n_components <= _MAX_MATRIX:  # of two classes, the table above says it all
         yield _matrix("The mean probability of each class, by assigned class.", "Assigned", found.mean_probabilities)
         yield _matrix("The probability of each assignment, by true class.", "True", found.errors)
-    yield from _least_certain(study, assignments)
+    if study.shows_rows:
+        yield from _least_certain(study, assignments)
 
 
 def _matrix(caption: str, given: str, table: pd.DataFrame) -> str:
@@ -51,13 +52,10 @@ def _matrix(caption: str, given: str, table: pd.DataFrame) -> str:
 
 
 def _least_certain(study: Study, assignments: pd.DataFrame) -> Iterator[str]:
-    cells = study.cells
-    if study.record.mixture is None and cells is not None and len(cells) == len(assignments):
-        assignments = assignments.set_axis(cells.index)  # a program's arguments carry no index
     # A blank row is as unsure as can be, and of no interest.
     counts = study.record.counted.weight > 0
     assignments = assignments.assign(probability=np.where(counts, assignments["probability"], 1))
-    rows = tables.least_certain(study.fit, assignments, cells, _N_ROWS, _N_CELLS, study.prob)
+    rows = tables.least_certain(study.titled, assignments, study.cells, _N_ROWS, _N_CELLS, study.prob)
     if rows.empty:
         return
     caption = f"The {study.noun}s that are least sure of their class."
@@ -76,7 +74,7 @@ def local_dependence(study: Study) -> Iterator[str]:
             f"In {study.n_dependent or 'none'} of them it is more than chance explains: p is at most {LEVEL} after "
             f"allowing for having looked at every pair, from {study.n_simulated} tables simulated and fitted again."
         )
-    elif counts_rows(study.record):
+    elif study.record.has_counts:
         outcome = "The p-values take too long for a report. fit.local_dependence() gives them."
     else:
         outcome = f"There are no p-values, since simulated {study.record.noun}s would not be sampled as these were."

@@ -9,15 +9,15 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from bayesmix.errors import BayesmixError, ModelError, listing, require_between
+from bayesmix.errors import BayesmixError, ModelError
+from bayesmix.record import external
+from bayesmix.record.record import HasRecord, Record
 from bayesmix.report import budget
 from bayesmix.report.wording import class_title
-from bayesmix.result import dependence
-from bayesmix.result.classification import Classification
-from bayesmix.result.distal import Distal
-from bayesmix.result.fit import BaseFit
-from bayesmix.result.record import Record
-from bayesmix.result.replicates import counts_rows
+from bayesmix.summaries.classes import dependence
+from bayesmix.summaries.classes.classification import Classification, classification
+from bayesmix.summaries.classes.distal import Distal
+from bayesmix.text import listing, render
 
 LEVEL = 0.05  # of the tests that a report comments on
 
@@ -28,27 +28,29 @@ class Selection(Protocol):
     @property
     def table(self) -> pd.DataFrame: ...
     @property
-    def fits(self) -> Mapping[Any, BaseFit]: ...
+    def fits(self) -> Mapping[Any, HasRecord]: ...
     @property
     def reason(self) -> str: ...
     def enumeration(self) -> pd.DataFrame: ...
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False)
 class Study:
-    """The arguments of `report.write`, checked."""
+    """The arguments of `Fit.report`, checked."""
 
     record: Record
-    selection: Selection | None
-    command: str | None
-    given_enumeration: pd.DataFrame | None
     outcomes: Mapping[str, Distal]
     predictors: pd.DataFrame | None
+    rows: bool
     table: Any
     prob: float
+    selection: Selection | None = None  # where the fit was chosen
+    given_enumeration: pd.DataFrame | None = None
+    command: str | None = None  # shown in place of the Python that repeats the fit
 
     def __post_init__(self) -> None:
-        require_between("prob", self.prob, 0, 1)
+        if self.table is not None:
+            external.screened(self.cells)
         if not isinstance(self.outcomes, Mapping) or not all(isinstance(one, Distal) for one in self.outcomes.values()):
             raise ModelError('outcomes must be a dict of results of distal, such as {"age": fit.distal(data["age"])}.')
         for name, outcome in self.outcomes.items():
@@ -68,18 +70,23 @@ class Study:
             )
 
     @cached_property
-    def fit(self) -> BaseFit:
-        """The fit on the rows that it holds, with its classes named as the page names them."""
-        return BaseFit(self.record.on_held_rows).rename(list(map(class_title, self.record.classes)))
+    def titled(self) -> Record:
+        """The record of the rows that it holds, with its classes named as the page names them."""
+        return self.record.on_held_rows.with_classes(self.titles)
 
     @cached_property
-    def thinned(self) -> BaseFit:
-        """`fit`, with fewer draws if its rows are very many."""
-        return BaseFit(budget.for_row_passes(self.fit.record))
+    def thinned(self) -> Record:
+        """`titled`, with fewer draws if its rows are very many."""
+        return budget.for_row_passes(self.titled)
 
     @property
     def titles(self) -> list[str]:
-        return self.fit.record.classes
+        return list(map(class_title, self.record.classes))
+
+    @property
+    def shows_rows(self) -> bool:
+        """To give a table is to ask for its rows."""
+        return self.rows or self.table is not None
 
     @property
     def noun(self) -> str:
@@ -89,10 +96,6 @@ class Study:
     @property
     def interval(self) -> str:
         return f"{100 * self.prob:g}% {'credible' if self.record.engine.has_posterior else 'confidence'} interval"
-
-    @property
-    def finite(self) -> bool:
-        return not any(finding.kind == "not finite" for finding in self.record.diagnostics.findings)
 
     @cached_property
     def chosen(self) -> Any:
@@ -114,33 +117,39 @@ class Study:
 
     @cached_property
     def classification(self) -> Classification:
-        return self.thinned.classification(prob=self.prob)
+        return classification(self.thinned, self.prob)
 
     @cached_property
     def cells(self) -> pd.DataFrame | None:
         """What to show beside a row. Columns that the model doesn't use may be private, so only if they are given."""
-        if self.table is not None or (mixture := self.record.mixture) is None:
-            return self.table if isinstance(self.table, pd.DataFrame) else None
-        return None if sparse.issparse(mixture.table) else mixture.table[mixture.schema.used]
+        if self.table is not None:
+            return external.matched(self.record, self.table, "The report's table")
+        binding = self.record.binding
+        has_lines = binding.parts and binding.groups is None and not sparse.issparse(binding.table)
+        return binding.table[binding.schema.used] if has_lines else None
+
+    def shown(self, text: str) -> str:
+        """A finding, a warning or an error as the page may show it."""
+        return render(text, rows=self.shows_rows)
 
     @cached_property
     def n_simulated(self) -> int:
         """Simulated rows are independent, so they say nothing of chance under a design or in a sample of the rows."""
-        return budget.n_simulated_tables(self.record) if counts_rows(self.record) else 0
+        return budget.n_simulated_tables(self.record) if self.record.has_counts else 0
 
     @cached_property
     def dependence(self) -> pd.DataFrame | str | None:
         """The table of local dependence, or why it is left out, or None if no two columns are held independent."""
-        if (mixture := self.record.mixture) is None or not self.finite:
+        if not self.record.finite:
             return None
         try:
-            if not len(dependence.Pairs.of(self.record, mixture, 4 * budget.MAX_CHECKED_COLUMNS).first):
+            if not len(dependence.Pairs.of(self.record, 4 * budget.MAX_CHECKED_COLUMNS).first):
                 return None
-            if len(mixture.schema.columns) > budget.MAX_CHECKED_COLUMNS:
+            if len(self.record.modelled) > budget.MAX_CHECKED_COLUMNS:
                 return "There are too many pairs of columns for a report. fit.local_dependence() lists them."
-            return self.fit.local_dependence(self.n_simulated)
+            return dependence.table(self.titled, self.n_simulated)
         except BayesmixError as error:
-            return str(error)
+            return self.shown(error.text)
 
     @property
     def n_dependent(self) -> int:

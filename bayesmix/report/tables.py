@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesmix.result.display import PROB
-from bayesmix.result.fit import BaseFit
+from bayesmix.record.record import Record
+from bayesmix.summaries.parameters.display import PROB
 
 SURE = 0.995  # prints as 1.00
 
 
 def least_certain(
-    fit: BaseFit, assignments: pd.DataFrame, table: Any, n_rows: int, n_columns: int, prob: float = PROB
+    record: Record, assignments: pd.DataFrame, table: Any, n_rows: int, n_columns: int, prob: float = PROB
 ) -> pd.DataFrame:
     """The rows least sure of their component, beside their first few cells in `table` if there is one."""
     probability = assignments["probability"].to_numpy()
@@ -23,7 +23,7 @@ def least_certain(
         ("component", [str(name) for name in rows["component"]]),
         ("probability", [f"{value:.2f}" for value in rows["probability"]]),
     ]
-    if fit.engine.has_posterior:
+    if record.engine.has_posterior:
         ends = zip(rows["lower"], rows["upper"], strict=True)
         columns.append((f"{100 * prob:g}% interval", [f"[{lower:.2f}, {upper:.2f}]" for lower, upper in ends]))
     if isinstance(table, pd.DataFrame) and len(table) == len(assignments):

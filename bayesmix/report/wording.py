@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from bayesmix import text
 from bayesmix.report.markup import Estimate
-from bayesmix.result.display import line_decimals
 from bayesmix.runtime.numerics import Array
+from bayesmix.summaries.parameters.display import line_decimals
 
 NONE = "\N{EN DASH}"
 _SMALLEST_P = 0.001
@@ -51,11 +52,9 @@ def counted(count: float, noun: str) -> str:
 
 
 def joined(items: Iterable[Any], most: int = 8) -> str:
-    """`a, b and c`, or `a, b and 20 more`."""
-    names = list(map(str, items))
-    if len(names) > most:
-        names[most - 2 :] = [f"{len(names) - most + 2:,} more"]
-    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+    """A list in prose, where "and 1 more" would read oddly."""
+    names = list(items)
+    return text.joined(names, most if len(names) <= most else most - 2)
 
 
 def class_title(name: Any) -> str:

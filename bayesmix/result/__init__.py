@@ -1,1 +1,1 @@
-"""`Fit`, and how it is labelled and shown."""
+"""What `fit`, `select` and `cluster` return."""

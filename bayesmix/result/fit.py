@@ -1,32 +1,123 @@
-"""The methods of a fit that show its posterior, and the class that gathers all the others."""
+"""The result that users hold. Each method hands the record to a summary. `glossary` has the common arguments."""
 
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
 
-from bayesmix.analysis import predictive
-from bayesmix.errors import ModelError, require_between, require_count, warn
-from bayesmix.result import arviz_bridge, arviz_groups, display, labelled
-from bayesmix.result.auxiliary import Auxiliary
-from bayesmix.result.classes import Classes
-from bayesmix.result.clustering import Clustering
-from bayesmix.result.covariates import Covariates
-from bayesmix.result.imputation import Imputation
-from bayesmix.result.reading import read_rows
-from bayesmix.result.scores import Scores
-from bayesmix.result.summary import summarise, summarise_estimate
-from bayesmix.runtime import require_memory
+from bayesmix import report
+from bayesmix.analysis.criteria import Elpd, log_mean_density
+from bayesmix.analysis.merging import Merged
+from bayesmix.analysis.partition import Partition
+from bayesmix.engines.base import Engine
+from bayesmix.errors import ModelError, require_count, warn
+from bayesmix.findings.diagnostics import Diagnostics
+from bayesmix.glossary import public_methods
+from bayesmix.models.specs import Model
+from bayesmix.record.reading import read_rows, reduce_data
+from bayesmix.record.record import Record
+from bayesmix.resampling import simulate
+from bayesmix.result import modes
+from bayesmix.runtime.numerics import Array
+from bayesmix.runtime.progress import JobProgress
+from bayesmix.summaries.classes import assignments, dependence, distal, memberships, predictors, profiles, separation
+from bayesmix.summaries.classes.classification import Classification, classification
+from bayesmix.summaries.classes.distal import Distal
+from bayesmix.summaries.criteria import criteria, stacked
+from bayesmix.summaries.criteria.evidence import Evidence, evidence
+from bayesmix.summaries.imputation import impute
+from bayesmix.summaries.parameters import arviz_groups, display
+from bayesmix.summaries.parameters.summary import summary
+from bayesmix.summaries.regression import regressions
+from bayesmix.text import listing, render
 
 if TYPE_CHECKING:
     import xarray as xr
 
-_MAX_POINTWISE = 1.25e8  # log-likelihoods in `idata`: 1 GB
 
+@public_methods
+@dataclass(frozen=True, repr=False, eq=False)
+class Fit:
+    """The result of `bm.fit`: the relabelled posterior, its diagnostics, and all that follows from it.
 
-class BaseFit(Auxiliary, Classes, Clustering, Covariates, Imputation, Scores):
-    """All of a `Fit` but `save` and `report`, which need the layers above."""
+    Print it for an overview. After EM, intervals come from the curvature, and are NaN at a boundary.
+
+    Examples
+    --------
+    >>> fit = bm.fit(bm.Mixture(2), bm.datasets.faithful(), progress=False)
+    >>> fit.diagnostics.ok, np.bincount(fit.predict())
+    (True, array([175,  97]))
+    """
+
+    record: Record
+
+    # What was fitted
+
+    @property
+    def model(self) -> Model:
+        """The model that was fitted.
+
+        Examples
+        --------
+        >>> fit = bm.fit(bm.Mixture(2), bm.datasets.faithful(), "em", progress=False)
+        >>> fit.model
+        Mixture(2)
+        """
+        return self.record.model
+
+    @property
+    def engine(self) -> Engine:
+        """The engine that ran, with its options.
+
+        Examples
+        --------
+        >>> fit = bm.fit(bm.Mixture(2), bm.datasets.faithful(), "em", progress=False)
+        >>> fit.engine
+        EM(...)
+        """
+        return self.record.engine
+
+    @property
+    def seed(self) -> int:
+        """The seed that the engine was given.
+
+        Examples
+        --------
+        >>> fit = bm.fit(bm.Mixture(2), bm.datasets.faithful(), "em", progress=False)
+        >>> fit.seed
+        0
+        """
+        return self.record.seed
+
+    @property
+    def backend(self) -> str:
+        """What ran the engine: "native" for the C++ core, or "xla".
+
+        Examples
+        --------
+        >>> fit = bm.fit(bm.Mixture(2), bm.datasets.faithful(), "em", progress=False)
+        >>> fit.backend in ("native", "xla")
+        True
+        """
+        return self.record.backend
+
+    @property
+    def diagnostics(self) -> Diagnostics:
+        """Whether the fit can be trusted, and if not, why.
+
+        Examples
+        --------
+        >>> fit = bm.fit(bm.Mixture(2), bm.datasets.faithful(), "em", progress=False)
+        >>> fit.diagnostics.ok
+        True
+        """
+        return self.record.diagnostics
+
+    # The parameters
 
     @property
     def posterior(self) -> "xr.Dataset":
@@ -40,56 +131,6 @@ class BaseFit(Auxiliary, Classes, Clustering, Covariates, Imputation, Scores):
         """
         return self.record.posterior.copy()
 
-    @cached_property
-    def idata(self) -> Any:
-        """The fit as the installed ArviZ wants it, with the log-likelihood of each row after summing out z.
-
-        ArviZ knows nothing of row weights, so a row with a whole-number weight is written out that many times.
-
-        Examples
-        --------
-        >>> fit = bm.fit(bm.Mixture(2), bm.datasets.faithful(), progress=False)
-        >>> fit.idata["posterior"]["pi"].shape
-        (4, 1000, 2)
-        """
-        groups = arviz_groups.of_parameters(self.record)
-        if why := arviz_groups.obstacle(self.record, _MAX_POINTWISE):
-            warn(f"idata has no log_likelihood group, because {why}. Use fit.loo() or fit.waic().")
-            return arviz_bridge.to_idata(groups)
-        return arviz_bridge.to_idata(groups | arviz_groups.of_rows(self.record))
-
-    def predictive_idata(self, *, thin: int = 1, seed: int = 0) -> Any:
-        """`idata` with `observed_data` and `posterior_predictive`, for `az.loo_pit` and ArviZ's predictive plots.
-
-        Those groups and `log_likelihood` have a variable for each modelled column, without its gaps and with
-        levels as codes. A cell has the log-likelihood of its whole row or subject, since that is what LOO leaves out.
-
-        Parameters
-        ----------
-        thin : int, default 1
-            Keep every `thin`-th draw of each chain.
-        seed : int, default 0
-            The same seed gives the same draws.
-
-        Returns
-        -------
-        InferenceData or DataTree
-            Whichever the installed ArviZ takes.
-
-        Examples
-        --------
-        >>> fit = bm.fit(bm.Mixture(2), bm.datasets.faithful(), progress=False)
-        >>> fit.predictive_idata(thin=10)["posterior_predictive"]["waiting"].shape
-        (4, 100, 272)
-        """
-        require_count("thin", thin)
-        require_count("seed", seed, 0)
-        if why := arviz_groups.obstacle(self.record, np.inf):
-            raise ModelError(f"ArviZ can't be given these rows, because {why}. Use bm.plot.ppc(fit) or fit.sample().")
-        parameters = arviz_groups.of_parameters(self.record)
-        groups = {name: group.isel(draw=slice(None, None, thin)) for name, group in parameters.items()}
-        return arviz_bridge.to_idata(groups | arviz_groups.of_columns(self.record, thin, np.random.default_rng(seed)))
-
     def summary(self, var_names: Any = None, *, prob: float = 0.89, rows: Any = None) -> pd.DataFrame:
         """A table of the parameters, laid out as ArviZ's.
 
@@ -97,8 +138,6 @@ class BaseFit(Auxiliary, Classes, Clustering, Covariates, Imputation, Scores):
         ----------
         var_names : str or list, optional
             Which variables. By default all.
-        prob : float, default 0.89
-            The mass of the central credible intervals.
         rows : positions, slice or mask, optional
             Summarise these rows' responsibilities instead.
 
@@ -114,18 +153,487 @@ class BaseFit(Auxiliary, Classes, Clustering, Covariates, Imputation, Scores):
         >>> fit.summary("pi")["mean"].round(2).tolist()
         [0.64, 0.36]
         """
-        require_between("prob", prob, 0, 1)
-        draws = self.posterior if rows is None else self.responsibilities(rows=rows).to_dataset()
-        if var_names is not None:
-            draws = draws[[var_names] if isinstance(var_names, str) else list(var_names)]
-        if not self.engine.has_posterior:
-            table = summarise_estimate(
-                self.record, draws, None if rows is None else read_rows(self.record, None, rows), prob
-            )
-        else:
-            table = summarise(draws, prob, self.engine.has_chains)
-        # Entries that are zero by construction, such as a level that a column lacks, are left out.
-        return table[(table["mean"] != 0) | ~table.index.str.contains(r"(?:^|\.)(?:cov|probs|thresholds)\[")]
+        return summary(self.record, var_names, prob, rows)
+
+    @cached_property
+    def idata(self) -> Any:
+        """The fit as the installed ArviZ wants it, with the log-likelihood of each row after summing out z.
+
+        ArviZ knows nothing of row weights, so a row with a whole-number weight is written out that many times.
+
+        Examples
+        --------
+        >>> fit = bm.fit(bm.Mixture(2), bm.datasets.faithful(), progress=False)
+        >>> fit.idata["posterior"]["pi"].shape
+        (4, 1000, 2)
+        """
+        return arviz_groups.idata(self.record)
+
+    def predictive_idata(self, *, thin: int = 1, seed: int = 0) -> Any:
+        """`idata` with `observed_data` and `posterior_predictive`, for `az.loo_pit` and ArviZ's predictive plots.
+
+        Those groups and `log_likelihood` have a variable for each modelled column, without its gaps and with
+        levels as codes. A cell has the log-likelihood of its whole row or subject, since that is what LOO leaves out.
+
+        Parameters
+        ----------
+        thin : int, default 1
+            Keep every `thin`-th draw of each chain.
+
+        Returns
+        -------
+        InferenceData or DataTree
+            Whichever the installed ArviZ takes.
+
+        Examples
+        --------
+        >>> fit = bm.fit(bm.Mixture(2), bm.datasets.faithful(), progress=False)
+        >>> fit.predictive_idata(thin=10)["posterior_predictive"]["waiting"].shape
+        (4, 100, 272)
+        """
+        require_count("thin", thin)
+        return arviz_groups.predictive_idata(self.record, thin, np.random.default_rng(seed))
+
+    def __repr__(self) -> str:
+        return render(display.as_text(self.record))
+
+    def _repr_html_(self) -> str:
+        return display.as_html(self.record)
+
+    # The rows' components
+
+    def predict_proba(self, data: Any = None) -> Array:
+        """Each row's probability of each component, P(z_n = k | y), averaged over the posterior.
+
+        Returns
+        -------
+        array
+            [rows, components].
+
+        Examples
+        --------
+        >>> fit = bm.fit(bm.Mixture(2), bm.datasets.faithful(), "em", progress=False)
+        >>> fit.predict_proba()[:2].round(2)
+        array([[1., 0.],
+               [0., 1.]])
+        """
+        return assignments.predict_proba(self.record, data)
+
+    def predict(self, data: Any = None) -> Array:
+        """Each row's most probable component.
+
+        Returns
+        -------
+        array
+            [rows], of component numbers, or of class names if the fit had labels.
+
+        Examples
+        --------
+        >>> fit = bm.fit(bm.Mixture(2), bm.datasets.faithful(), "em", progress=False)
+        >>> fit.predict(pd.DataFrame({"eruptions": [4.5, 2.0], "waiting": [80, 50]}))
+        array([0, 1])
+        """
+        return assignments.predict(self.record, data)
+
+    def responsibilities(self, data: Any = None, rows: Any = None) -> "xr.DataArray":
+        """Each row's probability of each component, P(z_n = k | y_n, theta), in every draw.
+
+        Returns
+        -------
+        xarray.DataArray
+            With dims chain, draw, row and component.
+
+        Examples
+        --------
+        >>> fit = bm.fit(bm.Mixture(2), bm.datasets.faithful(), progress=False)
+        >>> fit.responsibilities(rows=[0, 23]).shape
+        (4, 1000, 2, 2)
+        """
+        return assignments.responsibilities(self.record, data, rows)
+
+    def assignments(self, data: Any = None, prob: float = 0.89) -> pd.DataFrame:
+        """Each row's component, and how sure it is.
+
+        Returns
+        -------
+        DataFrame
+            The component, its probability with a credible interval, and the entropy in nats. That is the sum of
+            `overlap`, which more data won't remove, and `parameter_uncertainty`, which it will.
+
+        Examples
+        --------
+        >>> fit = bm.fit(bm.Mixture(2), bm.datasets.faithful(), progress=False)
+        >>> fit.assignments().nlargest(1, "entropy").index.tolist()
+        [243]
+        """
+        return assignments.assignments(self.record, data, prob)
+
+    def coclustering(self, rows: Any = None) -> pd.DataFrame:
+        """The probability that two training rows share a component. Labels play no part.
+
+        P(z_i = z_j | y) = mean_s sum_k r_sik r_sjk, for responsibilities r.
+
+        Returns
+        -------
+        DataFrame
+            [rows, rows].
+
+        Examples
+        --------
+        >>> fit = bm.fit(bm.Mixture(2), bm.datasets.faithful(), "em", progress=False)
+        >>> fit.coclustering([0, 1, 2]).round(2).iloc[0].tolist()
+        [1.0, 0.0, 1.0]
+        """
+        chosen = read_rows(self.record, None, rows)
+        return pd.DataFrame(
+            memberships.together(self.record.unconditional, chosen), chosen.index, chosen.index, copy=False
+        )
+
+    def partition(self, rows: Any = None, prob: float = 0.95) -> Partition:
+        """The partition of the training rows with the least expected variation of information, and its credible ball.
+
+        Unlike `predict`, it needs no relabelling, and it merges components that the data doesn't tell apart.
+
+        Parameters
+        ----------
+        prob : float, default 0.95
+            The mass of the credible ball.
+
+        Returns
+        -------
+        Partition
+            `labels` numbers the clusters from 0. `radius` is the ball's, and `coarsest`, `finest` and `farthest` are
+            partitions on its edge.
+
+        Examples
+        --------
+        >>> fit = bm.fit(bm.Mixture(2), bm.datasets.faithful(), progress=False)
+        >>> np.bincount(fit.partition().labels)
+        array([175,  97])
+        """
+        return memberships.partition(self.record.unconditional, rows, prob)
+
+    def n_clusters(self, *, prior: bool = False, occupied: bool = True) -> pd.Series:
+        """The posterior probability of each number of components that hold at least one row.
+
+        Parameters
+        ----------
+        prior : bool, default False
+            Give the prior for as many rows instead.
+        occupied : bool, default True
+            If False, count empty components too. That is K itself, unknown only in `Mixture("auto")`.
+
+        Returns
+        -------
+        Series
+            Probabilities, indexed by the number.
+
+        Examples
+        --------
+        >>> fit = bm.fit(bm.Mixture(2), bm.datasets.faithful(), progress=False)
+        >>> fit.n_clusters().round(2).to_dict()
+        {1: 0.0, 2: 1.0}
+        """
+        return memberships.n_clusters(self.record, prior, occupied)
+
+    def merge(self, n_clusters: int | None = None, data: Any = None) -> Merged:
+        """Join components into clusters. A cluster that is skewed or curved takes several components.
+
+        The pair that overlaps most is joined first. By default joining stops when every pair that is left is either
+        apart, or has a valley of density between it.
+
+        Parameters
+        ----------
+        n_clusters : int, optional
+            How many clusters to leave. By default the number is proposed.
+        data : table, optional
+            New rows to assign to the clusters. By default the training rows.
+
+        Returns
+        -------
+        Merged
+            `n_clusters`, the `members` of each, the rows' `labels` and `proba`, and the `steps` that led there.
+
+        Examples
+        --------
+        >>> fit = bm.fit(bm.Mixture(3), bm.datasets.faithful(), "em", progress=False)
+        >>> fit.merge().n_clusters
+        2
+        """
+        return separation.merge(self.record, n_clusters, data)
+
+    # The classes
+
+    def classification(self, *, prob: float = 0.89) -> Classification:
+        """The classes' sizes, and how often a row would be assigned to the wrong one.
+
+        Returns
+        -------
+        Classification
+            `entropy`, `sizes`, `mean_probabilities` and `errors`.
+
+        Examples
+        --------
+        >>> fit = bm.fit(bm.Mixture(2), bm.datasets.faithful(), "em", progress=False)
+        >>> fit.classification().sizes["assigned"].tolist()
+        [175, 97]
+        """
+        return classification(self.record, prob)
+
+    def profiles(self, *, means: bool = False, prob: float = 0.89) -> pd.DataFrame:
+        """Each class's mean of each number and probability of each answer, in the table's order.
+
+        Parameters
+        ----------
+        means : bool, default False
+            Give an item with ordered levels one line, its mean. Levels that are not numbers count 1, 2, ...
+
+        Returns
+        -------
+        DataFrame
+            A line for each `item` and `level`; a regression has one for each term. `table[k]` has the `mean`, `lower`
+            and `upper` for component k.
+
+        Examples
+        --------
+        >>> fit = bm.fit(bm.Mixture(2), bm.datasets.faithful(), "em", progress=False)
+        >>> fit.profiles()[0].loc["waiting"].round().to_numpy()
+        array([[80., 79., 81.]])
+        """
+        return profiles.table(self.record, means, prob)
+
+    def relevance(self, *, alone: bool = False) -> pd.Series:
+        """How much each column separates the classes: the share of the doubt about a row's class that it removes.
+
+        That is I(z; y_d) / H(z), from 0 for a column that is alike in all classes to 1 for one that decides the class.
+        A measurement gets no credit for what it only echoes of a more relevant one, as a noisy copy of it would.
+
+        Parameters
+        ----------
+        alone : bool, default False
+            Judge each column by itself, so that a copy is as relevant as its original.
+
+        Returns
+        -------
+        Series
+            Indexed by column, highest first.
+
+        Examples
+        --------
+        >>> geyser = bm.datasets.faithful().assign(noise=np.random.default_rng(0).normal(size=272))
+        >>> bm.fit(bm.Mixture(2), geyser, "em", progress=False).relevance().index.tolist()
+        ['eruptions', 'waiting', 'noise']
+        """
+        return separation.relevance(self.record, alone)
+
+    def local_dependence(self, bootstrap: int = 199) -> pd.DataFrame:
+        """The bivariate residual of each pair of columns that the model holds independent within a class.
+
+        A residual is Pearson's chi-squared of the pair's table against the model's, over its degrees of freedom.
+        Measurements are cut at each class's quartiles.
+
+        Parameters
+        ----------
+        bootstrap : int, default 199
+            How many tables to simulate and fit again, with the gaps of the real one. With 0 there are no p-values.
+
+        Returns
+        -------
+        DataFrame
+            The worst pair first: `first`, `second`, `residual`, its `p`, and `p_adjusted`, which allows for having
+            looked at every pair.
+
+        Examples
+        --------
+        >>> fit = bm.fit(bm.Mixture(2, bm.Gaussian("diag")), bm.datasets.faithful(), "em", progress=False)
+        >>> fit.local_dependence(19).round(1)
+               first   second  residual    p  p_adjusted
+        0  eruptions  waiting       1.9  0.0         0.0
+        """
+        return dependence.table(self.record, bootstrap)
+
+    def rename(self, names: Any) -> Self:
+        """The same fit with names for its classes, which its tables, figures and saved file then use.
+
+        Parameters
+        ----------
+        names : list or dict
+            A name for each class in order, or a dict from some classes' present names to their new ones.
+
+        Returns
+        -------
+        Fit
+            A new fit. This one is unchanged.
+
+        Examples
+        --------
+        >>> fit = bm.fit(bm.Mixture(2), bm.datasets.faithful(), "em", progress=False)
+        >>> fit.rename(["long", "short"]).predict()[:2].tolist()
+        ['long', 'short']
+        """
+        return type(self)(self.record.with_classes(_new_names(self.record.classes, names)))
+
+    # Covariates and outcomes
+
+    def predict_response(
+        self,
+        data: Any = None,
+        *,
+        along: str | None = None,
+        at: Mapping[str, Any] | None = None,
+        by_component: bool = False,
+        prob: float = 0.89,
+        response: str | None = None,
+    ) -> pd.DataFrame:
+        """Predict a regression's response.
+
+        Components are weighted by their probability given a row's other columns; its own response is not
+        used and may be absent. With groups, all that `data` holds of the subject is used, so rows with a
+        blank response are forecasts for that subject. Without the groups column, each row is a new subject.
+
+        With random effects, a forecast follows the subject's own line, and a training subject of whom `data` holds
+        no measurement brings its own. A censored response is predicted as it would be recorded, within its bounds.
+
+        Parameters
+        ----------
+        by_component : bool, default False
+            Give a table for each component that has a regression, as `table[component]`. It describes a new
+            subject of that class.
+
+        Returns
+        -------
+        DataFrame
+            The `mean`, from `mean_lower` to `mean_upper`, and a new value's `lower` and `upper`. For a subject with
+            random effects, the band is for its own line.
+
+        Examples
+        --------
+        >>> birds = bm.datasets.penguins()[["flipper_length_mm", "body_mass_g"]].dropna()
+        >>> fit = bm.fit(bm.Mixture(1, bm.Regression("body_mass_g ~ flipper_length_mm")), birds, progress=False)
+        >>> fit.predict_response(pd.DataFrame({"flipper_length_mm": [201]}))["mean"].round(-2).tolist()
+        [4200.0]
+        """
+        return regressions.predict_response(self.record, data, along, at, by_component, prob, response)
+
+    def random_effects(self, data: Any = None, *, prob: float = 0.89, response: str | None = None) -> pd.DataFrame:
+        """How far each subject's own coefficients lie from those of its class.
+
+        They are averaged over the subject's possible classes, and over the posterior. After EM they are conditional
+        on the estimates.
+
+        Parameters
+        ----------
+        data : table, optional
+            The measurements of any subjects, old or new. By default the training rows.
+
+        Returns
+        -------
+        DataFrame
+            A row for each subject. `table[term]` has the `mean`, `sd`, `lower` and `upper`.
+
+        Examples
+        --------
+        >>> visits = pd.DataFrame({"id": np.repeat(["a", "b", "c"], 20), "t": np.tile(range(20), 3)})
+        >>> visits["y"] = np.random.default_rng(0).normal(np.repeat([-5, 0, 5], 20) + visits["t"], 0.5)
+        >>> fit = bm.fit(bm.Mixture(1, bm.Regression("y ~ t + (1 | id)")), visits, "em", progress=False)
+        >>> fit.random_effects()["Intercept"]["mean"].round().astype(int).to_dict()
+        {'a': -5, 'b': 0, 'c': 5}
+        """
+        return regressions.random_effects(self.record, data, prob, response)
+
+    def class_probabilities(
+        self, data: Any = None, *, along: str | None = None, at: Mapping[str, Any] | None = None, prob: float = 0.89
+    ) -> pd.DataFrame:
+        """P(z = k | covariates) under `Gated`, before any response is seen.
+
+        Returns
+        -------
+        DataFrame
+            `table[k]` has the `mean`, `lower` and `upper` for component k.
+
+        Examples
+        --------
+        >>> birds = bm.datasets.penguins()[["flipper_length_mm", "body_mass_g"]].dropna()
+        >>> fit = bm.fit(bm.Mixture(2, weights=bm.Gated("~ body_mass_g")), birds, "em", progress=False)
+        >>> fit.class_probabilities(pd.DataFrame({"body_mass_g": [3000, 6000]}))[0]["mean"].round().tolist()
+        [1.0, 0.0]
+        """
+        return regressions.class_probabilities(self.record, data, along, at, prob)
+
+    def contrasts(self, reference: Any = None, *, prob: float = 0.89) -> pd.DataFrame:
+        """The gate's coefficients, as log odds of each class against one.
+
+        Returns
+        -------
+        DataFrame
+            `mean`, `sd`, `lower`, `upper`, `p_positive`, and the `odds_ratio` with its interval. After EM, `sd` is the
+            standard error, which is NaN at a boundary, and `p_value` is Wald's.
+
+        Examples
+        --------
+        >>> birds = bm.datasets.penguins()[["flipper_length_mm", "body_mass_g"]].dropna()
+        >>> fit = bm.fit(bm.Mixture(2, weights=bm.Gated("~ body_mass_g")), birds, "em", progress=False)
+        >>> (fit.contrasts()["mean"] > 0).tolist()  # the intercept, and the slope on body mass
+        [False, True]
+        """
+        return predictors.contrasts(self.record, reference, prob)
+
+    def predictors(self, formula: str, data: Any, *, reference: Any = None, prob: float = 0.89) -> pd.DataFrame:
+        """Regress the classes on covariates, leaving the classes as they are.
+
+        The regression reads each row's likelihood under each class and not its assignment, so classification error
+        doesn't weaken it. The uncertainty of the classes' parameters is carried through.
+
+        Parameters
+        ----------
+        formula : str
+            The covariates, such as "~ age + C(sex)".
+        data : table
+            Those columns for the training rows. A row that lacks one informs the classes, but not this regression.
+
+        Returns
+        -------
+        DataFrame
+            As from `contrasts`, with `n_rows`, the number that have every covariate.
+
+        Examples
+        --------
+        >>> birds = bm.datasets.penguins()
+        >>> fit = bm.fit(bm.Mixture(2), birds[["flipper_length_mm"]], "em", progress=False)
+        >>> fit.predictors("~ sex", birds)["n_rows"].tolist()
+        [333, 333]
+        """
+        return predictors.predictors(self.record, formula, data, reference, prob)
+
+    def distal(self, outcome: Any, data: Any = None, *, prob: float = 0.89) -> Distal:
+        """Each class's mean of an outcome, corrected for classification error, leaving the classes as they are.
+
+        It assumes that within a class the outcome is independent of the clustered columns, and nothing about its
+        distribution. After EM it is the BCH estimate. Under a posterior it is worked out again for each draw.
+
+        Parameters
+        ----------
+        outcome : Series, array or str
+            Numbers, yes/no answers or categories for the training rows, or the name of a column of `data`. A row
+            that lacks it still informs the classes.
+        data : table, optional
+            Where to find that column. By default the fitted table, if the model left the column out.
+
+        Returns
+        -------
+        Distal
+            `means`, `differences` and `p_value`.
+
+        Examples
+        --------
+        >>> birds = bm.datasets.penguins()
+        >>> fit = bm.fit(bm.Mixture(2), birds[["flipper_length_mm"]], "em", progress=False)
+        >>> fit.distal("body_mass_g", birds).means["mean"].round(-2).tolist()
+        [3600.0, 5000.0]
+        """
+        return distal.distal(self.record, outcome, data, prob)
+
+    # New and missing values
 
     def sample(self, n: int, seed: int = 0) -> pd.DataFrame:
         """Draw rows from the posterior predictive distribution, each with its own z.
@@ -134,8 +642,6 @@ class BaseFit(Auxiliary, Classes, Clustering, Covariates, Imputation, Scores):
         ----------
         n : int
             How many rows.
-        seed : int, default 0
-            The same seed gives the same draws.
 
         Returns
         -------
@@ -150,22 +656,309 @@ class BaseFit(Auxiliary, Classes, Clustering, Covariates, Imputation, Scores):
         (5, 2)
         """
         require_count("n", n)
-        require_count("seed", seed, 0)
-        width = sum(int(np.prod(field.shape[1:])) for field in self.record.rows.fields.values())
-        require_memory(n * width * (self.record.n_components + 3), f"Drawing {n:,} rows", "Draw fewer at a time.")
-        rng = np.random.default_rng(seed)
-        like = self.record.rows.take(
-            rng.choice(len(self.record.rows), n, p=self.record.rows.weight / self.record.rows.weight.sum())
-        )
-        with self.record.computing():
-            z, fields = predictive.draw_rows(self.record.scorer, like, rng)
-        table = self.record.binding.write(fields)  # with groups, a subject has several rows in it
-        return table.set_axis(
-            pd.Index(np.array(self.record.classes)[z[table.index]], name=labelled.unused("component", table))
-        )
+        return simulate.sample(self.record, n, np.random.default_rng(seed))
 
-    def __repr__(self) -> str:
-        return display.as_text(self.record)
+    def impute(self, data: Any = None, *, prob: float | None = None, draws: int | None = None, seed: int = 0) -> Any:
+        """The table with each gap filled from the rest of its row, assuming that cells are missing at random.
 
-    def _repr_html_(self) -> str:
-        return display.as_html(self.record)
+        A measurement gets its posterior predictive mean, a count that mean rounded, and an answer or
+        category its most probable level. Other cells come back as they were.
+
+        Parameters
+        ----------
+        prob : float, optional
+            Also give a central predictive interval of this mass.
+        draws : int, optional
+            Give this many tables, each filled with a random draw, for multiple imputation.
+
+        Returns
+        -------
+        DataFrame, tuple or list
+            The filled table; with `prob`, the tables `(value, lower, upper)`; with `draws`, a list of tables.
+
+        Examples
+        --------
+        >>> fit = bm.fit(bm.Mixture(2), bm.datasets.faithful(), "em", progress=False)
+        >>> fit.impute(pd.DataFrame({"eruptions": [4.3], "waiting": [np.nan]}))["waiting"].round().tolist()
+        [80.0]
+        """
+        return impute(self.record, data, prob, draws, seed)
+
+    # How well it predicts. None of these depends on labels, so with K unknown they use all draws
+
+    def score_samples(self, data: Any = None) -> Array:
+        """Each row's log posterior predictive density, in the data's units.
+
+        Returns
+        -------
+        array
+            [rows].
+
+        Examples
+        --------
+        >>> fit = bm.fit(bm.Mixture(2), bm.datasets.faithful(), "em", progress=False)
+        >>> round(float(fit.score_samples().sum()))
+        -1130
+        """
+        record = self.record.unconditional.normalised
+        return reduce_data(record, data, lambda _, values: (log_mean_density(values),))[1]
+
+    @property
+    def log_likelihood(self) -> float:
+        """The log-likelihood of the training data: at the optimum for EM, and otherwise its posterior mean.
+
+        Examples
+        --------
+        >>> fit = bm.fit(bm.Mixture(2), bm.datasets.faithful(), "em", progress=False)
+        >>> round(fit.log_likelihood)
+        -1130
+        """
+        return criteria.log_likelihood(self.record.unconditional)
+
+    def loo(self, *, refit: bool = False, subsample: int | None = None) -> Elpd:
+        """Leave-one-out cross-validation by Pareto-smoothed importance sampling.
+
+        Parameters
+        ----------
+        refit : bool, default False
+            Fit again without each row whose Pareto k is too high.
+
+        Returns
+        -------
+        Elpd
+            The expected log predictive density `elpd`, its `se`, the effective number of parameters `p`, and each row's
+            term `elpd_i`. Also each row's `pareto_k`.
+
+        Examples
+        --------
+        >>> fit = bm.fit(bm.Mixture(2), bm.datasets.faithful(), progress=False)
+        >>> round(fit.loo().elpd, -1)
+        -1140.0
+        """
+        record = self.record.unconditional
+        if refit and subsample is not None:
+            warn("refit=True takes all rows, so subsample is ignored. Leave one of the two out.")
+        if refit:
+            with JobProgress(record.show_progress) as progress:
+                result = criteria.refitted_loo(record, progress)
+        else:
+            result = criteria.loo(record, subsample)
+        if len(result.doubtful):
+            warn(f"LOO is unreliable {criteria.why_unreliable(record, result)}")
+        return result
+
+    def waic(self, *, subsample: int | None = None) -> Elpd:
+        """The widely applicable information criterion, on the scale of elpd.
+
+        Returns
+        -------
+        Elpd
+            The expected log predictive density `elpd`, its `se`, the effective number of parameters `p`, and each row's
+            term `elpd_i`.
+
+        Examples
+        --------
+        >>> fit = bm.fit(bm.Mixture(2), bm.datasets.faithful(), progress=False)
+        >>> round(fit.waic().elpd, -1)
+        -1140.0
+        """
+        return criteria.waic(self.record.unconditional, subsample)
+
+    def evidence(self) -> Evidence:
+        """The log of p(y), the likelihood averaged over the prior, by bridge sampling.
+
+        It depends on the priors far more than LOO does: a prior ten times as wide costs 2.3 for each parameter,
+        however many rows there are. It is refused where a prior is improper.
+
+        Returns
+        -------
+        Evidence
+            With `log_evidence`, over all labellings, and its Monte Carlo error `se`.
+
+        Examples
+        --------
+        >>> one, two = (bm.fit(bm.Mixture(k), bm.datasets.faithful(), progress=False) for k in (1, 2))
+        >>> two.evidence().log_evidence > one.evidence().log_evidence + 100
+        True
+        """
+        return evidence(self.record)
+
+    def mode(self, i: int) -> Self:
+        """One of the optima that the search found, as a fit that is conditional on it. The engine runs again there.
+
+        Parameters
+        ----------
+        i : int
+            A row of `diagnostics.optima`.
+
+        Returns
+        -------
+        Fit
+            A new fit, whose components are ordered by its own weights.
+
+        Examples
+        --------
+        >>> fit = bm.fit(bm.Mixture(2), np.r_[0:50, 100:150, 201:251], progress=False)
+        >>> fit.diagnostics.ok, bool(fit.diagnostics.optima["mass"][1] > 0.1)
+        (True, True)
+        >>> fit.mode(1).posterior["pi"].mean(["chain", "draw"]).round(1).values
+        array([0.7, 0.3])
+        """
+        return type(self)(modes.mode(self.record, i))
+
+    def stack_chains(self) -> Self:
+        """Weight the chains by how well they predict under LOO. Separate modes count as chains of their own.
+
+        Returns
+        -------
+        Fit
+            A new fit, with one chain of draws resampled by those weights.
+
+        Examples
+        --------
+        >>> fit = bm.fit(bm.Mixture(2), bm.datasets.faithful(), progress=False)
+        >>> fit.stack_chains().posterior.sizes["chain"]
+        1
+        """
+        return type(self)(stacked.stack_chains(self.record))
+
+    @property
+    def aic(self) -> float:
+        """Akaike's criterion: -2 log L + 2 p. Lower is better.
+
+        L is the maximum of the likelihood, so beside a posterior EM is run first, as it is for `bic` and `icl`.
+        Under a survey, p is multiplied by the mean design effect d (Lumley and Scott 2015).
+
+        Examples
+        --------
+        >>> fit = bm.fit(bm.Mixture(2), bm.datasets.faithful(), "em", progress=False)
+        >>> round(fit.aic)
+        2283
+        """
+        return criteria.of_fit(self.record, "aic")
+
+    @property
+    def bic(self) -> float:
+        """The Bayesian information criterion: -2 log L + p log N. Lower is better.
+
+        N leaves out wholly blank rows. Under a survey with mean design effect d, the penalty is p d log(N / d).
+
+        Examples
+        --------
+        >>> fit = bm.fit(bm.Mixture(2), bm.datasets.faithful(), "em", progress=False)
+        >>> round(fit.bic)
+        2322
+        """
+        return criteria.of_fit(self.record, "bic")
+
+    @property
+    def icl(self) -> float:
+        """The integrated completed likelihood. Lower is better.
+
+        It is BIC plus twice the entropy of the assignments, and so favours separate clusters.
+
+        Examples
+        --------
+        >>> fit = bm.fit(bm.Mixture(2), bm.datasets.faithful(), "em", progress=False)
+        >>> round(fit.icl)
+        2324
+        """
+        return criteria.of_fit(self.record, "icl")
+
+    # Files
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one netCDF file that `bm.load` and ArviZ open. It holds the training columns that the model uses.
+
+        Parameters
+        ----------
+        path : path
+            An earlier fit there is replaced whole or not at all. Any other file is refused.
+
+        Examples
+        --------
+        >>> fit = bm.fit(bm.Mixture(2), bm.datasets.faithful(), "em", progress=False)
+        >>> fit.save("geyser.nc")
+        """
+        from bayesmix import storage  # xarray and h5py are slow to import
+
+        storage.write(self.record, path)
+
+    def report(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        title: str | None = None,
+        outcomes: Mapping[str, Distal] | None = None,
+        predictors: pd.DataFrame | None = None,
+        rows: bool = False,
+        table: pd.DataFrame | None = None,
+        prob: float = 0.89,
+    ) -> None:
+        """Write one HTML page to send to a co-author: the verdict, the classes, their checks, and the methods.
+
+        Parameters
+        ----------
+        path : path
+            An earlier report there is replaced whole or not at all. Any other file is refused.
+        title : str, optional
+            The page's heading.
+        outcomes : dict, optional
+            Results of `distal`, each under its heading.
+        predictors : DataFrame, optional
+            The result of `predictors`.
+        rows : bool, default False
+            Show single rows: the least certain ones with their ids and cells, and those that a finding names.
+        table : DataFrame, optional
+            Cells to show beside the least certain rows in place of the model's first columns, with a line for each
+            training row. It implies `rows`.
+        prob : float, default 0.89
+            The mass of the central intervals. Outcomes and predictors keep their own.
+
+        Examples
+        --------
+        >>> birds = bm.datasets.penguins()
+        >>> fit = bm.fit(bm.Mixture(2), birds[["flipper_length_mm"]], "em", progress=False)
+        >>> fit.report("penguins.html", outcomes={"Body mass": fit.distal(birds["body_mass_g"])})
+        """
+        report.write(path, report.Study(self.record, outcomes or {}, predictors, rows, table, prob), title)
+
+
+def _new_names(old: list[Any], names: Any) -> list[Any]:
+    if isinstance(names, Mapping):
+        if unknown := [name for name in names if name not in old]:
+            raise ModelError(f"There is no component {listing(unknown)}. The fit has {listing(old, 20)}.")
+        names = [names.get(name, name) for name in old]
+    if not pd.api.types.is_list_like(names) or len(names := pd.Index(list(names)).tolist()) != len(old):
+        raise ModelError(f"names must be a list of {len(old)} names, or a dict such as {{{old[0]!r}: 'calm'}}.")
+    names = names if all(type(name) is int for name in names) else list(map(str, names))
+    if len(set(names)) < len(names):
+        raise ModelError(f"The names {listing(names, 20)} are not all different. Give each class its own.")
+    return names
+
+
+def load(path: str | os.PathLike[str], model: Any = None) -> Fit:
+    """Read a saved fit. No code in the file is run.
+
+    Parameters
+    ----------
+    path : path
+        A file from `Fit.save`.
+    model : optional
+        The model, where it has your own family or program, since a file holds no code.
+
+    Returns
+    -------
+    Fit
+        The fit as it was saved.
+
+    Examples
+    --------
+    >>> fit = bm.fit(bm.Mixture(2), bm.datasets.faithful(), "em", progress=False)
+    >>> fit.save("geyser.nc")
+    >>> bm.load("geyser.nc").model
+    Mixture(2)
+    """
+    from bayesmix import storage
+
+    return Fit(storage.read(path, model))

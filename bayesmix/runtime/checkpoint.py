@@ -5,6 +5,7 @@ holds is read and not computed, so no engine needs to know how to save itself.
 """
 
 import contextvars
+import errno
 import hashlib
 import io
 import os
@@ -22,6 +23,8 @@ from bayesmix.runtime.devices import Placement
 from bayesmix.runtime.numerics import Tree
 
 _APPLICATION_ID = int.from_bytes(b"bmix")
+_DISK_ERRORS = {sqlite3.SQLITE_FULL: errno.ENOSPC, sqlite3.SQLITE_IOERR: errno.EIO}
+_SMALLEST_DATABASE = 512  # bytes. SQLite takes a file of one byte for an empty database, and would write over it
 
 
 class Journal:
@@ -68,8 +71,17 @@ def recording(path: str | os.PathLike[str], run: str, placement: Placement) -> I
         token = _journal.set(Journal(database))
         try:
             yield
+        except sqlite3.Error as error:
+            _raise_if_of_disk(error, file)
+            raise
         finally:
             _journal.reset(token)
+
+
+def _raise_if_of_disk(error: sqlite3.Error, file: Path) -> None:
+    if code := _DISK_ERRORS.get(getattr(error, "sqlite_errorcode", 0) & 0xFF):  # the low byte is the kind of error
+        message = f"The checkpoint can't be written ({error}). Make room on its disk, and make the same call again"
+        raise OSError(code, message, str(file)) from error
 
 
 def _connect(file: Path | str) -> sqlite3.Connection:
@@ -78,6 +90,8 @@ def _connect(file: Path | str) -> sqlite3.Connection:
 
 def _open(file: Path, run: str) -> sqlite3.Connection:
     digest = hashlib.sha256(run.encode()).hexdigest()
+    if file.is_file() and 0 < file.stat().st_size < _SMALLEST_DATABASE:
+        raise ModelError(f"{file} can't be a checkpoint. It was left as it is; delete it, or name another file.")
     try:
         database = _connect(file)
         if not database.execute("SELECT 1 FROM sqlite_master").fetchone():
@@ -88,6 +102,7 @@ def _open(file: Path, run: str) -> sqlite3.Connection:
         ours = database.execute("PRAGMA application_id").fetchone() == (_APPLICATION_ID,)
         same_run = ours and database.execute("SELECT digest FROM run").fetchone() == (digest,)
     except sqlite3.Error as error:
+        _raise_if_of_disk(error, file)
         raise ModelError(f"{file} can't be a checkpoint ({error}). Name a new file in a folder that exists.") from error
     if not same_run:
         database.close()

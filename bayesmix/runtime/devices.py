@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
-from bayesmix.errors import BayesmixError, DataError, ModelError, listing
+from bayesmix.errors import BayesmixError, DataError, ModelError
 from bayesmix.runtime.numerics import Array, Node, Tree
+from bayesmix.text import listing
 
 ROWS = "rows"  # the one axis of our meshes
 _PRECISIONS = "float64", "float32"

@@ -8,10 +8,14 @@ import math
 from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
-Array: TypeAlias = Any  # NumPy or JAX: the same formulas run on both
-Tree: TypeAlias = Any
-Params: TypeAlias = dict[str, Array]
+Array: TypeAlias = NDArray[Any]
+# In a formula that JAX may trace. Its uses are checked as an array's, and a tracer or a plain number may be given.
+Tensor: TypeAlias = Array | Any
+Matrix: TypeAlias = Any  # cells [N, D], as an array or one of SciPy's sparse ones, which have no types
+Tree: TypeAlias = Any  # arrays nested as a family chooses
+Params: TypeAlias = dict[str, Any]  # arrays by name, traced or not
 
 LOG_TWO_PI = math.log(2 * math.pi)
 

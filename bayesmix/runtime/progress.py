@@ -70,3 +70,12 @@ class Progress:
         """Add work that the stage did not foresee. It shares the rest of the bar."""
         with self._lock:
             self._left += steps
+
+
+class JobProgress(Progress):
+    """One bar for several fits, which names the one in hand before each of its stages."""
+
+    job = ""
+
+    def stage(self, name: str, total: float = 1) -> None:
+        super().stage(f"{self.job}: {name}" if self.job else name, total)

@@ -24,6 +24,10 @@ class Purpose(IntEnum):
     DEPENDENCE = 12
     BOOTSTRAP = 13
     AUXILIARY = 14
+    POOLING = 15
+    EVIDENCE = 16
+    NOISE = 17
+    FAMILY = 18
 
 
 def generator(seed: int, purpose: Purpose, *numbers: int) -> np.random.Generator:

@@ -1,4 +1,4 @@
-"""A fit as one netCDF file, with no pickle in it. docs/saved-fits.md defines the format.
+"""A fit as one netCDF file, with no pickle in it. docs/reference/file-format.md defines the format.
 
 Every later release must open what this one writes: add to the document freely, but give a change of
 meaning a new format number, and keep reading the old one.
@@ -16,21 +16,21 @@ import numpy as np
 from bayesmix.analysis.criteria import log_mean_density
 from bayesmix.data.rows import Rows
 from bayesmix.data.survey import Sampling, Survey
-from bayesmix.errors import BayesmixError, BayesmixWarning, DataError, FitWarning, ModelError, listing, warn
+from bayesmix.errors import BayesmixError, BayesmixWarning, DataError, FitWarning, ModelError, warn
 from bayesmix.models.mixture.spec import Mixture
 from bayesmix.models.numpyro.user import Program
-from bayesmix.result import arviz_groups
-from bayesmix.result.record import FullData, Record
-from bayesmix.result.unknown import unknown_k_model
+from bayesmix.record.record import FullData, Record
 from bayesmix.runtime import computing
 from bayesmix.runtime.numerics import Array
 from bayesmix.storage import outcome
-from bayesmix.storage.formats import upgraded
+from bayesmix.storage.formats import upgraded, with_saved_defaults
 from bayesmix.storage.netcdf import read_file, write_file
 from bayesmix.storage.resolved import restore_priors, write_priors
 from bayesmix.storage.specs import read_spec, write_spec
 from bayesmix.storage.training import read_training, write_training
 from bayesmix.storage.values import Arrays, Json, from_json, to_json
+from bayesmix.summaries.parameters import arviz_groups
+from bayesmix.text import listing, render
 
 __all__ = ["read", "write"]
 
@@ -39,7 +39,7 @@ _N_CHECKED_ROWS = 16
 
 
 def write(record: Record, path: str | os.PathLike[str]) -> None:
-    """Write a fit, with the training columns that it used. A file at `path` is replaced whole or not at all."""
+    """Write a fit, with the training columns that it used. An earlier one is replaced whole or not at all."""
     arrays, whole = Arrays(), record.unconditional
     with record.computing():
         document = {
@@ -92,6 +92,7 @@ def read(path: str | os.PathLike[str], model: Any = None) -> Record:
 
 def _rebuild(document: Json, arrays: Arrays, given: Any) -> tuple[Record, list[str]]:
     """The fit, and the parameters whose priors are not those that it was made with."""
+    given = with_saved_defaults(given, document["model"])
     model = given if isinstance(given, Mixture | Program) else read_spec(document["model"], given)
     binding, rows = read_training(model, document["data"], arrays)
     other_priors: list[str] = []
@@ -113,8 +114,8 @@ def _rebuild(document: Json, arrays: Arrays, given: Any) -> tuple[Record, list[s
         return whole, other_priors
     if not 0 < conditional["n_components"] <= binding.target.n_components:
         raise ValueError(f"{conditional['n_components']} clusters in {binding.target.n_components} components")
-    binding, target = unknown_k_model(whole)
-    fixed = binding.with_components(target, conditional["n_components"], conditional["remark"])
+    remark = conditional.get("remark_text", conditional["remark"])
+    fixed = binding.with_components(whole.draws.target, conditional["n_components"], remark)
     fixed = replace(fixed, classes=from_json(conditional.get("components", fixed.classes)))
     return Record(**common, **_read_posterior(conditional, fixed, rows, arrays), all_draws=whole), other_priors
 
@@ -123,7 +124,7 @@ def _write_sampling(sampling: Sampling | None, arrays: Arrays) -> Json:
     if sampling is None:
         return None
     numbers = {"clusters": arrays.add(sampling.cluster), "strata": arrays.add(sampling.stratum)}
-    return {"columns": asdict(sampling.survey), **numbers}
+    return {"columns": asdict(sampling.survey), "adjusted_criteria": sampling.adjusted_criteria, **numbers}
 
 
 def _read_sampling(saved: Json, n_rows: int, arrays: Arrays) -> Sampling | None:
@@ -132,7 +133,7 @@ def _read_sampling(saved: Json, n_rows: int, arrays: Arrays) -> Sampling | None:
     cluster, stratum = arrays.read(saved["clusters"]), arrays.read(saved["strata"])
     if len(cluster) != n_rows or not 0 <= cluster.min() <= cluster.max() < len(stratum) <= n_rows > stratum.max():
         raise ValueError("a survey design that does not match the rows")
-    return Sampling(Survey(**saved["columns"]), cluster, stratum)
+    return Sampling(Survey(**saved["columns"]), cluster, stratum, bool(saved.get("adjusted_criteria")))
 
 
 def _write_posterior(record: Record, arrays: Arrays) -> Json:
@@ -142,9 +143,9 @@ def _write_posterior(record: Record, arrays: Arrays) -> Json:
 
 def _write_conditional(record: Record, arrays: Arrays) -> Json:
     """The draws that have the most probable number of clusters, when K is unknown."""
-    about = {"n_components": len(record.classes), "remark": record.binding.description[-1]}
-    about["components"] = to_json(record.classes)
-    return about | _write_posterior(record, arrays)
+    remark = record.binding.remarks[-1]
+    about = {"n_components": len(record.classes), "components": to_json(record.classes)}
+    return about | {"remark": render(remark), "remark_text": remark} | _write_posterior(record, arrays)
 
 
 def _read_posterior(saved: Json, binding: Any, rows: Rows, arrays: Arrays) -> dict[str, Any]:

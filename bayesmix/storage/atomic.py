@@ -3,9 +3,11 @@
 import errno
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from bayesmix.errors import DataError
 
 
 @contextmanager
@@ -21,8 +23,19 @@ def replacing(path: Path) -> Iterator[Path]:
         if path.exists():
             draft.chmod(path.stat().st_mode)
         draft.replace(path)
+    except OSError as error:
+        if error.errno and error.filename in (None, str(draft)):  # a full disk names no file
+            error.filename = str(path)
+        raise
     finally:
         draft.unlink(missing_ok=True)
+
+
+def require_replaceable(path: Path, kind: str, is_of_kind: Callable[[Path], bool]) -> None:
+    """Refuse a path that holds something other than an earlier file of the `kind` that is about to be written."""
+    _require_writable(path.resolve())
+    if path.exists() and not (path.is_file() and (not path.stat().st_size or is_of_kind(path))):
+        raise DataError(f"{path} is not {kind}, so it was left as it is. Choose another path, or delete it first.")
 
 
 def _require_writable(path: Path) -> None:

@@ -1,5 +1,6 @@
 """The container: ArviZ's groups, and a group `bayesmix` with one JSON document and the arrays that it refers to."""
 
+import io
 import json
 from importlib.metadata import version
 from pathlib import Path
@@ -10,10 +11,11 @@ import numpy as np
 import xarray as xr
 
 from bayesmix.errors import BayesmixError, DataError
-from bayesmix.result.arviz_bridge import without_slashes
 from bayesmix.runtime import require_memory
-from bayesmix.storage.atomic import replacing
+from bayesmix.storage.atomic import replacing, require_replaceable
 from bayesmix.storage.values import Arrays, Json
+from bayesmix.summaries.parameters.arviz_bridge import without_slashes
+from bayesmix.text import either
 
 FORMAT = 2
 _GROUP = "bayesmix"
@@ -27,8 +29,20 @@ def write_file(path: Path, groups: dict[str, xr.Dataset], document: Json, arrays
     groups = {name: _storable(group) for name, group in groups.items()} | {_GROUP: own}
     root = xr.Dataset(attrs={"bayesmix_format": FORMAT, "bayesmix_version": version("bayesmix")})
     encoding = {f"/{name}": _encoding(group) for name, group in groups.items()}
+    require_replaceable(path, "a saved fit", _is_saved_fit)
+    image = io.BytesIO()  # HDF5 crashes the process when one of its own writes fails, so it never meets the disk
+    xr.DataTree.from_dict({"/": root} | groups).to_netcdf(image, engine="h5netcdf", encoding=encoding)
     with replacing(path) as draft:
-        xr.DataTree.from_dict({"/": root} | groups).to_netcdf(draft, engine="h5netcdf", encoding=encoding)
+        draft.write_bytes(image.getbuffer())
+
+
+def _is_saved_fit(path: Path) -> bool:
+    with path.open("rb") as file:
+        try:
+            with h5py.File(file, "r") as root:
+                return "bayesmix_format" in root.attrs
+        except OSError:
+            return False
 
 
 def _axes(values: Any) -> list[str]:
@@ -74,7 +88,8 @@ def read_file(path: Path) -> tuple[Json, Arrays]:
 
 def _read_format(path: Path, attributes: Any) -> int:
     if "bayesmix_format" not in attributes:
-        raise DataError(f"{path} is a netCDF or HDF5 file, but not a saved fit. Fits are written by fit.save(path).")
+        writer = either("fit.save(path)", "`bayesmix fit --out`")
+        raise DataError(f"{path} is a netCDF or HDF5 file, but not a saved fit. Fits are written by {writer}.")
     if (number := np.asarray(attributes["bayesmix_format"]).item()) > FORMAT:
         raise DataError(
             f"{path} is in format {number}, from bayesmix {attributes.get('bayesmix_version')}, "

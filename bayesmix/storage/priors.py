@@ -1,6 +1,5 @@
 """NumPyro distributions as a name and arguments."""
 
-import inspect
 import math
 from typing import Any
 
@@ -8,10 +7,9 @@ import jax
 import numpy as np
 import numpyro.distributions as dist
 
-from bayesmix.families.scale_priors import FlooredGamma
+from bayesmix.models import specs
 from bayesmix.storage.values import Json, from_json, to_json
 
-_IMPLIED = ("validate_args", "covariance_matrix", "precision_matrix", "scale_matrix", "rate_matrix")
 _MAX_CELLS = 10**7
 
 
@@ -29,15 +27,16 @@ def write_prior(prior: dist.Distribution) -> Json | None:
 
 def describe_prior(prior: dist.Distribution) -> Json:
     """The class's name, and those of its constructor's arguments that it keeps as attributes."""
-    names = [name for name in inspect.signature(type(prior).__init__).parameters if name not in ("self", *_IMPLIED)]
-    arguments = {name: getattr(prior, name) for name in names if hasattr(prior, name)}
 
     def write(value: Any) -> Json:
         if isinstance(value, dist.Distribution):
             return write_prior(value)
         return to_json(value.tolist() if hasattr(value, "tolist") else value)
 
-    return {"distribution": type(prior).__name__, "arguments": {name: write(v) for name, v in arguments.items()}}
+    return {
+        "distribution": type(prior).__name__,
+        "arguments": {name: write(value) for name, value in specs.arguments(prior).items()},
+    }
 
 
 def read_prior(saved: Json) -> dist.Distribution:
@@ -46,7 +45,7 @@ def read_prior(saved: Json) -> dist.Distribution:
             return read_prior(item)
         return np.array(from_json(item), float) if isinstance(item, list) else from_json(item)
 
-    kind = (vars(dist) | {"FlooredGamma": FlooredGamma}).get(saved["distribution"])
+    kind = specs.PRIORS.get(saved["distribution"])
     if not (isinstance(kind, type) and issubclass(kind, dist.Distribution)):
         raise TypeError(f"{saved['distribution']!r}, which is not a distribution of this NumPyro")
     arguments = {name: read(item) for name, item in saved["arguments"].items()}

@@ -5,18 +5,16 @@ replaced by the stored one, just as if the user had given it.
 """
 
 from dataclasses import replace
-from typing import Any
 
 import jax
 import numpy as np
 import numpyro.distributions as dist
 
 from bayesmix.backends import traced
-from bayesmix.density.base import Target
+from bayesmix.density.base import Target, priors_at
 from bayesmix.engines.base import Draws
-from bayesmix.models.mixture.binding import MixtureBinding
+from bayesmix.models.binding import Binding
 from bayesmix.models.mixture.part import Part
-from bayesmix.runtime.numerics import Params
 from bayesmix.storage.priors import describe_prior, read_prior
 from bayesmix.storage.values import Json, from_json, to_json
 
@@ -24,11 +22,11 @@ from bayesmix.storage.values import Json, from_json, to_json
 def write_priors(draws: Draws) -> Json:
     """The prior of each raw parameter. An argument that is itself a parameter shows as NaN."""
     blank = {name: np.full(own.shape[2:], np.nan) for name, own in draws.params.items()}
-    priors, densities = _priors_at(draws.target, blank)[0], _log_densities(draws.target, draws)
+    priors, densities = traced(priors_at)(draws.target, blank)[0], _log_densities(draws.target, draws)
     return {name: describe_prior(prior) | {"log_density": to_json(densities[name])} for name, prior in priors.items()}
 
 
-def restore_priors(binding: MixtureBinding, draws: Draws, saved: Json) -> tuple[MixtureBinding, list[str]]:
+def restore_priors(binding: Binding, draws: Draws, saved: Json) -> tuple[Binding, list[str]]:
     """The binding with the stored priors, and the names of any parameters whose priors can't be restored."""
     if not (changed := _changed(binding.target, draws, saved)):
         return binding, []
@@ -38,7 +36,7 @@ def restore_priors(binding: MixtureBinding, draws: Draws, saved: Json) -> tuple[
         own = {name: priors[part.prefix + name] for name in part.family.parameters() if part.prefix + name in priors}
         return part.replace(family=part.family.replace(priors={**part.family.priors, **own}))
 
-    target = binding.target.replace(parts=tuple(map(restored, binding.target.parts)))
+    target = binding.target.replace(parts=tuple(map(restored, binding.parts)))
     return replace(binding, target=target), _changed(target, draws, saved)
 
 
@@ -58,21 +56,5 @@ def _rebuilt(saved: Json) -> dist.Distribution | None:
 
 
 def _log_densities(target: Target, draws: Draws) -> dict[str, float]:
-    densities = _priors_at(target, {name: own[0, 0] for name, own in draws.params.items()})[1]
+    densities = traced(priors_at)(target, {name: own[0, 0] for name, own in draws.params.items()})[1]
     return {name: float(value) for name, value in densities.items()}
-
-
-@traced
-def _priors_at(target: Target, params: Params) -> tuple[dict[str, Any], Params]:
-    """Each parameter's prior for one component, and the log density of all components' values."""
-    priors, densities = {}, {}
-
-    def note(name: str, prior: Any, _bijection: Any) -> Any:
-        densities[name] = prior.log_prob(params[name]).sum()
-        while isinstance(prior, dist.ExpandedDistribution | dist.Independent):
-            prior = prior.base_dist
-        priors[name] = prior
-        return params[name]
-
-    target.visit(note)
-    return priors, densities

@@ -1,35 +1,40 @@
 """The training data, from which a model is bound again exactly as it was."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
-from bayesmix.data.column import Column
+from bayesmix.data.column import Column, as_numbers
+from bayesmix.data.groups import Subjects
 from bayesmix.data.rows import UNLABELLED, Rows
+from bayesmix.data.schema import Recording
 from bayesmix.errors import ModelError
-from bayesmix.families.columns import Columns
 from bayesmix.models.mixture.binding import MixtureBinding
 from bayesmix.models.mixture.spec import Mixture
 from bayesmix.models.numpyro.user import Program
-from bayesmix.result.record import Record
+from bayesmix.record.record import Record
 from bayesmix.runtime import require_memory
+from bayesmix.storage.formats import SeparateSpaces
 from bayesmix.storage.specs import read_spec, write_spec
 from bayesmix.storage.tables import read_index, read_table, write_index, write_table
 from bayesmix.storage.values import Arrays, Json, from_json, to_json
+from bayesmix.text import render
 
 
 def write_training(record: Record, arrays: Arrays) -> Json:
     rows, binding = record.rows, record.binding
-    if isinstance(record.model, Mixture) and record.mixture:
-        saved = _write_table(record.model, record.mixture, arrays)
+    if isinstance(record.model, Mixture):
+        saved = _write_table(record.model, cast(MixtureBinding, binding), arrays)
     else:
         saved = _write_arguments(record, arrays)
     return saved | {
         "weights": arrays.add(rows.weight) if (rows.weight != 1).any() else None,
         "labels": arrays.add(rows.label) if (rows.label != UNLABELLED).any() else None,
         "components": to_json(binding.classes),
+        "labelled": binding.labelled,
     }
 
 
@@ -39,7 +44,7 @@ def read_training(model: Mixture | Program, saved: Json, arrays: Arrays) -> tupl
     weights, labels = (saved[name] and arrays.read(saved[name]) for name in ("weights", "labels"))
     bind: Any = _bind_table if isinstance(model, Mixture) else _bind_arguments
     binding, rows = bind(model, saved, arrays, weights, labels)
-    return replace(binding, classes=from_json(saved["components"])), rows
+    return replace(binding, classes=from_json(saved["components"]), labelled=bool(saved["labelled"])), rows
 
 
 def _write_table(model: Mixture, binding: MixtureBinding, arrays: Arrays) -> Json:
@@ -50,11 +55,15 @@ def _write_table(model: Mixture, binding: MixtureBinding, arrays: Arrays) -> Jso
         "inputs": list(binding.schema.inputs),
         "groups": binding.groups,
         "schema": _schema(binding),
-        "chosen_family": write_spec(_chosen_family(binding)) if model.family is None else None,
+        # The automatic choices are written out, because a later release may choose otherwise.
+        "chosen_family": write_spec(binding.family) if model.family is None else None,
         "chosen_weights": write_spec(binding.target.weights) if model.weights is None else None,
         "column_labels": to_json(binding.schema.labels),
-        "format_1_densities": binding.target.format_1,
-        "remarks": binding.remarks,
+        "format_1_densities": isinstance(binding.target.spaces, SeparateSpaces),
+        "remarks": list(map(render, binding.remarks)),
+        "remark_texts": binding.remarks,
+        "round_off": {name: float(width) for name, width in binding.schema.recording.round_off.items()},
+        "per_subject": list(binding.schema.recording.per_subject),
     }
 
 
@@ -63,12 +72,6 @@ def _schema(binding: MixtureBinding) -> Json:
         return [{"name": column.name, "levels": to_json(column.levels and list(column.levels))} for column in columns]
 
     return {"modelled": levels(binding.schema.columns), "covariates": levels(binding.schema.covariates)}
-
-
-def _chosen_family(binding: MixtureBinding) -> Any:
-    """The automatic choice written out, because a later release may choose otherwise."""
-    first = binding.choices[0]
-    return Columns({choice.columns: choice.family for choice in binding.choices}) if first.prefix else first.family
 
 
 def _bind_table(model: Mixture, saved: Json, arrays: Arrays, weights: Any, labels: Any) -> tuple[Any, Rows]:
@@ -83,11 +86,19 @@ def _bind_table(model: Mixture, saved: Json, arrays: Arrays, weights: Any, label
         require_memory(len(table) * len(saved["inputs"]), "The saved table", "Open it with more memory.", share=1)
     # Blanks hold the places of unused columns, since a model may pick columns by position.
     whole = table if sparse.issparse(table) else table.reindex(columns=saved["inputs"])
-    binding, rows = model._bind(whole, weights, labels, saved["groups"], bool(saved["format_1_densities"]))
+    for column in saved["schema"]["covariates"]:
+        if column["levels"] is None:  # text that is digits was once read as numbers
+            whole[column["name"]] = as_numbers(whole[column["name"]])
+    if saved["groups"] is not None:
+        subjects = Subjects.of(table[saved["groups"]]).index
+        weights, labels = (None if own is None else pd.Series(own, subjects) for own in (weights, labels))
+    recording = Recording({name: float(own) for name, own in saved["round_off"].items()}, tuple(saved["per_subject"]))
+    spaces = SeparateSpaces() if saved["format_1_densities"] else None
+    binding, rows = model._bind(whole, weights, labels, saved["groups"], spaces, recording)
     if _schema(binding) != saved["schema"]:
         raise ModelError(f"{model!r} reads the columns otherwise than the saved fit. Pass the model that was fitted.")
     schema = replace(binding.schema, labels=from_json(saved["column_labels"]))
-    return replace(binding, schema=schema, table=table, remarks=saved["remarks"]), rows
+    return replace(binding, schema=schema, table=table, remarks=saved.get("remark_texts", saved["remarks"])), rows
 
 
 def _write_arguments(record: Record, arrays: Arrays) -> Json:

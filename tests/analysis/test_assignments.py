@@ -12,20 +12,20 @@ from sklearn.metrics import mutual_info_score
 import bayesmix as bm
 from bayesmix import runtime
 from bayesmix.analysis import occupancy, partition
-from bayesmix.result import memberships
-from tests.helpers import blobs, quiet_fit
+from bayesmix.summaries.classes import memberships
+from tests.helpers import blobs, checked_fit
 
 EIGHT = pd.Series([-3.1, -2.6, -2.2, -0.4, 0.5, 2.1, 2.7, 3.2], list("abcdefgh"), name="y")
 
 
 @pytest.fixture(scope="module")
 def eight():
-    return quiet_fit(bm.Mixture(2), EIGHT)
+    return checked_fit(bm.Mixture(2), EIGHT, expect=["noise"])
 
 
 @pytest.fixture(scope="module")
 def overlapping():
-    return quiet_fit(bm.Mixture(2), blobs([-1.8, 1.8], 45))
+    return checked_fit(bm.Mixture(2), blobs([-1.8, 1.8], 45))
 
 
 def responsibilities(fit):
@@ -82,7 +82,7 @@ def test_more_data_removes_parameter_uncertainty_and_leaves_overlap(overlapping)
     y = blobs([-1.8, 1.8], 45)
     boundary = np.linspace(-0.5, 0.5, 11)
     few = overlapping.assignments(boundary).mean()
-    many = quiet_fit(bm.Mixture(2), y, sample_weight=np.full(90, 100)).assignments(boundary).mean()
+    many = checked_fit(bm.Mixture(2), y, sample_weight=np.full(90, 100)).assignments(boundary).mean()
     assert many["parameter_uncertainty"] < few["parameter_uncertainty"] / 20
     assert many["overlap"] > 0.4
 
@@ -147,7 +147,7 @@ def test_partition_merges_twins_and_isolates_a_row_that_belongs_nowhere():
 
 
 def test_clusters_are_numbered_like_components():
-    fit = quiet_fit(bm.Mixture(2), blobs([-6, 6], 40), "em")
+    fit = checked_fit(bm.Mixture(2), blobs([-6, 6], 40), "em")
     np.testing.assert_array_equal(fit.partition().labels, fit.predict())
     np.testing.assert_array_equal(fit.partition(rows=slice(30, 50)).labels, fit.predict()[30:50])
     assert fit.n_clusters().to_dict() == {1: 0, 2: 1}
@@ -155,8 +155,11 @@ def test_clusters_are_numbered_like_components():
 
 def test_weighted_rows_count_as_their_copies():
     y, weight = blobs([-1.5, 1.5], 20), np.arange(40) % 4
-    weighted = quiet_fit(bm.Mixture(2), y, "em", sample_weight=weight)
-    found, expanded = weighted.partition(), quiet_fit(bm.Mixture(2), y.repeat(weight), "em").partition()
+    weighted = checked_fit(bm.Mixture(2), y, "em", sample_weight=weight, expect=["rivals"])
+    found, expanded = (
+        weighted.partition(),
+        checked_fit(bm.Mixture(2), y.repeat(weight), "em", expect=["rivals"]).partition(),
+    )
     assert canonical(found.labels.repeat(weight)) == canonical(expanded.labels)
     # Distances lie between 0 and log 4, which bounds their variance, and each side has 3,000 draws or more.
     error = np.sqrt(2 * np.log(4) * found.expected_vi / 3000)
@@ -170,7 +173,7 @@ def test_weighted_rows_count_as_their_copies():
 @pytest.mark.parametrize("weight", [np.ones(8), np.array([2, 0, 1, 1, 0, 1, 3, 0])])
 def test_n_clusters_equals_the_chance_that_rows_all_agree(weight):
     model = bm.Mixture(2, weights=bm.Dirichlet(0.5))
-    fit = quiet_fit(model, [-1.2, -0.7, -0.3, -0.1, 0.2, 0.5, 0.9, 1.4], sample_weight=weight)
+    fit = checked_fit(model, [-1.2, -0.7, -0.3, -0.1, 0.2, 0.5, 0.9, 1.4], sample_weight=weight, expect=["twins"])
     one = (responsibilities(fit) ** weight[:, None]).prod(1).sum(1).mean()
     assert 0.05 < one < 0.95
     np.testing.assert_allclose(fit.n_clusters(), [one, 1 - one], atol=4 * np.sqrt(0.25 / 4000))
@@ -238,7 +241,7 @@ def test_assignments_are_calibrated_in_every_bin_when_the_truth_comes_from_the_p
         pi, mu, sigma = rng.dirichlet([4, 4]), rng.normal(centres, 0.4), rng.lognormal(0, 0.2, 2)
         z = rng.choice(2, 300, p=pi)
         y = rng.normal(mu[z], sigma[z])
-        fit = quiet_fit(bm.Mixture(2, families), y, bm.NUTS(chains=1), seed=number)
+        fit = checked_fit(bm.Mixture(2, families), y, bm.NUTS(chains=1), seed=number, expect=["mixing", "rivals"])
         tables.append(judge(fit.assignments(), y, pi, mu, sigma))
     gaps, _, coverage = calibration(tables)
     assert gaps.max() < 0.03
@@ -253,7 +256,7 @@ def test_assignments_are_calibrated_in_every_bin_under_the_default_priors():
         pi, mu = np.array([first, 1 - first]), np.array([0, rng.uniform(2.5, 4)])
         z = rng.choice(2, 300, p=pi)
         y = rng.normal(mu[z], sigma[z])
-        fit = quiet_fit(bm.Mixture(2), y, bm.NUTS(draws=500), seed=number)
+        fit = checked_fit(bm.Mixture(2), y, bm.NUTS(draws=500), seed=number, expect=["divergences", "mixing", "noise"])
         table, rank = fit.assignments(), fit.posterior["mu"].mean(("chain", "draw")).values.ravel().argsort().argsort()
         tables.append(judge(table.assign(component=rank[table["component"]]), y, pi, mu, sigma))
     gaps, errors, coverage = calibration(tables)

@@ -12,10 +12,10 @@ from scipy import special, stats
 import bayesmix as bm
 from bayesmix.analysis import criteria
 from bayesmix.analysis.stacking import stacking_weights
-from bayesmix.result import refits
-from bayesmix.result.criteria import loo as quiet_loo
+from bayesmix.resampling import cross_validation
 from bayesmix.runtime import Progress
-from tests.helpers import blobs, kinds, quiet_fit
+from bayesmix.summaries.criteria.criteria import loo as quiet_loo
+from tests.helpers import blobs, checked_fit, kinds
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore", FutureWarning)
@@ -33,7 +33,7 @@ def fit():
 def torn():
     """Three groups for two components: the middle one can join either side."""
     group = stats.norm.ppf((np.arange(30) + 0.5) / 30)
-    return quiet_fit(bm.Mixture(2), np.concatenate([group - 15, group, group + 15]))
+    return checked_fit(bm.Mixture(2), np.concatenate([group - 15, group, group + 15]), expect=["modes"])
 
 
 def test_loo_and_waic_match_r(reference, answers):
@@ -62,15 +62,15 @@ def test_plain_arviz_accepts_idata(fit):
 
 def test_integer_weights_give_the_criteria_of_the_expanded_table():
     weight = np.arange(80) % 4
-    weighted = quiet_fit(bm.Mixture(2), TWO_GROUPS, sample_weight=weight)
-    expanded = quiet_fit(bm.Mixture(2), TWO_GROUPS.repeat(weight))
+    weighted = checked_fit(bm.Mixture(2), TWO_GROUPS, sample_weight=weight)
+    expanded = checked_fit(bm.Mixture(2), TWO_GROUPS.repeat(weight))
     for ours, theirs in (weighted.loo(), expanded.loo()), (weighted.waic(), expanded.waic()):
         np.testing.assert_allclose([ours.elpd, ours.se, ours.p], [theirs.elpd, theirs.se, theirs.p], rtol=1e-6)
     np.testing.assert_allclose(weighted.loo().elpd_i[weight == 0], weighted.score_samples()[weight == 0])
 
 
 def test_a_light_row_loses_only_its_own_weight():
-    light = quiet_fit(bm.Mixture(2), TWO_GROUPS, sample_weight=np.full(80, 0.5))
+    light = checked_fit(bm.Mixture(2), TWO_GROUPS, sample_weight=np.full(80, 0.5))
     # To second order, leaving out w of a row costs w times the variance of its log-likelihood.
     assert light.loo().p == pytest.approx(0.5 * light.waic().p, rel=0.1)
 
@@ -88,14 +88,14 @@ def test_correction_turns_draws_from_an_approximation_into_exact_loo():
 
 
 def test_loo_of_svi_is_close_to_that_of_nuts(fit):
-    approximate = quiet_fit(bm.Mixture(2), TWO_GROUPS, bm.SVI(draws=4000))
+    approximate = checked_fit(bm.Mixture(2), TWO_GROUPS, bm.SVI(draws=4000))
     assert quiet_loo(approximate.record).elpd == pytest.approx(fit.loo().elpd, abs=0.5)
 
 
 def test_a_far_row_is_named_and_a_refit_gives_its_exact_density():
     y = pd.Series([*np.random.default_rng(0).normal(size=20), 12.0], [*range(20), "far"])
     model = bm.Mixture(1, bm.Gaussian(priors={"mu": dist.Normal(0, 10), "sigma": dist.LogNormal(0, 1)}))
-    fit = quiet_fit(model, y)
+    fit = checked_fit(model, y)
     with pytest.warns(bm.FitWarning, match=r"1 row.*'far'.*refit=True"):
         rough = fit.loo()
     with pytest.warns(bm.FitWarning, match=r"LOO of model 'only'.*'far'"):
@@ -103,7 +103,7 @@ def test_a_far_row_is_named_and_a_refit_gives_its_exact_density():
     with pytest.warns(bm.FitWarning, match=r"WAIC of model 'only'.*'far'"):
         bm.compare({"only": fit}, "waic")
     mended = fit.loo(refit=True)
-    without = quiet_fit(model, y, sample_weight=[1] * 20 + [0]).posterior
+    without = checked_fit(model, y, sample_weight=[1] * 20 + [0]).posterior
     expected = special.logsumexp(stats.norm.logpdf(12, without["mu"], without["sigma"])) - np.log(4000)
     # The density of so far a row rests on a few draws, so only its order of magnitude is shared by two runs.
     assert abs(mended.elpd_i[-1] - expected) < abs(rough.elpd_i[-1] - expected) / 2
@@ -140,13 +140,15 @@ def test_stacking_chains_that_agree_changes_little(fit):
     stacked = fit.stack_chains()
     assert stacked.loo().elpd == pytest.approx(fit.loo().elpd, abs=0.3)
     with pytest.raises(bm.ModelError, match="two or more"):
-        quiet_fit(bm.Mixture(2), TWO_GROUPS, "em").stack_chains()
+        checked_fit(bm.Mixture(2), TWO_GROUPS, "em").stack_chains()
 
 
 @pytest.mark.slow
 def test_psis_is_within_half_a_nat_of_exact_leave_one_out():
     y = blobs([-3, 3], 20)
     fit = bm.fit(bm.Mixture(2), y, progress=False)
-    exact = sum(refits.held_out_density(fit.record, left_out, Progress(False))[0] for left_out in np.eye(len(y)))
+    exact = sum(
+        cross_validation.held_out_density(fit.record, left_out, Progress(False))[0] for left_out in np.eye(len(y))
+    )
     print(f"PSIS {fit.loo().elpd:.3f}, exact {exact:.3f}, largest k {fit.loo().pareto_k.max():.2f}")
     assert fit.loo().elpd == pytest.approx(exact, abs=0.5)

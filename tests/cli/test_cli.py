@@ -10,6 +10,7 @@ from xml.etree import ElementTree
 import numpy as np
 import openpyxl
 import pandas as pd
+import pyreadstat
 import pytest
 
 import bayesmix as bm
@@ -118,6 +119,88 @@ def test_a_workbook_is_a_workbook_and_holds_text_as_text(results, geyser, tmp_pa
     pd.testing.assert_frame_equal(book, parquet, check_dtype=False)
 
 
+def test_long_ids_are_text_in_a_workbook(results, tmp_path):
+    ids = [1234567890123456781, 1234567890123456782, -1234567890123456783]
+    pd.DataFrame({"name": ids, PRICE: 3.6, WAIT: 79}).to_parquet(tmp_path / "new.parquet")
+    assert run("predict", results, tmp_path / "new.parquet", "--out", tmp_path / "p.xlsx")[0] == 0
+    assert [cell.value for cell in openpyxl.load_workbook(tmp_path / "p.xlsx").active["A"][1:]] == list(map(str, ids))
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="a limit on the size of files stands for the full disk")
+def test_a_full_disk_gives_a_plain_error_and_leaves_no_part(tmp_path):
+    script = """
+import pathlib, resource, sys
+import numpy as np, pandas as pd
+from bayesmix.cli import _explain
+from bayesmix.cli.output import write_table
+import bayesmix.storage.atomic, pyarrow.parquet, xlsxwriter
+resource.setrlimit(resource.RLIMIT_FSIZE, (3000, 3000))
+for n_rows, suffix in [(2000, "csv"), (2000, "parquet"), (2000, "xlsx"), (2, "xlsx")]:
+    try:
+        write_table([pd.DataFrame({"x": np.sqrt(np.arange(n_rows))})], pathlib.Path(sys.argv[1], f"t.{suffix}"))
+    except OSError as error:
+        print(_explain(error))
+"""
+    (tmp_path / "t.csv").write_text("earlier")
+    environment = os.environ | {"TMPDIR": str(tmp_path), "PYTHONDONTWRITEBYTECODE": "1"}
+    done = subprocess.run([sys.executable, "-c", script, tmp_path], capture_output=True, cwd=ROOT, env=environment)
+    names = "t.csv", "t.parquet", "t.xlsx", "t.xlsx"
+    expected = [f"{tmp_path / name}: File too large, so it was not written." for name in names]
+    assert (done.stdout.decode().splitlines(), done.stderr) == (expected, b"")
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"t.csv": "earlier"}
+
+
+def test_a_file_in_the_folder_that_is_read_is_never_overwritten(results, tmp_path):
+    pd.DataFrame({PRICE: [3.6], WAIT: [79]}).to_parquet(part := tmp_path / "part-0")
+    before = part.read_bytes()
+    status, _, err = run("predict", results, tmp_path, "--out", part, "--force")
+    assert (status, "folder that is being read" in err, part.read_bytes()) == (1, True, before)
+
+
+def test_a_bad_cell_is_named_by_its_column_whatever_that_is_called(tmp_path):
+    (tmp_path / "t.csv").write_text("x,sample_weight\n1.5,2.5\n2.5,oops\n3.5,4.5\n4.5,1.5\n")
+    assert "Column 'sample_weight' holds 'oops' in row 2" in run("fit", tmp_path / "t.csv", "-k", 1)[2]
+
+
+@pytest.mark.parametrize("suffix", ["csv", "xlsx"])
+def test_subjects_keep_their_ids_among_other_new_rows(suffix, tmp_path):
+    ids = np.repeat([f"{number:03}" for number in range(91, 111)], 3)
+    table = pd.DataFrame({"id": ids, "y": np.random.default_rng(0).normal(9 * (ids > "100"))})
+    for name, rows in {"old": table, "new": table[ids > "108"]}.items():
+        (rows.to_csv if suffix == "csv" else rows.to_excel)(tmp_path / f"{name}.{suffix}", index=False)
+    run_json("fit", tmp_path / f"old.{suffix}", "-k", 2, "--engine", "em", "--groups", "id", "--out", tmp_path / "o")
+    assert bm.load(tmp_path / "o" / "fit.nc").assignments().index.tolist() == sorted(set(ids))
+    assert [row["id"] for row in run_json("predict", tmp_path / "o", tmp_path / f"new.{suffix}")["assignments"]] == [
+        "109",
+        "110",
+    ]
+
+
+def test_values_that_share_a_label_are_told_apart_in_any_new_file(tmp_path):
+    rng = np.random.default_rng(0)
+    job = rng.choice([1, 2, 3], 90)
+    table = pd.DataFrame({"job": job, "x": rng.normal(9 * (job == 3))})
+    files = {"old": table, "gaps": table.mask(table.index.to_series() == 0, axis=0), "one": table[job == 3]}
+    for name, rows in files.items():
+        labels = {"job": {1: "clerk", 2: "other", 3: "other"}}
+        pyreadstat.write_sav(rows, tmp_path / f"{name}.sav", variable_value_labels=labels)
+    run_json("fit", tmp_path / "old.sav", "-k", 2, "--engine", "em", "--out", tmp_path)
+    for name, rows in files.items():
+        found = pd.DataFrame(run_json("predict", tmp_path, tmp_path / f"{name}.sav")["assignments"])
+        assert found["component"].tolist() == (rows["job"] == 3).tolist()
+
+
+def test_value_labels_reach_the_fit(tmp_path, monkeypatch):
+    def stop(model, data, *_, **__):
+        raise bm.DataError(repr(data.attrs["value_labels"]))
+
+    monkeypatch.setattr("bayesmix.fitting.pipeline.fit", stop)
+    table = pd.DataFrame({"age": [30, 41, 99], "x": [1.5, 2.5, 3.5], "w": [1, 2, 2]})
+    pyreadstat.write_dta(table, tmp_path / "t.dta", variable_value_labels={"age": {98: "Unsure", 99: "Refused"}})
+    for flags in ([], ["--family", "gaussian"]):
+        assert "{'age': {99: 'Refused'}}" in run("fit", tmp_path / "t.dta", "-k", 1, "--frequencies", "w", *flags)[2]
+
+
 def test_predict_names_the_rows_as_the_fit_did(results, geyser):
     assert run("predict", results, geyser)[1] == (results / "assignments.csv").read_text("utf-8-sig")
     assert run_json("predict", results, geyser)["assignments"][3]["name"] == "=<i>3"
@@ -195,6 +278,10 @@ MISTAKES = {
     "fit faithful -k 2 --bootstrap 9": "-k 1-6",
     "fit faithful --shared x": "--regression",
     "fit faithful --censored waiting": "y=0:100",
+    "fit faithful --event waiting": "time=status",
+    "fit faithful --event waiting=died": "lacks column 'died'",
+    "fit faithful --censored waiting=:90 --event waiting=eruptions": "Keep one",
+    "fit faithful --show-rows": "Name a folder with --out",
     "fit faithful --columns waiting --outcomes waiting": "can't both form the classes",
     "fit faithful -k 2 --engine em --option chains=2": "Leave out --option chains",
     "predict fit.nc faithful --out p.sav": "can't be written as .sav",

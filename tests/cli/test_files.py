@@ -1,6 +1,7 @@
 """Files as people save them give the clean file's table, or a message that names the cause."""
 
 import datetime
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -10,12 +11,13 @@ import pytest
 import bayesmix as bm
 from bayesmix.cli.arguments import build_parser
 from bayesmix.cli.inputs import training_data
-from bayesmix.cli.messages import Notice
+from bayesmix.cli.messages import worded
 from bayesmix.data.column import Column
 from bayesmix.data.domains import BINARY, LEVEL, REAL
 from bayesmix.data.kinds import guess_domains
+from bayesmix.errors import Notice
 
-pytestmark = pytest.mark.filterwarnings("ignore::bayesmix.cli.messages.Notice")
+pytestmark = pytest.mark.filterwarnings("ignore::bayesmix.errors.Notice")
 
 CLEAN = "length,mass,site,tagged\n39.1,3750,Côte,yes\n,3800,None,no\n40.3,3250,Côte,no\n36.7,3450,None,yes\n"
 EXPECTED = pd.DataFrame(
@@ -32,8 +34,16 @@ HEADER, BODY = CLEAN.split("\n", 1)
 
 
 def read_file(path, *flags):
-    """The table that `bayesmix fit` would fit."""
-    table, roles = training_data(build_parser().parse_args(["fit", str(path), *flags]))
+    """The table that `bayesmix fit` would fit. Notices and errors are worded as the command words them."""
+    try:
+        with warnings.catch_warnings(record=True) as said:
+            warnings.simplefilter("always")
+            table, roles = training_data(build_parser().parse_args(["fit", str(path), *flags]))
+    except bm.DataError as error:
+        error.args = (worded(error),)
+        raise
+    for one in said:
+        warnings.warn(worded(one.message), one.category, stacklevel=1)
     return table[roles.modelled]
 
 
@@ -108,6 +118,12 @@ SAME = {
 @pytest.mark.parametrize("form", SAME)
 def test_a_form_gives_the_clean_table(read, form):
     assert_clean(read(*SAME[form]))
+
+
+@pytest.mark.parametrize("form", [form for form in SAME if len(SAME[form]) == 1])
+def test_python_reads_a_form_as_the_shell_does(read, form, tmp_path):
+    in_shell = read(*SAME[form], name="birds.csv")
+    pd.testing.assert_frame_equal(bm.read(tmp_path / "birds.csv")[list(in_shell)], in_shell)
 
 
 @pytest.mark.parametrize(("word", "encoding"), [("매우 그렇다", "cp949"), ("España", "cp1252")])
@@ -224,7 +240,7 @@ def test_codes_are_kept_apart(read):
 @pytest.mark.parametrize("flag", ["NA", "region=NA"])
 def test_a_region_called_na_can_be_kept(read, flag):
     content = "region,x\nEU,1.5\nNA,NA\nAPAC,2.5\n"
-    with pytest.warns(Notice, match="--not-na 'region=NA'"):
+    with pytest.warns(Notice, match="--not-na region=NA"):
         assert read(content)["region"].isna().sum() == 1
     table = read(content, "--not-na", flag)
     assert (table["region"].tolist(), table["x"].isna().sum()) == (["EU", "NA", "APAC"], 1)
@@ -308,6 +324,25 @@ def test_spss_gives_labels_their_order_and_declared_gaps(tmp_path):
     assert (table["pet"].tolist(), table["pet"].cat.ordered) == (["dog", "cat", "cat", "dog"], False)
     table = read_file(path, "--family", "often=gaussian", "--na", "unknown")
     np.testing.assert_array_equal(table[["often", "age"]].T, [[3, 1, 2, np.nan], [30.5, 41, np.nan, 25]])
+
+
+def test_an_ordinal_family_orders_nominal_labels_by_their_codes(tmp_path):
+    pyreadstat.write_sav(
+        pd.DataFrame({"often": [3, 1, 2, 1]}),
+        path := tmp_path / "survey.sav",
+        variable_value_labels={"often": OFTEN},
+        variable_measure={"often": "nominal"},
+    )
+    assert read_file(path, "--family", "ordinal")["often"].dtype == pd.CategoricalDtype(list(OFTEN.values()), True)
+
+
+def test_a_censored_column_keeps_its_limits(read):
+    table = read("lead;x\n< 0,5;1,5\n1,25;2,5\n0,75;3,5\n2;4,5\n", "--censored", "lead=0.5:")
+    assert table["lead"].tolist() == ["<0.5", "1.25", "0.75", "2"]
+
+
+def test_digits_are_numbers_if_a_flag_says_so(read):
+    assert read("n,x\n007,1.5\n012,2.5\n", "--family", "n=poisson")["n"].tolist() == [7, 12]
 
 
 def test_stata_gives_labels_their_order_and_extended_gaps(tmp_path):

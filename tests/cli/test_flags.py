@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 import pyreadstat
 import pytest
+from scipy import stats
 
 import bayesmix as bm
 from bayesmix.cli import models
 from bayesmix.cli.arguments import FAMILIES, build_parser
-from bayesmix.cli.remedies import with_flags
 from bayesmix.cli.roles import Roles
 from tests.cli import run, run_json
 
@@ -36,6 +36,10 @@ MODELS = {
     "--regression 'n ~ (1 | ok)' --random-covariance separate": bm.Regression(
         "n ~ (1 | ok)", random_covariance="separate"
     ),
+    "--regression 'n ~ (1 | ok)' --family gaussian": bm.Regression("n ~ (1 | ok)", bm.Gaussian()),
+    "--regression 'n ~ (1 | ok)' --censored n=0:": bm.Regression("n ~ (1 | ok)", bm.Censored(bm.Gaussian("tied"), 0)),
+    "--columns n --family weibull --event n=ok": bm.Columns({("n",): bm.Censored(bm.Weibull(), event="ok")}),
+    "--columns n --censored n=1: --event n=ok": bm.Columns({("n",): bm.Censored(bm.Gaussian("diag"), 1, event="ok")}),
     "--regression 'n ~ m' --columns ok": bm.Columns({("ok",): bm.Bernoulli(), ("n",): bm.Regression("n ~ m")}),
 }
 
@@ -135,9 +139,9 @@ def test_a_survey_goes_from_an_spss_file_to_a_report_in_one_command(tmp_path):
         (counts * np.log(counts / counts.sum())).sum().sum()
     )
     assert [row["level"] for row in found["profiles"][:6]] == list(scale.values())
-    assert "--family N1,N2=categorical:joint" in " ".join(finding["message"] for finding in found["findings"])
+    assert "more than any family here can model" in " ".join(finding["message"] for finding in found["findings"])
     assert pd.read_csv(tmp_path / "out" / "assignments.csv")["id"].tolist() == bfi["id"].tolist()
-    assert "--family N1,N2=categorical:joint" in (tmp_path / "out" / "report.html").read_text("utf-8")
+    assert "more than any family here can model" in (tmp_path / "out" / "report.html").read_text("utf-8")
 
 
 def test_a_step_that_is_refused_after_the_fit_costs_the_verdict_and_not_the_fit(path, tmp_path):
@@ -180,35 +184,42 @@ def test_new_rows_are_typed_as_the_training_rows_were(tmp_path):
         assert row[f"probability_{kind}"] > 0.99
 
 
+def test_events_with_value_labels_give_the_survival_likelihood(tmp_path):
+    rng = np.random.default_rng(0)
+    life, end = 3 * rng.weibull(2, 200), rng.uniform(1, 5, 200)
+    table = pd.DataFrame({"time": np.minimum(life, end), "status": (life <= end).astype(int)})
+    pyreadstat.write_sav(table, path := tmp_path / "t.sav", variable_value_labels={"status": {0: "alive", 1: "dead"}})
+    flags = "-k", 1, "--engine", "em", "--family", "weibull", "--event", "time=status"
+    found = run_json("fit", path, *flags, "--out", tmp_path)
+    peer = stats.weibull_min(*stats.weibull_min.fit(stats.CensoredData.right_censored(table.time, life > end), floc=0))
+    expected = np.where(life > end, peer.logsf(end), peer.logpdf(life)).sum()
+    assert (found["ok"], found["log_likelihood"]) == (True, pytest.approx(expected, abs=1e-3))
+    assert len(run_json("predict", tmp_path, path)["assignments"]) == 200
+
+
+def test_cells_below_a_limit_are_censored(tmp_path):
+    lead = np.random.default_rng(0).normal(1, 1, 200).round(2)
+    written = np.where(lead <= 0.5, "< 0,5", [str(value).replace(".", ",") for value in lead])
+    pd.DataFrame({"well": range(200), "lead": written}).to_csv(path := tmp_path / "t.csv", sep=";", index=False)
+    flags = "--index", "well", "-k", 1, "--engine", "em"
+    found = run_json("fit", path, *flags, "--censored", "lead=0.5:", "--out", tmp_path)
+    peer = stats.norm(*stats.norm.fit(stats.CensoredData.left_censored(np.maximum(lead, 0.5), lead <= 0.5)))
+    expected = np.where(lead <= 0.5, peer.logcdf(0.5), peer.logpdf(lead)).sum()
+    assert found["log_likelihood"] == pytest.approx(expected, abs=1e-3)
+    assert len(run_json("predict", tmp_path, path)["assignments"]) == 200
+    err = run("fit", path, *flags, "--family", "gamma")[2]
+    assert ("--censored lead=0.5:" in err, "--na" in err) == (True, False)
+
+
+def test_the_report_shows_single_rows_only_when_asked(people, tmp_path):
+    people[["x"]].assign(mrn=[f"MRN{n}" for n in people.index]).to_csv(path := tmp_path / "t.csv", index=False)
+    for flags in ([], ["--show-rows"]):
+        run_json("fit", path, "-k", 2, "--engine", "em", "--index", "mrn", "--out", tmp_path, "--force", *flags)
+        assert (">MRN" in (tmp_path / "report.html").read_text("utf-8")) == bool(flags)
+
+
 def test_a_hint_about_a_column_names_the_flag(path):
     out = run("fit", path, "-k", 1, "--engine", "em", "--columns", "x,w,school")[1]
     assert "--family A,B=ordinal" in out
     assert "--family school=categorical" in out
     assert "Columns" not in out
-
-
-REMEDIES = {
-    "Column 'a b' looks like counts. If so, give it Poisson() or Categorical() through Columns.": (
-        "use --family 'a b=poisson' or --family 'a b=categorical'."
-    ),
-    "Columns 'a' and 'b' are collinear. Drop one, or use Gaussian(covariance=\"diag\").": "use --family gaussian:diag.",
-    "Model it with the block ('N1', 'N2'): Categorical(joint=True) in Columns, or drop one of the two.": (
-        "with --family N1,N2=categorical:joint, or leave one out with --drop."
-    ),
-    "Use NUTS(target_accept=0.95) or fewer components.": "--engine nuts --option target_accept=0.95 or a smaller -k.",
-    "Search more, with engine=bm.EM(starts=200), and see diagnostics.optima.": "with --engine em --starts 200.",
-    "9% of column 'y' is at 0. If so, wrap the column's family, as in Censored(Gaussian(), lower=0, upper=9).": (
-        "If so, use --censored y=0:9."
-    ),
-    "Censored(Weibull(), upper='end') for 'time'": "Censored(Weibull(), upper='end') for 'time'",
-    "Give subjects their own effects: use Regression('y ~ t + (1 | id)', Poisson()).": (
-        "use --regression 'y ~ t + (1 | id)' --family y=poisson."
-    ),
-    'Use engine="nuts" where they matter.': "Use --engine nuts where they matter.",
-    "Treat the recommended fit, Mixture(2, Poisson()), with care.": "Mixture(2, Poisson()), with care.",
-}
-
-
-@pytest.mark.parametrize("message", REMEDIES)
-def test_a_remedy_is_worded_as_flags(message):
-    assert with_flags(message).endswith(REMEDIES[message])

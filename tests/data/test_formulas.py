@@ -12,8 +12,8 @@ import pandas as pd
 import pytest
 
 import bayesmix as bm
-from bayesmix.data.design import Design
-from bayesmix.data.formula import parse
+from bayesmix.data.formulas.design import Design
+from bayesmix.data.formulas.formula import parse
 
 RNG = np.random.default_rng(0)
 TABLE = pd.DataFrame(RNG.uniform(1, 5, (30, 4)), columns=["x", "w", "my x", "1"])
@@ -29,6 +29,7 @@ ORDINARY = [
     "bs(x, df=4) + cr(w, df=3) + cc(`my x`, df=3)",
     "poly(x, 2) + np.log(w) + exp(-x) + {x * w ** 2}",
     "I(x > 2) + C(np.where(w > 3, 'high', 'low')) + hashed(g, 3) + I(n % 2)",
+    "(x + w + g) ^ 2 + I((x > 2) ^ (w > 3))",
     "Q('my x') + I(Q('my x') * `w`)",
     "I(x - x.mean()) + I(w > w.median()) + x.apply(lambda x: x ** 2) + I(x / len(x))",
 ]
@@ -130,7 +131,9 @@ class Audit:
 def test_nothing_that_passes_as_plain_imports_opens_or_calls_anything_else(monkeypatch):
     audit, rng, outcomes = Audit(), random.Random(0), []
     sys.addaudithook(audit)
-    monkeypatch.setattr("bayesmix.data.design.require_memory", lambda *_, **__: None)  # it reads the system's files
+    monkeypatch.setattr(
+        "bayesmix.data.formulas.design.require_memory", lambda *_, **__: None
+    )  # it reads the system's files
     for owner in (builtins, pd.Series):
         monkeypatch.setattr(owner, "canary", lambda *_: sys.audit("os.canary"), raising=False)
 
@@ -151,3 +154,9 @@ def test_nothing_that_passes_as_plain_imports_opens_or_calls_anything_else(monke
             assert not [event for event in events if "canary" in str(event) or "'this'" in str(event)], text
             assert attempt(text) == [], text
     assert min(map(outcomes.count, ["unread", "not plain", "plain", "evaluated"])) >= 20
+
+
+@pytest.mark.parametrize("term", ["I(x^2)", "I(n^2)", "np.log(I(n ^ 2) + 1)", "{n^2}", "poly(2^n, 2)", "I(x * (10^3))"])
+def test_a_caret_between_numbers_is_refused_for_two_stars(term):
+    with pytest.raises(bm.ModelError, match=r"not a power.*I\(t\*\*2\)"):
+        Design.learn(term, TABLE)

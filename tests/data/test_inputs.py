@@ -10,7 +10,7 @@ from scipy import sparse, special, stats
 
 import bayesmix as bm
 from bayesmix.runtime import computing
-from tests.helpers import quiet_fit
+from tests.helpers import checked_fit
 
 CELLS = {
     "height": [1.5, None, 1.75, 1.625, 1.875],
@@ -117,7 +117,7 @@ def never_dense(monkeypatch):
 @pytest.mark.parametrize("backend", ["native", pytest.param("xla", marks=pytest.mark.slow)])
 def test_a_sparse_matrix_gives_scipys_density(words, backend, family, log_density):
     y = words if family else words > 0
-    fit = quiet_fit(bm.Mixture(2, family), sparse.coo_matrix(y), bm.EM(starts=4), backend=backend)
+    fit = checked_fit(bm.Mixture(2, family), sparse.coo_matrix(y), bm.EM(starts=4), backend=backend)
     pi, mu = (fit.posterior[name].to_numpy()[0, 0] for name in ("pi", "mu"))
     expected = special.logsumexp([np.log(pi[k]) + log_density(y, mu[k]) for k in range(2)], 0)
     np.testing.assert_allclose(fit.score_samples(), expected)
@@ -126,17 +126,21 @@ def test_a_sparse_matrix_gives_scipys_density(words, backend, family, log_densit
         fit.impute()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ["gibbs", "svi"])
 def test_a_sparse_matrix_has_the_posterior_of_its_dense_form_on_the_core(words, engine):
     model = bm.Mixture(2, bm.Poisson())
-    thin, dense = (quiet_fit(model, y, engine, backend="native").posterior for y in (sparse.csr_array(words), words))
+    thin, dense = (
+        checked_fit(model, y, engine, backend="native", expect=["approximation"]).posterior
+        for y in (sparse.csr_array(words), words)
+    )
     gap = (thin.mean(["chain", "draw"]) - dense.mean(["chain", "draw"])) / dense.std(["chain", "draw"])
     assert abs(gap["mu"]).max() < 4.5 * np.sqrt(2 / 400)  # the largest of 120, at an ESS of 400 or more
 
 
 def test_a_wide_sparse_matrix_is_never_made_dense(words, never_dense):
     wide = sparse.hstack([sparse.csr_array(words), sparse.csr_array((len(words), 3000))])
-    fit = quiet_fit(bm.Mixture(2, bm.Multinomial()), wide, bm.EM(starts=4))
+    fit = checked_fit(bm.Mixture(2, bm.Multinomial()), wide, bm.EM(starts=4))
     assert fit.backend == "xla"
     assert (fit.predict() == np.repeat([0, 1], [110, 70])).all()
 

@@ -7,7 +7,7 @@ import pytest
 
 import bayesmix as bm
 from bayesmix.data.sources import Parquet
-from tests.helpers import blobs, quiet_fit
+from tests.helpers import blobs, checked_fit
 
 RNG = np.random.default_rng(0)
 TABLE = pd.DataFrame(
@@ -59,7 +59,8 @@ def test_a_missing_key_is_a_gap_and_keys_may_be_in_the_files_too(tmp_path):
 def test_a_postcode_is_a_category_and_the_fit_is_that_of_the_table(tmp_path):
     TABLE[["x", "postcode"]].to_parquet(tmp_path, partition_cols=["postcode"])
     by_path, by_table = (
-        quiet_fit(bm.Mixture(2), data, bm.EM(starts=2)) for data in (tmp_path, pd.read_parquet(tmp_path))
+        checked_fit(bm.Mixture(2), data, bm.EM(starts=2), expect=["noise"])
+        for data in (tmp_path, pd.read_parquet(tmp_path))
     )
     assert "Categorical() for 'postcode'" in repr(by_path)
     np.testing.assert_allclose(by_path.score_samples(), by_table.score_samples(tmp_path))

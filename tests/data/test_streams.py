@@ -1,5 +1,6 @@
 """Data read in batches gives the answers of data in memory."""
 
+import os
 import pickle
 
 import numpy as np
@@ -15,7 +16,7 @@ from bayesmix.fitting import intake
 from bayesmix.runtime.devices import Placement
 from benchmarks.workloads import gaussian
 from tests.cli.test_cli import run
-from tests.helpers import quiet_fit
+from tests.helpers import checked_fit
 
 N_ROWS, MODEL = 30_000, bm.Mixture(3)
 CELLS, Z = gaussian(N_ROWS, 2, 3)
@@ -59,12 +60,14 @@ def test_em_from_a_file_is_em_in_memory(streamed, held):
     assert_same_point(streamed, held)
 
 
+@pytest.mark.slow
 def test_a_folder_sorted_by_cluster_gives_the_same_fit(streamed, tmp_path):
     for k in range(3):
         TABLE[k == Z].to_parquet(tmp_path / f"{k}.parquet")
     assert_same_point(bm.fit(MODEL, tmp_path, bm.EM(tol=1e-12), progress=False), streamed)
 
 
+@pytest.mark.slow
 def test_a_mapped_array_is_read_in_batches(held, tmp_path):
     np.save(tmp_path / "rows.npy", TABLE.to_numpy())
     mapped = np.load(tmp_path / "rows.npy", mmap_mode="r")
@@ -101,7 +104,9 @@ def test_gaps_categories_weights_and_labels_stream_too(tmp_path):
         "sample_weight": rng.integers(3, size=N_ROWS) + (table["kind"] == "rare"),
         "labels": np.where(np.arange(N_ROWS) % 50, -1, Z),
     }
-    first, second = (quiet_fit(MODEL, data, bm.EM(tol=1e-12), **given) for data in (tmp_path / "mixed.parquet", table))
+    first, second = (
+        checked_fit(MODEL, data, bm.EM(tol=1e-12), **given) for data in (tmp_path / "mixed.parquet", table)
+    )
     assert_same_point(first, second)
     np.testing.assert_allclose(first.predict_proba(), second.predict_proba(), atol=1e-3)
     pd.testing.assert_frame_equal(first.impute(), second.impute(), rtol=1e-3, atol=1e-3)
@@ -132,9 +137,8 @@ def test_a_saved_fit_asks_for_the_rows_that_it_lacks(streamed, path, tmp_path):
 
 @pytest.mark.slow
 def test_svi_from_a_file_has_the_widths_of_nuts_where_clusters_overlap(path):
-    ratios = (
-        quiet_fit(MODEL, path, "svi").summary()["sd"] / bm.fit(MODEL, TABLE, "nuts", progress=False).summary()["sd"]
-    )
+    streamed = checked_fit(MODEL, path, "svi", expect=["approximation"])  # the overlap puts Pareto k near its limit
+    ratios = streamed.summary()["sd"] / bm.fit(MODEL, TABLE, "nuts", progress=False).summary()["sd"]
     print("sds of streamed SVI over those of NUTS:", ratios.min(), ratios.max())
     assert abs(ratios - 1).max() < 0.15
 
@@ -144,6 +148,7 @@ def test_svi_from_a_file_is_ok_where_the_posterior_is_near_normal(tmp_path):
     assert bm.fit(MODEL, tmp_path / "apart.parquet", "svi", progress=False).diagnostics.ok
 
 
+@pytest.mark.slow
 def test_svi_is_not_ok_when_resampling_leaves_few_distinct_draws(path, monkeypatch):
     """Unrefined, this guide has a passable Pareto k, and sds that are 40% too small."""
     monkeypatch.setattr("bayesmix.engines.svi.engine.refined", lambda *_: None)
@@ -153,7 +158,9 @@ def test_svi_is_not_ok_when_resampling_leaves_few_distinct_draws(path, monkeypat
 
 @pytest.mark.slow
 def test_svi_from_a_file_has_the_posterior_and_loo_of_svi_in_memory(path):
-    first, second = (quiet_fit(MODEL, data, bm.SVI(draws=400)) for data in (path, TABLE))
+    first, second = (
+        checked_fit(MODEL, data, bm.SVI(draws=400), expect=["approximation", "rivals"]) for data in (path, TABLE)
+    )
     ours, theirs = first.summary(), second.summary()
     assert (abs(ours["mean"] - theirs["mean"]) / theirs["sd"]).max() < 4.5 * np.sqrt(2 / 400)
     assert abs(np.log(ours["sd"] / theirs["sd"])).max() < 4.5 * np.sqrt(1 / 400)
@@ -181,6 +188,7 @@ def test_row_names_survive_batches(tmp_path):
         pd.testing.assert_index_equal(sources.Parquet(tmp_path / "named.parquet").load("").index, index)
 
 
+@pytest.mark.slow
 def test_the_command_line_streams_in_and_out(path, tmp_path):
     status, out, err = run("fit", path, "-k", 3, "--engine", "em", "--family", "a=gaussian", "--out", tmp_path)
     assert (status, "on 30,000 rows" in out) == (0, True), err
@@ -209,3 +217,54 @@ def test_bad_files_are_named(tmp_path):
     TABLE.assign(b=TABLE["b"].mask(TABLE.index == 77, np.inf)).to_parquet(tmp_path / "2.parquet")
     with pytest.raises(bm.DataError, match=r"'b'.*30077"):
         bm.fit(MODEL, tmp_path, "em", progress=False)
+
+
+def assert_refuses_its_rows(fit):
+    for ask in fit.predict, fit.score_samples, fit.impute, lambda: fit.responsibilities(rows=[N_ROWS - 1]):
+        with pytest.raises(bm.DataError, match="has changed since it was first read"):
+            ask()
+
+
+def test_a_file_that_was_rewritten_is_not_taken_for_the_training_rows(tmp_path):
+    path, layout = tmp_path / "rows.parquet", {"compression": None, "use_dictionary": False, "index": False}
+    TABLE.to_parquet(path, **layout)
+    fit, status = checked_fit(bm.Mixture(1), path, "em"), path.stat()
+    expected = fit.score_samples()
+    TABLE[::-1].to_parquet(path, **layout)
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert path.stat().st_size == status.st_size
+    assert_refuses_its_rows(fit)
+    assert_refuses_its_rows(pickle.loads(pickle.dumps(fit)))
+    np.testing.assert_allclose(fit.score_samples(path), expected[::-1])
+    TABLE.to_parquet(path, **layout)
+    np.testing.assert_allclose(fit.score_samples(), expected)
+
+
+def test_nor_is_a_mapped_array_that_was_changed_or_cut_short(tmp_path):
+    np.save(tmp_path / "rows.npy", TABLE.to_numpy())
+    mapped = np.load(tmp_path / "rows.npy", mmap_mode="r+")
+    fit = checked_fit(bm.Mixture(1), mapped, "em")
+    expected, twin = fit.score_samples(), pickle.loads(pickle.dumps(fit))
+    mapped[-2, 0] += 1
+    assert_refuses_its_rows(fit)
+    np.save(tmp_path / "rows.npy", TABLE[:10].to_numpy())
+    assert_refuses_its_rows(fit)
+    np.testing.assert_allclose(twin.score_samples(), expected)
+
+
+def test_a_pickle_of_a_streamed_fit_holds_no_unused_column(tmp_path):
+    secret, model = np.float64(123456.789), bm.Mixture(1, bm.Columns({(0, 1): bm.Gaussian()}))
+    table = TABLE.assign(income=np.resize([secret, 0], N_ROWS))
+    table.to_parquet(tmp_path / "rows.parquet")
+    np.save(tmp_path / "rows.npy", table.to_numpy())
+    for data in tmp_path / "rows.parquet", np.load(tmp_path / "rows.npy", mmap_mode="r"):
+        fit = checked_fit(model, data, "em")
+        pickled = pickle.dumps(fit)
+        assert secret.tobytes() not in pickled
+        given = data if isinstance(data, np.memmap) else None
+        np.testing.assert_allclose(pickle.loads(pickled).score_samples(given), fit.score_samples())
+
+
+def test_a_constant_column_leaves_the_digest_its_weights():
+    small = digest(annotated(sources.Held(TABLE.assign(unused=123456.789)), {}), 2000, Placement())
+    assert np.cov(small["a"], aweights=small[WEIGHT], ddof=0) == pytest.approx(TABLE["a"].var(ddof=0), rel=1e-5)

@@ -19,7 +19,7 @@ import bayesmix as bm
 from bayesmix.backends.xla.kernel import density_and_gradient, log_density, sweep
 from bayesmix.density.bijections import PrecisionFactor, Simplex
 from bayesmix.density.blocks import arrange, round_up
-from bayesmix.families.scale_priors import WishartFactor
+from bayesmix.families.priors.scale import WishartFactor
 from models import bernoulli, multivariate_gaussian, stick_breaking, univariate_gaussian
 
 RNG = np.random.default_rng(0)

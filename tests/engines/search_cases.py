@@ -38,3 +38,12 @@ def peaks():
     background, z = rng.exponential(12, 1500), np.arange(300) // 60
     on_peaks = np.array([22, 41, 55, 90, 140])[z] + rng.normal(size=len(z)) / 2
     return np.r_[background, on_peaks], np.r_[np.full(len(background), 5), z]
+
+
+def needles(n_components, seed=0):
+    """Groups in 96 columns that each spread along three directions of their own, further than they are apart."""
+    rng = np.random.default_rng(seed)
+    z = rng.choice(n_components, 80 * n_components, p=rng.dirichlet(np.full(n_components, 4.0)))
+    centres, loadings = rng.normal(size=(n_components, 96)), rng.normal(size=(n_components, 96, 3))
+    spread = np.einsum("ndq,nq->nd", loadings[z], rng.normal(size=(len(z), 3)))
+    return 0.6 * centres[z] + 0.5 * spread + rng.normal(size=spread.shape), z

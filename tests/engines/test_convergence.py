@@ -9,8 +9,8 @@ import pytest
 import xarray as xr
 from scipy.signal import lfilter
 
-from bayesmix.result.arviz_bridge import is_old
-from bayesmix.result.summary import summarise
+from bayesmix.summaries.parameters.arviz_bridge import is_old
+from bayesmix.summaries.parameters.summary import summarise
 
 
 @pytest.mark.parametrize("shape", [(4, 1000), (3, 101), (1, 400), (2, 9), (4, 4)])

@@ -12,7 +12,7 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.mixture import GaussianMixture
 
 import bayesmix as bm
-from tests.helpers import blobs, kinds, quiet_fit
+from tests.helpers import blobs, checked_fit, kinds
 
 GAUSSIAN = [
     "faithful_k2_full",
@@ -32,7 +32,7 @@ def check_reference_case(name, seeds, answers, reference):
     family = bm.Bernoulli() if name in BINARY else bm.Gaussian(case["covariance"])
     data = pd.read_csv(reference / case["file"])[case.get("items", case["columns"])]
     for seed in seeds:
-        fit = quiet_fit(bm.Mixture(case["K"], family), data, "em", seed=seed)
+        fit = checked_fit(bm.Mixture(case["K"], family), data, "em", seed=seed, expect=["dependence", "rivals"])
         log_likelihood = fit.score_samples().sum()
         assert log_likelihood > case["must_reach"] - 0.02, f"seed {seed}"
         assert "collapsed" not in kinds(fit)
@@ -55,7 +55,10 @@ def test_mnist_by_em_and_svi(reference):
     with gzip.open(reference / "t10k-images-idx3-ubyte.gz") as file:
         digits = np.frombuffer(file.read(), np.uint8, offset=16).reshape(-1, 784) > 127
     model = bm.Mixture(20, bm.Bernoulli())
-    by_em, by_svi = (quiet_fit(model, digits, engine) for engine in ("em", bm.SVI(draws=200)))
+    by_em, by_svi = (
+        checked_fit(model, digits, engine, expect=["approximation", "dependence", "search"])
+        for engine in ("em", bm.SVI(draws=200))
+    )
     scores = by_em.score_samples().mean(), by_svi.score_samples().mean()
     print("MNIST log density for each image, by EM and SVI:", scores)
     assert scores[0] >= -151.33  # what one start of StepMix 3.0.0 reached
@@ -66,7 +69,7 @@ def test_mnist_by_em_and_svi(reference):
 @pytest.mark.parametrize("form", ["full", "diag", "spherical"])
 def test_agrees_with_scikit_learn(form):
     y = bm.datasets.faithful()
-    fit = quiet_fit(bm.Mixture(2, bm.Gaussian(form)), y, "em")
+    fit = checked_fit(bm.Mixture(2, bm.Gaussian(form)), y, "em")
     peer = GaussianMixture(2, covariance_type=form, tol=1e-10, reg_covar=0, max_iter=1000, random_state=0).fit(y)
     order = np.argsort(-peer.weights_)
     np.testing.assert_allclose(fit.posterior["mu"][0, 0], peer.means_[order], rtol=1e-4)
@@ -77,8 +80,10 @@ def test_agrees_with_scikit_learn(form):
 
 def test_numerical_update_finds_the_closed_form_optimum():
     y = bm.datasets.faithful()
-    closed = quiet_fit(bm.Mixture(2), y, "em")
-    numerical = quiet_fit(bm.Mixture(2, bm.Gaussian(priors={"sigma": dist.HalfNormal(20)})), y, "em")
+    closed = checked_fit(bm.Mixture(2), y, "em")
+    numerical = checked_fit(
+        bm.Mixture(2, bm.Gaussian(priors={"sigma": dist.HalfNormal(20)})), y, "em", expect=["ignored"]
+    )
     assert not numerical.record.draws.target.conjugate
     assert numerical.bic == pytest.approx(closed.bic, abs=1e-3)
 
@@ -86,13 +91,13 @@ def test_numerical_update_finds_the_closed_form_optimum():
 def test_map_follows_the_prior_and_maximum_likelihood_ignores_it():
     y = blobs([0.0], 50)
     model = bm.Mixture(1, bm.Gaussian(priors={"mu": dist.Normal(5, 0.001)}))
-    assert quiet_fit(model, y, "em").posterior["mu"].item() == pytest.approx(y.mean(), abs=1e-3)
-    assert quiet_fit(model, y, bm.EM(map=True)).posterior["mu"].item() == pytest.approx(5, abs=0.01)
+    assert checked_fit(model, y, "em", expect=["ignored"]).posterior["mu"].item() == pytest.approx(y.mean(), abs=1e-3)
+    assert checked_fit(model, y, bm.EM(map=True)).posterior["mu"].item() == pytest.approx(5, abs=0.01)
 
 
 def test_units_change_nothing_but_the_jacobian():
     y = blobs([5000.0, 9000.0], 120, sd=300)[:-40]
-    large, small = (quiet_fit(bm.Mixture(2), y * unit, "em") for unit in (1, 1e-9))
+    large, small = (checked_fit(bm.Mixture(2), y * unit, "em") for unit in (1, 1e-9))
     np.testing.assert_array_equal(large.predict(), small.predict())
     np.testing.assert_allclose(small.posterior["mu"] * 1e9, large.posterior["mu"], rtol=1e-8)
     np.testing.assert_allclose(small.score_samples(), large.score_samples() + np.log(1e9), rtol=1e-8)
@@ -102,13 +107,15 @@ def test_units_change_nothing_but_the_jacobian():
 def test_narrow_groups_far_apart_keep_their_digits(shape):
     """Squares expanded about the table's centre would lose all of them."""
     y = blobs([np.zeros(shape), np.full(shape, 1e9)], 100)[:-10]
-    sigma = quiet_fit(bm.Mixture(2), y, "em").posterior["sigma"][0, 0]
+    sigma = checked_fit(bm.Mixture(2), y, "em").posterior["sigma"][0, 0]
     np.testing.assert_allclose(sigma.squeeze(), [y[:100].std(0), y[100:].std(0)], rtol=1e-4)
 
 
 def test_everything_comes_from_the_best_start_and_more_starts_never_lower_it():
     y = np.random.default_rng(0).random((150, 2))
-    fits = [quiet_fit(bm.Mixture(4), y, bm.EM(starts=starts)) for starts in (1, 3, 10, 40)]
+    fits = [
+        checked_fit(bm.Mixture(4), y, bm.EM(starts=starts), expect=["rivals", "search"]) for starts in (1, 3, 10, 40)
+    ]
     totals = [fit.score_samples().sum() for fit in fits]
     assert (np.diff(totals) > -1e-5).all()
     assert totals[-1] > totals[0]
@@ -122,7 +129,7 @@ def test_everything_comes_from_the_best_start_and_more_starts_never_lower_it():
 def test_an_answer_never_seen_has_a_finite_density():
     y = np.random.default_rng(0).random((200, 6)) < np.repeat([[0.2], [0.8]], 100, axis=0)
     y[:, 0] = False
-    fit = quiet_fit(bm.Mixture(2), y.astype(int), "em")
+    fit = checked_fit(bm.Mixture(2), y.astype(int), "em")
     assert np.isfinite(fit.score_samples(np.ones((1, 6)))).all()
     assert fit.predict_proba(np.ones((1, 6))).sum() == pytest.approx(1)
 

@@ -7,9 +7,9 @@ import pytest
 from scipy.special import betaln, gammaln, softmax
 
 import bayesmix as bm
-from bayesmix.backends.base import Preconditioner, Trace
-from bayesmix.engines.nuts import warmup
-from tests.helpers import assert_same_posterior, blobs, mcse, quiet_fit
+from bayesmix.backends.base import Preconditioner
+from bayesmix.engines.whitening import refit
+from tests.helpers import assert_same_posterior, blobs, checked_fit, mcse
 
 
 def exact_coassignment(y, n_components):
@@ -28,7 +28,7 @@ def test_modes_get_their_exact_weights(n_components, sizes):
     """Each group of rows says yes to three items of its own. Which groups share a component tells the modes apart."""
     y = np.repeat(np.repeat(np.eye(len(sizes), dtype=int), 3, 1), sizes, 0)
     y = np.column_stack([y, np.arange(len(y)) % 2])
-    fit = quiet_fit(bm.Mixture(n_components, bm.Bernoulli(), weights=bm.Dirichlet(4)), y)
+    fit = checked_fit(bm.Mixture(n_components, bm.Bernoulli(), weights=bm.Dirichlet(4)), y, expect=["empty", "rivals"])
     exact, r = exact_coassignment(y, n_components), fit.responsibilities().to_numpy()
     firsts = np.cumsum([0, *sizes[:-1]])
     for i, j in [*itertools.combinations(firsts, 2), *zip(firsts, firsts + 1, strict=True)]:
@@ -39,7 +39,7 @@ def test_modes_get_their_exact_weights(n_components, sizes):
 
 @pytest.mark.parametrize("centres", [[0.0], pytest.param([0.0, 8.0], marks=pytest.mark.slow)])
 def test_spare_components_go_to_gibbs_which_converges_and_the_fit_says_so(centres):
-    fit = quiet_fit(bm.Mixture(2 * len(centres)), blobs(centres, 60))
+    fit = checked_fit(bm.Mixture(2 * len(centres)), blobs(centres, 60), expect=["twins"])
     assert isinstance(fit.engine, bm.Gibbs)
     assert "Sampled by Gibbs" in repr(fit)
     assert fit.diagnostics.max_rhat <= 1.01
@@ -52,7 +52,9 @@ def test_an_easy_posterior_stays_with_nuts(penguins_fit):
 
 
 def test_trajectories_that_hit_the_depth_limit_are_reported():
-    fit = quiet_fit(bm.Mixture(2), blobs([0.0, 6.0], 50), bm.NUTS(draws=100, max_tree_depth=1))
+    fit = checked_fit(
+        bm.Mixture(2), blobs([0.0, 6.0], 50), bm.NUTS(draws=100, max_tree_depth=1), expect=["depth", "mixing"]
+    )
     (finding,) = (finding for finding in fit.diagnostics.findings if finding.kind == "depth")
     assert finding.message.startswith("100% of the trajectories")
     assert "NUTS(max_tree_depth=3)" in finding.message
@@ -67,7 +69,7 @@ def test_a_diagonal_metric_learns_the_directions_that_it_fits_worst():
     for _ in range(2):
         noise = rng.normal(size=(100, size))
         x, gradient = preconditioner.coordinates(truth.position(noise)), preconditioner.pull(truth.stretched(noise, -1))
-        preconditioner = warmup.refit(preconditioner, Trace(x, gradient, *[None] * 5))
+        preconditioner = refit(preconditioner, x, gradient)
     widths = np.linalg.svd(preconditioner._replace(centre=0).coordinates(truth.position(np.eye(size))))[1]
     assert widths.max() / widths.min() < 10  # 300 at first
 
@@ -75,6 +77,6 @@ def test_a_diagonal_metric_learns_the_directions_that_it_fits_worst():
 @pytest.mark.parametrize("backend", ["native", pytest.param("xla", marks=pytest.mark.slow)])
 def test_a_low_rank_metric_leaves_the_posterior_as_it_is(backend, monkeypatch):
     y, engine = blobs([[0, 0], [5, 1]], 40) @ [[1, 0.6], [0, 0.8]], bm.NUTS(warmup=500)
-    dense = quiet_fit(bm.Mixture(2), y, "nuts", backend=backend)
+    dense = checked_fit(bm.Mixture(2), y, "nuts", backend=backend)
     monkeypatch.setattr("bayesmix.engines.nuts.engine.MAX_DENSE", 0)
-    assert_same_posterior(quiet_fit(bm.Mixture(2), y, engine, backend=backend), dense)
+    assert_same_posterior(checked_fit(bm.Mixture(2), y, engine, backend=backend), dense)

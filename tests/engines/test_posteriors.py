@@ -11,7 +11,7 @@ from sklearn.metrics import adjusted_rand_score
 
 import bayesmix as bm
 from models import univariate_gaussian
-from tests.helpers import assert_same_posterior, blobs, mcse, quiet_fit
+from tests.helpers import assert_same_posterior, blobs, checked_fit, mcse
 
 PRIORS = {"mu": dist.Normal(0, 2), "sigma": dist.HalfNormal(2)}
 
@@ -50,7 +50,7 @@ def test_a_tiny_bernoulli_mixture_matches_its_exact_posterior(engine, weights):
     expected_pair = softmax(log_joint) @ (shares * means[..., 0] * means[..., 1]).sum(0)
     expected_together = softmax(log_joint) @ (z[:, 0] == z[:, 4])
 
-    fit = quiet_fit(bm.Mixture(2, bm.Bernoulli(), weights=weights), y, engine)
+    fit = checked_fit(bm.Mixture(2, bm.Bernoulli(), weights=weights), y, engine, expect=["noise"])
     pi, mu, r = (values.to_numpy() for values in (fit.posterior["pi"], fit.posterior["mu"], fit.responsibilities()))
     pair, together = (pi * mu[..., 0] * mu[..., 1]).sum(-1), (r[:, :, 0] * r[:, :, 4]).sum(-1)
     assert abs(pair.mean() - expected_pair) < 4 * mcse(pair)
@@ -80,14 +80,14 @@ def test_penguins_converge_with_defaults(penguins_fit, penguins):
 
 
 def test_full_rank_svi_is_close_to_nuts(penguins_fit, penguins):
-    check_svi(quiet_fit(bm.Mixture(3), penguins, bm.SVI(guide="full-rank")).summary(), penguins_fit.summary())
+    check_svi(checked_fit(bm.Mixture(3), penguins, bm.SVI(guide="full-rank")).summary(), penguins_fit.summary())
 
 
 @pytest.mark.slow
 def test_penguins_on_ten_seeds(penguins):
     figures = []
     for seed in range(10):
-        nuts, svi = (quiet_fit(bm.Mixture(3), penguins, engine, seed=seed) for engine in ("nuts", "svi"))
+        nuts, svi = (checked_fit(bm.Mixture(3), penguins, engine, seed=seed) for engine in ("nuts", "svi"))
         figures.append((*check_penguins(nuts, penguins), *check_svi(svi.summary(), nuts.summary())))
     print(pd.DataFrame(figures, columns=["rhat", "ess", "ari", "svi_offset", "svi_stretch"]).agg(["min", "max"]))
 
@@ -100,7 +100,9 @@ def test_gibbs_agrees_with_nuts_on_penguins(penguins_fit, penguins):
 def test_gibbs_agrees_with_nuts_on_house_votes(answers, reference):
     case = answers["housevotes84_k2"]
     votes = pd.read_csv(reference / case["file"])[case["items"]]
-    assert_same_posterior(*(quiet_fit(bm.Mixture(2), votes, engine) for engine in ("gibbs", "nuts")))
+    assert_same_posterior(
+        *(checked_fit(bm.Mixture(2), votes, engine, expect=["dependence"]) for engine in ("gibbs", "nuts"))
+    )
 
 
 @pytest.mark.slow
@@ -110,7 +112,7 @@ def test_gibbs_agrees_with_nuts_with_gaps_weights_and_labels(form):
     y = blobs([[0, 0], [5, 1]], 40) @ [[1, 0.6], [0, 0.8]]
     y[rng.random(y.shape) < 0.15] = np.nan
     options = {"sample_weight": rng.integers(0, 3, 80), "labels": np.r_[0, 0, 0, np.full(74, -1), 1, 1, 1]}
-    assert_same_posterior(*(quiet_fit(bm.Mixture(2, bm.Gaussian(form)), y, e, **options) for e in ("gibbs", "nuts")))
+    assert_same_posterior(*(checked_fit(bm.Mixture(2, bm.Gaussian(form)), y, e, **options) for e in ("gibbs", "nuts")))
 
 
 def test_gibbs_names_the_engine_for_a_prior_it_cannot_use():
@@ -118,10 +120,11 @@ def test_gibbs_names_the_engine_for_a_prior_it_cannot_use():
         bm.fit(bm.Mixture(2, bm.Gaussian(priors=PRIORS)), blobs([0.0, 4.0], 20), "gibbs")
 
 
+@pytest.mark.slow
 def test_svi_finds_both_groups_on_ten_seeds():
     y = blobs([-3.0, 3.0], 100)
     for seed in range(10):
-        means = quiet_fit(bm.Mixture(2), y, "svi", seed=seed).posterior["mu"].mean(("chain", "draw"))
+        means = checked_fit(bm.Mixture(2), y, "svi", seed=seed).posterior["mu"].mean(("chain", "draw"))
         np.testing.assert_allclose(np.sort(means.squeeze()), [-3, 3], atol=0.4)
 
 
@@ -144,14 +147,17 @@ def test_strongly_correlated_groups_mix_well():
 @pytest.mark.slow
 def test_minibatches_give_the_full_batch_posterior():
     y = blobs([[0, 0], [3, 1]], 60_000)[:100_000]
-    full, batched = (quiet_fit(bm.Mixture(2), y, bm.SVI(batch_size=size)).summary() for size in (len(y), 500))
+    full, batched = (checked_fit(bm.Mixture(2), y, bm.SVI(batch_size=size)).summary() for size in (len(y), 500))
     check_svi(batched, full)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("guide", ["low-rank", "mean-field"])
 def test_smaller_guides_find_the_means(guide, penguins_fit, penguins):
-    svi, nuts = quiet_fit(bm.Mixture(3), penguins, bm.SVI(guide=guide)), penguins_fit.summary(["pi", "mu"])
+    svi, nuts = (
+        checked_fit(bm.Mixture(3), penguins, bm.SVI(guide=guide), expect=["approximation"]),
+        penguins_fit.summary(["pi", "mu"]),
+    )
     assert (abs(svi.summary(["pi", "mu"])["mean"] - nuts["mean"]) / nuts["sd"]).max() < 0.5
     if guide == "mean-field":  # it can't hold the correlations between the means, and has to say so
         assert "Pareto k" in svi.diagnostics.messages[0]

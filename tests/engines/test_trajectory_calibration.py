@@ -7,7 +7,7 @@ import pytest
 
 import bayesmix as bm
 from tests.calibration import N_RANKED, uniformity
-from tests.helpers import quiet_fit
+from tests.helpers import ANYTHING, checked_fit
 
 N_REPLICATES, N_SUBJECTS = 100, 24
 SUBJECT = np.repeat(np.arange(N_SUBJECTS), np.resize([2, 3, 4], N_SUBJECTS))
@@ -23,7 +23,7 @@ def growth(rng):
     own = (coef[z] + rng.multivariate_normal([0, 0], cov, N_SUBJECTS))[SUBJECT]
     table = {"id": SUBJECT, "t": TIME, "y": rng.normal(own[:, 0] + own[:, 1] * TIME, sigma[z[SUBJECT]])}
     truth = {"pi": pi, "coef": coef, "sigma": sigma, "random_cov": np.array([cov, cov])}
-    return bm.Regression("y ~ t + (1 + t | id)", priors=priors), table, truth
+    return bm.Regression("y ~ t + (1 + t | id)", bm.Gaussian(), priors=priors), table, truth
 
 
 def counts(rng):
@@ -64,7 +64,9 @@ def test_the_truth_has_a_uniform_rank(simulate):
     for seed in range(N_REPLICATES):
         family, table, truth = simulate(np.random.default_rng(seed))
         engine = bm.NUTS(draws=150, chains=2, starts=2)
-        posterior = quiet_fit(bm.Mixture(2, family), pd.DataFrame(table), engine, seed=seed).posterior
+        posterior = checked_fit(
+            bm.Mixture(2, family), pd.DataFrame(table), engine, seed=seed, expect=ANYTHING
+        ).posterior
         kept = np.linspace(0, 299, N_RANKED).astype(int)
         draws = {name: posterior[name].to_numpy().reshape(-1, *value.shape)[kept] for name, value in truth.items()}
         ranks.append((label_free(draws) < label_free({name: value[None] for name, value in truth.items()})).sum(0))

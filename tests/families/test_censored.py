@@ -17,7 +17,7 @@ from bayesmix.families.tails import log_tail
 from bayesmix.runtime import computing
 from models import cure
 from tests.families.regression.test_covariate_densities import program_densities
-from tests.helpers import kinds, quiet_fit
+from tests.helpers import checked_fit, kinds
 from tests.trajectories import estimates, look
 
 TAILS = {
@@ -98,7 +98,7 @@ RESPONSES = {
 @pytest.mark.parametrize("name", RESPONSES)
 def test_a_censored_response_is_fitted_and_predicted_within_its_bounds(name):
     (family, latent), table = RESPONSES[name], TABLE.assign(b=TABLE["b"].fillna(0.5))
-    fit = quiet_fit(bm.Mixture(1, bm.Regression("a ~ b", bm.Censored(family, 0.2, "end"))), table, "em")
+    fit = checked_fit(bm.Mixture(1, bm.Regression("a ~ b", bm.Censored(family, 0.2, "end"))), table, "em")
     p = {key: value[0] for key, value in estimates(fit).items()}
     own = latent(p["coef"][0] + p["coef"][1] * table[["b"]].to_numpy(), p)
     np.testing.assert_allclose(fit.score_samples(), censored(own, table[["a"]].to_numpy()), atol=1e-7)
@@ -109,7 +109,7 @@ def test_a_censored_response_is_fitted_and_predicted_within_its_bounds(name):
 
 @pytest.mark.parametrize("family", [bm.Gamma(), bm.Beta(), bm.StudentT()], ids=repr)
 def test_an_integrated_tail_has_the_gradient_of_its_values(family):
-    fit = quiet_fit(bm.Mixture(1, bm.Censored(family, 0.2, "end")), TABLE[["a", "end"]], "em")
+    fit = checked_fit(bm.Mixture(1, bm.Censored(family, 0.2, "end")), TABLE[["a", "end"]], "em")
     target, u = fit.record.draws.target, np.full(fit.record.draws.target.size, 0.3)
     with fit.record.computing():
         at = partial(Feed(fit.record.rows).density(target).value_and_gradient, prior_weight=0.0)
@@ -131,9 +131,9 @@ def test_gamma_components_are_recovered_from_behind_a_ceiling():
     x, density = bm.plot.density(fit, ax=Figure().subplots()).lines[0].get_data()
     assert abs(integrate.trapezoid(density, x) - (1 - at_ceiling)) < 4 * np.sqrt(at_ceiling / 1000)
 
-    naive = quiet_fit(bm.Mixture(2, bm.Gamma()), waits, "em")
+    naive = checked_fit(bm.Mixture(2, bm.Gamma()), waits, "em")
     assert any("Censored(" in message and "upper=13" in message for message in naive.diagnostics.messages)
-    assert "pile" not in kinds(fit) | kinds(quiet_fit(bm.Mixture(2), np.floor(waits[waits < 13]), "em"))
+    assert "pile" not in kinds(fit) | kinds(checked_fit(bm.Mixture(2), np.floor(waits[waits < 13]), "em"))
 
 
 def follow_up(n_rows):
@@ -174,7 +174,7 @@ def test_a_cure_model_is_recovered_and_gives_its_survival_curve():
 
 def test_a_class_that_never_has_the_event_makes_some_predictions_infinite():
     family = bm.Regression("time ~ 1", bm.Censored(bm.Weibull(), upper="end"))
-    fit = quiet_fit(bm.Mixture(2, [family, bm.PointMass(np.inf)]), follow_up(300), "em")
+    fit = checked_fit(bm.Mixture(2, [family, bm.PointMass(np.inf)]), follow_up(300), "em")
     p, found = estimates(fit), fit.predict_response(pd.DataFrame({"end": [np.nan, 9.0]}), prob=0.8)
     time = stats.weibull_min(p["regression.concentration"][0], scale=np.exp(p["regression.coef"][0, 0]))
     np.testing.assert_allclose(found[["lower", "upper"]], [[time.ppf(0.1 / p["pi"][0]), end] for end in (np.inf, 9)])
@@ -192,8 +192,11 @@ def test_a_point_mass_at_a_floor_shares_its_rows_with_the_tail():
 def test_a_class_that_lies_past_a_bound_is_reported():
     rng = np.random.default_rng(0)
     table = pd.DataFrame(rng.normal(np.repeat([[0, 0], [30, 9]], [120, 80], 0)), columns=["a", "b"])
-    fit = quiet_fit(
-        bm.Mixture(2, bm.Columns({"a": bm.Censored(bm.Gaussian(), upper=5), "b": bm.Gaussian()})), table, "em"
+    fit = checked_fit(
+        bm.Mixture(2, bm.Columns({"a": bm.Censored(bm.Gaussian(), upper=5), "b": bm.Gaussian()})),
+        table,
+        "em",
+        expect=["censored"],
     )
     assert any("Component 1 has next to no exact values in column 'a'" in own for own in fit.diagnostics.messages)
     assert not fit.diagnostics.ok
@@ -231,6 +234,6 @@ def test_bad_input_is_refused(family, table, message):
 
 
 def test_new_rows_need_their_bounds():
-    fit = quiet_fit(bm.Mixture(1, bm.Censored(bm.Gaussian(), upper="end")), TABLE[["a", "end"]], "em")
+    fit = checked_fit(bm.Mixture(1, bm.Censored(bm.Gaussian(), upper="end")), TABLE[["a", "end"]], "em")
     with pytest.raises(bm.DataError, match="lacks column 'end'"):
         fit.predict(TABLE[["a"]])

@@ -8,10 +8,10 @@ from sklearn.decomposition import FactorAnalysis
 from sklearn.metrics import adjusted_rand_score
 
 import bayesmix as bm
-from bayesmix.families.loadings import align
+from bayesmix.families.gaussian.loadings import align
 from tests.families.test_conformance import LOADINGS, MU, NOISE
 from tests.families.test_forms import gain_by_gradients
-from tests.helpers import kinds, quiet_fit
+from tests.helpers import checked_fit, kinds
 
 pytestmark = pytest.mark.statistical
 
@@ -24,7 +24,7 @@ def draw(n_rows, shared=False):
 
 def test_one_component_is_factor_analysis():
     y = draw(600)[np.arange(600) % 3 < 2]
-    fit = quiet_fit(bm.Mixture(1, bm.Factors(2)), y, "em")
+    fit = checked_fit(bm.Mixture(1, bm.Factors(2)), y, "em")
     peer = FactorAnalysis(2, tol=1e-9, max_iter=10_000, svd_method="lapack").fit(y)
     assert fit.log_likelihood == pytest.approx(peer.score(y) * len(y), abs=1e-3)
     np.testing.assert_allclose(fit.posterior["cov"].squeeze(), peer.get_covariance(), atol=2e-3)
@@ -35,7 +35,7 @@ def test_one_component_is_factor_analysis():
 def test_gaps_are_integrated_out_and_filled_with_their_conditional_means(shared):
     y = draw(450, shared)
     y[np.random.default_rng(2).random(y.shape) < 0.1] = np.nan
-    fit = quiet_fit(bm.Mixture(2, bm.Factors(2, shared)), y, bm.EM(starts=2))
+    fit = checked_fit(bm.Mixture(2, bm.Factors(2, shared)), y, bm.EM(starts=2))
     assert gain_by_gradients(fit) < 1e-3
     mu, cov, filled = fit.posterior["mu"].to_numpy()[0, 0], fit.posterior["cov"].to_numpy()[0, 0], fit.impute()
     for row, proba, found in zip(y[:20], np.asarray(fit.predict_proba()), np.asarray(filled), strict=False):
@@ -52,7 +52,7 @@ def test_units_and_distance_change_nothing():
     """Groups a million sds apart need the form of the density that keeps its digits."""
     second, units = (np.arange(300) % 3 // 2)[:, None], 10.0 ** np.arange(-4, 4)
     y, far = draw(300) + 100 * second, draw(300) + 1e6 * second  # neither overlaps, so they have one likelihood
-    fits = [quiet_fit(bm.Mixture(2, bm.Factors(2)), own, "em") for own in (y, y * units, far)]
+    fits = [checked_fit(bm.Mixture(2, bm.Factors(2)), own, "em") for own in (y, y * units, far)]
     reached = [fit.log_likelihood for fit in fits] + np.array([0, 300 * np.log(units).sum(), 0])
     np.testing.assert_allclose(reached, reached[0], atol=0.01)
 
@@ -66,7 +66,7 @@ def test_rotated_copies_are_aligned():
 
 @pytest.mark.slow
 def test_spare_factors_fade_and_the_others_are_recovered():
-    fit = quiet_fit(bm.Mixture(2, bm.Factors(4, shared=True)), draw(900, shared=True))
+    fit = checked_fit(bm.Mixture(2, bm.Factors(4, shared=True)), draw(900, shared=True), expect=["divergences"])
     loadings = fit.posterior["loadings"].to_numpy()[:, :, 0].reshape(-1, 8, 4)
     assert fit.diagnostics.max_rhat < 1.05
     explained = (loadings**2).sum(1).mean(0)
@@ -80,7 +80,7 @@ def test_spare_factors_fade_and_the_others_are_recovered():
 def test_shared_factors_find_the_three_wines(reference):
     table = pd.read_csv(reference / "wine27.csv")
     cultivar = table.pop("class")
-    fit = quiet_fit(bm.Mixture(3, bm.Factors(4, shared=True)), (table - table.mean()) / table.std(), "em")
+    fit = checked_fit(bm.Mixture(3, bm.Factors(4, shared=True)), (table - table.mean()) / table.std(), "em")
     assert fit.log_likelihood > -5024.45
     assert fit.record.draws.target.n_free == 266
     assert adjusted_rand_score(cultivar, fit.predict()) > 0.95
@@ -88,10 +88,10 @@ def test_shared_factors_find_the_three_wines(reference):
 
 def test_too_many_factors_are_flagged_or_refused():
     y = draw(90)[:, :4]
-    fit = quiet_fit(bm.Mixture(1, bm.Factors(2)), y, bm.EM(max_iter=20))
+    fit = checked_fit(bm.Mixture(1, bm.Factors(2)), y, bm.EM(max_iter=20), expect=["unconverged", "unidentified"])
     assert "unidentified" in kinds(fit)
     assert fit.record.draws.target.n_free == 4 + 10
     with pytest.raises(bm.ModelError, match="more columns than factors"):
-        quiet_fit(bm.Mixture(2, bm.Factors(4)), y)
+        checked_fit(bm.Mixture(2, bm.Factors(4)), y)
     with pytest.raises(bm.ModelError, match="shared must be True or False"):
         bm.Factors(2, "yes")

@@ -7,7 +7,7 @@ import pytest
 from scipy import special, stats
 
 import bayesmix as bm
-from tests.helpers import blobs, mcse, quiet_fit
+from tests.helpers import blobs, checked_fit, mcse
 
 WORDS = ("ash", "birch", "cedar")
 EVERY_FAMILY = bm.Columns(
@@ -107,14 +107,14 @@ EXACT_POSTERIORS = {
 
 def test_closed_forms_use_the_prior():
     """With positive parameters on the log scale, the mode of each of these posteriors is its usual mean."""
-    fit = quiet_fit(bm.Mixture(1, CONJUGATE), COUNTS[:, [0, 1, 2, 0]], bm.EM(map=True))
+    fit = checked_fit(bm.Mixture(1, CONJUGATE), COUNTS[:, [0, 1, 2, 0]], bm.EM(map=True))
     for name, exact in EXACT_POSTERIORS.items():
         assert fit.posterior[name][0, 0, 0, 0] == pytest.approx(exact.mean())
 
 
 @pytest.mark.slow
 def test_gibbs_draws_the_exact_conjugate_posteriors():
-    fit = quiet_fit(bm.Mixture(1, CONJUGATE), COUNTS[:, [0, 1, 2, 0]], "gibbs")
+    fit = checked_fit(bm.Mixture(1, CONJUGATE), COUNTS[:, [0, 1, 2, 0]], "gibbs")
     for name, exact in EXACT_POSTERIORS.items():
         draws = fit.posterior[name][:, :, 0, 0].to_numpy()
         assert abs(draws.mean() - exact.mean()) < 4 * mcse(draws)

@@ -7,7 +7,7 @@ import pytest
 from scipy import optimize, special, stats
 
 import bayesmix as bm
-from tests.helpers import blobs, kinds, mcse, quiet_fit
+from tests.helpers import blobs, checked_fit, kinds, mcse
 
 RNG = np.random.default_rng(0)
 Y = np.r_[blobs([0.0], 60), blobs([5.0], 30, 1.5, seed=1)]
@@ -55,7 +55,7 @@ def test_a_known_sd_gives_the_conjugate_posterior(engine):
 def test_unknown_k_with_a_known_sd_matches_the_sum_over_partitions():
     y, k_prior = np.array([-1.0, 0.5, 3.0]), np.array([0.5, 0.3, 0.2])
     family = bm.Gaussian(fixed={"sigma": 1.0}, priors={"mu": dist.Normal(0.0, 2.0)})
-    fit = quiet_fit(bm.Mixture("auto", family, k_prior=k_prior), y)
+    fit = checked_fit(bm.Mixture("auto", family, k_prior=k_prior), y, expect=["limit"])
     k, exact = np.arange(1, 4), np.zeros(3)
     for blocks in [[0, 1, 2]], [[0], [1, 2]], [[1], [0, 2]], [[2], [0, 1]], [[0], [1], [2]]:
         prior = k_prior @ (special.perm(k, len(blocks)) / special.poch(k, 3))

@@ -8,7 +8,7 @@ import pytest
 from scipy import optimize, special, stats
 
 import bayesmix as bm
-from tests.helpers import quiet_fit
+from tests.helpers import checked_fit
 
 N = 400
 RNG = np.random.default_rng(0)
@@ -124,6 +124,9 @@ def test_em_reaches_scipys_optimum_and_counts_one_parameter(name):
 def test_the_posterior_is_the_normal_one_about_that_optimum(name, engine):
     """With 400 rows, a weak prior and the skew move the mean by a small part of a standard error."""
     case = CASES[name]
-    draws, (estimate, error, _) = free_draws(quiet_fit(case.model, case.data, engine), case), optimum(case)
+    draws, (estimate, error, _) = (
+        free_draws(checked_fit(case.model, case.data, engine, expect=["approximation", "mixing"]), case),
+        optimum(case),
+    )
     assert draws.mean() == pytest.approx(estimate, abs=0.4 * error)
     assert draws.std() == pytest.approx(error, rel=0.15)

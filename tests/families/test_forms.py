@@ -10,10 +10,10 @@ from scipy import optimize, stats
 
 import bayesmix as bm
 from bayesmix.engines.feed import Feed
-from bayesmix.families.forms import CODES, NAMED
+from bayesmix.families.gaussian.forms import CODES, NAMED
 from bayesmix.testing import check_family
 from tests.families.test_conformance import MEANS, normal, student
-from tests.helpers import quiet_fit
+from tests.helpers import checked_fit
 
 pytestmark = pytest.mark.statistical
 
@@ -77,7 +77,7 @@ def test_a_t_form_conforms(code):
 
 @pytest.mark.parametrize("code", some_slow(CODES, "VEI", "VEE", "EVE"))
 def test_em_with_gaps_ends_at_an_optimum_of_the_form(code):
-    fit = quiet_fit(bm.Mixture(2, bm.Gaussian(code)), draw("VVV", gaps=0.15), bm.EM(starts=2))
+    fit = checked_fit(bm.Mixture(2, bm.Gaussian(code)), draw("VVV", gaps=0.15), bm.EM(starts=2), expect=["dependence"])
     assert_has_form(fit.posterior["cov"].to_numpy(), code)
     assert gain_by_gradients(fit) < 1e-3
     sizes = [{"I": 0, "E": 1, "V": 2}[letter] * size for letter, size in zip(code, (1, 2, 3), strict=True)]
@@ -86,14 +86,17 @@ def test_em_with_gaps_ends_at_an_optimum_of_the_form(code):
 
 @pytest.mark.parametrize("code", some_slow(["VEI", "EVI", "VVE", "EEV"], "VVE"))
 def test_em_under_the_prior_ends_at_the_posterior_mode(code):
-    fit = quiet_fit(bm.Mixture(2, bm.StudentT(covariance=code)), draw("VVV", 40), bm.EM(starts=2, map=True))
+    fit = checked_fit(bm.Mixture(2, bm.StudentT(covariance=code)), draw("VVV", 40), bm.EM(starts=2, map=True))
     assert gain_by_gradients(fit) < 1e-3
 
 
 @pytest.mark.parametrize("code", some_slow(CODES, "EEV"))
 def test_only_the_stated_forms_depend_on_units(code):
     y, units = draw("VVV"), np.array([1e3, 1.0, 1e-3])
-    plain, rescaled = (quiet_fit(bm.Mixture(2, bm.Gaussian(code)), own, bm.EM(starts=2)) for own in (y, y * units))
+    plain, rescaled = (
+        checked_fit(bm.Mixture(2, bm.Gaussian(code)), own, bm.EM(starts=2), expect=["dependence"])
+        for own in (y, y * units)
+    )
     assert (abs(plain.log_likelihood - rescaled.log_likelihood) > 1e-3) == (code in DEPEND_ON_UNITS)
 
 
@@ -103,7 +106,9 @@ def test_every_form_reaches_the_best_known_likelihood(reference, table):
     known = json.loads((reference / "applied.json").read_text())["covariance_forms"][table]
     data = pd.read_csv(reference / f"{table}.csv").select_dtypes("number")
     for form in known["forms"]:
-        fit = quiet_fit(bm.Mixture(known["k"], bm.Gaussian(form["form"])), data, "em")
+        fit = checked_fit(
+            bm.Mixture(known["k"], bm.Gaussian(form["form"])), data, "em", expect=["dependence", "rivals"]
+        )
         posterior = {name: values.to_numpy()[0, 0] for name, values in fit.posterior.items()}
         components = zip(posterior["pi"], posterior["mu"], posterior["cov"], strict=True)
         reached = np.log(sum(pi * stats.multivariate_normal(mu, cov).pdf(data) for pi, mu, cov in components)).sum()
@@ -115,7 +120,7 @@ def test_every_form_reaches_the_best_known_likelihood(reference, table):
 @pytest.mark.parametrize("engine", [bm.NUTS(draws=500), bm.SVI()], ids=["nuts", "svi"])
 @pytest.mark.parametrize("code", ["EVI", "VEE", "VVE", "VEV"])
 def test_a_posterior_with_gaps_has_the_form_and_covers_the_truth(code, engine):
-    fit = quiet_fit(bm.Mixture(2, bm.Gaussian(code)), draw(code, 600, gaps=0.05), engine)
+    fit = checked_fit(bm.Mixture(2, bm.Gaussian(code)), draw(code, 600, gaps=0.05), engine)
     order = np.argsort(fit.posterior["mu"].mean(["chain", "draw"]).to_numpy()[:, 0])
     cov = fit.posterior["cov"].to_numpy()[:, :, order]
     assert_has_form(cov, code)
@@ -127,7 +132,8 @@ def test_a_name_and_its_code_are_one_model():
     y = draw("VVV", 60)
     for name, code in NAMED.items():
         named, coded = (
-            quiet_fit(bm.Mixture(2, bm.Gaussian(own)), y, bm.EM(starts=1, map=True)) for own in (name, code)
+            checked_fit(bm.Mixture(2, bm.Gaussian(own)), y, bm.EM(starts=1, map=True), expect=["dependence", "search"])
+            for own in (name, code)
         )
         assert named.posterior.identical(coded.posterior)
 
@@ -135,7 +141,9 @@ def test_a_name_and_its_code_are_one_model():
 def test_one_column_has_only_a_volume():
     y = draw("VVV", 60)[:, 0]
     for code, name in ("EVV", "tied"), ("VEE", "full"):
-        coded, named = (quiet_fit(bm.Mixture(2, bm.Gaussian(own)), y, bm.EM(starts=1)) for own in (code, name))
+        coded, named = (
+            checked_fit(bm.Mixture(2, bm.Gaussian(own)), y, bm.EM(starts=1), expect=["search"]) for own in (code, name)
+        )
         assert coded.bic == pytest.approx(named.bic)
 
 
@@ -144,10 +152,10 @@ def test_what_a_form_cannot_do_is_refused():
     with pytest.raises(bm.ModelError, match="The codes are 'EII', 'VII'"):
         bm.StudentT(covariance="VIV")
     with pytest.raises(bm.ModelError, match="no prior for 'sigma'"):
-        quiet_fit(bm.Mixture(2, bm.Gaussian("VEV", priors={"sigma": dist.HalfNormal(1.0)})), y)
+        checked_fit(bm.Mixture(2, bm.Gaussian("VEV", priors={"sigma": dist.HalfNormal(1.0)})), y)
     with pytest.raises(bm.ModelError, match="can't hold 'sigma' fixed"):
-        quiet_fit(bm.Mixture(2, bm.Gaussian("VEI", fixed={"sigma": 1.0})), y)
+        checked_fit(bm.Mixture(2, bm.Gaussian("VEI", fixed={"sigma": 1.0})), y)
     with pytest.raises(bm.ModelError, match="Gibbs needs"):
-        quiet_fit(bm.Mixture(2, bm.Gaussian("VEI")), y, "gibbs")
+        checked_fit(bm.Mixture(2, bm.Gaussian("VEI")), y, "gibbs")
     with pytest.raises(bm.ModelError, match="not valid parameters"):
         bm.simulate(bm.Mixture(2, bm.Gaussian("VEV")), 10, {"mu": MEANS, "cov": covariances("VVV")})

@@ -9,7 +9,7 @@ from scipy.special import logsumexp
 
 import bayesmix as bm
 from tests import calibration
-from tests.helpers import mcse, quiet_fit
+from tests.helpers import ANYTHING, checked_fit, mcse
 
 WORDS = ["never", "seldom", "often", "always"]
 
@@ -29,11 +29,11 @@ def test_words_follow_their_stated_order_and_unordered_ones_are_refused():
     words = pd.DataFrame(
         {f"x{d}": pd.Categorical.from_codes(own, WORDS, ordered=True) for d, own in enumerate(codes.T)}
     )
-    by_code, by_word = (quiet_fit(bm.Mixture(2, bm.Ordinal()), own, "em") for own in (codes, words))
+    by_code, by_word = (checked_fit(bm.Mixture(2, bm.Ordinal()), own, "em") for own in (codes, words))
     assert by_word.log_likelihood == pytest.approx(by_code.log_likelihood)
     assert by_word.record.draws.target.n_free == 1 + 4 * 3 + 4
-    assert "Ordinal()" in repr(quiet_fit(bm.Mixture(1), words, "em"))
-    assert "Ordinal()" in repr(gaussian := quiet_fit(bm.Mixture(1), codes + 1, "em"))
+    assert "Ordinal()" in repr(checked_fit(bm.Mixture(1), words, "em", expect=["dependence"]))
+    assert "Ordinal()" in repr(gaussian := checked_fit(bm.Mixture(1), codes + 1, "em"))
     assert "cov" in gaussian.posterior  # the default is unchanged
     with pytest.raises(bm.DataError, match=r"'x0' holds .* no stated order"):
         bm.fit(bm.Mixture(2, bm.Ordinal()), words.astype(str))
@@ -41,7 +41,7 @@ def test_words_follow_their_stated_order_and_unordered_ones_are_refused():
 
 def test_items_may_differ_in_their_number_of_levels():
     codes = np.minimum(ratings(), [1, 2, 3, 3])
-    fit = quiet_fit(bm.Mixture(1, bm.Ordinal()), codes, "em")
+    fit = checked_fit(bm.Mixture(1, bm.Ordinal()), codes, "em", expect=["dependence"])
     saturated = sum(np.bincount(own) @ np.log(np.bincount(own) / len(own)) for own in codes.T)
     assert fit.log_likelihood == pytest.approx(saturated, abs=1e-4)
 
@@ -55,7 +55,7 @@ def test_an_ordinal_response_is_the_proportional_odds_model():
         return -np.log(level_probabilities(np.sort(point[1:]), point[0] * x)[np.arange(400), code]).sum()
 
     best = optimize.minimize(loss, [0, -1, 0, 1])
-    fit = quiet_fit(bm.Mixture(1, bm.Regression("y ~ x", bm.Ordinal())), pd.DataFrame({"x": x, "y": code + 1}), "em")
+    fit = checked_fit(bm.Mixture(1, bm.Regression("y ~ x", bm.Ordinal())), pd.DataFrame({"x": x, "y": code + 1}), "em")
     assert fit.log_likelihood == pytest.approx(-best.fun, abs=1e-4)
     assert fit.posterior["coef"].sel(term="x").item() == pytest.approx(best.x[0], abs=1e-3)
     found = fit.predict_response(pd.DataFrame({"x": [2.0]})).iloc[0]
@@ -74,7 +74,7 @@ def pair():
 
 def test_a_joint_block_with_gaps_has_the_factored_estimate(pair):
     """With one column always seen, the maximum is its margin times the complete rows' conditionals (Anderson 1957)."""
-    fit = quiet_fit(bm.Mixture(1, bm.Categorical(joint=True)), pair, "em")
+    fit = checked_fit(bm.Mixture(1, bm.Categorical(joint=True)), pair, "em")
     conditional = pd.crosstab(*pair.T, normalize="index").to_numpy()
     expected = np.bincount(pair[:, 0].astype(int))[:, None] / 80 * conditional
     np.testing.assert_allclose(fit.posterior["joint"].squeeze(), expected.ravel(), atol=1e-4)
@@ -85,7 +85,7 @@ def test_a_joint_block_with_gaps_has_the_factored_estimate(pair):
 
 @pytest.mark.parametrize("engine", [bm.Gibbs(draws=300), "nuts"], ids=["gibbs", "nuts"])
 def test_a_joint_block_with_gaps_has_the_factored_posterior(pair, engine):
-    draws = quiet_fit(bm.Mixture(1, bm.Categorical(joint=True)), pair, engine).posterior["joint"].squeeze("component")
+    draws = checked_fit(bm.Mixture(1, bm.Categorical(joint=True)), pair, engine).posterior["joint"].squeeze("component")
     cells = pd.crosstab(*pair.T).to_numpy() + 1
     margin = np.bincount(pair[:, 0].astype(int)) + 2
     expected = (margin / margin.sum())[:, None] * cells / cells.sum(1, keepdims=True)
@@ -108,7 +108,7 @@ def test_ordinal_is_calibrated():
             thresholds = np.tile(rng.lognormal(0.3, 0.2, (4, 1)) * [-0.5, 0.5], (2, 1, 1))
             y = (rng.logistic(location[rng.choice(2, 40, p=pi)])[..., None] > thresholds[0]).sum(-1)
         engine = bm.NUTS(draws=200, chains=2, starts=4)
-        posterior = quiet_fit(bm.Mixture(2, family), y, engine, seed=seed).posterior
+        posterior = checked_fit(bm.Mixture(2, family), y, engine, seed=seed, expect=ANYTHING).posterior
         kept = np.linspace(0, 399, calibration.N_RANKED).astype(int)
         draws = [np.concatenate(posterior[name].to_numpy())[kept] for name in ("pi", "location", "thresholds")]
         found.append((quantities(*draws, y) < quantities(pi[None], location[None], thresholds[None], y)).sum(0))

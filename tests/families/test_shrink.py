@@ -9,7 +9,7 @@ from scipy import integrate, special, stats
 from sklearn.metrics import adjusted_rand_score
 
 import bayesmix as bm
-from tests.helpers import mcse, quiet_fit
+from tests.helpers import checked_fit, mcse
 
 pytestmark = pytest.mark.statistical
 
@@ -56,7 +56,7 @@ def test_with_known_classes_the_switches_have_their_exact_posterior(family, n_le
         )
 
     expected = exact_inclusion(sum(evidence(y[z == k]) for k in range(3)) - evidence(y))
-    assert_inclusion(quiet_fit(bm.Mixture(3, family), y, labels=z), expected)
+    assert_inclusion(checked_fit(bm.Mixture(3, family), y, labels=z), expected)
 
 
 def test_with_known_classes_a_gaussian_column_has_its_exact_posterior():
@@ -77,7 +77,7 @@ def test_with_known_classes_a_gaussian_column_has_its_exact_posterior():
     priors = np.diag(averaged(weights)), averaged(lambda scale: np.outer(weights(scale), weights(scale)))
     evidence = np.array([[(table * prior).sum() for prior in priors] for table in by_precisions])
     family = bm.Gaussian("diag", shrink=True, priors={"mu": dist.Normal(0, 2), "scale": dist.Gamma(3, 2)})
-    fit = quiet_fit(bm.Mixture(2, family), y, labels=z)
+    fit = checked_fit(bm.Mixture(2, family), y, labels=z)
     assert_inclusion(fit, 1 - evidence[0, 0] / evidence.sum())
     for name, expected in ("mu", evidence[1].sum()), ("sigma", evidence[:, 1].sum()):
         apart = 1.0 * (np.ptp(fit.posterior[name].to_numpy()[..., 0], axis=-1) > 0)
@@ -93,7 +93,7 @@ def test_with_known_classes_a_gaussian_column_has_its_exact_posterior():
 )
 def test_four_of_a_hundred_columns_are_found(covariance, engine):
     y, z = few_that_matter(300, 100, 2.0)
-    fit = quiet_fit(bm.Mixture(3, bm.Gaussian(covariance, shrink=True)), y, engine)
+    fit = checked_fit(bm.Mixture(3, bm.Gaussian(covariance, shrink=True)), y, engine)
     assert fit.diagnostics.ok
     assert differing(fit) == [96, 97, 98, 99]
     assert adjusted_rand_score(z, fit.predict()) > 0.9
@@ -102,7 +102,7 @@ def test_four_of_a_hundred_columns_are_found(covariance, engine):
 @pytest.mark.slow
 def test_more_columns_than_rows_do_not_drown_the_four():
     y, z = few_that_matter(200, 500, 2.0)
-    fit = quiet_fit(bm.Mixture(3, bm.Gaussian("diag", shrink=True)), y, MAP)
+    fit = checked_fit(bm.Mixture(3, bm.Gaussian("diag", shrink=True)), y, MAP)
     assert adjusted_rand_score(z, fit.predict()) > 0.9
 
 
@@ -112,7 +112,7 @@ def test_numbers_and_categories_are_shrunk_together():
     answers = np.random.default_rng(1).integers(np.repeat([3, 4], 30), size=(400, 60))
     answers[:200, 7] = z[:200]
     blocks = {range(40): bm.Gaussian("diag", shrink=True), range(40, 100): bm.Categorical(shrink=True)}
-    fit = quiet_fit(bm.Mixture(3, bm.Columns(blocks)), np.column_stack([y, answers]))
+    fit = checked_fit(bm.Mixture(3, bm.Columns(blocks)), np.column_stack([y, answers]))
     assert fit.diagnostics.ok
     assert differing(fit, "gaussian.differs") == [36, 37, 38, 39]
     assert differing(fit, "categorical.differs") == [7]
@@ -120,7 +120,10 @@ def test_numbers_and_categories_are_shrunk_together():
 
 def test_maximum_likelihood_shrinks_nothing():
     y, _ = few_that_matter(120, 6, 3.0)
-    plain, shrunk = (quiet_fit(bm.Mixture(3, bm.Gaussian("diag", shrink=own)), y, "em") for own in (False, True))
+    plain, shrunk = (
+        checked_fit(bm.Mixture(3, bm.Gaussian("diag", shrink=own)), y, "em", expect=["ignored"])
+        for own in (False, True)
+    )
     assert shrunk.bic == pytest.approx(plain.bic)
     assert differing(shrunk) == list(range(6))
 
@@ -132,11 +135,11 @@ def test_what_shrinking_cannot_do_is_refused():
         "ties the columns together": lambda: bm.Gaussian(shrink=True),
         "none can be fixed": lambda: bm.Bernoulli(shrink=True, fixed={"mu": 0.5}),
         "Binomial has no shrink": lambda: bm.Binomial(3, shrink=True),
-        "NUTS follows gradients": lambda: quiet_fit(bm.Mixture(2, family), y, "nuts"),
-        "SVI follows gradients": lambda: quiet_fit(bm.Mixture(2, family), y, "svi"),
-        "a fixed number of components": lambda: quiet_fit(bm.Mixture("auto", family), y),
-        "closed-form updates throughout": lambda: quiet_fit(bm.Mixture(2, beside_gamma), np.exp(y), MAP),
-        "needs conjugate priors": lambda: quiet_fit(
+        "NUTS follows gradients": lambda: checked_fit(bm.Mixture(2, family), y, "nuts"),
+        "SVI follows gradients": lambda: checked_fit(bm.Mixture(2, family), y, "svi"),
+        "a fixed number of components": lambda: checked_fit(bm.Mixture("auto", family), y),
+        "closed-form updates throughout": lambda: checked_fit(bm.Mixture(2, beside_gamma), np.exp(y), MAP),
+        "needs conjugate priors": lambda: checked_fit(
             bm.Mixture(2, bm.Gaussian("diag", shrink=True, priors={"mu": dist.Cauchy(0, 1)})), y
         ),
     }

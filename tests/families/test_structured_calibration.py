@@ -7,7 +7,7 @@ from scipy import stats
 
 import bayesmix as bm
 from tests import calibration
-from tests.helpers import quiet_fit
+from tests.helpers import ANYTHING, checked_fit
 
 pytestmark = pytest.mark.slow
 
@@ -81,7 +81,7 @@ def ranks(name, n_replicates):
         truth = dict(zip(("pi", "mu", "cov"), (rng.dirichlet([4, 4]), *from_prior(rng)), strict=True))
         z = rng.choice(2, calibration.N_ROWS, p=truth["pi"])
         y = np.array([rng.multivariate_normal(truth["mu"][k], truth["cov"][k]) for k in z])
-        posterior = quiet_fit(bm.Mixture(2, family), y, engine, seed=seed).posterior
+        posterior = checked_fit(bm.Mixture(2, family), y, engine, seed=seed, expect=ANYTHING).posterior
         draws = {key: posterior[key].to_numpy().reshape(-1, *value.shape) for key, value in truth.items()}
         kept = np.linspace(0, len(draws["pi"]) - 1, calibration.N_RANKED).astype(int)
         drawn = quantities({key: values[kept] for key, values in draws.items()}, y)

@@ -13,7 +13,7 @@ GOOD = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 2)), columns=["a",
 
 @pytest.fixture(autouse=True)
 def nothing_compiles(monkeypatch):
-    monkeypatch.setattr(bm.NUTS, "rehearse", lambda *_: None)  # one step, to choose the back end
+    monkeypatch.setattr(bm.NUTS, "dry_run", lambda *_: None)  # one step, to choose the back end
     monkeypatch.setattr(Feed, "density", lambda *_: pytest.fail("the input reached an engine"))
 
 

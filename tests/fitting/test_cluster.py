@@ -14,13 +14,13 @@ import bayesmix as bm
 from bayesmix.fitting import clustering
 from bayesmix.fitting.screening import pilot
 from bayesmix.fitting.screening.candidates import Candidate, Menu
-from tests.helpers import blobs
+from tests.helpers import blobs, expecting
 
 slow = pytest.mark.slow
 
 
 def cluster(*args, **options):
-    with warnings.catch_warnings(action="ignore", category=bm.FitWarning):
+    with expecting():
         return bm.cluster(*args, progress=False, **options)
 
 

@@ -1,7 +1,5 @@
 """`bm.compare` and `bm.select`."""
 
-import warnings
-
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
@@ -10,15 +8,14 @@ import pytest
 from scipy import sparse, special, stats
 
 import bayesmix as bm
-from bayesmix.engines.gibbs import thinning
 from bayesmix.fitting.intake import Annotations
 from bayesmix.fitting.pipeline import bind
 from bayesmix.fitting.same_data import require_same_data
 from bayesmix.fitting.selection import _recommend, n_parameters
-from bayesmix.result.refits import deal_folds
+from bayesmix.resampling.cross_validation import deal_folds
 from bayesmix.runtime import Progress
 from bayesmix.runtime.devices import Placement
-from tests.helpers import blobs, quiet_fit
+from tests.helpers import blobs, checked_fit, expecting
 
 Y = blobs([-3, 3], 40)
 MODELS = [bm.Mixture(1), bm.Mixture(2)]
@@ -74,7 +71,7 @@ def test_em_fits_are_ranked_by_penalised_likelihood(optimised, criterion):
 
 def test_kfold_with_a_fold_for_each_row_has_a_closed_form():
     y = Y[:12]
-    table = bm.compare({"one": quiet_fit(bm.Mixture(1), y, "em")}, "kfold", folds=12, progress=False)
+    table = bm.compare({"one": checked_fit(bm.Mixture(1), y, "em")}, "kfold", folds=12, progress=False)
     exact = sum(stats.norm.logpdf(y[n], np.delete(y, n).mean(), np.delete(y, n).std()) for n in range(12))
     assert table.loc["one", "elpd"] == pytest.approx(exact, abs=1e-3)
 
@@ -112,7 +109,7 @@ def test_different_data_is_told_apart(other, reason):
 
 def test_compare_refuses_fits_to_different_data(optimised):
     with pytest.raises(bm.DataError, match="'raw' and 'shifted' are models of different data"):
-        bm.compare({"raw": optimised.fits[2], "shifted": quiet_fit(bm.Mixture(2), Y + 1, "em")})
+        bm.compare({"raw": optimised.fits[2], "shifted": checked_fit(bm.Mixture(2), Y + 1, "em")})
 
 
 def test_the_same_numbers_are_the_same_data():
@@ -160,7 +157,7 @@ def test_select_names_models_and_passes_options_on(capsys):
     options = {"seed": 3, "sample_weight": np.arange(80) % 3}
     named = bm.select({"one": MODELS[0], "two": MODELS[1]}, Y, "em", **options)
     assert "Fitting 2 models" in capsys.readouterr().err
-    assert named.best.seed == 3 and named.fits["two"].bic == quiet_fit(MODELS[1], Y, "em", **options).bic
+    assert named.best.seed == 3 and named.fits["two"].bic == checked_fit(MODELS[1], Y, "em", **options).bic
     assert list(bm.select(MODELS[1:] * 2, Y, "em", progress=False).fits) == ["Mixture(2) #1", "Mixture(2) #2"]
     labelled = bm.select(MODELS[1:], Y, "em", labels=["low", *[None] * 78, "high"], progress=False)
     assert labelled.best.predict()[1] == "low"
@@ -179,7 +176,7 @@ def test_select_by_subject():
 )
 def test_the_simplest_model_near_the_best_is_recommended(sampled, gap, dse, expected):
     table = pd.DataFrame({"elpd_diff": [0, -gap], "dse": [0, dse], "n_parameters": [5, 2]}, ["rich", "simple"])
-    fits = {"rich": sampled.fits[2], "simple": sampled.fits[1]}
+    fits = {"rich": sampled.fits[2].record, "simple": sampled.fits[1].record}
     assert _recommend(table, fits, "loo", n_parameters)[0] == expected
 
 
@@ -192,7 +189,7 @@ def test_only_doubts_about_the_recommended_fit_warn():
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore::bayesmix.FitWarning")  # one very long bill has a high Pareto k
+@pytest.mark.expect("no finding")  # one very long bill has a high Pareto k
 def test_select_finds_three_kinds_of_penguin_whatever_the_seed(penguins):
     chosen = [bm.select([bm.Mixture(k) for k in range(1, 6)], penguins, seed=s, progress=False) for s in range(2)]
     elpd = pd.DataFrame([selection.table["elpd"] for selection in chosen])
@@ -203,7 +200,7 @@ def test_select_finds_three_kinds_of_penguin_whatever_the_seed(penguins):
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore::bayesmix.FitWarning")
+@pytest.mark.expect("mixing", "no finding")
 def test_select_finds_the_true_number_of_separated_groups():
     def choose(n_groups, seed):
         y, engine = blobs(8.0 * np.arange(n_groups), 96 // n_groups, seed=seed), bm.NUTS(draws=500, chains=2)
@@ -216,13 +213,26 @@ def test_select_finds_the_true_number_of_separated_groups():
     assert choose(1, 20).model.n_components == 1
 
 
-def test_select_hurries_spare_models_and_gives_the_recommended_one_a_full_fit(monkeypatch):
-    monkeypatch.setattr(thinning, "_HURRIED_BUDGET", 0.0)
+@pytest.mark.slow
+def test_select_cuts_spare_models_short_and_gives_the_recommended_one_a_full_fit(monkeypatch):
+    monkeypatch.setattr("bayesmix.fitting.selection.SCORING_BUDGET", 0.0)
     y, engine = bm.datasets.faithful(), bm.Gibbs(draws=250)
-    with warnings.catch_warnings(action="ignore", category=bm.FitWarning):
+    with expecting():
         full = bm.fit(bm.Mixture(3), y, engine, progress=False).posterior["pi"]
         alone = bm.select([bm.Mixture(3)], y, engine, progress=False)
         beaten = bm.select([bm.Mixture(2), bm.Mixture(3)], y, engine, progress=False)
     assert alone.best.posterior["pi"].equals(full)
     assert beaten.best.model.n_components == 2
     assert not beaten.fits[3].posterior["pi"].equals(full)
+
+
+def test_the_seed_picks_the_folds_or_the_subsample_and_is_otherwise_warned_of(optimised):
+    fits = {"it": checked_fit(bm.Mixture(1), blobs([0], 300), bm.Gibbs(draws=100, chains=2), expect=["mixing"])}
+    first, again, other = (bm.compare(fits, subsample=100, seed=seed)["elpd"].item() for seed in (1, 1, 2))
+    assert first == again != other
+    fits = {1: optimised.fits[1]}
+    first, other = (bm.compare(fits, "kfold", seed=seed, progress=False)["elpd"].item() for seed in (1, 2))
+    chosen = bm.select(MODELS[:1], Y, "em", criterion="kfold", seed=1, progress=False)
+    assert chosen.table["elpd"].item() == pytest.approx(first) != other
+    with pytest.warns(bm.FitWarning, match="seed is ignored"):
+        bm.compare(fits, seed=1)

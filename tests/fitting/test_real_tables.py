@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import bayesmix as bm
-from tests.helpers import quiet_fit
+from tests.helpers import checked_fit
 
 FAMILIES = {
     "gss82_k2": bm.Categorical(),
@@ -28,7 +28,7 @@ def load(name, reference, answers):
 
 @pytest.mark.parametrize("name", FAMILIES)
 def test_default_em_reaches_the_best_known_likelihood(name, reference, answers):
-    fit, case = quiet_fit(*load(name, reference, answers), "em"), answers[name]
+    fit, case = checked_fit(*load(name, reference, answers), "em", expect=["dependence", "rivals"]), answers[name]
     assert fit.score_samples().sum() == pytest.approx(case["must_reach"], abs=0.02)
     assert fit.aic == pytest.approx(-2 * case["must_reach"] + 2 * case.get("n_params", 3), abs=0.04)
 
@@ -36,7 +36,7 @@ def test_default_em_reaches_the_best_known_likelihood(name, reference, answers):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", FAMILIES)
 def test_the_default_engine_converges(name, reference, answers):
-    found = quiet_fit(*load(name, reference, answers)).diagnostics
+    found = checked_fit(*load(name, reference, answers), expect=["dependence"]).diagnostics
     assert found.max_rhat < 1.01
     assert found.min_ess > 400
     assert not found.divergences
@@ -48,7 +48,7 @@ def test_the_whole_penguins_table_fits_as_it_is(engine):
     """Gentoos stand apart. The rest divide about as well by sex as by species, and each engine must say so."""
     birds = bm.datasets.penguins()
     table = birds.drop(columns="species")
-    fit = quiet_fit(bm.Mixture(3), table, engine)
+    fit = checked_fit(bm.Mixture(3), table, engine, expect=["dependence", "modes", "rivals"])
     assert table.shape == (344, 6)
     component, measured = fit.predict(), table["body_mass_g"].notna()
     gentoo = birds["species"] == "Gentoo"

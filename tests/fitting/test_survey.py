@@ -7,7 +7,7 @@ from scipy import special
 
 import bayesmix as bm
 from tests import latent_classes as lca
-from tests.helpers import kinds, mcse, quiet_fit
+from tests.helpers import checked_fit, kinds, mcse
 
 DESIGN = bm.Survey("w", "stratum", "school")
 
@@ -37,14 +37,14 @@ def test_em_has_the_design_based_error_whatever_the_scale_of_the_weights(schools
         sizes = bm.load(tmp_path / "fit.nc").classification().sizes
         assert sizes["mean"].max() == pytest.approx(max(share, 1 - share))
         np.testing.assert_allclose(sizes["sd"], error, rtol=1e-3)
-    assert fit.record.mixture.schema.names == ["y"]
+    assert fit.record.binding.schema.names == ["y"]
     np.testing.assert_array_equal(fit.predict(table), fit.predict())
 
 
 @pytest.mark.parametrize("engine", ["nuts", "svi"])
 def test_a_posterior_is_stretched_to_the_design(schools, engine):
     table, z = schools
-    fit = quiet_fit(bm.Mixture(2), table, engine, survey=DESIGN)
+    fit = checked_fit(bm.Mixture(2), table, engine, survey=DESIGN)
     draws = fit.posterior["pi"][..., 0]
     # Beside Monte Carlo error, the prior's 8 rows in 800 and the logistic's bend are worth a per cent or two.
     assert abs(draws.std() - linearised_share(table, z)[1]) < 4 * mcse(draws, "sd") + 0.03 * draws.std()
@@ -77,7 +77,13 @@ def test_a_faulty_design_is_refused(schools, change, message):
 
 def test_few_clusters_are_warned_of(schools):
     assert "design" in kinds(
-        quiet_fit(bm.Mixture(2), schools[0][["y", "stratum"]], "em", survey=bm.Survey(None, None, "stratum"))
+        checked_fit(
+            bm.Mixture(2),
+            schools[0][["y", "stratum"]],
+            "em",
+            survey=bm.Survey(None, None, "stratum"),
+            expect=["design"],
+        )
     )
 
 
@@ -92,7 +98,9 @@ def test_class_sizes_are_covered_under_an_informative_clustered_design(engine):
         z = (rng.random(2400) < special.expit(rng.normal(-0.85, 1, 60))[school]).astype(int)
         table = lca.answers(z, rng, yes).assign(w=np.where(z, 1.0, 3.0), school=school)
         table = table[rng.random(2400) < 0.9 / table["w"]]
-        fit = quiet_fit(bm.Mixture(2), table, engine, survey=bm.Survey("w", clusters="school"), seed=seed)
+        fit = checked_fit(
+            bm.Mixture(2), table, engine, survey=bm.Survey("w", clusters="school"), seed=seed, expect=["mixing"]
+        )
         sizes = fit.classification().sizes.loc[lca.true_order(fit)[1:]]
         hits.append(lca.covers(sizes, truth))
         naive.append(abs(sizes["mean"].item() - truth) < 1.6 * np.sqrt(truth * (1 - truth) / len(table)))

@@ -15,7 +15,7 @@ from scipy import stats
 
 import bayesmix as bm
 from bayesmix.plot.style import colour
-from tests.helpers import altered, quiet_fit
+from tests.helpers import altered, checked_fit
 
 matplotlib.use("Agg")
 
@@ -151,7 +151,7 @@ def test_ppc_passes_a_good_model_and_exposes_a_poor_one(penguins_fit, penguins):
         return ((lower <= heights) & (heights <= upper)).mean()
 
     assert share_covered(penguins_fit) > 0.8
-    assert share_covered(quiet_fit(bm.Mixture(1), penguins["flipper_length_mm"], "em")) < 0.65
+    assert share_covered(checked_fit(bm.Mixture(1), penguins["flipper_length_mm"], "em")) < 0.65
 
 
 def test_n_clusters_shows_the_posterior_beside_its_prior(penguins_fit):

@@ -12,7 +12,7 @@ from scipy.special import softmax
 
 import bayesmix as bm
 from bayesmix.plot.style import colour
-from tests.helpers import quiet_fit
+from tests.helpers import checked_fit
 
 matplotlib.use("Agg")
 
@@ -40,7 +40,7 @@ def visits():
 @pytest.fixture(scope="module")
 def fit(visits):
     family = bm.Columns({"pain": bm.Regression("pain ~ week"), "pulse": bm.Gaussian()})
-    return quiet_fit(bm.Mixture(2, family, weights=bm.Gated("~ site")), visits, "em", groups="subject")
+    return checked_fit(bm.Mixture(2, family, weights=bm.Gated("~ site")), visits, "em", groups="subject")
 
 
 def estimate(fit, name):

@@ -16,7 +16,7 @@ from scipy import sparse, stats
 import bayesmix as bm
 from bayesmix.data.rows import Rows
 from bayesmix.plot.observed import representative
-from tests.helpers import blobs, quiet_fit
+from tests.helpers import blobs, checked_fit
 
 matplotlib.use("Agg")
 
@@ -41,7 +41,7 @@ def table():
 
 @pytest.fixture(scope="module")
 def mixed_fit(table):
-    return quiet_fit(bm.Mixture(2), table, "em", labels=[CLASSES[0]] * 5 + [None] * 110 + [CLASSES[1]] * 5)
+    return checked_fit(bm.Mixture(2), table, "em", labels=[CLASSES[0]] * 5 + [None] * 110 + [CLASSES[1]] * 5)
 
 
 def own_program(y):
@@ -53,7 +53,7 @@ def own_program(y):
 
 @pytest.fixture(scope="module")
 def program_fit():
-    return quiet_fit(bm.from_numpyro(own_program), {"y": blobs([-4, 4], 40, 1.8)}, "svi")
+    return checked_fit(bm.from_numpyro(own_program), {"y": blobs([-4, 4], 40, 1.8)}, "svi")
 
 
 @pytest.mark.parametrize(
@@ -103,7 +103,7 @@ def test_one_point_has_no_trace(mixed_fit):
 def test_density_follows_each_components_own_family_and_support():
     rng = np.random.default_rng(0)
     y = np.r_[rng.normal(-2, 1, 80), rng.lognormal(1, 0.4, 80)]
-    fit = quiet_fit(bm.Mixture(2, [bm.Gaussian(), bm.LogNormal()]), y, "em")
+    fit = checked_fit(bm.Mixture(2, [bm.Gaussian(), bm.LogNormal()]), y, "em")
     values = {name: variable.to_numpy().ravel() for name, variable in fit.posterior.items()}
     _, (x, normal), (_, skewed) = (line.get_data() for line in bm.plot.density(fit).lines)
     expected = stats.lognorm.pdf(x, values["lognormal.sdlog"], scale=np.exp(values["lognormal.meanlog"]))
@@ -115,7 +115,7 @@ def test_density_follows_each_components_own_family_and_support():
 def test_images_are_the_means_of_a_sparse_table_under_their_weights():
     bar = np.tile([0.95, 0.05, 0.05, 0.05], (4, 1))
     pixels = np.random.default_rng(0).random((80, 16)) < np.repeat([bar.ravel(), bar.T.ravel()], [60, 20], axis=0)
-    fit = quiet_fit(bm.Mixture(2, bm.Bernoulli()), sparse.csr_array(pixels), "em")
+    fit = checked_fit(bm.Mixture(2, bm.Bernoulli()), sparse.csr_array(pixels), "em")
     panels, weights = bm.plot.images(fit).child_axes, fit.posterior["pi"].to_numpy().ravel()
     assert [panel.get_title() for panel in panels] == [f"{k}: {pi:.1%}" for k, pi in enumerate(weights)]
     np.testing.assert_array_equal([panel.images[0].get_array() > 0.5 for panel in panels], [bar > 0.5, bar.T > 0.5])

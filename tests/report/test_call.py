@@ -5,10 +5,9 @@ import numpyro.distributions as dist
 import pytest
 
 import bayesmix as bm
-from bayesmix import report
-from bayesmix.report.call import code
+from bayesmix.models.specs import code
 from bayesmix.storage.specs import write_spec
-from tests.helpers import quiet_fit
+from tests.helpers import checked_fit
 from tests.report import Page, written
 from tests.saved import KINDS, TABLE, Waiting, program
 
@@ -31,7 +30,7 @@ def assert_repeats(page, fit, **inputs):
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore::bayesmix.BayesmixWarning")
+@pytest.mark.expect("approximation", "design", "mixing")
 @pytest.mark.parametrize("name", ["chosen_weighted_labelled", "priors_svi", "stacked", "ordinal_survey_named"])
 def test_the_call_repeats_a_fit(name, tmp_path):
     kind = KINDS[name]
@@ -41,22 +40,22 @@ def test_the_call_repeats_a_fit(name, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore::bayesmix.BayesmixWarning")
+@pytest.mark.expect("twins")
 @pytest.mark.parametrize("k", [2, 4])  # for which the default engine is NUTS, and Gibbs
 def test_the_call_repeats_the_default_engine(k, tmp_path):
     data = bm.datasets.faithful()["waiting"]
-    fit = quiet_fit(bm.Mixture(k), data, None, seed=3)
+    fit = checked_fit(bm.Mixture(k), data, None, seed=3, expect=["twins"])
     assert_repeats(written(fit, tmp_path), fit, data=data)
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore::bayesmix.BayesmixWarning")
+@pytest.mark.expect()
 def test_the_call_repeats_a_selection_and_a_search(tmp_path):
     data = bm.datasets.faithful()
     selection = bm.select([bm.Mixture(k) for k in (1, 2, 3)], data, seed=2, progress=False)
     search = bm.cluster(TABLE[["x", "y"]], range(1, 4), "em", progress=False)
     for found, table, words in ((selection, data, "leave-one-out"), (search, TABLE[["x", "y"]], "We screened")):
-        report.write(tmp_path / "report.html", found.best, selection=found)
+        found.report(tmp_path / "report.html")
         page = Page(tmp_path / "report.html")
         assert words in page.text
         assert_repeats(page, found.best, data=table)

@@ -8,7 +8,7 @@ import pytest
 
 import bayesmix as bm
 from bayesmix.report import budget, estimates
-from tests.helpers import quiet_fit
+from tests.helpers import checked_fit
 from tests.report import figures, written
 from tests.saved import KINDS
 
@@ -41,7 +41,7 @@ def test_every_item_of_a_long_questionnaire_is_in_the_table_and_in_a_plot(tmp_pa
     monkeypatch.setattr(budget, "_N_TABLES", ())
     rng = np.random.default_rng(0)
     data = pd.DataFrame(rng.random((300, 100)) < np.repeat([[0.2], [0.7]], 150, 0)).add_prefix("q").astype(int)
-    page = written(quiet_fit(bm.Mixture(2), data, "em"), tmp_path)
+    page = written(checked_fit(bm.Mixture(2), data, "em"), tmp_path)
     assert [row[0] for row in page.table("The profile")[1:]] == list(data)
     assert set(data) <= set().union(*(texts for caption, texts in page.plots.items() if "profile" in caption))
 
@@ -51,7 +51,7 @@ def test_a_profile_that_is_cut_keeps_the_columns_that_differ(tmp_path, monkeypat
     monkeypatch.setattr(estimates, "_KEPT_LINES", 10)
     x = np.random.default_rng(0).normal(size=(200, 200)) * np.r_[np.full(190, 100), np.ones(10)]
     x[:120, -10:] += 5
-    page = written(quiet_fit(bm.Mixture(2, bm.Gaussian("diag")), x, "em"), tmp_path)
+    page = written(checked_fit(bm.Mixture(2, bm.Gaussian("diag")), x, "em"), tmp_path)
     rows = page.table("10 of 200 lines that differ most")[1:]
     assert [row[0] for row in rows] == [f"x{d}" for d in range(190, 200)]
     np.testing.assert_allclose([figures(row[1])[0] for row in rows], x[:120, -10:].mean(0), atol=0.006)
@@ -61,7 +61,7 @@ def test_a_profile_that_is_cut_keeps_the_columns_that_differ(tmp_path, monkeypat
 def test_a_fit_read_in_batches_says_that_its_counts_are_of_a_sample(tmp_path):
     x = np.random.default_rng(0).normal(np.repeat([0, 8], [180_000, 120_000]))
     pd.DataFrame({"x": x}).to_parquet(tmp_path / "x.parquet")
-    fit = quiet_fit(bm.Mixture(2), tmp_path / "x.parquet", "em")
+    fit = checked_fit(bm.Mixture(2), tmp_path / "x.parquet", "em")
     assert fit.record.full_data
     page = written(fit, tmp_path)
     assert "300,000 rows" in page.texts["p"][0]

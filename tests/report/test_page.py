@@ -9,10 +9,9 @@ import pytest
 from scipy import stats
 
 import bayesmix as bm
-from bayesmix import report
-from bayesmix.analysis.diagnostics import Finding
+from bayesmix.findings import Finding
 from bayesmix.report import budget
-from tests.helpers import quiet_fit
+from tests.helpers import checked_fit
 from tests.report import Page, figures, written
 
 ITEMS = ["$ per $<b>", "대기 é\x0b", "</td><script>", '"&amp;']
@@ -39,7 +38,7 @@ def page(data, found, tmp_path_factory):
     fit, path = found.best, tmp_path_factory.mktemp("report") / "report.html"
     outcomes = {"<u>Age": fit.distal(data["age"]), "Band": fit.distal(pd.cut(data["age"], 3, labels=["<a>", "b", "c"]))}
     predictors = fit.predictors("~ smokes", data)
-    report.write(path, fit, selection=found, title="<em>", outcomes=outcomes, predictors=predictors, prob=0.95)
+    found.report(path, title="<em>", outcomes=outcomes, predictors=predictors, prob=0.95)
     return Page(path)
 
 
@@ -107,7 +106,7 @@ def test_the_methods_say_what_was_done(page):
 
 def test_a_posterior_states_the_priors_that_it_had(tmp_path):
     waiting = bm.datasets.faithful()["waiting"]
-    page = written(quiet_fit(bm.Mixture(2), waiting, bm.Gibbs(draws=200, chains=2)), tmp_path)
+    page = written(checked_fit(bm.Mixture(2), waiting, bm.Gibbs(draws=200, chains=2), expect=["mixing"]), tmp_path)
     priors = dict(page.table("priors"))
     assert priors["mu"] == f"Normal(loc={(waiting.min() + waiting.max()) / 2:g}, scale={np.ptp(waiting):g})"
     assert priors["precision"] == "Gamma(concentration=2, rate=*)"
@@ -152,7 +151,7 @@ def test_dependence_that_the_verdict_passes_over_is_still_said_at_the_top(tmp_pa
 def test_a_report_over_its_budgets_says_what_it_left_out(data, tmp_path, monkeypatch):
     monkeypatch.setattr(budget, "_ROW_PASSES", 1)
     monkeypatch.setattr(budget, "_BOOTSTRAP", 1)
-    page = written(quiet_fit(bm.Mixture(3, bm.Gaussian("diag")), data[ITEMS], "gibbs"), tmp_path)
+    page = written(checked_fit(bm.Mixture(3, bm.Gaussian("diag")), data[ITEMS], "gibbs"), tmp_path)
     assert "uses 100 of the 4,000 draws" in page.text
     assert [row[2] for row in page.table("sizes")[1:]] == list(map(str, SIZES))
     assert page.table("residual")[0] == ["First", "Second", "Residual"]

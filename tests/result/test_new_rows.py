@@ -1,7 +1,6 @@
 """A row's answer depends neither on the rows that come with it nor on the order of the columns."""
 
 import inspect
-import warnings
 
 import numpy as np
 import numpyro
@@ -12,7 +11,7 @@ from scipy import sparse
 
 import bayesmix as bm
 from bayesmix.sklearn import BayesianMixture
-from tests.helpers import blobs, quiet_fit
+from tests.helpers import blobs, checked_fit, expecting
 from tests.saved import KINDS, TABLE, Kind, newest_file
 
 EM = bm.EM(starts=2)
@@ -73,6 +72,7 @@ def assert_same(found, expected):
     pd.testing.assert_frame_equal(found.infer_objects(), expected.infer_objects(), False, rtol=1e-7, atol=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
 def test_a_row_gets_one_answer_in_any_company_and_column_order(name):
     kind, rng = MODELS[name], np.random.default_rng(0)
@@ -82,7 +82,7 @@ def test_a_row_gets_one_answer_in_any_company_and_column_order(name):
     n_owners = owner.max() + 1
     selections = [[0], [n_owners - 1], rng.permutation(n_owners)[:7], rng.permutation(np.arange(0, n_owners, 2))]
     for method in (method for method in METHODS if applies(method, name)):
-        with warnings.catch_warnings(action="ignore", category=bm.FitWarning):  # of negative imputations
+        with expecting():  # of negative imputations
             whole = np.asarray(METHODS[method](fit, data))
             for chosen in selections:
                 rows = np.concatenate([np.flatnonzero(owner == one) for one in chosen])
@@ -113,7 +113,7 @@ def test_numbered_columns_are_matched_by_their_labels(training):
         "picked": (wide.iloc[:, 1:3], [wide[[2, 1]], wide, pd.DataFrame(wide.to_numpy()[:, 1:3])]),
         "records": (records.to_records(index=False), [records[["b", "a"]].to_records(index=False), records, X]),
     }[training]
-    fit = quiet_fit(bm.Mixture(2), data, EM)
+    fit = checked_fit(bm.Mixture(2), data, EM)
     for other in others:
         np.testing.assert_allclose(fit.score_samples(other), fit.score_samples())
     if training == "numbered":
@@ -131,7 +131,7 @@ def test_a_programs_table_argument_is_matched_by_its_labels():
 
     numbered, named = pd.DataFrame(X), pd.DataFrame(X, columns=["a", "b"])
     for data, other in (numbered, numbered[[1, 0]]), ({"y": named}, {"y": named[["b", "a"]]}):
-        fit = quiet_fit(bm.from_numpyro(program), data, EM)
+        fit = checked_fit(bm.from_numpyro(program), data, EM)
         np.testing.assert_allclose(fit.score_samples(other), fit.score_samples())
 
 

@@ -14,10 +14,10 @@ from scipy import stats
 from scipy.special import logsumexp
 
 import bayesmix as bm
-from bayesmix.result.display import estimate
 from bayesmix.runtime import Progress
+from bayesmix.summaries.parameters.display import estimate
 from tests.conftest import MEASUREMENTS
-from tests.helpers import blobs, quiet_fit
+from tests.helpers import blobs, checked_fit
 
 
 def test_posterior_is_labelled_ordered_and_read_only(penguins_fit):
@@ -82,7 +82,9 @@ def test_simulate_at_given_parameters_and_from_the_prior():
 @pytest.mark.parametrize("engine", [bm.NUTS(draws=50), "svi", "em"])
 def test_the_seed_decides_the_draws(engine):
     y = blobs([0.0, 3.0], 100)
-    first, again, other = (quiet_fit(bm.Mixture(2), y, engine, seed=seed).posterior for seed in (1, 1, 2))
+    first, again, other = (
+        checked_fit(bm.Mixture(2), y, engine, seed=seed, expect=["mixing"]).posterior for seed in (1, 1, 2)
+    )
     assert first.equals(again)
     assert not first.equals(other)
 
@@ -95,7 +97,7 @@ def test_a_few_more_rows_compile_nothing(penguins_fit, penguins):
             compiled.append(details)
 
     jax.monitoring.register_event_duration_secs_listener(note)
-    quiet_fit(bm.Mixture(3), penguins.iloc[:-9].add_prefix("new ") * 2)
+    checked_fit(bm.Mixture(3), penguins.iloc[:-9].add_prefix("new ") * 2)
     assert compiled == []
     jax.jit(lambda x: x + 1)(1)
     assert compiled
@@ -110,7 +112,7 @@ def test_intervals_are_printed_with_enough_digits(centre, sd):
 
 
 def test_column_names_stay_text_in_html():
-    fit = quiet_fit(bm.Mixture(2), pd.Series(blobs([0.0, 5.0], 100), name="<script>x</script>"), "em")
+    fit = checked_fit(bm.Mixture(2), pd.Series(blobs([0.0, 5.0], 100), name="<script>x</script>"), "em")
     assert "<script>" not in fit._repr_html_()
     assert "&lt;script&gt;" in fit._repr_html_()
     assert "Gaussian(covariance='full') for '<script>x</script>'" in repr(fit)

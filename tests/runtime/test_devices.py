@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 
 import bayesmix as bm
-from bayesmix.backends.xla import backend
+from bayesmix.backends.xla import backend, lockstep
 from bayesmix.density import blocks
 from bayesmix.engines.starts.rounds import ROUND
 from tests.conftest import ROOT
-from tests.helpers import assert_same_posterior, blobs, kinds, quiet_fit
+from tests.helpers import assert_same_posterior, blobs, checked_fit, kinds
 
 MODEL, ROWS = bm.Mixture(2), blobs([[0, 0], [3, 2]], 400) * [1, 10] + np.repeat([0, 1], 400)[:, None]
 ROWS = ROWS[250:]
@@ -21,7 +21,7 @@ ROWS = ROWS[250:]
 
 @pytest.fixture(scope="module")
 def posterior():
-    return quiet_fit(MODEL, ROWS)
+    return checked_fit(MODEL, ROWS)
 
 
 def on_devices(check):
@@ -44,29 +44,30 @@ def mesh():
 
 def check_em():
     gappy = np.where(np.random.default_rng(0).random(ROWS.shape) < 0.1, np.nan, ROWS)
-    plain, sharded = (quiet_fit(MODEL, gappy, bm.EM(tol=1e-14), mesh=own) for own in (None, mesh()))
+    plain, sharded = (checked_fit(MODEL, gappy, bm.EM(tol=1e-14), mesh=own) for own in (None, mesh()))
     np.testing.assert_allclose(sharded.bic, plain.bic, rtol=1e-12)
     np.testing.assert_allclose(sharded.summary(), plain.summary(), rtol=1e-5)
 
 
 def check_samplers():
     gappy = np.where(np.random.default_rng(0).random(ROWS.shape) < 0.1, np.nan, ROWS)
-    plain = quiet_fit(MODEL, gappy)
+    plain = checked_fit(MODEL, gappy)
     for engine in ("nuts", "gibbs"):
-        assert_same_posterior(quiet_fit(MODEL, gappy, engine, mesh=mesh()), plain)
-    ours, theirs = quiet_fit(MODEL, gappy, bm.SVI(batch_size=96), mesh=mesh()).summary(), plain.summary()
+        assert_same_posterior(checked_fit(MODEL, gappy, engine, mesh=mesh()), plain)
+    ours, theirs = checked_fit(MODEL, gappy, bm.SVI(batch_size=96), mesh=mesh()).summary(), plain.summary()
     assert (abs(ours["mean"] - theirs["mean"]) / theirs["sd"]).max() < 0.5
-    assert quiet_fit(bm.Mixture("auto"), ROWS, bm.Gibbs(draws=200), mesh=mesh()).n_clusters().idxmax() == 2
+    assert checked_fit(bm.Mixture("auto"), ROWS, bm.Gibbs(draws=200), mesh=mesh()).n_clusters().idxmax() == 2
 
 
 def check_own_program():
     from models.univariate_gaussian import DIMS, model
 
     data = {"y": ROWS[:, 0], "n_components": 2}
-    plain, sharded = (quiet_fit(bm.from_numpyro(model, dims=DIMS), data, "em", mesh=own) for own in (None, mesh()))
+    plain, sharded = (checked_fit(bm.from_numpyro(model, dims=DIMS), data, "em", mesh=own) for own in (None, mesh()))
     np.testing.assert_allclose(sharded.bic, plain.bic, rtol=1e-8)
 
 
+@pytest.mark.slow
 def test_em_on_a_mesh_is_em_on_one_device():
     on_devices("check_em")
 
@@ -77,21 +78,23 @@ def test_every_engine_runs_on_a_mesh(check):
     on_devices(check)
 
 
-@pytest.mark.parametrize("engine", ["nuts", pytest.param("gibbs", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("engine", ["nuts", "gibbs"])
 def test_vectorised_chains_give_the_posterior_of_threaded_ones(posterior, engine, monkeypatch):
     sizes = []
-    vectorise = jax.vmap
-    monkeypatch.setattr(jax, "vmap", lambda *a, **k: sizes.append(k.get("axis_size")) or vectorise(*a, **k))
+    together = lockstep._together
+    monkeypatch.setattr(lockstep, "_together", lambda work, calls: sizes.append(len(calls)) or together(work, calls))
     for module in (backend, blocks):
         monkeypatch.setattr(module, "on_accelerator", lambda: True)
-    fit = quiet_fit(MODEL, ROWS, engine, backend="xla")
+    fit = checked_fit(MODEL, ROWS, engine, backend="xla")
     assert {4, ROUND} <= set(sizes), "the chains, and a round of starts"
     assert_same_posterior(fit, posterior)
-    assert fit.posterior.identical(quiet_fit(MODEL, ROWS, engine, backend="xla").posterior)
+    assert fit.posterior.identical(checked_fit(MODEL, ROWS, engine, backend="xla").posterior)
 
 
+@pytest.mark.slow
 def test_float32_moves_em_by_far_less_than_a_posterior_sd(posterior):
-    double, single = (quiet_fit(MODEL, ROWS, "em", precision=own) for own in ("float64", "float32"))
+    double, single = (checked_fit(MODEL, ROWS, "em", precision=own) for own in ("float64", "float32"))
     assert single.diagnostics.ok
     assert 0 < abs(single.bic - double.bic) < 0.01
     assert (abs(single.summary()["mean"] - double.summary()["mean"]) / posterior.summary()["sd"]).max() < 0.02
@@ -100,12 +103,14 @@ def test_float32_moves_em_by_far_less_than_a_posterior_sd(posterior):
 @pytest.mark.slow
 @pytest.mark.parametrize("engine", ["nuts", "gibbs"])
 def test_float32_gives_the_same_posterior(posterior, engine):
-    assert_same_posterior(quiet_fit(MODEL, ROWS, engine, precision="float32"), posterior)
+    assert_same_posterior(checked_fit(MODEL, ROWS, engine, precision="float32"), posterior)
 
 
 def test_float32_says_when_it_is_too_coarse():
     far = blobs([[0, 0], [3000, 3000]], 275)
-    assert "precision" in kinds(quiet_fit(MODEL, far, "em", precision="float32"))
+    assert "precision" in kinds(
+        checked_fit(MODEL, far, "em", precision="float32", expect=["precision", "twins", "unconverged"])
+    )
 
 
 @pytest.mark.parametrize("option", [{"mesh": 2}, {"precision": "half"}])

@@ -11,7 +11,7 @@ import pytest
 
 import bayesmix as bm
 from tests.conftest import ROOT
-from tests.helpers import assert_same_posterior, quiet_fit
+from tests.helpers import assert_same_posterior, checked_fit
 from tests.runtime.worker import ENGINES, MODEL, SHARES, TABLE
 
 PATIENCE = 400  # seconds, after which a process counts as hung
@@ -46,8 +46,9 @@ def results(tmp_path_factory):
     return finish(tmp_path_factory.mktemp("processes"), "refuse", "em")
 
 
+@pytest.mark.slow
 def test_likelihood_and_em_are_those_of_one_process(results):
-    alone = quiet_fit(MODEL, TABLE, ENGINES["em"])
+    alone = checked_fit(MODEL, TABLE, ENGINES["em"])
     for number, share in enumerate(SHARES):
         shared = bm.load(results / f"em-{number}.nc")
         log_likelihood = shared.record.draws.stats["total_log_likelihood"].item()
@@ -65,7 +66,7 @@ def test_the_nuts_posterior_is_that_of_one_process(tmp_path):
     finish(tmp_path, "nuts")
     first, second = (bm.load(tmp_path / f"nuts-{number}.nc") for number in range(2))
     assert first.posterior.identical(second.posterior)
-    assert_same_posterior(first, quiet_fit(MODEL, TABLE, ENGINES["nuts"]))
+    assert_same_posterior(first, checked_fit(MODEL, TABLE, ENGINES["nuts"]))
 
 
 def test_bad_input_in_one_process_is_an_error_in_both(results):
@@ -73,7 +74,8 @@ def test_bad_input_in_one_process_is_an_error_in_both(results):
     assert "There is no file" in (results / "refuse-1.txt").read_text()
 
 
-@pytest.mark.parametrize("victim", [1, pytest.param(0, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("victim", [1, 0])
 def test_when_one_is_killed_the_other_stops_with_an_error(victim, tmp_path):
     with workers(tmp_path, "endless") as processes:
         assert any(line.startswith("Sampling") for line in processes[victim].stdout)
@@ -85,7 +87,7 @@ def test_when_one_is_killed_the_other_stops_with_an_error(victim, tmp_path):
 @pytest.mark.slow
 def test_gibbs_and_svi_are_those_of_one_process(tmp_path):
     finish(tmp_path, "gibbs", "svi")
-    alone = quiet_fit(MODEL, TABLE)
+    alone = checked_fit(MODEL, TABLE)
     assert_same_posterior(bm.load(tmp_path / "gibbs-0.nc"), alone)
     ours, theirs = bm.load(tmp_path / "svi-1.nc").summary(), alone.summary()
     assert (abs(ours["mean"] - theirs["mean"]) / theirs["sd"]).max() < 0.5
@@ -94,5 +96,5 @@ def test_gibbs_and_svi_are_those_of_one_process(tmp_path):
 @pytest.mark.slow
 def test_streams_are_those_of_one_process(tmp_path):
     finish(tmp_path, "stream")
-    twice = quiet_fit(MODEL, pd.concat([TABLE, TABLE]), ENGINES["em"])
+    twice = checked_fit(MODEL, pd.concat([TABLE, TABLE]), ENGINES["em"])
     assert bm.load(tmp_path / "stream-1.nc").bic == pytest.approx(twice.bic, abs=1e-4)

@@ -18,7 +18,7 @@ from bayesmix.backends.xla import compiled
 from bayesmix.runtime import Progress, cgroups, computing, progress, tasks
 from bayesmix.runtime.memory import memory_bytes
 from tests.conftest import ROOT
-from tests.helpers import blobs, quiet_fit
+from tests.helpers import blobs, checked_fit
 
 MAPS = Path("/proc/self/maps")
 CONTAINERS = {  # each allows 300 MB and 2.5 cores
@@ -110,7 +110,7 @@ def test_a_compiled_function_keeps_code_for_a_bounded_number_of_shapes(monkeypat
 def maps_and_memory():
     maps, memory = [], []
     for n_columns in range(1, 31):
-        quiet_fit(
+        checked_fit(
             bm.Mixture(2, bm.Gaussian("diag")), blobs([[0] * n_columns, [6] * n_columns], 40), "em", backend="xla"
         )
         maps.append(n_maps())
@@ -175,7 +175,7 @@ def test_progress_only_advances_when_work_is_added(terminal, capsys, monkeypatch
 
 
 def test_the_manuals_mesh_holds_every_device_and_gives_the_same_fit():
-    recipe = (ROOT / "docs" / "scaling.md").read_text("utf-8").split("# job.py")[1].split("```")[0]
+    recipe = (ROOT / "docs" / "how-to" / "large-data.md").read_text("utf-8").split("# job.py")[1].split("```")[0]
     lines = [line for line in recipe.splitlines() if line.startswith(("import ", "from ", "mesh = "))]
     exec("\n".join(lines), scope := {})
     assert "Mesh(np.array(jax.devices())" in lines[-1]

@@ -11,7 +11,7 @@ from bayesmix.fitting import intake
 from bayesmix.runtime import Progress
 from benchmarks.workloads import gaussian
 from tests import conftest
-from tests.helpers import quiet_fit
+from tests.helpers import checked_fit
 
 MODEL = bm.Mixture(2)
 CELLS, Z = gaussian(14_000, 2, 2)
@@ -26,20 +26,20 @@ def work(job, number, folder, mesh):
     if job == "endless":
         stage = Progress.stage
         Progress.stage = lambda self, name, total=1: print(name, flush=True) or stage(self, name, total)
-        quiet_fit(MODEL, own, bm.NUTS(draws=100_000), mesh=mesh)
+        checked_fit(MODEL, own, bm.NUTS(draws=100_000), mesh=mesh)
     elif job == "refuse":
         try:
-            quiet_fit(MODEL, folder / "absent" if number else own, "em", mesh=mesh)
+            checked_fit(MODEL, folder / "absent" if number else own, "em", mesh=mesh)
         except bm.DataError as error:
             (folder / f"refuse-{number}.txt").write_text(str(error))
     elif job == "stream":
         intake.DIGEST_CELLS = 0
         pd.concat([own, own]).to_parquet(path := folder / f"{number}.parquet")
         for _ in range(2):  # the second time from the checkpoint
-            fit = quiet_fit(MODEL, path, ENGINES["em"], mesh=mesh, checkpoint=folder / "checkpoint")
+            fit = checked_fit(MODEL, path, ENGINES["em"], mesh=mesh, checkpoint=folder / "checkpoint")
         fit.save(folder / f"stream-{number}.nc")
     else:
-        fit = quiet_fit(MODEL, own, ENGINES[job], mesh=mesh)
+        fit = checked_fit(MODEL, own, ENGINES[job], mesh=mesh)
         fit.save(folder / f"{job}-{number}.nc")
         fit.assignments().to_parquet(folder / f"{job}-{number}.parquet")
 

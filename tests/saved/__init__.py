@@ -16,7 +16,8 @@ import pandas as pd
 from scipy import sparse
 
 import bayesmix as bm
-from tests.helpers import quiet_fit
+from bayesmix import findings
+from tests.helpers import checked_fit
 
 FOLDER = Path(__file__).parent / "format_1"
 NEWEST = FOLDER.with_name("format_2")
@@ -51,7 +52,8 @@ class Kind(NamedTuple):
     finish: Callable[[Any], Any] = lambda fit: fit
 
     def fit(self):
-        return self.finish(quiet_fit(self.model, self.data, self.engine, **self.options or {}))
+        """It is too short or too small to be trusted, so it may warn of anything."""
+        return self.finish(checked_fit(self.model, self.data, self.engine, expect=findings.Kind, **self.options or {}))
 
 
 _OTHER_FAMILIES = {
@@ -82,6 +84,9 @@ _FIXED = {
     ("x", "gappy"): bm.Gaussian(fixed={"sigma": [1.0, 2.0]}),
     "y": bm.Regression("y ~ dose", bm.StudentT(fixed={"df": 5}), fixed={"coef": {"dose": 0.5}}),
 }
+_FOLLOWED = TABLE[["x", "subject"]].assign(end=TABLE.groupby("subject")["amount"].transform("first") / 3)
+_FOLLOWED["time"] = np.minimum(TABLE.groupby("subject")["size"].transform("first"), _FOLLOWED["end"]).astype("float32")
+_JOINT = bm.Mixture(2, bm.Columns({"x": bm.Gaussian(), "time": bm.Censored(bm.Weibull(), upper="end")}))
 
 KINDS = {
     "gaussian_nuts": Kind(bm.Mixture(2), TABLE[["x", "gappy"]], bm.NUTS(**_FEW)),
@@ -109,7 +114,7 @@ KINDS = {
     "atom": Kind(bm.Mixture(2, [bm.PointMass(), bm.Gaussian()]), TABLE["x"] * (np.arange(len(TABLE)) % 3 > 0)),
     "fixed": Kind(bm.Mixture(2, bm.Columns(_FIXED)), TABLE),
     "random_effects": Kind(
-        bm.Mixture(2, bm.Regression("y ~ x + (x | subject)", random_covariance="proportional")), TABLE
+        bm.Mixture(2, bm.Regression("y ~ x + (x | subject)", bm.Gaussian(), random_covariance="proportional")), TABLE
     ),
     "random_intercept": Kind(bm.Mixture(1, bm.Regression("visits ~ dose + (1 | subject)", bm.Poisson())), TABLE),
     "cure": Kind(
@@ -126,10 +131,21 @@ KINDS = {
     "factors": Kind(bm.Mixture(2, bm.Factors(1, shared=True)), TABLE[["x", "y", "gappy", "amount"]], bm.NUTS(**_FEW)),
     "shrunk": Kind(bm.Mixture(2, bm.Columns(_SHRUNK)), TABLE, bm.Gibbs(**_FEW)),
     "numbered": Kind(bm.Mixture(2), pd.DataFrame(TABLE[["x", "y", "gappy"]].to_numpy()).iloc[:, ::-1]),
+    "event": Kind(bm.Mixture(2, bm.Censored(bm.Weibull(), event="member")), TABLE[["amount", "member"]]),
+    "once_per_subject": Kind(_JOINT, _FOLLOWED, options={"groups": "subject"}),
 }
-# Models that are now refused. Their files still open.
+# Models and tables that are now refused, or read otherwise. Their files still open, with the answers that they gave.
 _RANKED = bm.Mixture(2, bm.Regression("y ~ x.rank()"))
-RETIRED = {"ranked": Kind(_RANKED, TABLE, own=_RANKED)}
+_BY_SUBJECT = {"groups": "subject", "sample_weight": 1 + np.arange(TABLE["subject"].nunique()) % 3}
+RETIRED = {
+    "ranked": Kind(_RANKED, TABLE, own=_RANKED),
+    "caret": Kind(bm.Mixture(2, bm.Regression("y ~ I((x > 0) ^ 1)")), TABLE),
+    "digits_as_numbers": Kind(
+        bm.Mixture(2, bm.Regression("y ~ hits")), TABLE.assign(hits=TABLE["hits"].map("{:02d}".format))
+    ),
+    "on_every_visit": Kind(_JOINT, _FOLLOWED, options={"groups": "subject"}),
+    "weights_by_position": Kind(bm.Mixture(2), TABLE[["x", "subject"]][::-1], options=_BY_SUBJECT),
+}
 
 
 def newest_file(name):

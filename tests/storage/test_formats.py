@@ -11,12 +11,13 @@ import pytest
 from scipy import stats
 
 import bayesmix as bm
-from bayesmix.analysis.diagnostics import Diagnostics
-from bayesmix.families import correlated, scale_priors
+from bayesmix.families.gaussian import correlated
+from bayesmix.families.priors import scale as scale_priors
+from bayesmix.findings.diagnostics import Diagnostics
 from bayesmix.storage import netcdf, outcome, resolved
 from bayesmix.storage.values import Arrays
 from tests import saved
-from tests.helpers import altered, quiet_fit
+from tests.helpers import altered, checked_fit
 from tests.saved import FOLDER, KINDS, NEWEST, TABLE
 
 
@@ -51,11 +52,10 @@ def test_new_defaults_do_not_reach_a_saved_fit(monkeypatch, tmp_path):
         fit.save(tmp_path / "fit.nc")
         return netcdf.read_file(tmp_path / "fit.nc")[0]["priors"]
 
-    evaluate = resolved._priors_at.__wrapped__
     # Compiled code would outlive the change of defaults, as it can't in a new release.
-    monkeypatch.setattr(resolved, "_priors_at", lambda *args: jax.jit(lambda *own: evaluate(*own))(*args))
+    monkeypatch.setattr(resolved, "traced", lambda function: jax.jit(lambda *args: function(*args)))
     table = TABLE[["x", "y", "dose", "region"]]
-    before = priors_of(fit := quiet_fit(bm.Mixture(2), table, bm.EM(starts=2)))
+    before = priors_of(fit := checked_fit(bm.Mixture(2), table, bm.EM(starts=2), expect=["search"]))
     monkeypatch.setattr(correlated, "mean_parameter", narrow)
     monkeypatch.setattr(correlated, "shared_scale", shared_scale)
     monkeypatch.setattr("bayesmix.models.mixture.spec.Dirichlet", lambda: bm.Dirichlet(0.1))
@@ -110,3 +110,10 @@ def test_diagnostics_may_gain_and_lose_optional_fields(monkeypatch):
     assert outcome.read_diagnostics(json.loads(new), arrays).verdict == today.verdict
     monkeypatch.setattr(outcome, "Diagnostics", Later)
     assert [outcome.read_diagnostics(json.loads(text), arrays).novel for text in (old, new)] == [-1, 7]
+
+
+@pytest.mark.parametrize("name", [name for name in saved.RETIRED if name != "ranked"])
+def test_a_table_that_is_now_read_otherwise_keeps_its_saved_reading(name, tmp_path):
+    old = saved.verify(name, NEWEST, 1e-9)
+    old.save(tmp_path / "again.nc")
+    np.testing.assert_allclose(bm.load(tmp_path / "again.nc").score_samples(), old.score_samples(), rtol=1e-12)

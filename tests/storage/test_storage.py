@@ -17,12 +17,12 @@ import xarray as xr
 
 import bayesmix as bm
 from bayesmix.cli import main
-from bayesmix.result.labelled import row_labels
+from bayesmix.record.labelled import row_labels
 from bayesmix.storage import netcdf, priors, specs, tables
 from bayesmix.storage.values import Arrays
 from tests import saved
 from tests.conftest import ROOT
-from tests.helpers import quiet_fit
+from tests.helpers import checked_fit
 from tests.saved import FILES, FOLDER, KINDS, TABLE
 
 
@@ -30,7 +30,7 @@ from tests.saved import FILES, FOLDER, KINDS, TABLE
 def fit():
     table = TABLE[["x", "region"]].set_axis(["mass $/kg$", "지역"], axis="columns").assign(name="Secret Person")
     table.index = pd.MultiIndex.from_product([["a", "b"], range(20)], names=["site", None])
-    return quiet_fit(bm.Mixture(2, bm.Columns({0: bm.Gaussian(), "지역": bm.Categorical()})), table, "em")
+    return checked_fit(bm.Mixture(2, bm.Columns({0: bm.Gaussian(), "지역": bm.Categorical()})), table, "em")
 
 
 @pytest.fixture(scope="module")
@@ -101,7 +101,7 @@ def test_a_used_fit_survives_pickle(name):
 
 def test_a_fit_holds_nothing_that_the_format_leaves_out(fit):
     """A new field needs a place in the document, and a default for the files that lack it."""
-    assert [len(fields(part)) for part in (fit.record, fit.record.draws, fit.record.rows)] == [16, 9, 4]
+    assert [len(fields(part)) for part in (fit.record, fit.record.draws, fit.record.rows)] == [16, 10, 4]
 
 
 def test_unused_columns_are_not_stored(path):
@@ -133,12 +133,11 @@ def test_arviz_opens_the_file(penguins_fit, tmp_path):
 
 
 def test_a_failed_save_leaves_the_old_file_and_nothing_else(fit, path, tmp_path, monkeypatch):
-    def run_out_of_room(tree, draft, **_):
-        draft.write_bytes(b"half")
+    def run_out_of_room(_):
         raise OSError("No space left on device")
 
     shutil.copy(path, tmp_path / "fit.nc")
-    monkeypatch.setattr(xr.DataTree, "to_netcdf", run_out_of_room)
+    monkeypatch.setattr("os.fsync", run_out_of_room)
     with pytest.raises(OSError, match="No space"):
         fit.save(tmp_path / "fit.nc")
     assert [file.read_bytes() for file in tmp_path.iterdir()] == [path.read_bytes()]
@@ -207,7 +206,7 @@ def test_loading_runs_nothing_that_a_formula_names(formula, tmp_path, capsys):
 
 def test_a_formula_that_is_not_plain_opens_with_its_model(tmp_path, capsys):
     model = bm.Mixture(2, bm.Regression("y ~ I(x + ('`' == print('ran') == '`'))"))
-    fit = quiet_fit(model, TABLE, bm.EM(starts=2))
+    fit = checked_fit(model, TABLE, bm.EM(starts=2), expect=["noise", "search"])
     fit.save(tmp_path / "fit.nc")
     capsys.readouterr()
     with pytest.raises(bm.ModelError, match="runs no code"):

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from importlib import import_module, metadata
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 
 def _load() -> Any:
@@ -15,5 +15,8 @@ def _load() -> Any:
     return None
 
 
-core = _load()
+if TYPE_CHECKING:
+    from bayesmix.backends.native import _core as core
+else:
+    core = _load()
 BUILT = core is not None

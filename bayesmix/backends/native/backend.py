@@ -9,11 +9,12 @@ import numpy as np
 
 from bayesmix.backends.base import Backend, BlockScorer, Density
 from bayesmix.backends.native import core, interpreter, lowering
+from bayesmix.backends.native.comparison import require_exact_scores
 from bayesmix.backends.native.density import NativeDensity, by_draw
 from bayesmix.backends.native.lowering import LIMITS, Types
 from bayesmix.backends.native.nodes import UnsupportedError, split_like
 from bayesmix.backends.native.tiles import TILE, FeatureForm, in_order, one_group, require_worth_filling
-from bayesmix.data.rows import Rows
+from bayesmix.data.rows import Rows, count_rows
 from bayesmix.density.base import Target
 from bayesmix.runtime.devices import Placement
 from bayesmix.runtime.numerics import Array, Params, Tree
@@ -38,10 +39,10 @@ class Native:
     compiles = False
     block_sizes: tuple[int, ...] = 4, 16, TILE, 2 * TILE, 4 * TILE, 8 * TILE, 32 * TILE
 
-    def obstacle(self, rows: Rows, rehearse: Callable[[Rows], object]) -> tuple[str, bool]:
+    def obstacle(self, rows: Rows, dry_run: Callable[[Rows], object]) -> tuple[str, bool]:
         try:
             require_worth_filling(rows.fields)
-            rehearse(rows)
+            dry_run(rows)
         except UnsupportedError as error:
             return f"the model needs something that it lacks ({error})", True
         except core.TooLong:
@@ -80,16 +81,17 @@ class Native:
         def score(fields: Params, label: Array | None, gaps: bool) -> tuple[Array, Array]:
             try:
                 require_worth_filling(fields)
+                require_exact_scores(target, kernels, fields, gaps)
                 form = FeatureForm.of(target, fields, gaps)
                 tape = lowering.table_tape(target, types, form)
             except LIMITS:
                 return on_xla()(fields, label, gaps)
-            n_rows = next(iter(fields.values())).shape[0]
-            source = in_order(n_rows)
+            n_rows = count_rows(fields)
+            (source, _), step = form.slots(np.arange(n_rows)), TILE // form.rows_in_tile
             rows = one_group(form.tiles(target, fields, gaps, source), None if label is None else label[source])
             # A few rows still fill a tile, so with very many draws and components they go in parts.
-            parts = np.array_split(inputs, 1 + TILE * permutation.size // _NUMBERS_AT_ONCE)
-            pieces = (core.tables(tape, rows, part, allowance())[..., :n_rows] for part in parts)
+            parts = np.array_split(inputs, min(n_draws, 1 + source.size * permutation.size // _NUMBERS_AT_ONCE))
+            pieces = (core.tables(tape, rows, part, allowance())[..., : n_rows * step : step] for part in parts)
             tables = next(pieces) if len(parts) == 1 else np.concatenate([piece.copy() for piece in pieces])
             tables[swapped[:, 0], :-1] = tables[swapped, permutation[swapped[:, 0]]]
             return tables[:, :-1], tables[:, -1]

@@ -1,17 +1,18 @@
 """A target's density on the native core."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Any, Self
+from functools import cached_property, partial
+from typing import Any, Self, TypedDict
 
 import jax
 import numpy as np
 
 from bayesmix.backends.base import ChainState, Controls, EmState, Minibatch, Preconditioner, Round, Trace
 from bayesmix.backends.native import core, lowering
-from bayesmix.backends.native.lowering import RowForm, Types
-from bayesmix.backends.native.tiles import TILE, FeatureForm, aligned, in_order
+from bayesmix.backends.native.lowering import Role, RowForm, Types
+from bayesmix.backends.native.tiles import TILE, FeatureForm, aligned
+from bayesmix.data.groups import by_width
 from bayesmix.data.rows import Rows
 from bayesmix.density.base import Target
 from bayesmix.density.blocks import FirstOrderCorrection, by_pattern, has_gaps
@@ -28,27 +29,56 @@ def by_draw(tree: Tree, n_draws: int) -> Array:
     return np.concatenate([np.zeros((n_draws, 0)), *leaves], 1)
 
 
-def plan(target: Target, rows: Rows) -> tuple[RowForm, Array | None, list[Array]]:
-    """The form of the rows, their distinct patterns of gaps, and the rows that have each."""
-    features = FeatureForm.of(target, rows.fields, has_gaps(rows))
-    patterns, members = by_pattern(target.patterns(rows.fields), len(rows))
-    if patterns is None:
-        return RowForm(features), None, members
-    rare = len(rows) < _ROWS_FOR_A_GROUP * len(patterns)
-    return RowForm(features, patterns.shape[1], "Forward" if rare else "GroupStart"), patterns, members
-
-
 @dataclass(frozen=True)
-class NativeDensity:
-    """See `Density`. `source` [tiles, TILE] gives the row in each slot, and `real` is False for padding."""
+class Tiled:
+    """Rows of one form. `source` [tiles, TILE] gives the row in each slot, and `real` is False for padding."""
 
-    target: Target
     form: RowForm
     source: Array
     real: Array
     tiles: Array
     group: Array  # of each tile
     patterns: Array  # of each group
+
+    @classmethod
+    def of(cls, target: Target, rows: Rows, positions: Array, role: Role) -> Self:
+        """Of the rows at some positions. Only subjects come in several forms, and they have no patterns of gaps."""
+        gaps, observed = has_gaps(rows), target.patterns(rows.fields)
+        form = RowForm(FeatureForm.of(target, rows.fields, gaps, positions), role=role)
+        patterns, members = np.zeros((1, 0)), [positions]
+        if observed is not None:
+            kinds, by_kind = by_pattern(observed, len(rows))
+            rare = len(rows) < _ROWS_FOR_A_GROUP * len(kinds)
+            form = form._replace(n_columns=kinds.shape[1], pattern_stage="Forward" if rare else "GroupStart")
+            patterns, members = (patterns, members) if rare else (kinds, by_kind)
+        sources, reals = zip(*map(form.features.slots, members), strict=True)
+        source, real = np.concatenate(sources), np.concatenate(reals)
+        group = np.repeat(np.arange(len(members), dtype=np.uint32), list(map(len, sources)))
+        tiles = form.features.tiles(target, rows.fields, gaps, source)
+        if observed is not None and form.pattern_stage == "Forward":
+            tiles = np.ascontiguousarray(np.concatenate([tiles, observed[source].swapaxes(1, 2)], 1))
+        return cls(form, source, real, tiles, group, patterns.astype(float))
+
+
+class _Work(TypedDict):
+    tape: core.Tape
+    rows: core.Rows
+    limits: tuple[int, Array]
+    addends: list[tuple[core.Tape, core.Rows]]
+
+
+def _work(tapes: Sequence[core.Tape], rows: Sequence[core.Rows]) -> _Work:
+    """What each of the core's loops takes, from a tape and rows for each form. All but the last are addends."""
+    addends = list(zip(tapes[:-1], rows[:-1], strict=True))
+    return _Work(tape=tapes[-1], rows=rows[-1], limits=allowance(), addends=addends)
+
+
+@dataclass(frozen=True)
+class NativeDensity:
+    """See `Density`. `tiled` has an entry for each width of subject."""
+
+    target: Target
+    tiled: tuple[Tiled, ...]
     label: Array
     weight: Array
     correction: FirstOrderCorrection | None = None
@@ -56,73 +86,67 @@ class NativeDensity:
 
     @classmethod
     def of(cls, target: Target, rows: Rows) -> Self:
-        form, patterns, members = plan(target, rows)
-        by_row = form.pattern_stage == "Forward"
-        if patterns is None or by_row:
-            patterns, members = np.zeros((1, 0)), [np.arange(len(rows))]
-        source = np.concatenate([own[in_order(len(own))] for own in members])
-        real = np.concatenate([np.arange(in_order(len(own)).size) < len(own) for own in members]).reshape(-1, TILE)
-        group = np.repeat(np.arange(len(members), dtype=np.uint32), [-(-len(own) // TILE) for own in members])
-        tiles = form.features.tiles(target, rows.fields, has_gaps(rows), source)
-        if by_row:
-            observed: Any = target.patterns(rows.fields)
-            tiles = np.ascontiguousarray(np.concatenate([tiles, observed[source].swapaxes(1, 2)], 1))
-        return cls(target, form, source, real, tiles, group, patterns.astype(float), rows.label, rows.weight)
+        *wider, narrowest = by_width(rows.fields)
+        addends = [Tiled.of(target, rows, positions, Role.ADDEND) for positions in wider]
+        last = Tiled.of(target, rows, narrowest, Role.LAST if wider else Role.WHOLE)
+        return cls(target, (*addends, last), rows.label, rows.weight)
 
     @cached_property
-    def _rows(self) -> Any:
-        return self._rows_in(slice(None))
+    def _rows(self) -> list[Any]:
+        return [self._rows_in(own, slice(None)) for own in self.tiled]
 
     @cached_property
     def _labelled(self) -> bool:
         return bool(self.label.max() >= 0)
 
-    def _rows_in(self, tiles: Array, times: float = 1.0) -> Any:
-        source, real = self.source[tiles], self.real[tiles]
+    def _rows_in(self, own: Tiled, tiles: Array | slice, times: float = 1.0) -> Any:
+        source, real = own.source[tiles], own.real[tiles]
         label = np.where(real, self.label[source], -1.0) if self._labelled else np.zeros((0, TILE))
-        return core.Rows(self.tiles[tiles], times * self.weight[source] * real, label, self.group[tiles], self.patterns)
+        return core.Rows(own.tiles[tiles], times * self.weight[source] * real, label, own.group[tiles], own.patterns)
 
-    def _tape(self, build: Callable[..., Any]) -> Any:
+    def _tape(self, build: Callable[..., Any], form: RowForm) -> Any:
+        if self.correction is None or form.role is Role.ADDEND:
+            return lowering.uncorrected(self.target, build, form)
+        if (build, form) not in self._tapes:
+            self._tapes[build, form] = build(self.target, form, self.correction)
+        return self._tapes[build, form]
+
+    def _each_tape(self, build: Callable[..., Any]) -> list[Any]:
         if build not in self._tapes:
-            plain = self.correction is None
-            own = (
-                lowering.uncorrected(self.target, build, self.form)
-                if plain
-                else build(self.target, self.form, self.correction)
-            )
-            self._tapes[build] = own
+            self._tapes[build] = [self._tape(build, own.form) for own in self.tiled]
         return self._tapes[build]
 
     @property
     def n_slots(self) -> int:
-        return self.source.size
+        return sum(own.source.size for own in self.tiled)
 
     def value_and_gradient(self, u: Array, prior_weight: float) -> tuple[Array, Array, Array]:
         inputs = np.append(u, prior_weight)[None]
-        (outputs,) = core.evaluate(self._tape(lowering.gradient_tape), self._rows, inputs, allowance())
+        (outputs,) = core.evaluate(**_work(self._each_tape(lowering.gradient_tape), self._rows), inputs=inputs)
         return outputs[0], outputs[1], outputs[2:]
 
     def gradients(self, u: Array, batch: Minibatch | None) -> tuple[Array, Array]:
         if batch is None:
-            tape, rows = self._tape(lowering.gradient_tape), self._rows
+            tapes, rows = self._each_tape(lowering.gradient_tape), self._rows
         else:
-            n_tiles = min(max(1, round(batch.n_rows / TILE)), len(self.tiles))
-            chosen = np.sort(np.random.default_rng(batch.key).choice(len(self.tiles), n_tiles, replace=False))
-            tape = lowering.uncorrected(self.target, lowering.gradient_tape, self.form)
-            rows = self._rows_in(chosen, len(self.tiles) / n_tiles)
-        outputs = core.evaluate(tape, rows, np.column_stack([u, np.ones(len(u))]), allowance())
+            tapes = [lowering.uncorrected(self.target, lowering.gradient_tape, own.form) for own in self.tiled]
+            rng, rows = np.random.default_rng(batch.key), []
+            n_rows = sum(len(own.tiles) * own.form.features.rows_in_tile for own in self.tiled)
+            for own in self.tiled:  # each gives the same share of its tiles, and at least one
+                n_tiles = min(max(1, round(batch.n_rows * len(own.tiles) / n_rows)), len(own.tiles))
+                chosen = np.sort(rng.choice(len(own.tiles), n_tiles, replace=False))
+                rows.append(self._rows_in(own, chosen, len(own.tiles) / n_tiles))
+        outputs = core.evaluate(**_work(tapes, rows), inputs=np.column_stack([u, np.ones(len(u))]))
         return outputs[:, 0], outputs[:, 2:]
 
     def em_steps(self, state: EmState, prior_weight: float, until: int, tol: float) -> EmState:
         inputs, outputs, n_steady, n_steps = core.iterate(
-            self._tape(lowering.em_tape),
-            self._rows,
-            np.append(state.following, prior_weight),
-            float(state.objective),
-            int(state.n_steady),
-            until - int(state.iterations),
-            tol,
-            allowance(),
+            **_work(self._each_tape(lowering.em_tape), self._rows),
+            start=np.append(state.following, prior_weight),
+            objective=float(state.objective),
+            n_steady=int(state.n_steady),
+            max_steps=until - int(state.iterations),
+            tolerance=tol,
         )
         return EmState(inputs[:-1], outputs[2:], outputs[0], outputs[1], np.int64(n_steady), state.iterations + n_steps)
 
@@ -130,62 +154,73 @@ class NativeDensity:
         self, preconditioner: Preconditioner, state: ChainState, controls: Controls, momenta: Array, keys: Array
     ) -> tuple[ChainState, Trace]:
         averaging, table = core.sample(
-            self._tape(lowering.gradient_tape),
-            self._rows,
-            np.ones(1),
-            [np.zeros(0) if part is None else part.ravel() for part in preconditioner],
-            state.x,
-            list(map(float, state.averaging)),
-            controls.target_accept if controls.adapt else 0.0,
-            controls.depth,
-            momenta,
-            keys.view(np.uint64).ravel(),
-            allowance(),
+            **_work(self._each_tape(lowering.gradient_tape), self._rows),
+            rest=np.ones(1),
+            preconditioner=[np.zeros(0) if part is None else part.ravel() for part in preconditioner],
+            x=state.x,
+            averaging=list(map(float, state.averaging)),
+            target_accept=float(controls.target_accept) if controls.adapt else 0.0,
+            max_depth=int(controls.depth),
+            momenta=momenta,
+            seeds=keys.view(np.uint64).ravel(),
         )
         (x, gradient), (lp, energy, n_steps, acceptance, diverging) = np.hsplit(table[:, :-5], 2), table[:, -5:].T
         trace = Trace(x, -gradient, lp, energy, n_steps.astype(int), acceptance, diverging > 0)
         return ChainState(x[-1], -lp[-1], -gradient[-1], tuple(averaging)), trace
 
     def gibbs(self, round: Round, state: tuple[Tree, Tree], key: Array, n_kept: int, thin: int) -> tuple[Tree, Tree]:
-        given = {"number": self.source, "weight": self.weight[self.source] * self.real}
-        given |= {"label": self.label[self.source]} if self.label.max() >= 0 else {}
+        source = np.concatenate([own.source for own in self.tiled])
+        given = {"number": source, "weight": self.weight[source] * np.concatenate([own.real for own in self.tiled])}
+        given |= {"label": self.label[source]} if self._labelled else {}
         names, types = tuple(sorted([*given, *round.carried])), Types.of(state)
-        carried = aligned((len(self.source), len(names), TILE))
+        carried = aligned((len(source), len(names), TILE))
         for place, name in enumerate(names):
             carried[:, place] = given.get(name, 0)
-        tapes = [lowering.step_tape(self.target, step, types, names, self.form.features) for step, _ in round.steps]
+        tapes, addends = [], []
+        for step, _ in round.steps:
+            *others, last = (lowering.step_tape(self.target, step, types, names, own.form) for own in self.tiled)
+            tapes.append(last)
+            addends.append(list(zip(others, self._rows[:-1], strict=True)))
         order = [place for place, (_, times) in enumerate(round.steps) for _ in range(times)]
-        recorded, seed = Types.of(state[0]), int(key.view(np.uint64)[0])
+        recorded, seed, start = Types.of(state[0]), int(key.view(np.uint64)[0]), by_draw(state, 1)[0]
         records, last = core.walk(
-            tapes, order, self._rows, carried, by_draw(state, 1)[0], seed, n_kept, thin, recorded.size, allowance()
+            tapes, order, self._rows[-1], carried, start, seed, n_kept, thin, recorded.size, allowance(), addends
         )
         return recorded.filled(records), types.filled(last)
 
     def responsibilities(self, u: Array) -> tuple[Array, Array]:
-        tape = self._tape(lowering.em_tape if self.target.has_m_step else lowering.gradient_tape)
-        (table,) = core.tables(tape, self._rows, np.append(u, 1.0)[None], allowance())
-        table = table[:, self._slots]
+        build = lowering.em_tape if self.target.has_m_step else lowering.gradient_tape
+        table = self._table(lambda form: self._tape(build, form), np.append(u, 1.0)[None])
         return table[:-1], table[-1]
 
     def responsibilities_given(self, params: Params) -> Array:
-        tape = lowering.likelihood_tape(self.target, Types.of(params), self.form)
-        return core.tables(tape, self._rows, by_draw(params, 1), allowance())[0, :-1][:, self._slots]
+        tape_of = partial(lowering.likelihood_tape, self.target, Types.of(params))
+        return self._table(tape_of, by_draw(params, 1))[:-1]
+
+    def _table(self, tape_of: Callable[[RowForm], Any], inputs: Array) -> Array:
+        """[K + 1, N]: the responsibilities, and then the log-likelihoods. No row's depend on an addend."""
+        forms = [*(own.form for own in self.tiled[:-1]), self.tiled[-1].form._replace(role=Role.WHOLE)]
+        pairs = zip(forms, self._rows, strict=True)
+        tables = [core.tables(tape_of(form), rows, inputs, allowance())[0] for form, rows in pairs]
+        return (np.hstack(tables) if len(tables) > 1 else tables[0])[:, self._slots]
 
     @cached_property
-    def _slots(self) -> Array:
+    def _slots(self) -> Array | slice:
         """Each row's."""
-        if len(self.patterns) == 1:
-            return slice(len(self.weight))
-        return np.flatnonzero(self.real)[np.argsort(self.source[self.real])]
+        if len(self.tiled) == len(self.tiled[0].patterns) == 1:
+            step = TILE // self.tiled[0].form.features.rows_in_tile
+            return slice(0, len(self.weight) * step, step)
+        real = np.concatenate([own.real for own in self.tiled])
+        return np.flatnonzero(real)[np.argsort(np.concatenate([own.source for own in self.tiled])[real])]
 
     def log_likelihoods(self, params: Params) -> Array:
-        tape = lowering.likelihood_tape(self.target, Types.of(params, 1), self.form)
-        return core.evaluate(tape, self._rows, by_draw(params, len(next(iter(params.values())))), allowance())[:, 0]
+        tapes = [lowering.likelihood_tape(self.target, Types.of(params, 1), own.form) for own in self.tiled]
+        return core.evaluate(**_work(tapes, self._rows), inputs=by_draw(params, len(next(iter(params.values())))))[:, 0]
 
     def statistics(self, u: Array) -> list[Tree]:
-        tape, types = lowering.statistics_tape(self.target, self.form)
-        (outputs,) = core.evaluate(tape, self._rows, u[None], allowance())
-        return types.filled(outputs)
+        tapes, types = zip(*(lowering.statistics_tape(self.target, own.form) for own in self.tiled), strict=True)
+        (outputs,) = core.evaluate(**_work(tapes, self._rows), inputs=u[None])
+        return types[-1].filled(outputs)
 
     def pinned(self, label: Array, weight: Array) -> Self:
         return replace(self, label=label, weight=weight)

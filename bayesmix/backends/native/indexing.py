@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesmix.backends.native.nodes import Nodes, UnsupportedError, writable
+from bayesmix.backends.native.nodes import Nodes, UnsupportedError, stop_gradient, writable
 from bayesmix.runtime.numerics import Array
 
 
@@ -17,6 +17,8 @@ def _windows(
 
     All broadcast to the shape of the gathered values. `numbers` is a gather's or a scatter's dimension numbers.
     """
+    if not isinstance(indices, Nodes) and (indices != indices.astype(np.int32)).any():
+        raise UnsupportedError("an index beyond 32 bits")  # which JAX may cut short
     window_axes, collapsed, indexed, batched, index_batched = numbers
     n_axes = len(window_axes) + indices.ndim - 1
     batch_axes = [axis for axis in range(n_axes) if axis not in window_axes]
@@ -58,7 +60,11 @@ def gather(
 ) -> Array:
     starts, places, fits = _windows(x.shape, indices, slice_sizes, dimension_numbers)
     taken = _take(x, starts, places)
-    return np.where(fits, taken, fill_value) if mode.name == "FILL_OR_DROP" else taken
+    if mode.name == "FILL_OR_DROP":
+        return np.where(fits, taken, x.dtype.type(fill_value))
+    if mode.name == "CLIP" or not isinstance(taken, Nodes) or not taken.graph.differentiable:
+        return taken
+    return np.where(fits, taken, stop_gradient(taken))  # JAX clamps a broken promise, and drops its derivative
 
 
 def dynamic_slice(x: Array, *starts: Array, slice_sizes: Any) -> Array:
@@ -76,10 +82,12 @@ def dynamic_update_slice(x: Array, update: Array, *starts: Array) -> Array:
 def scatter(combine: Any) -> Callable[..., Array]:
     """The rule for writing updates over the values, or with a ufunc `combine`, into them."""
 
-    def rule(x: Array, indices: Array, updates: Array, *, dimension_numbers: Any, mode: Any, **options: Any) -> Array:
-        if isinstance(indices, Nodes) or (combine is None and options["update_jaxpr"] is not None):
+    def rule(
+        x: Array, indices: Array, updates: Array, *, dimension_numbers: Any, mode: Any, update_jaxpr: Any, **_: Any
+    ) -> Array:
+        if isinstance(indices, Nodes) or (combine is None and update_jaxpr is not None):
             raise UnsupportedError("writing at an index that depends on the parameters or the data")
-        window_axes, collapsed, _, batched, _ = dimension_numbers
+        window_axes, collapsed, _indexed, batched, _index_batched = dimension_numbers
         lengths = (updates.shape[axis] for axis in window_axes)
         sizes = [1 if axis in (*collapsed, *batched) else next(lengths) for axis in range(x.ndim)]
         starts, places, fits = _windows(x.shape, indices, sizes, dimension_numbers)

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import re
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -12,12 +13,13 @@ import numpy as np
 from jax.extend import core as jax_core
 from numpyro.distributions import Distribution
 
+from bayesmix.backends.native.allowed import require_allowed, require_exact_integers
 from bayesmix.backends.native.nodes import Nodes, UnsupportedError, graph_of, stop_gradient
 from bayesmix.backends.native.primitives import RULES
 from bayesmix.backends.native.random import variates
 from bayesmix.backends.native.special import BY_NAME
 from bayesmix.runtime import tracing
-from bayesmix.runtime.numerics import Array, Tree
+from bayesmix.runtime.numerics import Tensor, Tree
 
 MAX_TRACES = 96
 _MAX_MAPPED_IN_TURN = 8
@@ -30,21 +32,59 @@ class _Traced(NamedTuple):
     results: Any  # the tree's structure
 
 
+class _Body(NamedTuple):
+    """As much of a closed jaxpr as running it takes."""
+
+    constvars: Any
+    invars: Any
+    eqns: Any
+    outvars: Any
+    consts: Any
+
+
+class _Mode(NamedTuple):
+    follow: bool = True  # custom derivatives count. Inside one, they are already taken care of.
+    audit: bool = False  # integers must stay where a tape holds them exactly
+    sampling: bool = False  # inside JAX's Poisson sampler, which some versions run in float32
+
+
 def call(function: Callable[..., Tree], *args: Tree) -> Tree:
     """`function(*args)`, where arrays may be `Nodes`. It is traced once for each structure of its arguments."""
+    traced, leaves = _traced_on(function, args)
+    with np.errstate(all="ignore"):
+        return jax.tree.unflatten(traced.results, _run(traced.jaxpr, leaves, _Mode()))
+
+
+def audit_integers(function: Callable[..., Tree], *args: Tree) -> None:
+    """Decline if a tape of `function` would get an integer wrong at these numbers. Only what that takes is run."""
+    traced, leaves = _traced_on(function, args)
+    with np.errstate(all="ignore"):
+        _run(_integer_part(traced.jaxpr), leaves, _Mode(audit=True))
+
+
+@functools.lru_cache(MAX_TRACES)
+def _integer_part(closed: Any) -> Any:
+    def counts(equation: Any) -> bool:
+        inner = (step for body in jax_core.jaxprs_in_params(equation.params) for step in body.eqns)
+        reads_integers = any(str(variable.aval.dtype).startswith(("int", "uint")) for variable in equation.invars)
+        return reads_integers or any(map(counts, inner))
+
+    results = [variable for equation in _needed(closed.jaxpr) if counts(equation) for variable in equation.outvars]
+    return _Body(closed.jaxpr.constvars, closed.jaxpr.invars, closed.jaxpr.eqns, results, closed.consts)
+
+
+def _traced_on(function: Callable[..., Tree], args: Tree) -> tuple[_Traced, list[Tensor]]:
     leaves, structure = jax.tree.flatten(args)
     leaves = [leaf if isinstance(leaf, Nodes) else np.asarray(leaf) for leaf in leaves]
     with tracing:
-        traced = _trace(function, structure, tuple((leaf.shape, leaf.dtype) for leaf in leaves))
-    with np.errstate(all="ignore"):
-        return jax.tree.unflatten(traced.results, _run(traced.jaxpr, leaves))
+        return _trace(function, structure, tuple((leaf.shape, leaf.dtype) for leaf in leaves)), leaves
 
 
 @functools.lru_cache(MAX_TRACES)
 def _trace(function: Callable[..., Tree], structure: Any, types: tuple[Any, ...]) -> _Traced:
     results = []
 
-    def flat(*leaves: Array) -> list[Array]:
+    def flat(*leaves: Tensor) -> list[Tensor]:
         values, own = jax.tree.flatten(function(*jax.tree.unflatten(structure, leaves)))
         results.append(own)
         return values
@@ -61,16 +101,23 @@ def _jaxpr(function: Callable[..., Any], types: Any) -> Any:
 def _arguments_unchecked() -> Iterator[None]:
     """NumPyro compiles each check of a distribution's constant arguments, which passed when the model was bound.
 
-    Its own switch won't do, since that also stops giving values outside the support a density of 0.
+    Its own switch won't do, since that also stops giving values outside the support a density of 0. Other threads may
+    be running the user's own NumPyro code, so they keep their checks.
     """
-    check, Distribution.validate_args = Distribution.validate_args, lambda *_, **__: None
+    check, tracer = Distribution.validate_args, threading.current_thread()
+
+    def unless_tracing(*arguments: Any, **options: Any) -> None:
+        if threading.current_thread() is not tracer:
+            check(*arguments, **options)
+
+    Distribution.validate_args = unless_tracing
     try:
         yield
     finally:
         Distribution.validate_args = check
 
 
-def _typed(value: Any, aval: Any) -> Array:
+def _typed(value: Any, aval: Any) -> Tensor:
     """Rules may leave broadcasting and the conversion of their results to this."""
     dtype = aval.dtype if isinstance(aval.dtype, np.dtype) else _KEY
     value = value.settled(dtype) if isinstance(value, Nodes) else np.asarray(value).astype(dtype, copy=False)
@@ -87,39 +134,45 @@ def _needed(jaxpr: Any) -> list[Any]:
     return kept[::-1]
 
 
-def _run(closed: Any, args: Sequence[Array], follow: bool = True) -> list[Array]:
-    """`follow` says whether custom derivatives count. Inside one, they are already taken care of."""
+def _run(closed: Any, args: Sequence[Tensor], mode: _Mode) -> list[Tensor]:
     jaxpr, constants = getattr(closed, "jaxpr", closed), getattr(closed, "consts", ())
     if any(not isinstance(variable.aval.dtype, np.dtype) for variable in jaxpr.constvars):
         raise UnsupportedError("a random key made outside the function")
     values = {variable: _typed(own, variable.aval) for variable, own in zip(jaxpr.constvars, constants, strict=True)}
     values.update(zip(jaxpr.invars, args, strict=True))
 
-    def read(variable: Any) -> Array:
+    def read(variable: Any) -> Tensor:
         return _typed(variable.val, variable.aval) if isinstance(variable, jax_core.Literal) else values[variable]
 
     for equation in _needed(jaxpr):
         name, operands = equation.primitive.name, list(map(read, equation.invars))
-        if name in RULES:
-            try:
-                results = RULES[name](*operands, **equation.params)
-            except UnsupportedError as error:
-                raise UnsupportedError(f"{name}, with {error}") from None
-            results = results if isinstance(results, list | tuple) else [results]
-        elif name in _NESTED:
-            results = _by_name(equation, operands) or _NESTED[name](equation, operands, follow)
+        if name in _NESTED:
+            results = _by_name(equation, operands) or _NESTED[name](equation, operands, mode)
         else:
-            raise UnsupportedError(name)
-        for variable, result in zip(equation.outvars, results, strict=True):
-            values[variable] = _typed(result, variable.aval)
+            results = _by_rule(equation, operands, mode)
+        results = [_typed(result, variable.aval) for variable, result in zip(equation.outvars, results, strict=True)]
+        if mode.audit:
+            require_exact_integers(equation, operands, results)
+        values.update(zip(equation.outvars, results, strict=True))
     return list(map(read, jaxpr.outvars))
 
 
-def _by_name(equation: Any, operands: list[Array]) -> list[Array] | None:
+def _by_rule(equation: Any, operands: list[Tensor], mode: _Mode) -> list[Tensor]:
+    require_allowed(equation, on_tape=graph_of(*operands) is not None, sampling=mode.sampling)
+    try:
+        results = RULES[equation.primitive.name](*operands, **equation.params)
+    except UnsupportedError as error:
+        raise UnsupportedError(f"{equation.primitive.name}, with {error}") from None
+    return list(results) if isinstance(results, list | tuple) else [results]
+
+
+def _by_name(equation: Any, operands: list[Tensor]) -> list[Tensor] | None:
     """The results of a call to one of JAX's functions, if we have our own version of it."""
     body = equation.params.get("jaxpr") or equation.params.get("call_jaxpr")
     source = getattr(getattr(body, "jaxpr", body), "debug_info", None)
     if not source or not (found := _JAX_FUNCTION.match(source.func_src_info)) or len(equation.outvars) != 1:
+        return None
+    if equation.outvars[0].aval.dtype != float:
         return None
     if found[1] in BY_NAME:
         return [BY_NAME[found[1]](*operands)] if _agrees(body, found[1]) else None
@@ -133,22 +186,23 @@ def _agrees(body: Any, name: str) -> bool:
     rng = np.random.default_rng(0)
     trial = [_typed(rng.uniform(0.1, 0.9, own.aval.shape), own.aval) for own in getattr(body, "jaxpr", body).invars]
     try:
-        return np.allclose(BY_NAME[name](*trial), _run(body, trial, False)[0], 1e-6, 1e-6)
-    except (TypeError, ValueError):  # other operands, or ones that don't line up
+        return np.allclose(BY_NAME[name](*trial), _run(body, trial, _Mode(follow=False))[0], 1e-6, 1e-6)
+    except (TypeError, ValueError, UnsupportedError):  # other operands, or ones that don't line up
         return False
 
 
-def _take(values: Sequence[Array], *counts: int) -> list[list[Array]]:
+def _take(values: Sequence[Tensor], *counts: int) -> list[list[Tensor]]:
     """Lists of these lengths, and then the rest."""
     remaining = iter(values)
     return [*(list(itertools.islice(remaining, count)) for count in counts), list(remaining)]
 
 
-def _inline(equation: Any, operands: list[Array], follow: bool) -> list[Array]:
-    return _run(equation.params.get("jaxpr") or equation.params["call_jaxpr"], operands, follow)
+def _inline(equation: Any, operands: list[Tensor], mode: _Mode) -> list[Tensor]:
+    mode = mode._replace(sampling=True) if equation.params.get("name") == "_poisson" else mode
+    return _run(equation.params.get("jaxpr") or equation.params["call_jaxpr"], operands, mode)
 
 
-def _scan(equation: Any, operands: list[Array], follow: bool) -> list[Array]:
+def _scan(equation: Any, operands: list[Tensor], mode: _Mode) -> list[Tensor]:
     params = equation.params
     if "ft_in" in params:
         n_constants, n_carried, _ = (len(list(part)) for part in params["ft_in"].update(operands).unpack())
@@ -157,11 +211,11 @@ def _scan(equation: Any, operands: list[Array], follow: bool) -> list[Array]:
     is_map = not n_carried and len(operands) > n_constants
     if is_map and params["length"] > _MAX_MAPPED_IN_TURN and not graph_of(*operands):
         types = tuple((variable.aval.shape, variable.aval.dtype) for variable in equation.invars)
-        return _run(_vectorised(params["jaxpr"], n_constants, types), operands, follow)
+        return _run(_vectorised(params["jaxpr"], n_constants, types), operands, mode)
     constants, carried, sequences = _take(operands, n_constants, n_carried)
     order, steps = slice(None, None, -1 if params["reverse"] else 1), []
     for i in range(params["length"])[order]:
-        results = _run(params["jaxpr"], [*constants, *carried, *(own[i, ...] for own in sequences)], follow)
+        results = _run(params["jaxpr"], [*constants, *carried, *(own[i, ...] for own in sequences)], mode)
         carried, outputs = _take(results, n_carried)
         steps.append(outputs)
     empty = [np.zeros(variable.aval.shape) for variable in equation.outvars[n_carried:]]
@@ -175,45 +229,45 @@ def _vectorised(body: Any, n_constants: int, types: tuple[Any, ...]) -> Any:
     return _jaxpr(jax.vmap(jax_core.jaxpr_as_fun(body), axes), types)
 
 
-def _while(equation: Any, operands: list[Array], follow: bool) -> list[Array]:
+def _while(equation: Any, operands: list[Tensor], mode: _Mode) -> list[Tensor]:
     params = equation.params
     for_test, for_body, state = _take(operands, params["cond_nconsts"], params["body_nconsts"])
     # Under vmap each element has its own test, and keeps its state once that fails.
     while True:
-        (going,) = _run(params["cond_jaxpr"], [*for_test, *state], follow)
+        (going,) = _run(params["cond_jaxpr"], [*for_test, *state], mode)
         if not (going if isinstance(going, Nodes) else going.any()):
             return state
-        after = _run(params["body_jaxpr"], [*for_body, *state], follow)
+        after = _run(params["body_jaxpr"], [*for_body, *state], mode)
         state = after if going.all() else [np.where(going.T, a.T, b.T).T for a, b in zip(after, state, strict=True)]
 
 
-def _cond(equation: Any, operands: list[Array], follow: bool) -> list[Array]:
+def _cond(equation: Any, operands: list[Tensor], mode: _Mode) -> list[Tensor]:
     (index, *operands), branches = operands, equation.params["branches"]
     if not isinstance(index, Nodes):
-        return _run(branches[int(np.clip(index, 0, len(branches) - 1))], operands, follow)
-    chosen: list[Array] = []
+        return _run(branches[int(np.clip(index, 0, len(branches) - 1))], operands, mode)
+    chosen: list[Tensor] = []
     for number, branch in enumerate(branches):
         # A branch that isn't taken must not send a NaN back to its operands.
         guarded = [
             _typed(np.where(index == number, own, stop_gradient(own)), own) if isinstance(own, Nodes) else own
             for own in operands
         ]
-        results = _run(branch, guarded, follow)
+        results = _run(branch, guarded, mode)
         chosen = [np.where(index == number, new, old) for new, old in zip(results, chosen or results, strict=True)]
     return chosen
 
 
-def _custom_jvp(equation: Any, operands: list[Array], follow: bool) -> list[Array]:
+def _custom_jvp(equation: Any, operands: list[Tensor], mode: _Mode) -> list[Tensor]:
     """The body gives the values, and JAX's rule the derivative.
 
     The rule is linear in its tangents, so with the operands themselves as tangents it has the derivative wanted.
     """
     params, types = equation.params, [(variable.aval.shape, variable.aval.dtype) for variable in equation.invars]
     body = params.get("call_jaxpr") or _jaxpr(functools.partial(equation.primitive.to_lojax, **params), types)
-    values, graph = _run(body, operands, False), graph_of(*operands)
+    values, graph = _run(body, operands, mode._replace(follow=False)), graph_of(*operands)
     moving = [place for place, own in enumerate(operands) if isinstance(own, Nodes) and own.dtype.kind == "f"]
     real = [place for place, own in enumerate(values) if own.dtype.kind == "f"]
-    if not (follow and graph and graph.differentiable and moving and real):
+    if not (mode.follow and graph and graph.differentiable and moving and real):
         return values
     variables = [jax_core.Var(variable.aval) for variable in equation.invars]
     alone = getattr(body, "jaxpr", body).replace(
@@ -221,10 +275,10 @@ def _custom_jvp(equation: Any, operands: list[Array], follow: bool) -> list[Arra
     )
     function = jax_core.jaxpr_as_fun(jax_core.ClosedJaxpr(alone, []))
 
-    def tangents(*args: Array) -> list[Array]:
+    def tangents(*args: Tensor) -> list[Tensor]:
         primals, directions = _take(args, len(operands))
 
-        def of_moving(*own: Array) -> list[Array]:
+        def of_moving(*own: Tensor) -> list[Tensor]:
             results = function(*(dict(enumerate(primals)) | dict(zip(moving, own, strict=True))).values())
             return [results[place] for place in real]
 
@@ -234,28 +288,28 @@ def _custom_jvp(equation: Any, operands: list[Array], follow: bool) -> list[Arra
         rule = _jaxpr(tangents, types + [types[place] for place in moving])
     except (TypeError, NotImplementedError) as error:
         raise UnsupportedError("a derivative that JAX has in reverse mode only") from error
-    proxies = _run(rule, [*map(stop_gradient, operands), *(operands[place] for place in moving)], False)
+    proxies = _run(rule, [*map(stop_gradient, operands), *(operands[place] for place in moving)], _Mode(follow=False))
     for place, proxy in zip(real, proxies, strict=True):
         values[place] = graph.override(values[place], proxy)
     return values
 
 
-def _custom_vjp(equation: Any, operands: list[Array], follow: bool) -> list[Array]:
+def _custom_vjp(equation: Any, operands: list[Tensor], mode: _Mode) -> list[Tensor]:
     if (graph := graph_of(*operands)) and graph.differentiable:
         raise UnsupportedError("custom_vjp")
-    return _inline(equation, operands, follow)
+    return _inline(equation, operands, mode)
 
 
-def _linear_solve(equation: Any, operands: list[Array], follow: bool) -> list[Array]:
+def _linear_solve(equation: Any, operands: list[Tensor], mode: _Mode) -> list[Tensor]:
     """JAX hides the factors from differentiation. The derivative of x is that of solve(b - A x) with x held."""
     jaxprs = equation.params["jaxprs"]
     for_product, _, for_solve, _, sides = _take(operands, *equation.params["const_lengths"])
     for_solve = list(map(stop_gradient, for_solve))
-    solutions, graph = _run(jaxprs.solve, [*for_solve, *sides], follow), graph_of(*operands)
+    solutions, graph = _run(jaxprs.solve, [*for_solve, *sides], mode), graph_of(*operands)
     if not (graph and graph.differentiable):
         return solutions
-    products = _run(jaxprs.matvec, [*for_product, *map(stop_gradient, solutions)], follow)
-    proxies = _run(jaxprs.solve, [*for_solve, *map(np.subtract, sides, products)], follow)
+    products = _run(jaxprs.matvec, [*for_product, *map(stop_gradient, solutions)], mode)
+    proxies = _run(jaxprs.solve, [*for_solve, *map(np.subtract, sides, products)], mode)
     return list(map(graph.override, solutions, proxies))
 
 

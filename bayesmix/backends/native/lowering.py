@@ -3,8 +3,10 @@
     u --constrain--> params --coefficients--> . --restrict, for each group--> kernel --log_joint, for each row--> table
 
 The core works out from the inputs' stages what is computed once, what for each group, and what for each row.
+A tape reads rows of one form, so subjects of each width have their own. See `Role`.
 """
 
+import enum
 import functools
 import threading
 import weakref
@@ -21,7 +23,8 @@ from bayesmix.backends.native.nodes import Graph, Nodes, UnsupportedError, split
 from bayesmix.backends.native.tiles import TRACED_ROWS, FeatureForm
 from bayesmix.density.base import Target, constrain
 from bayesmix.density.blocks import FirstOrderCorrection
-from bayesmix.runtime.numerics import Array, Params, Tree
+from bayesmix.density.splitmix import as_key
+from bayesmix.runtime.numerics import Params, Tensor, Tree
 
 Built = TypeVar("Built")
 
@@ -67,12 +70,20 @@ class Types(NamedTuple):
     def size(self) -> int:
         return sum(leaf.size for leaf in self.leaves)
 
-    def filled(self, flat: Array) -> Tree:
+    def filled(self, flat: Tensor) -> Tree:
         """The tree, with any leading axes, from numbers [..., size]."""
         return jax.tree.unflatten(self.structure, split_like(flat, list(self.leaves)))
 
     def inputs(self, graph: Graph, stage: str) -> Tree:
         return jax.tree.unflatten(self.structure, [graph.inputs(stage, leaf) for leaf in self.leaves])
+
+
+class Role(enum.Enum):
+    """How a tape stands to the sums over all rows."""
+
+    WHOLE = enum.auto()  # it reads all the rows
+    ADDEND = enum.auto()  # its outputs are the sums over its own rows
+    LAST = enum.auto()  # it takes the total of the addends as further inputs
 
 
 class RowForm(NamedTuple):
@@ -81,25 +92,34 @@ class RowForm(NamedTuple):
     features: FeatureForm
     n_columns: int = 0
     pattern_stage: str = "GroupStart"
+    role: Role = Role.WHOLE
 
 
 def make_tape(graph: Graph, **ports: Tree) -> Any:
     return core.Tape(graph.core, **{name: graph.flat(jax.tree.leaves(ports.get(name))) for name in _PORTS})
 
 
+def _ports(graph: Graph, role: Role, inputs: Tree, sums: Tree, finish: Callable[..., Tree]) -> dict[str, Tree]:
+    """The inputs and outputs of a tape. `finish` makes the outputs from `sums`, once those are of all rows."""
+    if role is Role.LAST:
+        others = jax.tree.map(lambda own: graph.inputs("Start", np.empty(np.shape(own))), sums)
+        inputs, sums = [inputs, others], jax.tree.map(np.add, others, sums)
+    return {"inputs": inputs, "outputs": sums if role is Role.ADDEND else finish(*sums)}
+
+
 def _coefficients(target: Target, params: Params) -> Tree:
     return target.coefficients(params)
 
 
-def _restrict(target: Target, coefficients: Tree, pattern: Array | None) -> Tree:
+def _restrict(target: Target, coefficients: Tree, pattern: Tensor | None) -> Tree:
     return target.restrict(coefficients, pattern)
 
 
-def _log_joint(target: Target, kernel: Tree, features: Tree) -> Array:
+def _log_joint(target: Target, kernel: Tree, features: Tree) -> Tensor:
     return target.log_joint(kernel, features)
 
 
-def _maximise(target: Target, params: Params, statistics: Tree, prior_weight: Array) -> Array:
+def _maximise(target: Target, params: Params, statistics: Tree, prior_weight: Tensor) -> Tensor:
     return target.maximise(params, statistics, prior_weight)
 
 
@@ -138,12 +158,12 @@ class _Pass:
                 self._outputs.append(here)
                 self._seeds.append(slope)
 
-    def gradient(self, inputs: list[Nodes], term: Array = 0.0, weight: Array = 0.0) -> list[Nodes]:
+    def gradient(self, inputs: list[Nodes], term: Tensor = 0.0, weight: Tensor = 0.0) -> list[Nodes]:
         """Of the log-likelihood plus weight * term."""
         return self.graph.gradient([*self._outputs, term], [*self._seeds, weight], inputs)
 
 
-def _from_u(graph: Graph, target: Target) -> tuple[Nodes, Params, Array, Tree]:
+def _from_u(graph: Graph, target: Target) -> tuple[Nodes, Params, Tensor, Tree]:
     """u as new inputs, and then the parameters, the log prior and the coefficients."""
     u = graph.inputs("Start", np.empty(target.size))
     params, log_prior = call(constrain, target, u)
@@ -162,27 +182,32 @@ def _with_statistics(
 
 def gradient_tape(target: Target, form: RowForm, correction: FirstOrderCorrection | None = None) -> Any:
     """(u, prior weight) to (objective, log-likelihood, gradient)."""
-    graph = Graph(differentiable=True)
+    graph = form.features.graph(differentiable=True)
     u, _, log_prior, coefficients = _from_u(graph, target)
     weight, rows = graph.inputs("Start", _NUMBER), _Pass(graph, target, coefficients, form, correction)
-    objective = rows.log_likelihood + weight * log_prior
-    return rows.tape(
-        inputs=[u, weight], outputs=[objective, rows.log_likelihood, rows.gradient([u], log_prior, weight)]
-    )
+    gradient = rows.gradient([u]) if form.role is Role.ADDEND else rows.gradient([u], log_prior, weight)
+
+    def finish(log_likelihood: Tensor, gradient: Tree) -> Tree:
+        return [log_likelihood + weight * log_prior, log_likelihood, gradient]
+
+    return rows.tape(**_ports(graph, form.role, [u, weight], [rows.log_likelihood, gradient], finish))
 
 
 def em_tape(target: Target, form: RowForm, correction: FirstOrderCorrection | None = None) -> Any:
     """(u, prior weight) to (objective, log-likelihood, the next u)."""
-    graph = Graph(differentiable=True)
+    graph = form.features.graph(differentiable=True)
     u, params, log_prior, coefficients = _from_u(graph, target)
     weight, (rows, statistics) = (
         graph.inputs("Start", _NUMBER),
         _with_statistics(graph, target, coefficients, form, correction),
     )
     graph.differentiable = False
-    objective = rows.log_likelihood + np.where(weight > 0, log_prior, 0.0)
-    following = call(_maximise, target, params, statistics, weight)
-    return rows.tape(inputs=[u, weight], outputs=[objective, rows.log_likelihood, following])
+
+    def finish(log_likelihood: Tensor, statistics: Tree) -> Tree:
+        objective = log_likelihood + np.where(weight > 0, log_prior, 0.0)
+        return [objective, log_likelihood, call(_maximise, target, params, statistics, weight)]
+
+    return rows.tape(**_ports(graph, form.role, [u, weight], [rows.log_likelihood, statistics], finish))
 
 
 @_kept_with_target
@@ -193,26 +218,26 @@ def uncorrected(target: Target, build: Callable[..., Any], form: RowForm) -> Any
 @_kept_with_target
 def statistics_tape(target: Target, form: RowForm) -> tuple[Any, Types]:
     """u to [coefficients, log-likelihood, statistics], and the types of that."""
-    graph = Graph(differentiable=True)
+    graph = form.features.graph(differentiable=True)
     u, _, _, coefficients = _from_u(graph, target)
     rows, statistics = _with_statistics(graph, target, coefficients, form, None)
-    outputs = [coefficients, rows.log_likelihood, statistics]
-    return rows.tape(inputs=u, outputs=outputs), Types.of(outputs)
+    ports = _ports(graph, form.role, u, [rows.log_likelihood, statistics], lambda *sums: [coefficients, *sums])
+    return rows.tape(**ports), Types.of(ports["outputs"])
 
 
 @_kept_with_target
 def likelihood_tape(target: Target, params: Types, form: RowForm) -> Any:
     """The parameters to the log-likelihood."""
-    graph = Graph()
+    graph = form.features.graph()
     inputs = params.inputs(graph, "Start")
     rows = _Pass(graph, target, call(_coefficients, target, inputs), form)
-    return rows.tape(inputs=inputs, outputs=rows.log_likelihood)
+    return rows.tape(**_ports(graph, form.role, inputs, [rows.log_likelihood], lambda total: total))
 
 
 @_kept_with_target
 def table_tape(target: Target, kernel: Types, form: FeatureForm) -> Any:
     """A kernel to the responsibilities."""
-    graph = Graph()
+    graph = form.graph()
     inputs, (flat, features) = kernel.inputs(graph, "Start"), form.inputs(graph)
     table = call(_log_joint, target, inputs, features)[:, 0]
     return make_tape(
@@ -229,8 +254,8 @@ def draws_tape(target: Target, function: Callable[..., Tree], draw: Types, share
     return make_tape(graph, inputs=inputs, features=features, table=results), Types.of(results)
 
 
-def _with_key(function: Callable[..., Tree], raw: Array, *args: Tree) -> Tree:
-    return function(jax.random.wrap_key_data(raw, impl="threefry2x32"), *args)
+def _with_key(function: Callable[..., Tree], raw: Tensor, *args: Tree) -> Tree:
+    return function(as_key(raw), *args)
 
 
 @functools.cache
@@ -239,9 +264,9 @@ def _keyed(function: Callable[..., Tree]) -> Callable[..., Tree]:
 
 
 @_kept_with_target
-def step_tape(target: Target, step: Step, state: Types, row_state: tuple[str, ...], form: FeatureForm) -> Any:
+def step_tape(target: Target, step: Step, state: Types, row_state: tuple[str, ...], form: RowForm) -> Any:
     """(state, key) to the next state. `row_state` names what each row carries."""
-    graph, view = Graph(), step.view(target)
+    graph, view = form.features.graph(), step.view(target)
     inputs, key = state.inputs(graph, "Start"), graph.inputs("Start", _NUMBER)
     before, during, after = (
         Nodes(graph, graph.apply("Hash", key, [n, -n]).ids, np.dtype(np.uint32)) for n in (1, 2, 3)
@@ -252,7 +277,7 @@ def step_tape(target: Target, step: Step, state: Types, row_state: tuple[str, ..
     current, params = call(_keyed(step.before), before, target, inputs)
     coefficients = call(_coefficients, view, params)
     graph.differentiable = True
-    handles, (flat, features) = Types.of(coefficients).inputs(graph, "Start"), form.inputs(graph)
+    handles, (flat, features) = Types.of(coefficients).inputs(graph, "Start"), form.features.inputs(graph)
     kernel = call(_restrict, view, jax.tree.map(graph.override, coefficients, handles), None)
     table = call(_log_joint, view, kernel, features)
     graph.differentiable = False
@@ -261,5 +286,6 @@ def step_tape(target: Target, step: Step, state: Types, row_state: tuple[str, ..
     members, following, terms = jax.tree.map(lambda own: own[..., 0], call(step.assign, current, table, *rows))
     leaves, structure = jax.tree.flatten(handles)
     statistics = jax.tree.unflatten(structure, graph.gradient([table[:, 0]], [members], leaves))
-    outputs = call(_keyed(step.after), after, target, current, statistics, jax.tree.map(graph.total, terms))
-    return make_tape(graph, inputs=[inputs, key], features=flat, outputs=outputs, state=carried, next_state=following)
+    finish = functools.partial(call, _keyed(step.after), after, target, current)
+    ports = _ports(graph, form.role, [inputs, key], [statistics, jax.tree.map(graph.total, terms)], finish)
+    return make_tape(graph, features=flat, state=carried, next_state=following, **ports)

@@ -1,6 +1,11 @@
-"""Rows as the core reads them: each row's features as a flat list of numbers, in tiles of 64 rows."""
+"""Rows as the core reads them: each row's features as a flat list of numbers, in tiles of 64 rows.
+
+A long subject is instead *spread* over a tile of its own. Each lane takes a 64th of its measurements, and the model's
+`sum_visits` adds across the lanes. So no lane is idle, and the tape is a 64th as long.
+"""
 
 import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -9,7 +14,12 @@ from scipy import sparse
 
 from bayesmix.backends.native import core
 from bayesmix.backends.native.nodes import Graph, Nodes, UnsupportedError
+from bayesmix.backends.native.primitives import RULES
+from bayesmix.data.groups import width_of
+from bayesmix.data.rows import WIDTH, count_rows, take_rows
 from bayesmix.density.base import Target
+from bayesmix.density.blocks import LONG_SUBJECT
+from bayesmix.density.visits import JOIN
 from bayesmix.runtime.numerics import Array, Params, Tree
 
 TILE = core.TILE_ROWS
@@ -18,6 +28,20 @@ TRACED_ROWS = 2  # one row would be squeezed or broadcast away by some programs
 _NUMBERS_AT_ONCE = 200_000  # features stay in the cache while they are rearranged
 _CELLS_FOR_A_STORED_ONE = 8  # a sparse product costs about as much for each stored cell as a dense one for this many
 _MAX_ZEROS, _MAX_ZEROS_IN_ROW = 10_000_000, 1024  # these cost less than compiling does
+_VISITS_FOR_A_LANE = 2  # each lane repeats the work on the subject as a whole, which costs about this many measurements
+_MAX_UNROLLED = 512  # measurements, beyond which a tile's registers outgrow the cache
+
+
+class _SpreadGraph(Graph):
+    """One whose rows are the lanes of a subject."""
+
+
+def _join(sums: Any) -> Any:
+    spread = isinstance(sums, Nodes) and isinstance(sums.graph, _SpreadGraph)
+    return sums.graph.apply("TileSum", sums) if spread else sums
+
+
+RULES[JOIN.name] = _join
 
 
 class FeatureLeaf(NamedTuple):
@@ -26,6 +50,7 @@ class FeatureLeaf(NamedTuple):
     shape: tuple[int, ...]  # for one row
     dtype: np.dtype
     axis: int
+    cut: bool = False  # into lanes, and `shape` is then that of one lane
 
     def by_row(self, values: Array) -> Array:
         """[numbers, rows]."""
@@ -43,14 +68,32 @@ class FeatureForm(NamedTuple):
 
     structure: Any
     leaves: tuple[FeatureLeaf, ...]
+    lane_visits: int = 0  # how many measurements each lane takes, if subjects are spread
 
     @classmethod
-    def of(cls, target: Target, fields: Params, gaps: bool) -> "FeatureForm":
-        """The row axis of each array is the one that grows with the rows."""
-        n_rows = next(iter(fields.values())).shape[0]
-        picks = np.array([0, n_rows - 1, n_rows // 2])
+    def of(cls, target: Target, fields: Params, gaps: bool, among: Array | None = None) -> "FeatureForm":
+        """Of the rows at `among`, which have one width, or of all."""
+        among = np.arange(count_rows(fields)) if among is None else among
+        sample, width = _dense(fields, among[[0, -1, len(among) // 2]]), width_of(fields, among)
+        lane_visits, n_tiles = -(-width // TILE), -(-len(among) // TILE)
+        quicker = len(among) * (lane_visits + _VISITS_FOR_A_LANE) < n_tiles * width or width > _MAX_UNROLLED
+        if width <= LONG_SUBJECT or not quicker:
+            return cls._of_three(target, sample, gaps)
+        # An array holds measurements if it grows with the width. A summary of them, such as a triangle, does not.
+        form, wider = (cls._of_three(target, _widened(sample, lane_visits + n), gaps) for n in (0, 1))
+        if form == wider or form.structure != wider.structure:
+            return cls._of_three(target, sample, gaps)
+        leaves = tuple(
+            own if own == other else own._replace(shape=_in_lane(own.shape, other.shape), cut=True)
+            for own, other in zip(form.leaves, wider.leaves, strict=True)
+        )
+        return cls(form.structure, leaves, lane_visits)
+
+    @classmethod
+    def _of_three(cls, target: Target, fields: Params, gaps: bool) -> "FeatureForm":
+        """From three rows. The row axis of each array is the one that grows with the rows."""
         (two, structure), (three, _) = (
-            jax.tree.flatten(target.features(_dense(fields, picks[:n]), gaps)) for n in (2, 3)
+            jax.tree.flatten(target.features(take_rows(fields, np.arange(n)), gaps)) for n in (2, 3)
         )
         leaves = []
         for fewer, more in zip(map(np.asarray, two), map(np.asarray, three), strict=True):
@@ -67,6 +110,21 @@ class FeatureForm(NamedTuple):
     def size(self) -> int:
         return sum(math.prod(leaf.shape) for leaf in self.leaves)
 
+    @property
+    def rows_in_tile(self) -> int:
+        return 1 if self.lane_visits else TILE
+
+    def graph(self, differentiable: bool = False) -> Graph:
+        """An empty one, for rows of this form."""
+        return (_SpreadGraph if self.lane_visits else Graph)(differentiable)
+
+    def slots(self, rows: Array) -> tuple[Array, Array]:
+        """The row in each slot [tiles, TILE], and whether it counts there. A spread one counts in its first lane."""
+        if self.lane_visits:
+            return np.repeat(rows[:, None], TILE, 1), np.tile(np.arange(TILE) == 0, (len(rows), 1))
+        order = in_order(len(rows))
+        return rows[order], np.arange(order.size).reshape(order.shape) < len(rows)
+
     def inputs(self, graph: Graph) -> tuple[list[Nodes], Tree]:
         """One row's features as new inputs, and the same as `Target.log_joint` takes them."""
         flat, arrays = zip(*(leaf.inputs(graph) for leaf in self.leaves), strict=True)
@@ -76,17 +134,44 @@ class FeatureForm(NamedTuple):
         """[tiles, features, TILE] of the rows at `source` [tiles, TILE]."""
         tiles = aligned((len(source), self.size, TILE))
         step = max(1, _NUMBERS_AT_ONCE // (TILE * self.size))
+        of_tiles = self._spread if self.lane_visits else self._side_by_side
         for first in range(0, len(source), step):
-            rows, start = source[first : first + step].ravel(), 0
-            features = target.features(_dense(fields, rows), gaps)
-            for leaf, values in zip(self.leaves, jax.tree.leaves(features), strict=True):
-                by_tile = leaf.by_row(np.asarray(values)).reshape(-1, len(rows) // TILE, TILE).swapaxes(0, 1)
+            start = 0
+            for by_tile in of_tiles(target, fields, gaps, source[first : first + step]):
                 tiles[first : first + step, start : (start := start + by_tile.shape[1])] = by_tile
         return tiles
 
+    def _side_by_side(self, target: Target, fields: Params, gaps: bool, source: Array) -> Iterator[Array]:
+        """Each array as [tiles, numbers, TILE]."""
+        rows = source.ravel()
+        # The copies that fill the last tile may be of a very long subject, so their features are made once.
+        made = rows[: len(rows) - np.argmax(np.append(rows[::-1] != rows[-1], True)) + 1]
+        features = target.features(_dense(fields, made), gaps)
+        for leaf, values in zip(self.leaves, jax.tree.leaves(features), strict=True):
+            by_row = leaf.by_row(np.asarray(values))
+            if len(made) < len(rows) and by_row.size:
+                by_row = by_row[:, np.minimum(np.arange(len(rows)), len(made) - 1)]
+            yield by_row.reshape(-1, len(source), TILE).swapaxes(0, 1)
+
+    def _spread(self, target: Target, fields: Params, gaps: bool, source: Array) -> Iterator[Array]:
+        """The same. What belongs to the whole subject is [tiles, numbers, 1], since every lane has it."""
+        features = target.features(_widened(_dense(fields, source[:, 0]), self.lane_visits), gaps)
+        for leaf, values in zip(self.leaves, jax.tree.leaves(features), strict=True):
+            shape = math.prod(leaf.shape), TILE if leaf.cut else 1, len(source)
+            yield np.moveaxis(np.asarray(values), leaf.axis, -1).reshape(shape).transpose(2, 0, 1)
+
+
+def _widened(fields: Params, lane_visits: int) -> Params:
+    return fields | {WIDTH: np.full_like(fields[WIDTH], TILE * lane_visits)}
+
+
+def _in_lane(shape: tuple[int, ...], wider: tuple[int, ...]) -> tuple[int, ...]:
+    """One lane's shape, from a subject's at two widths."""
+    return tuple(size if size == other else size // TILE for size, other in zip(shape, wider, strict=True))
+
 
 def _dense(fields: Params, rows: Array) -> Params:
-    return {name: own[rows].toarray() if sparse.issparse(own) else own[rows] for name, own in fields.items()}
+    return {name: own.toarray() if sparse.issparse(own) else own for name, own in take_rows(fields, rows).items()}
 
 
 def require_worth_filling(fields: Params) -> None:

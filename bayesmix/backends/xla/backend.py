@@ -7,20 +7,23 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from bayesmix.backends.base import BlockScorer
 from bayesmix.backends.xla import lockstep
 from bayesmix.backends.xla.compiled import Compiled
 from bayesmix.backends.xla.density import XlaDensity
+from bayesmix.data.groups import width_of
 from bayesmix.data.rows import Rows
 from bayesmix.density.base import Target, pin
-from bayesmix.density.blocks import arrange, plan
+from bayesmix.density.blocks import LONG_SUBJECT, arrange, plan
 from bayesmix.runtime import tasks
 from bayesmix.runtime.devices import Placement, on_accelerator
-from bayesmix.runtime.numerics import Array, Tree
+from bayesmix.runtime.numerics import Array, Params, Tensor, Tree
 
 _BATCH_OF_DRAWS = 200
+_BATCH_FOR_LONG_SUBJECTS = 8  # each draw of a batch holds a value for every measurement of the block
 
 
 @functools.cache
@@ -44,16 +47,18 @@ def _over_draws(function: Callable[..., Tree]) -> Compiled:
 
 @Compiled
 def _score(
-    target: Target, kernels: Tree, permutation: Array, features: Tree, label: Array | None
-) -> tuple[Array, Array]:
-    def of_draw(draw: tuple[Tree, Array]) -> tuple[Array, Array]:
+    target: Target, kernels: Tree, permutation: Tensor, features: Tree, label: Tensor | None, batch: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Draws go as many at a time as `batch` is long, which is static."""
+
+    def of_draw(draw: tuple[Tree, Tensor]) -> tuple[Tensor, Tensor]:
         table = pin(target.log_joint(draw[0], features), label)[draw[1]]
         largest = table.max(0)
         odds = jnp.exp(table - largest)
         total = odds.sum(0)
         return odds / total, largest + jnp.log(total)
 
-    return lax.map(of_draw, (kernels, permutation), batch_size=math.gcd(len(permutation), _BATCH_OF_DRAWS))
+    return lax.map(of_draw, (kernels, permutation), batch_size=math.gcd(len(permutation), len(batch)))
 
 
 class Xla:
@@ -61,7 +66,7 @@ class Xla:
     compiles = True
     block_sizes: tuple[int, ...] = 6, 24, 96, 384, 1536
 
-    def obstacle(self, rows: Rows, rehearse: Callable[[Rows], object]) -> tuple[str, bool]:
+    def obstacle(self, rows: Rows, dry_run: Callable[[Rows], object]) -> tuple[str, bool]:
         return "", False
 
     def call(self, function: Callable[..., Any], *args: Any) -> Any:
@@ -73,12 +78,17 @@ class Xla:
     def density(
         self, target: Target, rows: Rows, like: Rows | None, placement: Placement, block_size: int | None
     ) -> XlaDensity:
-        layout = plan(target, rows, block_size, like, placement)
-        return XlaDensity(target, arrange(target, rows, layout), layout)
+        layouts = plan(target, rows, block_size, like, placement)
+        return XlaDensity(target, arrange(target, rows, layouts), layouts)
 
     def scorer(self, target: Target, kernels: Tree, permutation: Array) -> BlockScorer:
         kernels = jax.device_put(kernels)
-        return lambda fields, label, gaps: _score(target, kernels, permutation, target.features(fields, gaps), label)
+
+        def score(fields: Params, label: Array | None, gaps: bool) -> tuple[Array, Array]:
+            batch = np.zeros(_BATCH_FOR_LONG_SUBJECTS if width_of(fields) > LONG_SUBJECT else _BATCH_OF_DRAWS)
+            return _score(target, kernels, permutation, target.features(fields, gaps), label, batch)
+
+        return score
 
     def map_chains(self, work: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
         """An accelerator takes them as one vectorised computation."""

@@ -18,14 +18,14 @@ from bayesmix.backends.xla.compiled import Compiled
 from bayesmix.density.base import Target, pin
 from bayesmix.density.blocks import Blocks
 from bayesmix.runtime.devices import ROWS
-from bayesmix.runtime.numerics import Array, Params, Tree
+from bayesmix.runtime.numerics import Params, Tensor, Tree
 
 
-def block_at(blocks: Blocks, position: Array) -> Blocks:
+def block_at(blocks: Blocks, position: Tensor) -> Blocks:
     return jax.tree.map(lambda leaf: leaf[position], blocks._replace(count=None, correction=None))
 
 
-def block_table(target: Target, params: Params, block: Blocks) -> Array:
+def block_table(target: Target, params: Params, block: Blocks) -> Tensor:
     """log_joint [K, B] of one block."""
     kernel = target.restrict(target.coefficients(params), block.pattern)
     return pin(target.log_joint(kernel, block.features), block.label)
@@ -46,10 +46,10 @@ def on_each_device(work: Callable[..., tuple[Tree, Tree]], blocks: Blocks, *shar
     return jax.shard_map(on_one, mesh=mesh, in_specs=specs, out_specs=specs, check_vma=False)(blocks, shared)
 
 
-def minibatch(key: Array, blocks: Blocks, n_blocks: int) -> Blocks:
+def minibatch(key: Tensor, blocks: Blocks, n_blocks: int) -> Blocks:
     """Random blocks from each device's own, weighted up to all."""
 
-    def draw(own: Blocks, device: Array, key: Array) -> tuple[Blocks, None]:
+    def draw(own: Blocks, device: Tensor, key: Tensor) -> tuple[Blocks, None]:
         positions = jax.random.randint(jax.random.fold_in(key, device), (n_blocks,), 0, own.count)
         chosen = block_at(own, positions)
         count = jnp.full(jnp.shape(blocks.count) and 1, n_blocks)
@@ -58,10 +58,10 @@ def minibatch(key: Array, blocks: Blocks, n_blocks: int) -> Blocks:
     return on_each_device(draw, blocks, key)[0]._replace(placement=blocks.placement)
 
 
-def table_and_pull_back(target: Target, kernel: Tree, block: Blocks) -> tuple[Array, Callable[[Array], Tree]]:
+def table_and_pull_back(target: Target, kernel: Tree, block: Blocks) -> tuple[Tensor, Callable[[Tensor], Tree]]:
     """One block's table in the block's precision, and the map from weights on it to the kernel's gradient."""
 
-    def table_of(kernel: Tree) -> Array:
+    def table_of(kernel: Tree) -> Tensor:
         if not block.placement.single:
             return target.log_joint(kernel, block.features)
         with jax.default_matmul_precision("highest"):  # a GPU would otherwise keep just 10 bits
@@ -71,7 +71,7 @@ def table_and_pull_back(target: Target, kernel: Tree, block: Blocks) -> tuple[Ar
     return pin(table, block.label), lambda weights: pull_back(weights.astype(table.dtype))[0]
 
 
-def _block_pass(target: Target, kernel: Tree, block: Blocks) -> tuple[Array, Tree]:
+def _block_pass(target: Target, kernel: Tree, block: Blocks) -> tuple[Tensor, Tree]:
     """Whatever the block's precision, both results are float64, and so are the sums over blocks."""
     table, pull_back = table_and_pull_back(target, kernel, block)
     largest = table.max(0)
@@ -81,22 +81,26 @@ def _block_pass(target: Target, kernel: Tree, block: Blocks) -> tuple[Array, Tre
     return block.weight @ (largest + jnp.log(total)), gradient
 
 
-def _first_order(gradient: Tree, here: Tree, there: Tree) -> Array:
+def _first_order(gradient: Tree, here: Tree, there: Tree) -> Tensor:
     """gradient . (there - here). A coefficient with no gradient may be infinite."""
     terms = jax.tree.map(lambda slope, a, b: jnp.where(slope == 0, 0.0, slope * (b - a)).sum(), gradient, here, there)
     return sum(jax.tree.leaves(terms))
 
 
-def sweep(target: Target, coefficients: Tree, blocks: Blocks) -> tuple[Array, Tree]:
+def sweep(target: Target, coefficients: Tree, blocks: tuple[Blocks, ...]) -> tuple[Tensor, Tree]:
     """The log-likelihood, and its gradient with respect to the coefficients."""
-    _, (value, gradient) = on_each_device(_sweep_own, blocks, target, coefficients)
-    if (correction := blocks.correction) is None:
-        return value, gradient
-    value += correction.value + _first_order(correction.gradient, correction.coefficients, coefficients)
-    return value, jax.tree.map(jnp.add, gradient, correction.gradient)
+    terms = [on_each_device(_sweep_own, own, target, coefficients)[1] for own in blocks]
+    for correction in (own.correction for own in blocks if own.correction is not None):
+        change = _first_order(correction.gradient, correction.coefficients, coefficients)
+        terms.append((correction.value + change, correction.gradient))
+    return add_up(terms)
 
 
-def _sweep_own(blocks: Blocks, _device: Array, target: Target, coefficients: Tree) -> tuple[None, tuple[Array, Tree]]:
+def add_up(trees: list[Tree]) -> Tree:
+    return jax.tree.map(lambda first, *others: sum(others, first), *trees)
+
+
+def _sweep_own(blocks: Blocks, _device: Tensor, target: Target, coefficients: Tree) -> tuple[None, tuple[Tensor, Tree]]:
     shared = blocks.pattern is None
 
     def kernels_of(coefficients: Tree) -> Tree:
@@ -106,7 +110,7 @@ def _sweep_own(blocks: Blocks, _device: Array, target: Target, coefficients: Tre
 
     kernels, pull_back = jax.vjp(kernels_of, coefficients)
 
-    def add_block(position: Array, totals: tuple[Array, Tree]) -> tuple[Array, Tree]:
+    def add_block(position: Tensor, totals: tuple[Tensor, Tree]) -> tuple[Tensor, Tree]:
         kernel = kernels if shared else jax.tree.map(lambda leaf: leaf[position], kernels)
         value, gradient = _block_pass(target, kernel, block_at(blocks, position))
         add = jnp.add if shared else lambda total, part: total.at[position].set(part)
@@ -124,11 +128,11 @@ def _sweep_own(blocks: Blocks, _device: Array, target: Target, coefficients: Tre
 
 
 @jax.custom_vjp
-def _summed_out(coefficients: Tree, target: Target, blocks: Blocks) -> Array:
+def _summed_out(coefficients: Tree, target: Target, blocks: tuple[Blocks, ...]) -> Tensor:
     return sweep(target, coefficients, blocks)[0]
 
 
-def _backward(gradient: Tree, cotangent: Array) -> tuple[Any, ...]:
+def _backward(gradient: Tree, cotangent: Tensor) -> tuple[Any, ...]:
     return jax.tree.map(lambda leaf: cotangent * leaf, gradient), None, None
 
 
@@ -136,7 +140,9 @@ def _backward(gradient: Tree, cotangent: Array) -> tuple[Any, ...]:
 _summed_out.defvjp(lambda coefficients, target, blocks: sweep(target, coefficients, blocks), _backward)
 
 
-def log_density(target: Target, u: Array, blocks: Blocks, prior_weight: Array = 1.0) -> tuple[Array, Array]:
+def log_density(
+    target: Target, u: Tensor, blocks: tuple[Blocks, ...], prior_weight: Tensor = 1.0
+) -> tuple[Tensor, Tensor]:
     """log p(y | u) + prior_weight log p(u), and the log-likelihood alone."""
     params, log_prior = target.constrain(u)
     log_likelihood = _summed_out(target.coefficients(params), target, blocks)
@@ -144,7 +150,9 @@ def log_density(target: Target, u: Array, blocks: Blocks, prior_weight: Array = 
 
 
 @Compiled
-def density_and_gradient(target: Target, u: Array, blocks: Blocks, prior_weight: Array) -> tuple[Array, ...]:
+def density_and_gradient(
+    target: Target, u: Tensor, blocks: tuple[Blocks, ...], prior_weight: Tensor
+) -> tuple[Tensor, ...]:
     """`log_density`, the log-likelihood, and the former's gradient [P]."""
     values, gradient = jax.value_and_grad(log_density, 1, has_aux=True)(target, u, blocks, prior_weight)
     return *values, gradient

@@ -11,20 +11,20 @@ from bayesmix.backends.xla.kernel import log_density
 from bayesmix.density.base import Target
 from bayesmix.density.blocks import Blocks
 from bayesmix.density.splitmix import fast_key
-from bayesmix.runtime.numerics import Array
+from bayesmix.runtime.numerics import Tensor
 
 
 @Compiled
 def advance(
     target: Target,
-    blocks: Blocks,
+    blocks: tuple[Blocks, ...],
     preconditioner: Preconditioner,
     state: ChainState,
     controls: Controls,
-    momenta: Array,
-    keys: Array,
+    momenta: Tensor,
+    keys: Tensor,
 ) -> tuple[ChainState, Trace]:
-    def kinetic(_mass: Array, momentum: Array) -> Array:
+    def kinetic(_mass: Tensor, momentum: Tensor) -> Tensor:
         return momentum @ momentum / 2
 
     _, leapfrog = hmc_util.velocity_verlet(
@@ -32,7 +32,7 @@ def advance(
     )
     _, average = hmc_util.dual_averaging()
 
-    def iterate(i: Array, carry: tuple[ChainState, Trace]) -> tuple[ChainState, Trace]:
+    def iterate(i: Tensor, carry: tuple[ChainState, Trace]) -> tuple[ChainState, Trace]:
         state, trace = carry
         tree = hmc_util.build_tree(
             leapfrog,

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import cast
+from typing import NamedTuple, cast
 
 import jax
 import numpy as np
@@ -11,22 +11,20 @@ from bayesmix.backends.base import run_length
 from bayesmix.data.rows import Rows
 from bayesmix.density.base import Resizable, Target
 from bayesmix.density.blocks import has_gaps
-from bayesmix.engines.base import random_key
+from bayesmix.engines.base import Stats, pass_seconds, random_key
 from bayesmix.engines.feed import Feed
 from bayesmix.engines.gibbs import split_merge, sweeps
 from bayesmix.engines.gibbs.gaps import Filler
-from bayesmix.engines.gibbs.sweeps import Record, State
-from bayesmix.errors import DataError, listing
+from bayesmix.engines.gibbs.sweeps import State, Sweeps
+from bayesmix.engines.modes.pooling import thinned
+from bayesmix.errors import DataError
+from bayesmix.findings.remedies import BY_NUTS
 from bayesmix.runtime import Progress, checkpoint, require_memory
 from bayesmix.runtime.numerics import Array, Params
+from bayesmix.text import row_listing
 
 _SECONDS_BETWEEN_CHECKS = 0.3
 _SWEEPS_IN_MOVE = 4  # about what a round with a split-merge move costs
-
-
-def sweep_seconds(n_rows: float, size: int) -> float:
-    """A rough cost for the rows, the variates and the factorisations. No clock is read, so that draws repeat."""
-    return 1e-9 * size * (0.15 * n_rows + 150 + 0.3 * min(size, 2000))
 
 
 def one_by_one(feed: Feed) -> Feed:
@@ -44,22 +42,22 @@ def _written_out(rows: Rows) -> Rows:
     """Each copy of a repeated row has a z of its own."""
     if (rows.weight % 1).any():
         raise DataError(
-            f"Gibbs needs whole-number weights, and row {listing(rows.index[rows.weight % 1 > 0])} has another. "
-            'Use engine="nuts".'
+            f"Gibbs needs whole-number weights, and row {row_listing(rows.index[rows.weight % 1 > 0])} has another. "
+            f"Use {BY_NUTS.text}."
         )
     if (rows.weight == 1).all():
         return rows
     width = sum(field.size / len(rows) for field in rows.fields.values())
-    require_memory(4 * width * rows.weight.sum(), "Giving each weighted row its own z", 'Use engine="nuts".')
+    require_memory(4 * width * rows.weight.sum(), "Giving each weighted row its own z", f"Use {BY_NUTS.text}.")
     copies = rows.take(np.repeat(np.arange(len(rows)), rows.weight.astype(int)))
     return replace(copies, weight=np.ones(len(copies)))
 
 
-def joined(pieces: list[Record]) -> Record:
+def joined(pieces: list[Sweeps]) -> Sweeps:
     return jax.tree.map(lambda *parts: np.concatenate(parts), *pieces)
 
 
-def last_params(record: Record) -> Params:
+def last_params(record: Sweeps) -> Params:
     return {name: values[-1] for name, values in record.params.items()}
 
 
@@ -70,23 +68,23 @@ class Sweeper:
         self.target, self.progress = target, progress
         self.n_rows = np.float64(feed.placement.gather(len(feed.rows)).sum())
         self.moves = target.unknown_k and feed.sample.label.max() < 0  # rows pinned to a component stay put
-        self.seconds = sweep_seconds(self.n_rows, target.size) * (_SWEEPS_IN_MOVE if self.moves else 1)
+        self.seconds = pass_seconds(self.n_rows, target.size) * (_SWEEPS_IN_MOVE if self.moves else 1)
         self.density = feed.density(target)
         self.fill = None if target.patterns(feed.sample.fields) is None else Filler(target, feed)
 
-    def run(self, params: Params, n_draws: int, thin: int, rng: np.random.Generator) -> Record:
+    def run(self, params: Params, n_draws: int, thin: int, rng: np.random.Generator) -> Sweeps:
         scratch = split_merge.idle(cast(Resizable, self.target), params, self.n_rows) if self.moves else ()
         stride = int(np.clip(_SECONDS_BETWEEN_CHECKS / (self.seconds * thin), 1, run_length(self.target)))
         pieces = []
         for done in range(0, n_draws, stride):
-            key, record = random_key(rng), Record(params, np.zeros(self.target.n_components), np.zeros(()))
+            key, record = random_key(rng), Sweeps(params, np.zeros(self.target.n_components), np.zeros(()))
             advance = partial(self._advance, (record, scratch), min(stride, n_draws - done), thin, key)
             pieces.append(checkpoint.step(key, advance, record))
             params = last_params(pieces[-1])
             self.progress.advance(len(pieces[-1].counts) * thin)
         return joined(pieces)
 
-    def _advance(self, state: State, n_kept: int, thin: int, key: Array) -> Record:
+    def _advance(self, state: State, n_kept: int, thin: int, key: Array) -> Sweeps:
         round = split_merge.WITH_MOVE if self.moves else sweeps.PLAIN
         if self.fill is None:
             return self.density.gibbs(round, state, key, n_kept, thin)[0]
@@ -96,3 +94,33 @@ class Sweeper:
             pieces.append(record)
         record = joined(pieces)
         return record._replace(log_likelihood=self.density.log_likelihoods(record.params))
+
+
+class Chain(NamedTuple):
+    """The draws of one chain, with `thin` rounds between them."""
+
+    sweeper: Sweeper
+    rng: np.random.Generator
+    record: Sweeps
+    thin: int
+
+    @property
+    def params(self) -> Params:
+        return self.record.params
+
+    @property
+    def stats(self) -> Stats:
+        return {"total_log_likelihood": self.record.log_likelihood, "n_occupied": (self.record.counts > 0).sum(-1)}
+
+    @property
+    def seconds(self) -> float:
+        return len(self.record.counts) * self.thin * self.sweeper.seconds
+
+    def lengthened(self, factor: float) -> "Chain":
+        """The draws so far are thinned to the new spacing, and the rest are new."""
+        n_draws, thin = len(self.record.counts), max(round(self.thin * factor), self.thin + 1)
+        places = thinned(n_draws, thin / self.thin)
+        kept, n_new = jax.tree.map(lambda values: values[places], self.record), max(n_draws - len(places), 1)
+        self.sweeper.progress.extend(n_new * thin)
+        record = joined([kept, self.sweeper.run(last_params(kept), n_new, thin, self.rng)])
+        return self._replace(record=jax.tree.map(lambda values: values[-n_draws:], record), thin=thin)

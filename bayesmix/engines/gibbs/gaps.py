@@ -1,6 +1,7 @@
 """Drawing the gaps of correlated columns, since the conjugate updates need whole rows."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -8,7 +9,8 @@ from bayesmix.backends import for_each_draw
 from bayesmix.backends.base import Density
 from bayesmix.data.rows import Rows
 from bayesmix.density.base import Target
-from bayesmix.engines.base import as_key, random_key
+from bayesmix.density.splitmix import as_key
+from bayesmix.engines.base import random_key
 from bayesmix.engines.feed import Feed
 from bayesmix.runtime.numerics import Array, Params
 
@@ -30,7 +32,7 @@ class Filler:
         self.target, self.observed = target, target.patterns(feed.rows.fields)
         self.feed = feed
         if feed.digest is not None:  # processes decide the form of their blocks from it, so it must look filled too
-            seen: Array = target.patterns(feed.digest.fields)
+            seen: Any = target.patterns(feed.digest.fields)
             self.feed = replace(feed, digest=_with_cells(feed.digest, np.where(seen, feed.digest.fields["y"], 0)))
         if self.observed is not None:  # another process may have all the gaps
             self.places = np.flatnonzero(~self.observed.all(1))

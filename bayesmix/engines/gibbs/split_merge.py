@@ -17,26 +17,26 @@ import numpy as np
 from bayesmix.backends import traced
 from bayesmix.backends.base import Round, Step
 from bayesmix.density.base import Resizable
-from bayesmix.engines.gibbs.sweeps import SWEEP, Record, State, draw_z, members, update
-from bayesmix.runtime.numerics import Array, Params, Tree
+from bayesmix.engines.gibbs.sweeps import SWEEP, State, Sweeps, draw_z, members, update
+from bayesmix.runtime.numerics import Params, Tensor, Tree
 
 _N_SCANS = 6
 
 
 class Move(NamedTuple):
-    n_rows: Array
-    anchors: Array  # [2] numbers of rows
-    clusters: Array  # [2]: theirs
-    scan: Array  # how many are done
+    n_rows: Tensor
+    anchors: Tensor  # [2] numbers of rows
+    clusters: Tensor  # [2]: theirs
+    scan: Tensor  # how many are done
     slots: Params
     statistics: Tree  # of the slots
-    sizes: Array  # [3]
-    gain: Array  # the log acceptance ratio of the split, less the prior on partitions
-    accepted: Array
-    other: Array  # the cluster that a split fills or a merge empties
+    sizes: Tensor  # [3]
+    gain: Tensor  # the log acceptance ratio of the split, less the prior on partitions
+    accepted: Tensor
+    other: Tensor  # the cluster that a split fills or a merge empties
 
     @property
-    def splitting(self) -> Array:
+    def splitting(self) -> Tensor:
         return self.clusters[0] == self.clusters[1]
 
 
@@ -45,32 +45,32 @@ def _three_slots(target: Resizable) -> Resizable:
 
 
 @traced
-def idle(target: Resizable, params: Params, n_rows: Array) -> Move:
+def idle(target: Resizable, params: Params, n_rows: Tensor) -> Move:
     slots = target.gather(params, np.zeros(3, int))
     zero, statistics = jnp.zeros(()), jax.tree.map(jnp.zeros_like, _three_slots(target).coefficients(slots))
     return Move(n_rows, jnp.zeros(2), jnp.zeros(2), zero, slots, statistics, jnp.ones(3), zero, zero, zero)
 
 
-def _choose_anchors(key: Array, _target: Resizable, state: State) -> tuple[State, Params]:
+def _choose_anchors(key: Tensor, _target: Resizable, state: State) -> tuple[State, Params]:
     record, move = state
     return (record, move._replace(anchors=jnp.floor(jax.random.uniform(key, (2,)) * move.n_rows))), record.params
 
 
-def _allocate(state: State, table: Array, rows: Params, uniform: Array) -> tuple[Array, Params, Tree]:
+def _allocate(state: State, table: Tensor, rows: Params, uniform: Tensor) -> tuple[Tensor, Params, Tree]:
     z, log_likelihood = draw_z(table, rows, uniform)
     chosen = members(z, rows["weight"], len(table))
     clusters = (rows["number"] == state[1].anchors[:, None]) * rows["weight"] * z
     return chosen, rows | {"z": z}, (chosen, log_likelihood, clusters)
 
 
-def _begin(_key: Array, target: Resizable, state: State, _statistics: Tree, totals: Tree) -> State:
+def _begin(_key: Tensor, target: Resizable, state: State, _statistics: Tree, totals: Tree) -> State:
     (record, move), (counts, log_likelihood, clusters) = state, totals
     slots = _three_slots(target).fresh(move.slots | target.shared(record.params))
     move = move._replace(clusters=clusters, scan=jnp.zeros(()), slots=slots, sizes=jnp.ones(3))
-    return Record(record.params, counts, log_likelihood), move
+    return Sweeps(record.params, counts, log_likelihood), move
 
 
-def _propose(key: Array, target: Resizable, state: State) -> tuple[State, Params]:
+def _propose(key: Tensor, target: Resizable, state: State) -> tuple[State, Params]:
     """Scan 0 has no statistics yet. The last keeps the parameters of the state that the chain is in."""
     record, move = state
     current = target.gather(record.params, move.clusters[np.array([0, 1, 0])].astype(int))
@@ -81,7 +81,7 @@ def _propose(key: Array, target: Resizable, state: State) -> tuple[State, Params
     return (record, move._replace(slots=slots, gain=log_ratios[0] + log_ratios[1] - log_ratios[2])), slots
 
 
-def _choose_sides(state: State, table: Array, rows: Params, uniform: Array) -> tuple[Array, Params, Tree]:
+def _choose_sides(state: State, table: Tensor, rows: Params, uniform: Tensor) -> tuple[Tensor, Params, Tree]:
     move = state[1]
     in_first, in_second = rows["z"] == move.clusters[:, None]
     is_first, is_second = rows["number"] == move.anchors[:, None]
@@ -97,12 +97,12 @@ def _choose_sides(state: State, table: Array, rows: Params, uniform: Array) -> t
     return chosen, rows | {"side": side.astype(float)}, (chosen, gain)
 
 
-def _count_scan(_key: Array, _target: Resizable, state: State, statistics: Tree, totals: Tree) -> State:
+def _count_scan(_key: Tensor, _target: Resizable, state: State, statistics: Tree, totals: Tree) -> State:
     (record, move), (sizes, gain) = state, totals
     return record, move._replace(scan=move.scan + 1, statistics=statistics, sizes=sizes, gain=move.gain + gain)
 
 
-def _decide(key: Array, target: Resizable, state: State) -> tuple[State, Params]:
+def _decide(key: Tensor, target: Resizable, state: State) -> tuple[State, Params]:
     (params, counts, log_likelihood), move = state
     splitting, places = move.splitting, np.arange(len(counts))
     first, other = move.clusters[0], jnp.where(splitting, jnp.argmin(counts), move.clusters[1])
@@ -114,10 +114,10 @@ def _decide(key: Array, target: Resizable, state: State) -> tuple[State, Params]
 
     for place, slot in ((other, 1), (first, jnp.where(splitting, 0, 2))):
         params = target.overwrite(params, accepted & (places == place), move.slots, slot)
-    return (Record(params, counts, log_likelihood), move._replace(accepted=1.0 * accepted, other=other)), params
+    return (Sweeps(params, counts, log_likelihood), move._replace(accepted=1.0 * accepted, other=other)), params
 
 
-def _reallocate(state: State, table: Array, rows: Params, _uniform: Array) -> tuple[Array, Params, Tree]:
+def _reallocate(state: State, table: Tensor, rows: Params, _uniform: Tensor) -> tuple[Tensor, Params, Tree]:
     move = state[1]
     moved = (move.accepted > 0) & (rows["z"] == move.clusters[:, None]).any(0)
     z = jnp.where(moved, jnp.where(move.splitting & (rows["side"] > 0), move.other, move.clusters[0]), rows["z"])

@@ -9,20 +9,20 @@ import numpy as np
 from bayesmix.backends.base import Round, Step
 from bayesmix.density.base import Target, pin
 from bayesmix.density.rules import Sampler
-from bayesmix.runtime.numerics import Array, Params, Tree
+from bayesmix.runtime.numerics import Array, Params, Tensor, Tree
 
 
-class Record(NamedTuple):
+class Sweeps(NamedTuple):
     params: Params
     counts: Array  # [K] rows in each component, in the z that the parameters were drawn from
     log_likelihood: Array  # of the parameters one sweep earlier, which the sweep computes anyway
 
 
 # What is kept of a draw, and what other moves carry from step to step.
-State = tuple[Record, Tree]
+State = tuple[Sweeps, Tree]
 
 
-def draw_z(table: Array, rows: Params, uniform: Array) -> tuple[Array, Array]:
+def draw_z(table: Tensor, rows: Params, uniform: Tensor) -> tuple[Tensor, Tensor]:
     """z [B] from a table [K, B], and each row's weighted log-likelihood."""
     table = pin(table, rows.get("label"))
     largest = table.max(0)
@@ -31,7 +31,7 @@ def draw_z(table: Array, rows: Params, uniform: Array) -> tuple[Array, Array]:
     return z, rows["weight"] * (largest + jnp.log(total))
 
 
-def members(z: Array, weight: Array, n_components: int) -> Array:
+def members(z: Tensor, weight: Tensor, n_components: int) -> Tensor:
     """[K, B]: each row's weight in its own component."""
     return (z == np.arange(n_components)[:, None]) * weight
 
@@ -47,7 +47,7 @@ def _allocate(_state: State, table: Array, rows: Params, uniform: Array) -> tupl
 
 
 def update(key: Array, target: Target, state: State, statistics: Tree, totals: tuple[Array, Array]) -> State:
-    return Record(target.update(state[0].params, statistics, Sampler(key)), *totals), state[1]
+    return Sweeps(target.update(state[0].params, statistics, Sampler(key)), *totals), state[1]
 
 
 SWEEP = Step(at_current, _allocate, update)

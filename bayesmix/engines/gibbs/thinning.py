@@ -1,75 +1,50 @@
-"""How many sweeps to take for each draw: few at first, and more for as long as that promises convergence.
-
-Spare components drift, and now and then cross from one cluster to another. Sweeps are cheap enough to wait for
-many such crossings, which gives each way of using the spare components its true weight.
-"""
-
-import contextvars
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+"""How many sweeps to take for each draw at first, and a quick test of whether that was enough."""
 
 import numpy as np
 
+from bayesmix.engines.base import BUDGET
 from bayesmix.engines.convergence import rhat_and_bulk_ess
-from bayesmix.engines.gibbs.sweeps import Record
+from bayesmix.engines.gibbs.sweeps import Sweeps
+from bayesmix.engines.mixing import error_of_k, measure_mixing
+from bayesmix.engines.modes.pooling import MIN_JUDGED_DRAWS
+from bayesmix.findings import thresholds
 from bayesmix.runtime.numerics import Array
 
-# All seconds are of one core, by `sweep_seconds`.
+# All seconds are of one core, by `pass_seconds`.
 _SECONDS_FOR_A_DRAW = 3e-4
 _MAX_FIRST_THIN = 10
-_BUDGET, _HURRIED_BUDGET = 100.0, 1.5
-_MAX_FACTOR = 8
-_MIN_JUDGED_DRAWS = 1000
 _ESS_SHARE = 0.2  # of all draws
 _RHAT_EXCESS = 32  # over the number of all draws: 1.008 by default
 _MAX_WATCHED = 40
-
-
-@dataclass
-class Haste:
-    cut_short: bool = False  # whether chains stopped that the full budget would have lengthened
-
-
-_haste: contextvars.ContextVar[Haste | None] = contextvars.ContextVar("haste", default=None)
-
-
-@contextmanager
-def hurried() -> Iterator[Haste]:
-    """For fits that are only scored. A score doesn't wait for spare components to settle."""
-    token = _haste.set(haste := Haste())
-    try:
-        yield haste
-    finally:
-        _haste.reset(token)
+_K_ERROR = 0.75 * thresholds.K_ERROR  # an estimate of an error is itself rough, and chains stop when it is low
 
 
 def affordable(seconds: float) -> float:
     """How many rounds of this cost a whole fit may take."""
-    return _BUDGET / seconds
+    return BUDGET / seconds
 
 
 def first_thin(seconds: float) -> int:
     return int(np.clip(_SECONDS_FOR_A_DRAW / seconds, 1, _MAX_FIRST_THIN))
 
 
-def lengthening(record: Record, seconds_spent: float) -> int:
-    """How many times longer to make the chains [chain, draw]: 1 if they will do, or if the budget wouldn't."""
-    n_draws, room = record.log_likelihood.size, int(_BUDGET / seconds_spent)
-    if n_draws < _MIN_JUDGED_DRAWS or room < 2:
-        return 1
+def shortfall(record: Sweeps) -> float:
+    """About how many times longer the chains [chain, draw] must be, by quantities that need no relabelling."""
+    if (n_draws := record.log_likelihood.size) < MIN_JUDGED_DRAWS:
+        return 1.0
     rhat, ess = rhat_and_bulk_ess(_label_free(record))
-    shortfall = _ESS_SHARE * n_draws / ess.min()
-    if not (shortfall > 1 or (rhat > 1 + _RHAT_EXCESS / n_draws).any()) or not shortfall < 2 * room:
-        return 1
-    factor = int(np.clip(np.ceil(shortfall), 2, min(_MAX_FACTOR, room)))
-    if (haste := _haste.get()) and factor * seconds_spent > _HURRIED_BUDGET:
-        haste.cut_short = True
-        return 1
-    return factor
+    return float(max(_ESS_SHARE * n_draws / ess.min(), np.nanmax(rhat - 1, initial=0) * n_draws / _RHAT_EXCESS))
 
 
-def _label_free(record: Record) -> Array:
+def shortfall_of_k(record: Sweeps) -> float:
+    """The same with K unknown, where the verdict is on the log-likelihood and the number of clusters."""
+    if record.log_likelihood.size < MIN_JUDGED_DRAWS:
+        return 1.0
+    mixing = measure_mixing({"": record.log_likelihood}, record.log_likelihood.shape)
+    return max(mixing.shortfall, (error_of_k((record.counts > 0).sum(-1)) / _K_ERROR) ** 2)
+
+
+def _label_free(record: Sweeps) -> Array:
     """[entries, chain, draw]: the log-likelihood, the sorted counts, and the sorted parameters that linger most."""
     shape, n_components = record.log_likelihood.shape, record.counts.shape[-1]
     watched = [record.log_likelihood[..., None], np.sort(record.counts)]

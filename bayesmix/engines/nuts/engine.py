@@ -1,34 +1,41 @@
 """NUTS on the posterior with z summed out."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
+import jax
 import numpy as np
 
 from bayesmix import backends
 from bayesmix.backends.base import MAX_DEPTH, Trace
 from bayesmix.density.base import Target
 from bayesmix.engines.base import (
+    BUDGET,
     MAX_DRAWS,
     Draws,
     Engine,
+    Run,
     Stats,
     constrain_draws,
+    pass_seconds,
     require_room_for_draws,
     require_smooth,
-    share_chains,
 )
 from bayesmix.engines.convergence import largest_rhat
 from bayesmix.engines.feed import Feed
-from bayesmix.engines.laplace import MAX_DENSE, Modes, weigh_modes
+from bayesmix.engines.modes.laplace import MAX_DENSE, Modes, weigh_modes
+from bayesmix.engines.modes.pooling import Pool, thinned
 from bayesmix.engines.nuts import warmup
 from bayesmix.engines.nuts.chain import Chain, compile_chain
 from bayesmix.engines.starts import Settings, require_starts, search
 from bayesmix.errors import require_between, require_count, warn
+from bayesmix.findings import Kind, UseEngine
+from bayesmix.findings.remedies import BY_EM, BY_GIBBS, BY_SVI
 from bayesmix.runtime import Progress
 from bayesmix.runtime.devices import on_accelerator
-from bayesmix.runtime.numerics import Array
+from bayesmix.runtime.numerics import Array, Params
 from bayesmix.runtime.random import Purpose, generator
 from bayesmix.runtime.tasks import in_background
 
@@ -37,6 +44,7 @@ _MAX_PRACTICAL_WORK = 5e7  # rows x parameters: about ten minutes on two cores
 # The largest of dozens of R-hats can pass 1.01 by chance. Within this range, twice the iterations settle it.
 _BORDERLINE = 1.008, 1.05
 _HIGH_ACCEPT = 0.98
+_MAX_GROWTH = 8  # of chains that are lengthened to settle the shares of several modes
 
 
 @dataclass(frozen=True)
@@ -50,7 +58,7 @@ class NUTS(Engine):
     draws : int
         Draws kept from each chain.
     chains : int
-        The number of chains.
+        The number of chains. Where there are several modes, more are run, and their draws are pooled into this many.
     warmup : int, optional
         Iterations of warm-up for each chain. By default 150, and 650 more for a chain that shows the need.
     target_accept : float, optional
@@ -87,51 +95,57 @@ class NUTS(Engine):
         if self.target_accept is not None:
             require_between("target_accept", self.target_accept, 0, 1)
 
-    def remedies(self, fault: Literal["divergences", "depth"]) -> list[str]:
-        if fault == "divergences":
-            return [f"NUTS(target_accept={_HIGH_ACCEPT})"] if (self.target_accept or 0) < _HIGH_ACCEPT else []
-        deeper = min(self.max_tree_depth + 2, MAX_DEPTH)
-        return [f"NUTS(max_tree_depth={deeper})"] if deeper > self.max_tree_depth else []
+    def remedy(self, fault: Kind) -> UseEngine | None:
+        if fault is Kind.DIVERGENCES and (self.target_accept or 0) < _HIGH_ACCEPT:
+            return UseEngine("NUTS", {"target_accept": _HIGH_ACCEPT})
+        if fault is Kind.DEPTH and self.max_tree_depth < MAX_DEPTH:
+            return UseEngine("NUTS", {"max_tree_depth": min(self.max_tree_depth + 2, MAX_DEPTH)})
+        return super().remedy(fault)
 
-    def run(self, target: Target, feed: Feed, seed: int, progress: Progress) -> Draws:
-        return self.sample(self.find_modes(target, feed, seed, progress), seed, progress)
+    def choose(self, target: Target, feed: Feed, seed: int, progress: Progress, budget: float = BUDGET) -> Run:
+        return Run(self, self.run(target, feed, seed, progress, budget))
+
+    def run(self, target: Target, feed: Feed, seed: int, progress: Progress, budget: float = BUDGET) -> Draws:
+        return self.sample(self.find_modes(target, feed, seed, progress), seed, progress, budget)
 
     def find_modes(self, target: Target, feed: Feed, seed: int, progress: Progress) -> Modes:
         require_smooth(target, "NUTS")
         if target.size > _MAX_PRACTICAL_SIZE or target.size * feed.n_rows > _MAX_PRACTICAL_WORK:
-            gibbs = ' engine="gibbs" gives the same posterior, and copes with many parameters.'
+            gibbs = f" {BY_GIBBS.text} gives the same posterior, and copes with many parameters."
             warn(
                 f"With {target.size:,} parameters and {feed.n_rows:,} distinct rows, NUTS may take a very long time. "
-                'Interrupt it and use engine="svi" for an approximate posterior, or engine="em" for a point estimate.'
-                + (gibbs if target.conjugate else "")
+                f"Interrupt it and use {BY_SVI.text} for an approximate posterior, or {BY_EM.text} for a point "
+                "estimate." + (gibbs if target.conjugate else "")
             )
         require_room_for_draws(target, self.chains * self.draws)
         density, dense = feed.density(target), target.size <= MAX_DENSE
         ahead = backends.current().compiles and not (feed.placement.mesh is not None or on_accelerator())
         with in_background(lambda: compile_chain(density, dense) if ahead else None):
             found = search(feed, density, seed, progress, Settings(starts=self.starts))
-            return Modes(found, *weigh_modes(found, dense, seed, progress))
+            return weigh_modes(found, dense, seed, progress)
 
-    def sample(self, modes: Modes, seed: int, progress: Progress) -> Draws:
+    def sample(self, modes: Modes, seed: int, progress: Progress, budget: float) -> Draws:
         def run(chain: Chain) -> _Run:
             return self._after_short_warmup(chain) or self._after_full_warmup(chain)
 
-        return self._collect(modes, self._each_chain(run, modes, seed, progress), progress)
+        pool = self._pool(run, modes, seed, progress)
+        return self._collect(pool, pool.begun(), budget)
 
-    def sample_if_easy(self, modes: Modes, seed: int, progress: Progress) -> Draws | None:
+    def sample_if_easy(self, modes: Modes, seed: int, progress: Progress, budget: float) -> Draws | None:
         """The same draws, or None as soon as it is plain that a chain needs the fuller warm-up."""
-        runs = self._each_chain(self._after_short_warmup, modes, seed, progress)
-        return None if None in runs else self._collect(modes, runs, progress)
+        runs = self._pool(self._after_short_warmup, modes, seed, progress).begun()
+        if None in runs:
+            return None
+        return self._collect(self._pool(self._after_full_warmup, modes, seed, progress), runs, budget)
 
-    def _each_chain(self, run: Callable[[Chain], "_Run | None"], modes: Modes, seed: int, progress: Progress) -> list:
-        chain_modes = share_chains(modes.optima, self.chains)
-
-        def start(number: int) -> _Run | None:
+    def _pool(self, run: Callable[[Chain], Any], modes: Modes, seed: int, progress: Progress) -> Pool:
+        def start(number: int, mode: int) -> Any:
+            progress.extend((self.warmup or warmup.SHORT) + self.draws)
             rng = generator(seed, Purpose.NUTS, number)
-            return run(Chain(modes.found.density, modes.preconditioners[chain_modes[number]], rng, progress))
+            return run(Chain(modes.found.density, modes.preconditioners[mode], rng, progress))
 
-        progress.stage("Sampling", self.chains * ((self.warmup or warmup.SHORT) + self.draws))
-        return backends.current().map_chains(start, range(self.chains))
+        progress.stage("Sampling")
+        return Pool(modes, start, (self.chains, self.draws), seed, progress)
 
     @property
     def _further_warmup(self) -> int:
@@ -156,31 +170,45 @@ class NUTS(Engine):
         warmup.warm_up_fully(chain, self._further_warmup, self.max_tree_depth, self.target_accept or 0.9)
         return _Run(chain, self.max_tree_depth, chain.run(self.draws, self.max_tree_depth))
 
-    def _collect(self, modes: Modes, runs: list["_Run"], progress: Progress) -> Draws:
-        if _BORDERLINE[0] < largest_rhat(np.array([run.positions for run in runs])) < _BORDERLINE[1]:
-            progress.extend(self.chains * self.draws)
-            runs = backends.current().map_chains(_Run.doubled, runs)
-        found, chain_modes = modes.found, share_chains(modes.optima, self.chains)
-        params, log_prior = constrain_draws(found.target, np.array([run.positions for run in runs]))
-        stats = {name: np.array([run.stats[name] for run in runs]) for name in runs[0].stats}
-        stats["total_log_likelihood"] = stats["lp"] - log_prior
-        return Draws(found.target, params, stats, tuple(modes.optima), found.relabelling_rows, chain_modes)
+    def _collect(self, pool: Pool, runs: list[Any], budget: float) -> Draws:
+        modes, rhat = pool.modes, largest_rhat(np.array([run.positions for run in runs]))
+        if modes.n_visible > 1 or (len(modes.preconditioners) > 1 and (modes.confined or rhat > _BORDERLINE[0])):
+            return pool.settled(runs, min(BUDGET, _MAX_GROWTH * sum(run.seconds for run in runs)), budget)
+        if _BORDERLINE[0] < rhat < _BORDERLINE[1]:
+            runs = backends.current().map_chains(lambda run: run.lengthened(2), runs)
+        return pool.unpooled(runs)
 
 
-class _Run(NamedTuple):
+@dataclass(frozen=True)
+class _Run:
     chain: Chain
     depth: int
     trace: Trace
     depth_suffices: bool = False  # it was lowered to what a normal posterior needs, so reaching it is no fault
+    thin: int = 1
 
     @property
     def positions(self) -> Array:
         return self.chain.preconditioner.position(self.trace.x)
 
+    @cached_property
+    def _constrained(self) -> tuple[Params, Array]:
+        return jax.tree.map(lambda values: values[0], constrain_draws(self.chain.density.target, self.positions[None]))
+
+    @property
+    def params(self) -> Params:
+        return self._constrained[0]
+
+    @property
+    def seconds(self) -> float:
+        density = self.chain.density
+        return self.thin * self.trace.n_steps.sum() * pass_seconds(density.n_slots, density.target.size)
+
     @property
     def stats(self) -> Stats:
         trace = self.trace
         return {
+            "total_log_likelihood": trace.lp - self._constrained[1],
             "lp": trace.lp,
             "energy": trace.energy,
             "n_steps": trace.n_steps,
@@ -190,8 +218,12 @@ class _Run(NamedTuple):
             "step_size": np.full(len(trace.x), self.chain.step_size),
         }
 
-    def doubled(self) -> "_Run":
-        """As many draws from twice the iterations. A divergence in either of a pair stays on record."""
-        both = Trace(*map(np.concatenate, zip(self.trace, self.chain.run(len(self.trace.x), self.depth), strict=True)))
-        kept = Trace(*(column[1::2] for column in both))
-        return self._replace(trace=kept._replace(diverging=both.diverging.reshape(-1, 2).any(1)))
+    def lengthened(self, factor: float) -> "_Run":
+        """A divergence in an iteration that is dropped stays on record, with the next that is kept."""
+        n_draws, thin = len(self.trace.x), max(round(self.thin * factor), self.thin + 1)
+        n_new = n_draws - len(kept := thinned(n_draws, thin / self.thin))
+        self.chain.progress.extend(n_new * thin)
+        both = Trace(*map(np.concatenate, zip(self.trace, self.chain.run(n_new * thin, self.depth), strict=True)))
+        kept = np.r_[kept, n_draws - 1 + thin * np.arange(1, n_new + 1)]
+        diverging = np.diff(np.cumsum(both.diverging)[kept], prepend=0) > 0
+        return replace(self, trace=Trace(*(column[kept] for column in both))._replace(diverging=diverging), thin=thin)

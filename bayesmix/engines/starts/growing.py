@@ -2,9 +2,8 @@
 
 import numpy as np
 
+from bayesmix.backends.base import Density
 from bayesmix.data.rows import Rows
-from bayesmix.density.base import Target
-from bayesmix.engines.feed import Feed
 from bayesmix.engines.starts.optimiser import Optimiser
 from bayesmix.engines.starts.solutions import Evaluator
 from bayesmix.runtime import Progress
@@ -15,9 +14,9 @@ _SHORT_CLIMB = 8
 _POWER_STEPS = 4
 
 
-def grow(target: Target, rows: Rows, labels: Array, rng: np.random.Generator, max_iter: int, tol: float) -> float:
+def grow(density: Density, rows: Rows, labels: Array, rng: np.random.Generator, max_iter: int, tol: float) -> float:
     """The highest sound log-likelihood found by cutting each of the groups in `labels` [N] in two."""
-    density, new = Feed(rows).density(target), target.n_components - 1
+    target, new = density.target, density.target.n_components - 1
     optimiser = Optimiser(density, rows.weight.sum(), 0.0, Progress(False))
     points, begun = target.embed(rows.fields), []
     for number in range(max(new, _MIN_STARTS)):

@@ -1,6 +1,7 @@
 """Quick ways to group points [N, d] that have weights [N]. They know nothing of the model."""
 
 import numpy as np
+from scipy import sparse
 
 from bayesmix.runtime.numerics import Array, log_normalise
 
@@ -8,6 +9,7 @@ _MAX_K_MEANS_STEPS = 10
 _TIED_STEPS = 15
 _RIDGE = 1e-4  # on a covariance of sphered points
 _N_CLUMP_CENTRES = 96
+_N_NEIGHBOURS, _DIFFUSION_STEPS, _DIFFUSION_DIMENSIONS = 8, 30, 48
 _SURROUNDINGS = 4  # a clump is compared with this many times as many rows
 
 
@@ -69,6 +71,27 @@ def clumps(points: Array, size: int, rng: np.random.Generator) -> Array:
     nearest = np.argpartition(distances, [size - 1, outer], axis=1)
     radii = np.take_along_axis(distances, nearest[:, [size - 1, outer]], 1) + 1e-12
     return nearest[np.argsort(radii[:, 0] / radii[:, 1], kind="stable"), :size]
+
+
+def neighbours(points: Array, n_nearest: int = _N_NEIGHBOURS) -> sparse.csr_array:
+    """[N, N], with ones in each row for the point itself and its nearest others."""
+    n_linked = min(n_nearest + 1, len(points))
+    nearest = np.argpartition(squared_distances(points, points), n_linked - 1, axis=1)[:, :n_linked]
+    ends = np.arange(len(points)).repeat(n_linked), nearest.ravel()
+    return sparse.csr_array((np.ones(nearest.size), ends), (len(points), len(points)))
+
+
+def diffused(points: Array, rng: np.random.Generator) -> Array:
+    """Unit vectors [N, any] that are alike for points with short paths between them, whatever their group's shape.
+
+    Noise is smoothed over the graph of nearest neighbours (Lin and Cohen 2010).
+    """
+    graph = neighbours(points)
+    graph = graph + graph.T
+    degrees, values = graph.sum(1)[:, None], rng.normal(size=(len(points), _DIFFUSION_DIMENSIONS))
+    for _ in range(_DIFFUSION_STEPS):
+        values = graph @ values / degrees
+    return values / np.linalg.norm(values, axis=1, keepdims=True)
 
 
 def halve(positions: Array, weight: Array) -> tuple[Array, float]:

@@ -5,14 +5,15 @@ frees the component that is missed least and puts it where it is needed, as in s
 Ghahramani and Hinton 2000). Moves are made of labels, so they serve any model.
 """
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from bayesmix.data.rows import UNLABELLED
-from bayesmix.engines.starts.heuristics import clumps, halve, k_means, squared_distances
-from bayesmix.engines.starts.seeding import Seeder
+from bayesmix.engines.starts.heuristics import clumps, diffused, halve, k_means, neighbours, squared_distances
+from bayesmix.engines.starts.seeding import Seeder, alternate
 from bayesmix.engines.starts.solutions import Solution
 from bayesmix.engines.starts.views import MAX_ROWS, Views, principal_axes, pursue
 from bayesmix.runtime.numerics import Array
@@ -23,6 +24,7 @@ _POORLY_FITTED = 0.05  # the share of the rows among which a new component is lo
 _RIDGE = 1e-4
 _MEAN_RANK_OF_ANOTHER, _MEAN_RANK_OF_WORST = 1 / 0.6, 4  # of a split other than the best, and of a badly fitted row
 _MIN_HOST_SIZE = 4  # a clump is taken only from a component this many times as large
+_VOTERS = 2, 9  # the range of the number of neighbours that vote
 _FORGOTTEN = 0.5  # the fraction of labels that thinning drops
 
 
@@ -43,10 +45,12 @@ class Moves:
 
     def __call__(self, number: int, rng: np.random.Generator) -> Array:
         """Labels [N] for the move with this number."""
-        kinds = (
+        kinds: tuple[Callable[[np.random.Generator], Array], ...] = (
             *(self._split, self._to_worst_rows, self._split_another, self._thin),
             *(self._split_another, self._to_clump, self._recut, self._swap if self.seeder.unlike else self._scatter),
         )
+        if self.seeder.crowded:
+            kinds = alternate((self._vote, self._reconnect), kinds)
         self._mean_rank = 1 + number // len(kinds)
         return self.seeder.with_known(kinds[number % len(kinds)](rng))
 
@@ -88,6 +92,32 @@ class Moves:
             views = Views.of(self.seeder.views.principal[rows])
             halves = k_means(pursue(views.sphered, views.columns, 1, rng), self.weight[rows], 2, rng)
             labels[rows[halves == 1]] = spare
+        return labels
+
+    def _vote(self, rng: np.random.Generator) -> Array:
+        """Give rows the commonest label around them. One that is astray in a small component would never leave it."""
+        rows, labels = rng.permutation(len(self.labels))[:MAX_ROWS], self.labels.copy()
+        around = neighbours(self.seeder.views.principal[rows], int(rng.integers(*_VOTERS)))
+        own = np.eye(self.n_components)[labels[rows]]
+        labels[rows] = (around @ own - rng.random((len(rows), 1)) * own).argmax(1)
+        return labels
+
+    def _reconnect(self, rng: np.random.Generator) -> Array:
+        """Join the two components that neighbours link most, and split the one that they hold together least."""
+        rows = np.sort(rng.permutation(len(self.labels))[:MAX_ROWS])
+        points, own = diffused(self.seeder.views.principal[rows], rng), self.labels[rows]
+        members = own == np.arange(self.n_components)[:, None]
+        sizes = members.sum(1) + 1e-9
+        centres = members @ points / sizes[:, None]
+        # What a join adds to the sum of squares (Ward 1963). For unit vectors that sum follows from the centre.
+        cost = squared_distances(centres, centres) / (1 / sizes + 1 / sizes[:, None]) + np.diag(sizes * np.inf)
+        host, spare = np.divmod(np.argsort(cost, axis=None)[2 * self._pick(rng) % cost.size], self.n_components)
+        loosest = np.argsort(sizes * ((centres**2).sum(1) - 1))[self._pick(rng) % self.n_components]
+        labels, inside = np.where(self.labels == spare, host, self.labels), np.flatnonzero(own == loosest)
+        if len(inside) >= _MIN_SPLIT:
+            labels[self.labels == loosest] = UNLABELLED
+            halves = k_means(points[inside], self.weight[rows[inside]], 2, rng)
+            labels[rows[inside]] = np.where(halves, spare, host if loosest == spare else loosest)
         return labels
 
     def _scatter(self, rng: np.random.Generator) -> Array:

@@ -23,6 +23,7 @@ _N_STEADY = 2  # iterations in a row within the tolerance, as in `Density.em_ste
 _EM_STEPS_BETWEEN_JUMPS = 4
 _MAX_JUMP = 64.0  # the most steps of EM that one extrapolation may stand for
 _WORK_BETWEEN_CHECKS = 2e9  # rows x parameters x iterations: a fraction of a second, so Ctrl-C is prompt
+_RECENT, _MAX_ROUNDING = 12, 1e-6  # values of the objective, and their range for each row
 
 _MAX_RESCALED = 200  # parameters; each costs a gradient
 _MIN_STEPS_BETWEEN_RESCALINGS = 15
@@ -60,12 +61,15 @@ class Optimiser(NamedTuple):
 
     def _by_em(self, u: Array, max_iter: int, tol: float) -> Optimum:
         state = self._em_steps(EmState.at(u), min(max_iter, 2 * _EM_STEPS_BETWEEN_JUMPS), tol)
-        while _unfinished(state, max_iter):
+        heights, wavering = list[float](), False
+        while _unfinished(state, max_iter) and not wavering:
             before, state = state, self._em_steps(state, state.iterations + 1, tol)
             if _unfinished(state, max_iter - _N_STEADY):
                 state = self._jump(before, state, tol)
             state = self._em_steps(state, min(max_iter, state.iterations + _EM_STEPS_BETWEEN_JUMPS), tol)
-        converged = bool(state.n_steady >= _N_STEADY)
+            heights.append(float(state.objective) / self.total_weight)
+            wavering = tol > 0 and _wavers(heights[-_RECENT:])
+        converged = wavering or bool(state.n_steady >= _N_STEADY)
         return Optimum(state.u, float(state.objective), float(state.log_likelihood), converged, int(state.iterations))
 
     def _jump(self, before: EmState, state: EmState, tol: float) -> EmState:
@@ -86,11 +90,12 @@ class Optimiser(NamedTuple):
         kept = landed.objective >= state.objective and np.isfinite(landed.following).all()
         return landed if kept else state._replace(iterations=landed.iterations)
 
-    def _em_steps(self, state: EmState, max_iter: int, tol: float) -> EmState:
+    def _em_steps(self, state: EmState, max_iter: int | Array, tol: float) -> EmState:
         stride = max(1, int(_WORK_BETWEEN_CHECKS / (self.density.n_slots * max(self.target.size, 1))))
+        least_change = float(tol * self.total_weight)  # XLA would compile again for a NumPy scalar
         while _unfinished(state, max_iter):
             until = min(int(state.iterations) + stride, int(max_iter))
-            steps = partial(self.density.em_steps, state, self.prior_weight, until, tol * self.total_weight)
+            steps = partial(self.density.em_steps, state, self.prior_weight, until, least_change)
             state = checkpoint.step((state, until), steps, state) if self.recorded else steps()
             raise_if_stopped()
         return state
@@ -122,7 +127,7 @@ class Optimiser(NamedTuple):
             widths *= np.clip(np.linalg.norm(widths * here) / self.total_weight, _MIN_WIDTH_FACTOR, None)
         return np.where(np.isfinite(widths) & (widths > 0), widths, 1.0)
 
-    def _l_bfgs(self, start: Array, widths: Array, max_iter: int, tol: float) -> Optimum:
+    def _l_bfgs(self, start: Array, widths: Array | float, max_iter: int, tol: float) -> Optimum:
         best = Optimum(start, -np.inf, -np.inf, converged=False, iterations=0)
 
         def loss(x: Array) -> tuple[float, Array]:
@@ -134,7 +139,7 @@ class Optimiser(NamedTuple):
                 return np.nan_to_num(1 - best.objective / self.total_weight), np.zeros_like(u)
             if objective > best.objective:
                 best = replace(best, u=u, objective=float(objective), log_likelihood=float(log_likelihood))
-            return -objective / self.total_weight, -widths * gradient / self.total_weight
+            return -float(objective) / self.total_weight, -widths * gradient / self.total_weight
 
         options: dict[str, float] = {
             "maxiter": max_iter,
@@ -148,7 +153,13 @@ class Optimiser(NamedTuple):
         return replace(best, converged=not out_of_steps, iterations=result.nit)
 
 
-def _unfinished(state: EmState, max_iter: int) -> bool:
+def _wavers(heights: list[float]) -> bool:
+    """Whether the objective only goes up and down by rounding, which may be coarser than the tolerance."""
+    changes = np.diff(heights)
+    return bool(min((changes > 0).sum(), (changes < 0).sum()) >= _RECENT // 3 and np.ptp(heights) < _MAX_ROUNDING)
+
+
+def _unfinished(state: EmState, max_iter: int | Array) -> bool:
     return bool(state.iterations < max_iter and state.n_steady < _N_STEADY and not np.isnan(state.objective))
 
 

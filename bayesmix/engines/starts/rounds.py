@@ -22,6 +22,7 @@ from bayesmix.runtime.random import Purpose, generator
 from bayesmix.runtime.tasks import limit_threads
 
 ROUND = 8  # starts
+_GIVEN = -1  # the number of the start that the user gave
 _BATCH = 4  # moves
 _SHORT_CLIMB, _MOVE_CLIMB, _FULL_CLIMB = 25, 15, 400  # iterations
 _ROUGH_TOLERANCE = 1e-6
@@ -40,11 +41,17 @@ class Explorer:
         alike = {k for members in target.exchangeable if len(members) > 1 for k in members}
         unlike = tuple(k for k in range(target.n_components) if k not in alike)
         self.seeder = Seeder(target.embed(rows.fields), rows.weight, rows.label, target.n_components, unlike)
-        self.budget = Budget.suited_to(target, len(rows))
+        self.budget = Budget.suited_to(target, len(rows), self.seeder.crowded)
         self._solutions: list[Solution] = []  # distinct, and best first
         self._leading: list[tuple[bool, float]] = []  # the best ranks after a short climb
         self._n_tried: dict[int, int] = {}  # moves from each optimum
         self.lost_digits = False  # whether a start may have failed only through rounding in the target's fast form
+
+    def consider(self, points: list[Array]) -> None:
+        """Climb from a user's guesses at u, which count as one start."""
+        climbed = (self.optimiser.climb(u, min(_FULL_CLIMB, self.max_iter), self.tol) for u in points)
+        examined = (self.evaluator.examine(optimum, frozenset([_GIVEN])) for optimum in climbed)
+        self._record([solution for solution in examined if solution is not None])
 
     def explore(self, n_starts: int | None) -> list[Solution]:
         """The distinct optima, best first. Without `n_starts`, it stops when it has settled or its budget ends."""

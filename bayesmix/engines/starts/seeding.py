@@ -1,10 +1,14 @@
 """Varied first guesses at z. Each kind finds optima that the others miss."""
 
+from collections.abc import Callable
+from itertools import chain, cycle
+from typing import Any
+
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from bayesmix.data.rows import UNLABELLED
-from bayesmix.engines.starts.heuristics import clumps, k_means, squared_distances, tied_gaussians
+from bayesmix.engines.starts.heuristics import clumps, diffused, k_means, squared_distances, tied_gaussians
 from bayesmix.engines.starts.views import MAX_ROWS, Views, pursue
 from bayesmix.runtime.numerics import Array
 
@@ -14,7 +18,13 @@ _MAX_SUBSET = 8
 _CLUMP_SIZES = 15, 45
 _MAX_PURSUED = 8  # directions
 _MIN_NEIGHBOURHOOD = 0.1  # of an equal part of the rows
+_MANY_DIMENSIONS, _MANY_COMPONENTS = 16, 8  # from which k-means seldom finds every group
 _SLICE_CONCENTRATION = 3.0  # of the Dirichlet distribution of the slices' sizes
+
+
+def alternate(few: tuple[Any, ...], many: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Each of `many` after one of `few`, which take turns."""
+    return tuple(chain.from_iterable(zip(cycle(few), many)))
 
 
 class Seeder:
@@ -28,10 +38,11 @@ class Seeder:
     ) -> None:
         self.views, self.weight, self.known = Views.of(points), weight, known
         self.n_components, self.unlike = n_components, unlike
+        self.crowded = self.views.principal.shape[1] >= _MANY_DIMENSIONS and n_components >= _MANY_COMPONENTS
 
     def __call__(self, number: int, rng: np.random.Generator) -> Array:
         """Labels [N] for the start with this number."""
-        kinds = (
+        kinds: tuple[Callable[[Array, np.random.Generator], Array], ...] = (
             *(self._k_means, self._pursuit, self._leading, self._tied),
             *(
                 self._neighbourhoods,
@@ -44,6 +55,8 @@ class Seeder:
         )
         rows = rng.permutation(len(self.weight))[: max(MAX_ROWS, _ROWS_FOR_A_COMPONENT * self.n_components)]
         labels = np.full(len(self.weight), UNLABELLED, np.int32)
+        if self.crowded:
+            kinds = alternate((self._connected,), kinds)
         labels[rows] = kinds[number % len(kinds)](rows, rng)
         return self._respect_known(labels)
 
@@ -57,6 +70,10 @@ class Seeder:
 
     def _k_means(self, rows: Array, rng: np.random.Generator) -> Array:
         return k_means(self.views.principal[rows], self.weight[rows], self.n_components, rng)
+
+    def _connected(self, rows: Array, rng: np.random.Generator) -> Array:
+        """Groups that are longer than they are far apart, which k-means would cut across."""
+        return k_means(diffused(self.views.principal[rows], rng), self.weight[rows], self.n_components, rng)
 
     def _sphered(self, rows: Array, rng: np.random.Generator) -> Array:
         return k_means(self.views.sphered[rows], self.weight[rows], self.n_components, rng)
@@ -84,7 +101,8 @@ class Seeder:
         sizes = (rng.uniform(_MIN_NEIGHBOURHOOD, 1, self.n_components) * len(rows) / self.n_components).astype(int)
         radius = np.array([np.partition(row, size)[size] for row, size in zip(distances, sizes, strict=True)])
         labels = distances.argmin(0)
-        return np.where(distances.min(0) <= radius[labels], labels, UNLABELLED)
+        near = distances.min(0) <= radius[labels]
+        return np.where(near, labels, UNLABELLED)
 
     def _clumps(self, rows: Array, rng: np.random.Generator) -> Array:
         """Dense clumps on a background, which takes all other rows."""
@@ -110,7 +128,7 @@ class Seeder:
 
     def _slices(self, rows: Array, rng: np.random.Generator) -> Array:
         """Slices of random thickness across a random direction."""
-        position = self.views.sphered[rows] @ rng.normal(size=self.views.sphered.shape[1])
+        position = self.views.sphered[rows] @ rng.normal(size=(self.views.sphered.shape[1],))
         quantiles = np.cumsum(rng.dirichlet(np.full(self.n_components, _SLICE_CONCENTRATION)))[:-1]
         cuts = np.sort(position)[(quantiles * (len(rows) - 1)).astype(int)]
         return rng.permutation(self.n_components)[np.searchsorted(cuts, position)]

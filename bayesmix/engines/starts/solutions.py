@@ -5,12 +5,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 
 from bayesmix.backends import for_each_draw
 from bayesmix.backends.base import Density
 from bayesmix.data.rows import Rows
 from bayesmix.density.base import Target
+from bayesmix.density.relabel import share_moved
 from bayesmix.engines.base import Optimum
 from bayesmix.runtime.numerics import Array
 
@@ -28,6 +28,7 @@ _ORDER_BONUS = 1e-3  # nats
 _SLIVER_ROWS, _SLIVER_WIDTH = 5, 0.03
 # A spike has fewer rows than this, and a log density this far above the median.
 _SPIKE_ROWS, _SPIKE_HEIGHT = 2.5, 7.0
+_NUDGE = 1e-12  # relative to each coordinate
 
 
 class Solution(NamedTuple):
@@ -63,7 +64,7 @@ class Evaluator(NamedTuple):
 
     density: Density
     rows: Rows
-    has_prior: bool  # a proper prior leaves no spurious optimum to set aside
+    has_prior: bool  # a built-in prior leaves no spurious optimum to set aside
     scale: float  # how many rows of the table each row here stands for
 
     @property
@@ -86,10 +87,14 @@ class Evaluator(NamedTuple):
         if not np.isfinite(optimum.objective):
             return None
         responsibilities, log_likelihood = self.density.responsibilities(optimum.u)
+        responsibilities, log_likelihood = responsibilities.copy(), log_likelihood.copy()
         if not self.has_prior:
             (spread,), _ = _spread_and_rounding_error(self.density.target, optimum.u[None])
             optimum = replace(optimum, collapsed=self._collapsed(responsibilities, log_likelihood, spread))
-        return Solution(optimum, responsibilities.astype(np.float32), log_likelihood.copy(), origins)
+        # A prior that allows a width of 0 leaves spikes of great height and no mass.
+        if not self.density.target.unit_free and self._beyond_precision(optimum.u, log_likelihood):
+            optimum = replace(optimum, collapsed=True)
+        return Solution(optimum, responsibilities.astype(np.float32), log_likelihood, origins)
 
     def precise(self, solution: Solution) -> bool:
         """Whether the target's fast form keeps its digits here. A collapse may be a sign that it doesn't."""
@@ -115,18 +120,21 @@ class Evaluator(NamedTuple):
         n_rows = responsibilities.sum(1)
         n_columns = np.isfinite(spread).sum(1)
         if spread.size:
-            typical = np.nansum(np.where(np.isfinite(spread), spread, np.nan) * n_rows[:, None], 0) / n_rows.sum()
+            known = np.where(np.isfinite(spread), spread, 0.0)
+            typical = n_rows @ known / n_rows.sum()
             sliver = (n_rows < _SLIVER_ROWS * (n_columns + 1)) & (spread < _SLIVER_WIDTH * typical).any(1)
             return bool((spread < 1).any() or sliver.any())
         # Without widths, a spike shows as one or two distinct rows with a density far above the rest.
         height = responsibilities @ log_likelihood / np.maximum(n_rows, 1e-300)
         return bool(((n_rows < _SPIKE_ROWS) & (height > max(np.median(log_likelihood), 0) + _SPIKE_HEIGHT)).any())
 
+    def _beyond_precision(self, u: Array, log_likelihood: Array) -> bool:
+        """Whether some row loses a nat when the parameters change in their last digits."""
+        nudged = self.density.responsibilities(u * (1 + _NUDGE * np.cos(np.arange(len(u)))))[1]
+        return not (nudged > log_likelihood - 1).all()
+
     def moved(self, first: Solution, second: Solution) -> float:
-        """The share of rows that change component, under the best match of labels."""
-        a, b, weight = first.responsibilities, second.responsibilities, self.rows.weight.astype(np.float32)
-        match = linear_sum_assignment((a * weight) @ b.T, maximize=True)[1]
-        return float(np.abs(a - b[match]).sum(0) @ weight / weight.sum() / 2)
+        return share_moved(first.responsibilities, second.responsibilities, self.rows.weight.astype(np.float32))
 
     def gap_se(self, first: Solution, second: Solution) -> float:
         """The standard error of the difference in log-likelihood, over samples like this one (Vuong 1989)."""

@@ -11,15 +11,16 @@ from bayesmix.backends.base import Density
 from bayesmix.data.rows import Rows
 from bayesmix.density.base import Target
 from bayesmix.engines.base import Optimum
-from bayesmix.engines.feed import Feed
+from bayesmix.engines.feed import Feed, Guess
 from bayesmix.engines.starts.optimiser import Optimiser
 from bayesmix.engines.starts.polish import polish, polish_stream, shortlist
 from bayesmix.engines.starts.rounds import Explorer
 from bayesmix.engines.starts.sample import random_rows, with_worst_rows
 from bayesmix.engines.starts.solutions import Evaluator
-from bayesmix.errors import ModelError, require_count
+from bayesmix.errors import ModelError, NoFiniteStartError, require_count
 from bayesmix.runtime import Progress
 from bayesmix.runtime.devices import on_accelerator
+from bayesmix.runtime.numerics import Array
 from bayesmix.runtime.random import Purpose, generator
 from bayesmix.runtime.tasks import in_background, limit_threads
 
@@ -49,6 +50,7 @@ class SearchResult(NamedTuple):
     sample: Density  # of the rows that were searched, weighted up to all
     optima: list[Optimum]  # sound before collapsed, then best first
     relabelling_rows: Rows
+    confined: int = 0  # as in `Feed`
 
     @property
     def target(self) -> Target:
@@ -74,7 +76,7 @@ def search(
     if not precise and str(jax.tree.structure(exact)) != str(jax.tree.structure(target)):
         found = _search(feed, feed.density(exact, block_size), seed, progress, settings)[0] or found
     if found is None:
-        raise ModelError(
+        raise NoFiniteStartError(
             "The model's density or its gradient is not finite at any start. Check that every row lies within "
             "the support of some component, and that the priors allow the data's scale."
         )
@@ -89,6 +91,10 @@ def _search(
     rng = generator(seed, Purpose.SEARCH)
     explorer, searched = _prepare(feed, whole, seed, progress, settings, rng)
     optimiser, evaluator = explorer.optimiser, explorer.evaluator
+    if feed.optima:
+        return _revisit(feed, whole, explorer, searched, settings, rng), True
+    if feed.guess:
+        explorer.consider(_guessed_points(feed.guess, optimiser))
     if not (solutions := explorer.explore(settings.starts)):
         return None, False
 
@@ -112,6 +118,32 @@ def _search(
     ]
     found = SearchResult(whole, searched, optima, evaluator.relabelling_rows(best, rng))
     return found, evaluator.precise(best) and not explorer.lost_digits
+
+
+def _guessed_points(guess: Guess, optimiser: Optimiser) -> list[Array]:
+    points = [] if guess.u is None else [guess.u]
+    if guess.rows is not None:
+        rows = guess.rows.take(np.flatnonzero(guess.rows.label >= 0)).distinct
+        of_rows = optimiser._replace(density=Feed(rows).density(optimiser.target))
+        points.append(of_rows.from_labels(np.zeros(optimiser.target.size), rows.label, rows.weight))
+    return points
+
+
+def _revisit(
+    feed: Feed, whole: Density, explorer: Explorer, searched: Density, settings: Settings, rng: np.random.Generator
+) -> SearchResult | None:
+    """The optima that the feed knows. The first climbs to the top, since the search left that undone for a loser."""
+    first, *others = feed.optima
+    climbed = explorer.optimiser._replace(density=whole).climb(first.u, settings.max_iter, settings.tol)
+    if not first.starts:  # it is a place where chains stayed, and the climb may have led out of it
+        climbed = replace(climbed, u=first.u, log_likelihood=first.log_likelihood)
+    evaluator = explorer.evaluator
+    if (own := evaluator.examine(replace(climbed, starts=first.starts), frozenset())) is None:
+        return None
+    unweighed = (replace(optimum, mass=np.nan, mass_se=np.nan, mode=-1, mode_se=np.nan) for optimum in others)
+    rivals = filter(None, (evaluator.examine(optimum, frozenset()) for optimum in unweighed))
+    optima = [own.optimum, *(replace(rival.optimum, moved=evaluator.moved(own, rival)) for rival in rivals)]
+    return SearchResult(whole, searched, optima, evaluator.relabelling_rows(own, rng), feed.confined)
 
 
 def _prepare(

@@ -10,18 +10,20 @@ from bayesmix.density.base import Target
 from bayesmix.density.blocks import BLOCK_SIZES
 from bayesmix.engines.base import MAX_DRAWS, Draws, Engine, random_key, require_room_for_draws, require_smooth
 from bayesmix.engines.feed import Feed
-from bayesmix.engines.laplace import MAX_DENSE, weigh_modes
+from bayesmix.engines.modes.laplace import MAX_DENSE, weigh_modes
 from bayesmix.engines.starts import Settings, require_starts, search
 from bayesmix.engines.svi import expansion
 from bayesmix.engines.svi.correction import corrected_draws
 from bayesmix.engines.svi.expansion import Expansion
 from bayesmix.engines.svi.refinement import refined
 from bayesmix.engines.svi.variational import GUIDES, STEPS_IN_ROUND, Guide, Optimiser, State
-from bayesmix.errors import ModelError, listing, require_count
+from bayesmix.errors import ModelError, require_count
+from bayesmix.findings import Kind, UseEngine
 from bayesmix.runtime import Progress, checkpoint, require_memory
 from bayesmix.runtime.numerics import Array
 from bayesmix.runtime.random import Purpose, generator
 from bayesmix.runtime.tasks import raise_if_stopped
+from bayesmix.text import listing
 
 _MAX_LOW_RANK = 5000
 _WORK_IN_STEP = 2e6  # rows x parameters x particles
@@ -77,6 +79,11 @@ class SVI(Engine):
         require_count("draws", self.draws, 4, MAX_DRAWS)
         require_count("max_steps", self.max_steps)
 
+    def remedy(self, fault: Kind) -> UseEngine | None:
+        if fault is Kind.UNCONVERGED:
+            return UseEngine("SVI", {"max_steps": 4 * self.max_steps})
+        return super().remedy(fault)
+
     def run(self, target: Target, feed: Feed, seed: int, progress: Progress) -> Draws:
         require_smooth(target, "SVI")
         size, rng = target.size, generator(seed, Purpose.SVI)
@@ -85,7 +92,8 @@ class SVI(Engine):
         )
         dense = kind == "full-rank"
         if dense:
-            require_memory(12 * size**2, f"A full-rank guide for {size:,} parameters", 'Use SVI(guide="low-rank").')
+            remedy = UseEngine("SVI", {"guide": "low-rank"})
+            require_memory(12 * size**2, f"A full-rank guide for {size:,} parameters", f"Use {remedy.text}.")
         require_room_for_draws(target, self.draws)
         n_rows = len(feed.rows) if feed.stream else feed.n_rows
         batch_size = self.batch_size or (BLOCK_SIZES[-1] if n_rows * size > _WORK_IN_STEP else n_rows)
@@ -94,7 +102,7 @@ class SVI(Engine):
             feed = replace(feed, rows=feed.rows.take(generator(seed, Purpose.MINIBATCHES).permutation(len(feed.rows))))
         block_size = min(batch_size, BLOCK_SIZES[-1]) if batched else None
         found = search(feed, feed.density(target, block_size), seed, progress, Settings(starts=self.starts), block_size)
-        optima, (preconditioner, *_) = weigh_modes(found, dense, seed, progress)
+        _, optima, (preconditioner, *_), _ = weigh_modes(found, dense, seed, progress)
 
         control = None
         if dense and (batched or feed.stream):

@@ -49,7 +49,9 @@ class Guide(NamedTuple):
     def of(cls, mean: Array, covariance: Array) -> "Guide":
         """The full-rank guide with these moments."""
         root = np.linalg.cholesky(covariance)
-        return cls(mean, np.log(np.diag(root)), np.tril(root / np.diag(root)[:, None], -1))
+        scale = np.diag(root)
+        unit_root = root / scale[:, None]
+        return cls(mean, np.log(scale), np.tril(unit_root, -1))
 
     @property
     def full_rank(self) -> bool:

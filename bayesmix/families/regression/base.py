@@ -17,18 +17,19 @@ import numpyro.distributions as dist
 from scipy.linalg import solve_triangular
 
 from bayesmix.data.column import Column
-from bayesmix.data.design import Design
+from bayesmix.data.formulas.design import Design
 from bayesmix.data.scales import Scales
 from bayesmix.density.bijections import base_constraint
-from bayesmix.errors import ModelError, listing
+from bayesmix.errors import ModelError
 from bayesmix.families.base import Cells, Family, Parameter
 from bayesmix.families.fixed import known
 from bayesmix.families.regression.random_effects import RandomEffects
-from bayesmix.runtime.numerics import Array, Params, Tree, standardise
+from bayesmix.runtime.numerics import Array, Params, Tensor, Tree, standardise
+from bayesmix.text import listing
 
 
 class EffectsPrior(dist.Distribution):
-    """A prior on each of the coefficients [P], as the density of some effects, up to a constant.
+    """A prior on each of the coefficients [P], as the density of some effects, less `log_constant`.
 
     The coefficients are `shift + basis @ effects`, and those at `places` are the ones that these effects decide.
     """
@@ -41,13 +42,16 @@ class EffectsPrior(dist.Distribution):
         self.prior, self.basis, self.shift, self.places = prior, basis, shift, places
         super().__init__((), (len(places),), validate_args=False)
 
-    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
+    def sample(self, key: Tensor, sample_shape: tuple[int, ...] = ()) -> Tensor:
         places = np.array(self.places)
         coef = self.prior.expand((len(self.basis),)).sample(key, sample_shape) - self.shift
         return coef[..., places] @ jnp.linalg.inv(self.basis[places]).T
 
-    def log_prob(self, value: Array) -> Array:
+    def log_prob(self, value: Tensor) -> Tensor:
         return self.prior.log_prob(self.shift + value @ self.basis.T)[..., np.array(self.places)].sum(-1)
+
+    def log_constant(self, value: Tensor) -> Tensor:
+        return value[..., 0].size * jnp.linalg.slogdet(self.basis[np.array(self.places)])[1]
 
 
 class Linear(Family):
@@ -86,7 +90,7 @@ class Linear(Family):
         """Responses on the scale of eta, roughly and finitely, in NumPy."""
 
     @abstractmethod
-    def given(self, params: Params, eta: Array) -> dist.Distribution:
+    def given(self, params: Params, eta: Tensor) -> dist.Distribution:
         """The distribution of responses with these linear predictors."""
 
     @abstractmethod
@@ -97,7 +101,7 @@ class Linear(Family):
         """E[y; y <= bound] for finite bounds, in NumPy, which the mean of a censored response needs."""
         raise TypeError(f"{type(self).__name__} can't be censored.")
 
-    def prior_range(self, linked: Scales) -> tuple[Array, Array, Array]:
+    def prior_range(self, linked: Scales) -> tuple[Tensor, Tensor, Tensor]:
         """`level`, `width`, and the rough size of an effect."""
         return linked.mean[0], np.maximum(linked.span[0], 2.5), np.float64(1.0)
 
@@ -149,14 +153,17 @@ class Linear(Family):
                 if self.coef_prior is None:
                     return dist.Normal(self.level * self.flat[part], self.width)
                 later = [self.basis[:, at] @ earlier[key] for key, (at, _) in groups.items() if at.start > part.start]
-                return EffectsPrior(self.coef_prior, self.basis[:, part], sum(later, 0.0), places)
+                return EffectsPrior(self.coef_prior, self.basis[:, part], sum(later, np.zeros(())), places)
 
             return Parameter(prior, (len(places),), shared=name != "effects", centre=self.pooled[part], unit=self.unit)
 
         random = self.random.parameters() if self.random else {}
         return {name: effects(name) for name in reversed(groups)} | self.noise_parameters() | random
 
-    def effects(self, params: Params) -> Array:
+    def folded(self, params: Params) -> tuple[Params, Array | float]:
+        return self.random.folded(params) if self.random else ({}, 0.0)
+
+    def effects(self, params: Params) -> Tensor:
         """[..., P]: a component's own, then the shared ones, then the fixed ones."""
         first, *rest = (params[name] for name in self._groups())
         if not rest:
@@ -188,13 +195,17 @@ class Linear(Family):
             held=held | {"fixed_effects": root[last, last] @ reported["coef"][given]},
         )
 
-    def eta(self, params: Params, x: Array) -> Array:
+    def sigma(self, params: Params) -> Tensor:
+        """The scale of the noise, for a response that has one."""
+        return params["sigma"]
+
+    def eta(self, params: Params, x: Tensor) -> Tensor:
         return x[..., -1] + (x[..., :-1] @ self.basis * self.effects(params)).sum(-1)
 
-    def expected(self, params: Params, x: Array) -> Array:
+    def expected(self, params: Params, x: Tensor) -> Tensor:
         return self.conditional(params, x).mean
 
-    def conditional(self, params: Params, x: Array) -> dist.Distribution:
+    def conditional(self, params: Params, x: Tensor) -> dist.Distribution:
         """The distribution of the responses of rows x [..., P + 1]."""
         return self.given(params, self.eta(params, x))
 
@@ -224,17 +235,17 @@ class Linear(Family):
         whitened = np.where(seen[:, None], x[:, :-1] @ self.basis, 0.0).T
         return whitened, x[:, -1] * seen, np.nan_to_num(y[:, 0]), seen if gaps else None
 
-    def log_density(self, kernel: Tree, features: Tree) -> Array:
+    def log_density(self, kernel: Tree, features: Tree) -> Tensor:
         effects, noise = kernel
         whitened, offset, y, seen, *log_base = features
         density = sum(log_base, self.log_response(noise, effects @ whitened + offset, y))
         return density if seen is None else jnp.where(seen, density, 0.0)
 
     @abstractmethod
-    def log_response(self, noise: Params, eta: Array, y: Array) -> Array:
+    def log_response(self, noise: Params, eta: Tensor, y: Tensor) -> Tensor:
         """The log density [B], less any terms that `design_features` appends."""
 
-    def slopes(self, noise: Params, eta: Array, y: Array) -> tuple[Array, Array]:
+    def slopes(self, noise: Params, eta: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         """The first derivative of `log_response` in eta and minus its second, which a random intercept needs."""
         raise TypeError(f"{type(self).__name__} takes no random intercept.")
 
@@ -245,7 +256,7 @@ class Linear(Family):
         scores = residual * whitened
         return np.column_stack([np.sign(scores) * np.sqrt(np.abs(scores)), standardise(whitened) / 3])
 
-    def spread(self, params: Params) -> Array | None:
+    def spread(self, params: Params) -> Tensor | None:
         return None
 
 

@@ -8,13 +8,13 @@ import numpyro.distributions as dist
 from scipy import special
 
 from bayesmix.data.column import Column
-from bayesmix.data.design import Design
 from bayesmix.data.domains import LEVEL
+from bayesmix.data.formulas.design import Design
 from bayesmix.data.scales import Scales
 from bayesmix.families.base import Cells, Parameter
-from bayesmix.families.ordinal import log_probabilities, require_order, spacing_parameter, thresholds_of
+from bayesmix.families.discrete.ordinal import log_probabilities, require_order, spacing_parameter, thresholds_of
 from bayesmix.families.regression.base import Linear
-from bayesmix.runtime.numerics import Array, Params
+from bayesmix.runtime.numerics import Array, Params, Tensor
 
 
 class OnScale(NamedTuple):
@@ -46,19 +46,19 @@ class OrdinalLinear(Linear):
     def linked(self, y: Array) -> Array:
         return special.logit((y + 0.5) / len(self.scores))
 
-    def prior_range(self, linked: Scales) -> tuple[Array, Array, Array]:
+    def prior_range(self, linked: Scales) -> tuple[Tensor, Tensor, Tensor]:
         return linked.mean[0], np.float64(3.0), np.float64(1.0)
 
     def noise_parameters(self) -> dict[str, Parameter]:
         return {"spacing": spacing_parameter(len(self.scores) - 2)} if len(self.scores) > 2 else {}
 
-    def _spacing(self, params: Params) -> Array:
+    def _spacing(self, params: Params) -> Tensor:
         return params.get("spacing", jnp.zeros(0))
 
-    def given(self, params: Params, eta: Array) -> dist.Distribution:
+    def given(self, params: Params, eta: Tensor) -> dist.Distribution:
         return dist.Categorical(logits=log_probabilities(self._spacing(params), eta))
 
-    def expected(self, params: Params, x: Array) -> Array:
+    def expected(self, params: Params, x: Tensor) -> Tensor:
         return self.conditional(params, x).probs @ np.arange(len(self.scores))
 
     def predictive(self, reported: Params, eta: Array) -> tuple[Array, Any]:
@@ -75,7 +75,7 @@ class OrdinalLinear(Linear):
     def from_report(self, reported: Params) -> Params:
         return super().from_report(reported) | {"spacing": jnp.diff(reported["thresholds"])}
 
-    def log_response(self, noise: Params, eta: Array, y: Array) -> Array:
+    def log_response(self, noise: Params, eta: Tensor, y: Tensor) -> Tensor:
         """Each row needs only the two thresholds around its own level."""
         spacing, n_levels = self._spacing(noise), len(self.scores)
         own = (y == np.arange(n_levels)[:, None]).astype(float)

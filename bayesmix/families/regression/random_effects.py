@@ -21,7 +21,7 @@ from scipy.linalg import helmert, solve_triangular
 
 from bayesmix.density.bijections import diagonal_of
 from bayesmix.families.base import Parameter
-from bayesmix.runtime.numerics import Array, Node, Params
+from bayesmix.runtime.numerics import Array, Node, Params, Tensor
 
 COVARIANCES = ("common", "proportional", "separate")
 _PRIOR_WIDTH = 2.0  # in sds of a Gaussian response, and otherwise on the scale of the link
@@ -32,25 +32,28 @@ _RATIO_SD = 0.7  # of the log of a class's sds over their geometric mean
 class _Centred:
     """K values that sum to zero, from K - 1 orthonormal contrasts."""
 
-    def __call__(self, u: Array) -> Array:
+    def __call__(self, u: Tensor) -> Tensor:
         return u @ helmert(u.shape[-1] + 1)
 
-    def inv(self, value: Array) -> Array:
+    def inv(self, value: Tensor) -> Tensor:
         return value @ helmert(value.shape[-1]).T
 
     def inverse_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         return (*shape[:-1], shape[-1] - 1)
 
-    def log_abs_det_jacobian(self, u: Array, value: Array) -> Array:
+    def log_abs_det_jacobian(self, u: Tensor, value: Tensor) -> Tensor:
         return jnp.zeros(())
 
 
 class CentredNormal(dist.Normal):
-    """Normal values, one for each component, given that they sum to zero. The density lacks a constant."""
+    """Normal values, one for each component, given that they sum to zero. `log_prob` omits `log_constant`."""
 
-    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
+    def sample(self, key: Tensor, sample_shape: tuple[int, ...] = ()) -> Tensor:
         values = super().sample(key, sample_shape)
         return values - values.mean()
+
+    def log_constant(self, value: Tensor) -> Tensor:
+        return jnp.log(np.sqrt(2 * np.pi) * self.scale)
 
 
 class RandomEffects(Node):
@@ -91,12 +94,20 @@ class RandomEffects(Node):
             declared["random_log_ratio"] = Parameter(CentredNormal(0.0, _RATIO_SD), (), bijection=_Centred())
         return declared
 
+    def folded(self, params: Params) -> tuple[Params, float]:
+        """A column of L may change its sign. Each is turned so that its diagonal entry is positive."""
+        if "random_diagonal" not in params:
+            return {}, 0.0
+        diagonal, columns = params["random_diagonal"], np.tril_indices(self.size, -1)[1]
+        below = params["random_below"] * np.sign(diagonal)[..., columns]
+        return {"random_diagonal": np.abs(diagonal), "random_below": below}, diagonal[0].size * np.log(2)
+
     def _places_below(self) -> Array:
         """[Q (Q - 1) / 2, Q, Q]: an indicator of each entry below the diagonal."""
         rows, columns = np.tril_indices(self.size, -1)
         return np.eye(self.size)[rows, :, None] * np.eye(self.size)[columns, None, :]
 
-    def _own_factor(self, params: Params) -> Array:
+    def _own_factor(self, params: Params) -> Tensor:
         """A root [..., Q, Q] of the covariance: of the effects themselves if `by_sd`, and otherwise L."""
         if self.by_sd:
             factor = params["random_sd"][..., None] * params.get("random_corr", np.eye(self.size))
@@ -134,6 +145,6 @@ class RandomEffects(Node):
         }
 
 
-def _cholesky(cov: Array) -> Array:
+def _cholesky(cov: Tensor) -> Tensor:
     """Of a matrix that may be singular, as when a variance is 0."""
     return jnp.linalg.cholesky(cov + (1e-14 * jnp.trace(cov) + 1e-300) * np.eye(len(cov)))

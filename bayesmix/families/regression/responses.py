@@ -10,17 +10,17 @@ import numpyro.distributions as dist
 from jax.scipy.special import gammaln
 from scipy import special
 
-from bayesmix.data.design import Design
 from bayesmix.data.domains import COUNT, POSITIVE, Domain, counts_up_to
+from bayesmix.data.formulas.design import Design
 from bayesmix.data.scales import Scales
 from bayesmix.errors import DataError
 from bayesmix.families.base import Cells, Parameter
-from bayesmix.families.bounded import count_concentration_parameter, df_parameter
+from bayesmix.families.continuous.weibull import SD_OF_LOG, log_weibull, shape_parameter
 from bayesmix.families.fixed import positive
-from bayesmix.families.independent import IndependentGaussian, held_width
+from bayesmix.families.gaussian.independent import IndependentGaussian, held_width
+from bayesmix.families.priors.bounded import count_concentration_parameter, df_parameter
 from bayesmix.families.regression.base import Linear
-from bayesmix.families.weibull import SD_OF_LOG, log_weibull, shape_parameter
-from bayesmix.runtime.numerics import LOG_TWO_PI, Array, Params, Tree
+from bayesmix.runtime.numerics import LOG_TWO_PI, Array, Params, Tensor, Tree
 
 
 def _scipy(name: str, *parameters: Any) -> Any:
@@ -35,6 +35,7 @@ class GaussianLinear(Linear):
 
     tied: bool = False
 
+    normal = True
     noise_names: ClassVar[tuple[str, ...]] = ("sigma", "scale")
 
     @classmethod
@@ -44,7 +45,7 @@ class GaussianLinear(Linear):
     def linked(self, y: Array) -> Array:
         return y
 
-    def prior_range(self, linked: Scales) -> tuple[Array, Array, Array]:
+    def prior_range(self, linked: Scales) -> tuple[Tensor, Tensor, Tensor]:
         return linked.middle[0], linked.span[0], linked.sd[0]
 
     def bind_design(self, cells: Cells, design: Design, x: Array, shared: Array, prior: Any) -> Self:
@@ -59,10 +60,10 @@ class GaussianLinear(Linear):
         widths = IndependentGaussian(self.tied).replace(priors=self.priors, scales=self.scales).parameters()
         return {name: parameter for name, parameter in widths.items() if name != "mu"}
 
-    def sigma(self, params: Params) -> Array:
+    def sigma(self, params: Params) -> Tensor:
         return (params["sigma"] if "sigma" in params else params["precision"] ** -0.5)[..., 0]
 
-    def given(self, params: Params, eta: Array) -> dist.Distribution:
+    def given(self, params: Params, eta: Tensor) -> dist.Distribution:
         return dist.Normal(eta, self.sigma(params))
 
     def predictive(self, reported: Params, eta: Array) -> tuple[Array, Any]:
@@ -87,15 +88,15 @@ class GaussianLinear(Linear):
             held |= held_width(self, positive("sigma", held.pop("sigma"))[None])
         return family.replace(held=held)
 
-    def log_response(self, noise: Params, eta: Array, y: Array) -> Array:
+    def log_response(self, noise: Params, eta: Tensor, y: Tensor) -> Tensor:
         sigma = self.sigma(noise)
         return -(jnp.log(sigma) + LOG_TWO_PI / 2) - (y - eta) ** 2 * (0.5 / sigma**2)
 
-    def slopes(self, noise: Params, eta: Array, y: Array) -> tuple[Array, Array]:
+    def slopes(self, noise: Params, eta: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         precision = self.sigma(noise) ** -2
         return (y - eta) * precision, precision * jnp.ones_like(eta)
 
-    def spread(self, params: Params) -> Array:
+    def spread(self, params: Params) -> Tensor:
         return self.sigma(params)[None]
 
 
@@ -105,6 +106,7 @@ class StudentLinear(GaussianLinear):
 
     df: float | None = None
 
+    normal = False
     noise_names = ("sigma", "scale", "df")
 
     @classmethod
@@ -114,10 +116,10 @@ class StudentLinear(GaussianLinear):
     def noise_parameters(self) -> dict[str, Parameter]:
         return super().noise_parameters() | ({"df": df_parameter(self)} if self.df is None else {})
 
-    def given(self, params: Params, eta: Array) -> dist.Distribution:
+    def given(self, params: Params, eta: Tensor) -> dist.Distribution:
         return dist.StudentT(params.get("df", self.df), eta, self.sigma(params))
 
-    def expected(self, params: Params, x: Array) -> Array:
+    def expected(self, params: Params, x: Tensor) -> Tensor:
         return self.eta(params, x)  # the centre, even where df is too small for a mean
 
     def predictive(self, reported: Params, eta: Array) -> tuple[Array, Any]:
@@ -129,8 +131,8 @@ class StudentLinear(GaussianLinear):
         df = np.where(df == 1, 1 + 1e-7, df)
         return eta * special.stdtr(df, z) - reported["sigma"] * (df + z**2) / (df - 1) * _scipy("t", df).pdf(z)
 
-    def log_response(self, noise: Params, eta: Array, y: Array) -> Array:
-        df: Array = noise.get("df", self.df)
+    def log_response(self, noise: Params, eta: Tensor, y: Tensor) -> Tensor:
+        df: Tensor = noise.get("df", self.df)
         spread = df * self.sigma(noise) ** 2
         constant = gammaln((df + 1) / 2) - gammaln(df / 2) - jnp.log(np.pi * spread) / 2
         return constant - (df + 1) / 2 * jnp.log1p((y - eta) ** 2 / spread)
@@ -152,7 +154,7 @@ class WeibullLinear(Linear):
             )
         }
 
-    def given(self, params: Params, eta: Array) -> dist.Distribution:
+    def given(self, params: Params, eta: Tensor) -> dist.Distribution:
         return dist.Weibull(jnp.exp(eta), params["concentration"])
 
     def predictive(self, reported: Params, eta: Array) -> tuple[Array, Any]:
@@ -168,10 +170,10 @@ class WeibullLinear(Linear):
         whitened, offset, _, seen = super().design_features(y, x, gaps)
         return whitened, offset, np.nan_to_num(y[:, 0], nan=self.domain.stand_in), seen
 
-    def log_response(self, noise: Params, eta: Array, y: Array) -> Array:
+    def log_response(self, noise: Params, eta: Tensor, y: Tensor) -> Tensor:
         return log_weibull(noise["concentration"], jnp.log(y) - eta) - jnp.log(y)
 
-    def spread(self, params: Params) -> Array:
+    def spread(self, params: Params) -> Tensor:
         return SD_OF_LOG * self.scales.mean / params["concentration"]
 
 
@@ -183,7 +185,7 @@ class PoissonLinear(Linear):
     def linked(self, y: Array) -> Array:
         return np.log(y + 0.5)
 
-    def given(self, params: Params, eta: Array) -> dist.Distribution:
+    def given(self, params: Params, eta: Tensor) -> dist.Distribution:
         return dist.Poisson(jnp.exp(eta))
 
     def predictive(self, reported: Params, eta: Array) -> tuple[Array, Any]:
@@ -192,11 +194,11 @@ class PoissonLinear(Linear):
     def design_features(self, y: Array, x: Array, gaps: bool) -> Tree:
         return *super().design_features(y, x, gaps), -special.gammaln(np.nan_to_num(y[:, 0]) + 1)
 
-    def log_response(self, noise: Params, eta: Array, y: Array) -> Array:
+    def log_response(self, noise: Params, eta: Tensor, y: Tensor) -> Tensor:
         # A steep component may overflow on rows that others explain, and a responsibility of 0 times infinity is NaN.
         return y * eta - jnp.exp(jnp.minimum(eta, 300.0))
 
-    def slopes(self, noise: Params, eta: Array, y: Array) -> tuple[Array, Array]:
+    def slopes(self, noise: Params, eta: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         mean = jnp.exp(jnp.minimum(eta, 300.0))
         return y - mean, mean
 
@@ -209,19 +211,19 @@ class NegativeBinomialLinear(PoissonLinear):
     def noise_parameters(self) -> dict[str, Parameter]:
         return {"concentration": count_concentration_parameter(self)._replace(shape=())}
 
-    def given(self, params: Params, eta: Array) -> dist.Distribution:
+    def given(self, params: Params, eta: Tensor) -> dist.Distribution:
         return dist.NegativeBinomial2(jnp.exp(eta), params["concentration"])
 
     def predictive(self, reported: Params, eta: Array) -> tuple[Array, Any]:
         size = reported["concentration"]
         return np.exp(eta), _scipy("nbinom", size, special.expit(np.log(size) - eta))
 
-    def log_response(self, noise: Params, eta: Array, y: Array) -> Array:
+    def log_response(self, noise: Params, eta: Tensor, y: Tensor) -> Tensor:
         size = noise["concentration"]
         log_odds = eta - jnp.log(size)
         return gammaln(y + size) - gammaln(size) + y * log_odds - (y + size) * jax.nn.softplus(log_odds)
 
-    def slopes(self, noise: Params, eta: Array, y: Array) -> tuple[Array, Array]:
+    def slopes(self, noise: Params, eta: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         size = noise["concentration"]
         share = jax.nn.sigmoid(eta - jnp.log(size))
         return y - (y + size) * share, (y + size) * share * (1 - share)
@@ -247,10 +249,10 @@ class BinomialLinear(Linear):
     def linked(self, y: Array) -> Array:
         return special.logit((y + 0.5) / (self.trials + 1))
 
-    def prior_range(self, linked: Scales) -> tuple[Array, Array, Array]:
+    def prior_range(self, linked: Scales) -> tuple[Tensor, Tensor, Tensor]:
         return linked.mean[0], np.float64(2.5), np.float64(1.0)
 
-    def given(self, params: Params, eta: Array) -> dist.Distribution:
+    def given(self, params: Params, eta: Tensor) -> dist.Distribution:
         return dist.Bernoulli(logits=eta) if self.trials == 1 else dist.Binomial(self.trials, logits=eta)
 
     def predictive(self, reported: Params, eta: Array) -> tuple[Array, Any]:
@@ -260,9 +262,9 @@ class BinomialLinear(Linear):
         yes, n = np.nan_to_num(y[:, 0]), self.trials
         return *super().design_features(y, x, gaps), -np.log(n + 1) - special.betaln(yes + 1, n - yes + 1)
 
-    def log_response(self, noise: Params, eta: Array, y: Array) -> Array:
+    def log_response(self, noise: Params, eta: Tensor, y: Tensor) -> Tensor:
         return y * eta - self.trials * jax.nn.softplus(eta)
 
-    def slopes(self, noise: Params, eta: Array, y: Array) -> tuple[Array, Array]:
+    def slopes(self, noise: Params, eta: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         chance = jax.nn.sigmoid(eta)
         return y - self.trials * chance, self.trials * chance * (1 - chance)

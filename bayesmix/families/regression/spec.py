@@ -6,26 +6,27 @@ from typing import Any
 
 import numpy as np
 
-from bayesmix.data.design import Design
 from bayesmix.data.domains import Domain
-from bayesmix.data.formula import RandomTerm, parse
-from bayesmix.errors import ModelError, listing, require_count
+from bayesmix.data.formulas.design import Design
+from bayesmix.data.formulas.formula import RandomTerm, parse
+from bayesmix.density.grid import MAX_NODES
+from bayesmix.errors import ModelError, require_count
 from bayesmix.families.base import Cells, Family, FamilySpec
-from bayesmix.families.bernoulli import Bernoulli
-from bayesmix.families.binomial import Binomial
-from bayesmix.families.censored import latent_family
 from bayesmix.families.columns import require_family
-from bayesmix.families.gaussian import Gaussian
-from bayesmix.families.negative_binomial import NegativeBinomial
-from bayesmix.families.ordinal import Ordinal
-from bayesmix.families.poisson import Poisson
+from bayesmix.families.continuous.weibull import Weibull
+from bayesmix.families.discrete.bernoulli import Bernoulli
+from bayesmix.families.discrete.binomial import Binomial
+from bayesmix.families.discrete.negative_binomial import NegativeBinomial
+from bayesmix.families.discrete.ordinal import Ordinal
+from bayesmix.families.discrete.poisson import Poisson
+from bayesmix.families.gaussian.spec import Gaussian
+from bayesmix.families.gaussian.student_t import StudentT
 from bayesmix.families.regression import responses
 from bayesmix.families.regression.base import Linear
 from bayesmix.families.regression.ordinal import OrdinalLinear
 from bayesmix.families.regression.random_effects import COVARIANCES, RandomEffects
-from bayesmix.families.student_t import StudentT
-from bayesmix.families.weibull import Weibull
 from bayesmix.runtime.numerics import Array
+from bayesmix.text import either, listing
 
 _RESPONSES: dict[type[FamilySpec], type[Linear]] = {
     Gaussian: responses.GaussianLinear,
@@ -38,7 +39,6 @@ _RESPONSES: dict[type[FamilySpec], type[Linear]] = {
     Weibull: responses.WeibullLinear,
 }
 _WITH_RANDOM_INTERCEPT = Gaussian, Poisson, NegativeBinomial, Bernoulli, Binomial
-MAX_NODES = 200
 
 
 @dataclass(frozen=True, repr=False)
@@ -59,10 +59,11 @@ class Regression(FamilySpec):
     ----------
     formula : str
         Such as "y ~ x + C(g) + offset(log(exposure))". It is evaluated as Python code.
-    family : family, default Gaussian()
+    family : family, optional
         `Gaussian` or `StudentT` (identity link), `Poisson` or `NegativeBinomial` (log), `Bernoulli` or `Binomial`
         (logit), `Ordinal` (cumulative logit), or `Weibull` (log of its scale). `Gaussian("tied")` gives all
-        components one sigma. A continuous one may be wrapped in `Censored`.
+        components one sigma. A continuous one may be wrapped in `Censored`. The default is `Gaussian()`, or with a
+        random term `Gaussian("tied")`, as in lcmm.
     shared : str or list of str, optional
         The terms whose coefficients are the same in all components, such as ["Intercept", "C(g)"].
     random_covariance : {"common", "proportional", "separate"}, default "common"
@@ -88,13 +89,16 @@ class Regression(FamilySpec):
     """
 
     formula: str
-    family: FamilySpec = field(default_factory=Gaussian)
+    family: FamilySpec = None  # type: ignore[assignment]  # it is a family once constructed
     _: KW_ONLY
     shared: str | Sequence[str] = ()
     random_covariance: str = "common"
     nodes: int = 21
+    family_named: bool = field(default=True, init=False, compare=False)
 
     def __post_init__(self) -> None:
+        if self.family is None:
+            vars(self).update(family=self.default_family, family_named=False)
         require_family(self.family)
         if self._kind not in _RESPONSES:
             names = listing((kind.__name__ for kind in _RESPONSES), 12)
@@ -108,7 +112,7 @@ class Regression(FamilySpec):
         known = ["coef", *_RESPONSES[self._kind].noise_names]
         if self.random:
             known += ["random_sd"] if self.random.diagonal else ["random_sd", "random_corr"]
-        if unknown := [name for name in {**self.family.priors, **self.priors} if name not in known]:
+        if unknown := [name for name in self.all_priors if name not in known]:
             raise ModelError(f"{self!r} has no parameter {listing(unknown)}. It takes priors for {listing(known)}.")
         fixable = [name for name in known if name not in ("scale", "random_corr")]
         if unknown := [name for name in self.all_fixed if name not in fixable]:
@@ -133,8 +137,8 @@ class Regression(FamilySpec):
         if self.random is None:
             if (self.random_covariance, self.nodes) != (Regression.random_covariance, Regression.nodes):
                 raise ModelError(
-                    f"random_covariance and nodes are for a formula with a random term such as (1 | id), and "
-                    f"{self.formula!r} has none. Add one, or leave them out."
+                    f"{either('random_covariance and nodes are', '--random-covariance is')} for a formula with a "
+                    f"random term such as (1 | id), and {self.formula!r} has none. Add one, or leave them out."
                 )
         elif not self.takes_random_intercept(self.family):
             names = listing(kind.__name__ for kind in _WITH_RANDOM_INTERCEPT)
@@ -147,7 +151,7 @@ class Regression(FamilySpec):
 
     def _shown_options(self) -> list[str]:
         options = [repr(self.formula)]
-        if self.family != Gaussian():
+        if self.family != self.default_family:
             options.append(f"family={self.family!r}")
         if self.shared:
             options.append(f"shared={self.shared!r}")
@@ -155,8 +159,13 @@ class Regression(FamilySpec):
         return options + [f"{name}={getattr(self, name)!r}" for name in changed]
 
     @property
+    def default_family(self) -> Gaussian:
+        """With random effects, a sigma for each class would sort subjects by their noise and not by their curves."""
+        return Gaussian("tied") if self.random else Gaussian()
+
+    @property
     def _kind(self) -> type[FamilySpec]:
-        return type(latent_family(self.family))
+        return type(self.family.latent)
 
     @property
     def random(self) -> RandomTerm | None:
@@ -165,7 +174,7 @@ class Regression(FamilySpec):
     @staticmethod
     def takes_random_intercept(family: FamilySpec) -> bool:
         """Whether a response of this family does."""
-        return type(latent_family(family)) in _WITH_RANDOM_INTERCEPT
+        return type(family.latent) in _WITH_RANDOM_INTERCEPT
 
     @property
     def takes_random_slopes(self) -> bool:
@@ -177,8 +186,11 @@ class Regression(FamilySpec):
         return str(parse(self.formula).response)
 
     @property
+    def all_priors(self) -> dict[str, Any]:
+        return {**self.family.priors, **self.priors}
+
+    @property
     def all_fixed(self) -> dict[str, Any]:
-        """Known values, whether they were given here or to the response's family."""
         return {**self.family.fixed, **self.fixed}
 
     @property
@@ -192,9 +204,9 @@ class Regression(FamilySpec):
         raise ModelError("A Regression needs its covariates. Use it as the family of a Mixture, or a block of Columns.")
 
     def bind_design(self, cells: Cells, design: Design, x: Array) -> Linear:
-        priors = {**self.family.priors, **self.priors}
+        priors = self.all_priors
         coef_prior = priors.pop("coef", None)
-        linear = _RESPONSES[self._kind].of(latent_family(self.family), priors)
+        linear = _RESPONSES[self._kind].of(self.family.latent, priors)
         return linear.bind_design(cells, design, x, design.select(self.shared), coef_prior)
 
     def with_random_effects(self, linear: Linear, cells: Cells, design: Design, z: Array) -> Linear:

@@ -2,20 +2,21 @@
 
 import re
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from bayesmix.data.column import as_numbers
-from bayesmix.data.domains import BINARY, LEVEL, Domain
-from bayesmix.data.kinds import guess_domains
+from bayesmix.data.column import as_numbers, without_limits
+from bayesmix.data.domains import BINARY, LEVEL, REAL, Domain
+from bayesmix.data.kinds import guess_domains, limits
 from bayesmix.data.table import Table, column_names
 from bayesmix.families import (
     Bernoulli,
     Categorical,
+    Censored,
     Columns,
     Gaussian,
     LogNormal,
@@ -26,10 +27,9 @@ from bayesmix.families import (
     StudentT,
 )
 from bayesmix.families.base import FamilySpec
-from bayesmix.families.factors import Factors
-from bayesmix.families.forms import CODES, Form
+from bayesmix.families.gaussian.factors import Factors
+from bayesmix.families.gaussian.forms import CODES, Form
 
-DIAGONAL = tuple(code for code in CODES if Form.named(code).diagonal)
 FACTORS, SHARED_FACTORS = "factors", "shared factors"
 N_FACTORS = 1, 2, 3, 4, 6, 8
 
@@ -61,24 +61,30 @@ class Candidate(NamedTuple):
 class Menu:
     """What may be tried on one table."""
 
-    kinds: dict[str, str]  # each column is a "measurement", "count", "rating", "binary" or "level"
+    # Each column is a "measurement", "count", "rating", "binary" or "level", or a measurement that stands "apart"
+    # from the others, because it is censored or is one for each subject.
+    kinds: dict[str, str]
     n_rows: float
     positive: bool = False  # all measurements and counts are above 0
     ratings_count: bool = False  # all ratings may be small counts
     only: FamilySpec | None = None  # a sparse matrix has one family that can read it
+    limits: dict[str, dict[str, Any]] = field(default_factory=dict)  # the bounds that cells such as "<0.5" give
 
     @classmethod
-    def of(cls, table: Table, reserved: Collection[str], n_rows: float) -> Self:
+    def of(cls, table: Table, reserved: Collection[str], n_rows: float, per_subject: Collection[str] = ()) -> Self:
         """`reserved` columns are not clustered on."""
         if sparse.issparse(table):
             family = Bernoulli() if BINARY.contains(table.data).all() else Multinomial()
             return cls(dict.fromkeys(column_names(table), "binary"), n_rows, only=family)
         domains = guess_domains(table.drop(columns=list(reserved)))
-        kinds = {name: _kind(table[name], domain, n_rows) for name, domain in domains.items()}
-        numbers = [as_numbers(table[name]) for name, kind in kinds.items() if kind in ("measurement", "count")]
+        censored = {name: found for name in domains if domains[name] is REAL and (found := limits(table[name]))}
+        kinds = {name: "apart" if name in censored else _kind(table[name], domains[name], n_rows) for name in domains}
+        kinds |= {name: "apart" for name in per_subject if kinds[name] in ("measurement", "count")}
+        measured = [name for name, kind in kinds.items() if kind in ("measurement", "count", "apart")]
+        numbers = [as_numbers(without_limits(table[name])[0]) for name in measured]
         ratings = [table[name] for name, kind in kinds.items() if kind == "rating"]
         countable = all(cells.dtype.kind in "iuf" and cells.min() == 0 for cells in ratings)
-        return cls(kinds, n_rows, not any((values <= 0).any() for values in numbers), countable)
+        return cls(kinds, n_rows, not any((values <= 0).any() for values in numbers), countable, limits=censored)
 
     def columns(self, *kinds: str) -> list[str]:
         return [name for name, kind in self.kinds.items() if kind in kinds]
@@ -127,7 +133,8 @@ class Menu:
         if own.k == 1:
             own = own._replace(shrink=False, ratings=own.ratings.replace("Ordinal", "Categorical"))
         if not (width := self.n_measured(own)):
-            return own._replace(form="VVI", n_factors=0, tails="Gaussian")
+            skewed = own.tails == "LogNormal" and self.columns("apart")
+            return own._replace(form="VVI", n_factors=0, tails="LogNormal" if skewed else "Gaussian")
         if own.n_factors:
             return own._replace(form=SHARED_FACTORS) if own.k == 1 else own
         if width == 1:
@@ -159,12 +166,14 @@ class Menu:
     def family(self, candidate: Candidate) -> FamilySpec | Columns:
         if self.only is not None:
             return self.only
-        families, blocks = _families(candidate), dict[FamilySpec, list[str]]()
+        families, shared, apart = _families(candidate), dict[FamilySpec, list[str]](), dict[Any, FamilySpec]()
         for name, kind in self.kinds.items():
-            blocks.setdefault(families[kind], []).append(name)
-        if len(blocks) == 1:
-            return next(iter(blocks))
-        return Columns({tuple(names): family for family, names in blocks.items()})
+            if kind != "apart":
+                shared.setdefault(families[kind], []).append(name)
+            else:
+                apart[name] = Censored(families[kind], **self.limits[name]) if name in self.limits else families[kind]
+        blocks = {tuple(names): family for family, names in shared.items()} | apart
+        return Columns(blocks) if len(blocks) > 1 else next(iter(blocks.values()))
 
     def describe(self, candidate: Candidate) -> str:
         """The families as they would be written, without their columns."""
@@ -192,6 +201,7 @@ def _families(own: Candidate) -> dict[str, Any]:
     named |= {"Poisson": Poisson(), "NegativeBinomial": NegativeBinomial()}
     return {
         "measurement": measurement,
+        "apart": LogNormal() if own.tails == "LogNormal" else Gaussian(),
         "count": named[own.counts],
         "rating": named[own.ratings],
         "binary": Bernoulli(shrink=own.shrink),

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from bayesmix.density.base import Target
 from bayesmix.engines.automatic import Automatic
-from bayesmix.engines.base import Choice
+from bayesmix.engines.base import BUDGET, Run
 from bayesmix.engines.feed import Feed
 from bayesmix.engines.nuts import NUTS
 from bayesmix.runtime import Progress
@@ -26,12 +26,13 @@ class HardToSampleError(Exception):
 class Piloted(Automatic):
     """The draws of `Automatic`. Where Gibbs is no way out, one short chain first shows whether NUTS can cope."""
 
-    def choose(self, target: Target, feed: Feed, seed: int, progress: Progress) -> Choice:
+    def choose(self, target: Target, feed: Feed, seed: int, progress: Progress, budget: float = BUDGET) -> Run:
         if target.conjugate:
-            return super().choose(target, feed, seed, progress)
+            return super().choose(target, feed, seed, progress, budget)
         nuts = NUTS(self.draws)
         modes = nuts.find_modes(target, feed, seed, progress)
-        stats = _PILOT.sample(modes, seed, progress).stats
+        heaviest = modes._replace(optima=modes.optima[:1], preconditioners=modes.preconditioners[:1])
+        stats = _PILOT.sample(heaviest, seed, progress, budget).stats
         if stats["n_steps"].mean() > _MAX_STEPS or stats["diverging"].mean() > _MAX_DIVERGING:
             raise HardToSampleError(target.n_components)
-        return Choice(nuts, nuts.sample(modes, seed, progress))
+        return Run(nuts, nuts.sample(modes, seed, progress, budget))

@@ -50,7 +50,7 @@ def screen(screener: Screener, ks: Sequence[int], progress: Progress) -> None:
             n_failed = 0 if bic < best else n_failed + 1
             gain, best = max(best - bic, 0) if np.isfinite(bic) else 0, min(best, bic)
             if n_failed >= _PATIENCE or (
-                gain < np.inf and best - gain * (len(rungs) - n_done) > _least(screener) + _FAR
+                gain < np.inf and best - gain * (len(rungs) - n_done) > _least(screener) + screener.margin(_FAR)
             ):
                 return
 
@@ -66,7 +66,7 @@ def screen(screener: Screener, ks: Sequence[int], progress: Progress) -> None:
     while n_tried < (n_tried := len(trials)):
         for followed in _families(screener)[:_N_FOLLOWED]:
             untried = followed.kind not in {anchor.kind for anchor in (first, *others)}
-            if untried or trials[followed].bic < _least(screener) + _FAR:
+            if untried or trials[followed].bic < _least(screener) + screener.margin(_FAR):
                 _descend(followed, ks, attempt)
         n_factors = next((one.n_factors for one in screener.ranking() if one.n_factors), N_FACTORS[0])
         for leader in _leaders(screener):
@@ -132,7 +132,7 @@ def _could_win(screener: Screener, candidate: Candidate, penalty: float) -> bool
         for other in ranking
         if other._replace(form=candidate.form) == candidate and _contains(other.form, candidate.form)
     ]
-    return not bounds or penalty - 2 * min(bounds) < _least(screener) + _DECISIVE
+    return not bounds or penalty - 2 * min(bounds) < _least(screener) + screener.margin(_DECISIVE)
 
 
 def _contains(freer: str, form: str) -> bool:
@@ -150,7 +150,7 @@ def finalists(screener: Screener) -> list[Candidate]:
     simpler = [one for one in others if one.k < leader.k and trials[one].n_parameters < trials[leader].n_parameters]
     simpler = list(filter(within_reach, simpler))[:1]
     clearest = [one for one in screener.ranking("icl")[:1] if within_reach(one)]
-    close = [one for one in others if trials[one].bic < trials[leader].bic + _DECISIVE]
+    close = [one for one in others if trials[one].bic < trials[leader].bic + screener.margin(_DECISIVE)]
     # The forms of one K give much the same answer, so each K has one place.
     chosen: dict[int, Candidate] = {}
     for candidate in leader, *simpler, *clearest, *close:
@@ -164,6 +164,6 @@ def _simplest_like(candidate: Candidate, screener: Screener) -> Candidate:
     """The model with this K and the fewest parameters, among those that BIC can hardly tell from this one."""
     trials = screener.trials
     alike = [one for one in screener.ranking() if one.k == candidate.k]
-    alike = [one for one in alike if trials[one].bic < trials[candidate].bic + _SLIGHT]
+    alike = [one for one in alike if trials[one].bic < trials[candidate].bic + screener.margin(_SLIGHT)]
     alike = alike[alike.index(candidate) :]
     return min(alike, key=lambda one: trials[one].n_parameters)

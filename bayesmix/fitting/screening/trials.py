@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -13,17 +13,20 @@ from scipy.special import entr
 
 from bayesmix import backends
 from bayesmix.analysis.criteria import standard_error
+from bayesmix.analysis.penalties import cost_of_parameter, criterion, design_effect
 from bayesmix.backends.base import EmState
 from bayesmix.backends.choice import for_fit
 from bayesmix.data.rows import Rows
+from bayesmix.data.survey import Sampling, with_mean_one
 from bayesmix.density.base import Target
-from bayesmix.engines.base import Optimum, constrain_draws
+from bayesmix.engines.base import Optimum, params_at
 from bayesmix.engines.em import EM
 from bayesmix.engines.feed import Feed
 from bayesmix.engines.starts.optimiser import Optimiser
 from bayesmix.engines.starts.rounds import ROUND, Explorer
 from bayesmix.engines.starts.solutions import Evaluator, Solution, ranked
-from bayesmix.errors import BayesmixError, BayesmixWarning, ModelError
+from bayesmix.errors import BayesmixError, BayesmixWarning, NoFiniteStartError
+from bayesmix.findings import Kind
 from bayesmix.fitting.intake import Annotations, Bound
 from bayesmix.fitting.pipeline import bind
 from bayesmix.fitting.screening.candidates import Candidate, Menu
@@ -50,9 +53,10 @@ class Trial(NamedTuple):
     n_parameters: float = np.nan
     bic: float = np.nan
     icl: float = np.nan
-    responsibilities: Array = None  # [K, N]
-    row_log_likelihood: Array = None  # [N]
+    responsibilities: Any = None  # [K, N]
+    row_log_likelihood: Any = None  # [N]
     conjugate: bool = False  # Gibbs can sample it
+    design_effect: float = 1.0
     error: BayesmixError | None = None
 
 
@@ -67,6 +71,7 @@ class Screener:
     seed: int
     backend: str
     fewest: int = 1  # the least K
+    sampling: Sampling | None = None  # of the table's rows, whose weights in `given` are then the survey's
     trials: dict[Candidate, Trial] = field(default_factory=dict)
 
     def model(self, candidate: Candidate) -> Mixture:
@@ -77,11 +82,15 @@ class Screener:
         sound = [candidate for candidate, trial in self.trials.items() if not trial.fault]
         return sorted(sound, key=lambda candidate: getattr(self.trials[candidate], criterion))
 
+    def margin(self, difference: float) -> float:
+        """A difference in BIC between independent rows, as the leader's design effect inflates it."""
+        return difference * next((self.trials[leader].design_effect for leader in self.ranking()), 1.0)
+
     def score(self, candidate: Candidate, worthwhile: Callable[[float], bool]) -> None:
-        """Try a candidate, unless `worthwhile` refuses what BIC would charge for its parameters."""
+        """Try a candidate, unless `worthwhile` refuses the least that BIC could charge for its parameters."""
         try:
             bound = self._bind(candidate)
-            if worthwhile(bound.binding.target.n_free * self._cost_of_parameter):
+            if worthwhile(bound.binding.target.n_free * cost_of_parameter("bic", self._n_rows)):
                 self.trials[candidate] = self._fit(bound, self._guesses(candidate), candidate.shrink)
         except BayesmixError as error:
             self.trials[candidate] = Trial("refused", error=error)
@@ -96,14 +105,20 @@ class Screener:
     def lead(self, first: Candidate, second: Candidate) -> tuple[float, float]:
         """Akaike's estimate of how far the first's elpd is above the second's, and the standard error of that."""
         a, b, weight = self.trials[first], self.trials[second], self._whole.rows.weight
-        gap = (a.log_likelihood - a.n_parameters) - (b.log_likelihood - b.n_parameters)
-        return gap, standard_error(a.row_log_likelihood - b.row_log_likelihood, weight)
+        gap = (
+            a.log_likelihood - b.log_likelihood - (a.n_parameters * a.design_effect - b.n_parameters * b.design_effect)
+        )
+        return gap, standard_error(a.row_log_likelihood - b.row_log_likelihood, weight, self.sampling)
 
     def _bind(self, candidate: Candidate) -> Bound:
         """The finalists are bound again, and warn then."""
         with warnings.catch_warnings(action="ignore", category=BayesmixWarning):
             model = self.model(candidate)
-            return bind(model, self.table, self.given, EM(), Placement(), Progress(False), self.backend)
+            bound = bind(model, self.table, self.given, EM(), Placement(), Progress(False), self.backend)
+        if self.sampling is None:
+            return bound
+        rows = replace(bound.rows, weight=with_mean_one(bound.rows.weight))
+        return replace(bound, rows=rows, feed=Feed(rows.distinct))
 
     @cached_property
     def _whole(self) -> Bound:
@@ -111,9 +126,8 @@ class Screener:
         return self._bind(Candidate(self.fewest))
 
     @cached_property
-    def _cost_of_parameter(self) -> float:
-        binding: Any = self._whole.binding
-        return float(np.log(binding.without_blanks(self._whole.rows).weight.sum()))
+    def _n_rows(self) -> float:
+        return float(self._whole.binding.without_blanks(self._whole.rows).weight.sum())
 
     def _guesses(self, candidate: Candidate) -> list[Array]:
         """Labels from the two best models with this K, and from the best with one more, less its smallest component."""
@@ -126,16 +140,17 @@ class Screener:
     def _fit(self, bound: Bound, guesses: Sequence[Array], shrink: bool) -> Trial:
         """Only a prior can shrink, so such a model is scored at its posterior mode."""
         target, rows = bound.binding.target, bound.rows
-        if any(doubt.kind == "unidentified" for doubt in bound.doubts):
+        if any(finding.kind is Kind.UNIDENTIFIED for finding in bound.findings):
             return Trial("unidentified", n_parameters=target.n_free)
         kept = np.flatnonzero(rows.weight)
         codes = np.zeros(len(rows), int)
         codes[kept], first = _copies(rows.take(kept))
         distinct, first = bound.feed.rows, kept[first]
-        backend = for_fit(self.backend, Placement(), distinct, lambda own: _rehearse(target, own))
+        backend = for_fit(self.backend, Placement(), target, distinct, lambda own: _dry_run(target, own))
         with backends.using(backend):
             best = _maximise(target, distinct, [guess[first] for guess in guesses], float(shrink), self.seed)
             n_shared, cost, any_differs = _shrunk_away(target, best.optimum.u) if shrink else (0, 0.0, True)
+            effect = design_effect(target, best.optimum.u, rows, self.sampling) if self.sampling else 1.0
         faults = {
             "collapsed": best.optimum.collapsed,
             "tiny component": target.n_components > 1 and (best.responsibilities @ distinct.weight).min() < _MIN_ROWS,
@@ -143,10 +158,10 @@ class Screener:
             "every column differs": shrink and not n_shared,
         }
         fault, n_free = next((name for name, found in faults.items() if found), ""), target.n_free - n_shared
-        bic = -2 * best.optimum.log_likelihood + n_free * self._cost_of_parameter + cost
-        entropy = entr(best.responsibilities).sum(0) @ distinct.weight
-        figures = best.optimum.log_likelihood, n_free, bic, bic + 2 * entropy
-        return Trial(fault, *figures, best.responsibilities[:, codes], best.row_log_likelihood[codes], target.conjugate)
+        fitted, entropy = (best.optimum.log_likelihood, n_free), entr(best.responsibilities).sum(0) @ distinct.weight
+        bic, icl = (criterion(name, *fitted, self._n_rows, effect, entropy) + cost * effect for name in ("bic", "icl"))
+        by_row = best.responsibilities[:, codes], best.row_log_likelihood[codes]
+        return Trial(fault, *fitted, bic, icl, *by_row, target.conjugate, effect)
 
 
 def _shrunk_away(target: Target, u: Array) -> tuple[int, float, bool]:
@@ -154,7 +169,7 @@ def _shrunk_away(target: Target, u: Array) -> tuple[int, float, bool]:
 
     The cost is that of the extended BIC (Chen and Chen 2008): twice the log of the number of such choices.
     """
-    params = {name: values[0, 0] for name, values in constrain_draws(target, u[None, None])[0].items()}
+    params = params_at(target, u)
     n_shared, cost, any_differs = 0, 0.0, False
     for name, differs in params.items():
         if name.endswith(_DIFFERS):
@@ -172,7 +187,7 @@ def _copies(rows: Rows) -> tuple[Array, Array]:
     return codes, np.unique(codes, return_index=True)[1]
 
 
-def _rehearse(target: Target, rows: Rows) -> None:
+def _dry_run(target: Target, rows: Rows) -> None:
     """Only the step that the climb takes, since tracing one costs more than the climb itself."""
     density, u = Feed(rows).density(target), np.zeros(target.size)
     if target.has_m_step:
@@ -211,5 +226,5 @@ def _maximise(
     if explorer.lost_digits and not exact:
         return _maximise(target.exact(), rows, guesses, prior_weight, seed, exact=True)
     if not (solutions := ranked([solution for solution in found if solution])):
-        raise ModelError("The model's density is not finite at any start. Look for extreme cells in the data.")
+        raise NoFiniteStartError("The model's density is not finite at any start. Look for extreme cells in the data.")
     return solutions[0]

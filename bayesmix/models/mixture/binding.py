@@ -10,46 +10,87 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from bayesmix.data.groups import GATE
-from bayesmix.data.rows import UNLABELLED, Rows
-from bayesmix.data.schema import COVARIATES, Schema
+from bayesmix.data.domains import BINARY, LEVEL, REAL, Domain
+from bayesmix.data.groups import GATE, totals
+from bayesmix.data.rows import SUBJECT, UNLABELLED, WIDTH, Rows
+from bayesmix.data.schema import COVARIATES
+from bayesmix.data.screen.base import Input
 from bayesmix.data.table import Table
-from bayesmix.density.base import Binding, Variable
-from bayesmix.errors import ModelError, listing
-from bayesmix.families.multinomial import Multinomial
+from bayesmix.density.base import Variable
+from bayesmix.errors import ModelError
+from bayesmix.families.base import FamilySpec
+from bayesmix.families.columns import Columns
+from bayesmix.models.binding import Binding, Observed
 from bayesmix.models.mixture.checks import check_subjects, check_support
 from bayesmix.models.mixture.choice import Choice
+from bayesmix.models.mixture.inputs import table_inputs
 from bayesmix.models.mixture.part import Part
+from bayesmix.models.mixture.remarks import ordinal_hint
 from bayesmix.models.mixture.target import MixtureTarget
+from bayesmix.models.mixture.weights import Weights
 from bayesmix.runtime import tracing
-from bayesmix.runtime.numerics import Array
+from bayesmix.runtime.numerics import Array, Params
+from bayesmix.text import listing
 
 
 @dataclass(frozen=True)
-class MixtureBinding:
+class MixtureBinding(Binding):
     target: MixtureTarget
-    schema: Schema
-    choices: list[Choice]
-    classes: list[Any]
-    remarks: list[str]
-    table: Table  # the training data as it was given
 
     @property
-    def groups(self) -> str | None:
-        """The column that names each measurement's subject."""
-        return self.schema.groups
+    def parts(self) -> tuple[Part, ...]:
+        return self.target.parts
+
+    @property
+    def weights(self) -> Weights:
+        return self.target.weights
+
+    @property
+    def family(self) -> FamilySpec | Columns:
+        """Of like components, as it would be written."""
+        first = self.choices[0]
+        return Columns({choice.columns: choice.family for choice in self.choices}) if first.prefix else first.family
+
+    def columns(self, rows: Rows) -> list[Observed]:
+        domains: dict[int, Domain] = {}
+        for part in self.parts:
+            for position in part.columns:
+                # Beside a point mass, a continuous component decides what the column is.
+                if position not in domains or part.family.domain.continuous:
+                    domains[position] = part.family.domain
+        modelled = [
+            Observed(column.name, "y", d, domains[d], column.levels or ((0, 1) if domains[d] == BINARY else None))
+            for d, column in enumerate(self.schema.columns)
+        ]
+        return modelled + [
+            Observed(column.name, COVARIATES, d, LEVEL if column.levels else REAL, column.levels, modelled=False)
+            for d, column in enumerate(self.schema.covariates)
+            if column.name not in self.schema.names
+        ]
+
+    def hints(self, rows: Rows, guessed: bool) -> list[str]:
+        return ordinal_hint(self.schema, self.table, rows.fields["y"], self.choices, guessed)
+
+    def inputs(self, rows: Rows) -> list[Input]:
+        return table_inputs(self.schema, self.parts, self.counted_table(rows))
+
+    def read_screened(self, data: Any, training: Rows) -> Rows:
+        return self._read_table(self.new_table(data))
 
     def read(self, data: Any) -> Rows:
-        table = self.schema.align(data)
+        return self._read_table(self.schema.align(data))
+
+    def _read_table(self, table: Table) -> Rows:
+        """From a table that has the training names."""
         rows, subjects = self.schema.measurements(table), self.schema.subjects(table)
-        pairs = zip(self.choices, self.target.parts, strict=True)
+        pairs = zip(self.choices, self.parts, strict=True)
         check_support(rows, self.schema.names, [(c.family, part.columns, c.components) for c, part in pairs])
         if subjects is None:
             return rows
-        check_subjects(rows, subjects, self.target.parts, self.schema.names)
+        check_subjects(rows, subjects, self.parts, self.schema)
         return subjects.gather(rows.fields)
 
-    def write(self, fields: dict[str, Array]) -> pd.DataFrame:
+    def write(self, fields: Params) -> pd.DataFrame:
         if both := [column.name for column in self.schema.covariates if column.name in self.schema.names]:
             raise ModelError(
                 f"Column {listing(both)} is both modelled and a covariate, so whole rows can't be drawn at once. "
@@ -57,42 +98,68 @@ class MixtureBinding:
             )
         return self.schema.write(fields)
 
-    def observations(self, fields: dict[str, Array]) -> dict[str, Array]:
-        """Each modelled column's cells [N] or [subjects, T], with levels as codes and NaN for gaps."""
+    @property
+    def observed_fields(self) -> list[str]:
+        return ["y"]
+
+    def blank_rows(self, rows: Rows, count: int) -> Params:
+        first = rows.take(np.arange(1)).fields
+        others = {
+            name: field[:1].repeat(count, 0) for name, field in first.items() if name not in ("y", SUBJECT, WIDTH)
+        }
+        return {"y": np.full((count, first["y"].shape[1]), np.nan), **others}
+
+    def from_report(self, reported: Params) -> Params:
+        shaped = {name: self._shaped(name, value) for name, value in reported.items()}
+        pi = shaped.get("pi", np.full(len(self.classes), 1 / len(self.classes)))
+        if (pi < 0).any() or not math.isclose(pi.sum(), 1, abs_tol=1e-6):
+            raise ModelError(f"pi must be probabilities that sum to 1, not {pi.tolist()}.")
+        try:
+            return self.target.from_report(shaped | {"pi": pi})
+        except KeyError as error:
+            raise ModelError(
+                f"params lacks {error}. Give every parameter, or none to draw them from the prior."
+            ) from error
+
+    def _shaped(self, name: str, value: Array) -> Array:
+        """A short array gives its leading axes, so `sigma=[1, 2]` is one sd for each component."""
+        dims = self.variables[name].dims
+        shape = tuple(len(self.coords[dim]) for dim in dims)
+        if value.ndim > len(shape) or any(size not in (1, n) for size, n in zip(value.shape, shape, strict=False)):
+            raise ModelError(f"{name!r} must have shape {shape}, for {listing(dims)}, not {value.shape}.")
+        return np.broadcast_to(value.reshape(value.shape + (1,) * (len(shape) - value.ndim)), shape)
+
+    def observations(self, fields: Params) -> Params:
         return dict(zip(self.schema.names, np.moveaxis(fields["y"], -1, 0), strict=True))
 
     def without_blanks(self, rows: Rows) -> Rows:
-        """The same rows, with weight 0 for those that add nothing to the likelihood and so must count nowhere.
-
-        Such a row has neither a cell nor a label. A Multinomial total of 0 is no cell.
-        """
+        """A blank row has neither a cell nor a label. A total of 0 that is taken as given is no cell."""
         y = rows.fields["y"]
-        given_total = [part for part in self.target.parts if isinstance(part.family, Multinomial)]
+        given_total = [part for part in self.parts if part.family.given_total]
         if sparse.issparse(y):
             informative = np.ravel(y.sum(1)) > 0 if given_total else np.ones(len(rows), bool)
         else:
             cells = ~np.isnan(y)
             for part in given_total:
                 cells[..., np.array(part.columns)] = part.cells(y) > 0
-            informative = cells.reshape(len(y), -1).any(1)
+            informative = totals(cells.any(1), rows.fields) > 0
         informative |= rows.label != UNLABELLED
         if informative.all() or not rows.weight[informative].any():
             return rows
         return replace(rows, weight=rows.weight * informative)
 
     def largest_cell(self, rows: Rows) -> tuple[str, float] | None:
-        """The column and size of the largest cell or covariate. None for a sparse matrix."""
         if sparse.issparse(rows.fields["y"]):
             return None
         cells = np.concatenate([rows.fields[name] for name in ("y", COVARIATES) if name in rows.fields], -1)
-        sizes = np.nan_to_num(np.abs(cells)).reshape(-1, cells.shape[-1]).max(0)
+        sizes = np.nan_to_num(np.abs(cells)).max(0)
         return (*self.schema.columns, *self.schema.covariates)[sizes.argmax()].name, sizes.max()
 
     @property
     def n_cells(self) -> float:
         if self.schema.covariates or self.groups is not None:
             return math.inf
-        return math.prod(part.family.n_cells() for part in self.target.parts if 0 in part.components)
+        return math.prod(part.family.n_cells() for part in self.parts if 0 in part.components)
 
     @property
     def description(self) -> list[str]:
@@ -111,7 +178,7 @@ class MixtureBinding:
         coords = {"component": self.classes}
         if GATE in self.schema.designs:
             coords["gate_term"] = self.schema.designs[GATE].names
-        for part in self.target.parts:
+        for part in self.parts:
             own = part.family.coords(tuple(self.schema.columns[column] for column in part.columns))
             coords |= part.named({"feature_2": own["feature"], **own})
             coords[self._component_dim(part)] = [self.classes[k] for k in part.components]
@@ -133,8 +200,3 @@ class MixtureBinding:
         with tracing:
             jax.eval_shape(report, self.target, np.zeros(self.target.size))
         return variables
-
-
-def as_mixture(binding: Binding) -> MixtureBinding | None:
-    """The binding, if it has a schema and families. That of a user's program has neither."""
-    return binding if isinstance(binding, MixtureBinding) else None

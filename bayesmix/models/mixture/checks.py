@@ -1,25 +1,31 @@
 """Refusals of data that a mixture's families can't describe. They run before anything is compiled."""
 
+import itertools
 from collections.abc import Sequence
+from typing import NoReturn
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
 from bayesmix.data.censoring import Bounds
-from bayesmix.data.column import locate
-from bayesmix.data.domains import ANGLE, REAL, TURN
-from bayesmix.data.groups import Subjects
+from bayesmix.data.column import CORRECT_OR_BLANK, locate
+from bayesmix.data.domains import ANGLE, REAL
+from bayesmix.data.groups import Subjects, totals
 from bayesmix.data.rows import Rows
-from bayesmix.errors import DataError, DataWarning, ModelError, listing, warn
+from bayesmix.data.schema import Schema
+from bayesmix.data.screen.angles import MAX_ANGLE, TO_RADIANS
+from bayesmix.errors import DataError, DataWarning, ModelError, warn
 from bayesmix.families.base import FamilySpec
+from bayesmix.findings import Blank, Drop
+from bayesmix.findings.remedies import INDEPENDENT_COLUMNS
 from bayesmix.models.mixture.choice import Choice
 from bayesmix.models.mixture.part import Part
-from bayesmix.runtime.numerics import Array, Params
+from bayesmix.runtime.numerics import Array, Matrix, Params, Tensor
+from bayesmix.text import GROUPS, OWN_BLOCK, listing, row_listing
 
 Support = tuple[FamilySpec, Sequence[int], tuple[int, ...]]  # a family, its columns and its components
 
-MAX_ANGLE = 2 * TURN + 0.01  # an angle in radians may have been moved by a turn, but hardly by more
 _MAX_VALUE = 1e150  # its square is still finite
 
 
@@ -30,7 +36,7 @@ def check_support(rows: Rows, names: list[str], supports: Sequence[Support], tra
         return _check_sparse(y, supports)
     if max(np.fmax.reduce(y, None), -np.fmin.reduce(y, None)) > _MAX_VALUE:
         found = locate_cell(rows, names, np.abs(y) > _MAX_VALUE)
-        raise DataError(f"{found}, which is too large to compute with. Correct or blank it.")
+        raise DataError(f"{found}, which is too large to compute with. {CORRECT_OR_BLANK}")
     if not training:
         _warn_of_degrees(rows, names, supports)
     possible = np.ones((1 + max(max(components) for *_, components in supports), len(rows)), bool)
@@ -47,7 +53,7 @@ def check_support(rows: Rows, names: list[str], supports: Sequence[Support], tra
             cells = pd.Series(y[:, columns[position]], rows.index, name=names[columns[position]])
             raise DataError(
                 f"{locate(cells, bad[:, position])}, and {family!r} describes {family.domain.description}. "
-                "Correct the value, or choose another family."
+                f"Correct the value, {Blank.text} if it is a code for no answer, or choose another family."
             )
     return None
 
@@ -70,17 +76,14 @@ def _warn_of_degrees(rows: Rows, names: list[str], supports: Sequence[Support]) 
     ]
     if angles and (far := (np.abs(rows.fields["y"]) > MAX_ANGLE) & np.isin(np.arange(len(names)), angles)).any():
         found = locate_cell(rows, names, far)
-        warn(
-            f"{found}, and is read as angles in radians. If it is in degrees, convert it with np.radians.", DataWarning
-        )
+        warn(f"{found}, and is read as angles in radians. If it is in degrees, {TO_RADIANS}.", DataWarning)
 
 
 def check_atoms(rows: Rows, ruled_out: Array | None, choices: Sequence[Choice]) -> None:
     """`ruled_out` [K, N] marks continuous components at the values of discrete ones, where they have no mass."""
     if ruled_out is None:
         return
-    y = rows.fields["y"]
-    informative = (rows.weight > 0) & ~np.isnan(y.reshape(len(y), -1)).all(1)
+    informative = (rows.weight > 0) & (totals(~np.isnan(rows.fields["y"]).all(1), rows.fields) > 0)
     for choice in choices:
         if choice.family.domain.continuous and ruled_out[choice.components[0], informative].all():
             raise DataError(
@@ -90,12 +93,12 @@ def check_atoms(rows: Rows, ruled_out: Array | None, choices: Sequence[Choice]) 
             )
     if (contrary := (rows.label >= 0) & ruled_out[rows.label, np.arange(len(rows))]).any():
         raise DataError(
-            f"Row {listing(rows.index[contrary])} is labelled with a continuous component, and holds a value that "
+            f"Row {row_listing(rows.index[contrary])} is labelled with a continuous component, and holds a value that "
             "belongs to a discrete one. Correct the label, or blank it."
         )
 
 
-def _check_sparse(y: Array, supports: Sequence[Support]) -> None:
+def _check_sparse(y: Matrix, supports: Sequence[Support]) -> None:
     family = supports[0][0]
     if len(supports) > 1 or not getattr(family, "takes_sparse", False):
         raise DataError(
@@ -112,22 +115,29 @@ def _check_sparse(y: Array, supports: Sequence[Support]) -> None:
         )
 
 
-def check_subjects(rows: Rows, subjects: Subjects, parts: Sequence[Part], names: list[str]) -> None:
+def check_subjects(rows: Rows, subjects: Subjects, parts: Sequence[Part], schema: Schema) -> None:
     """`rows` holds single measurements. All of a subject's must be possible under one component."""
-    y = rows.fields["y"]
+    y, names = rows.fields["y"], schema.names
     ruled_out = np.zeros((len(subjects.index), 1 + max(max(part.components) for part in parts)), bool)
     for part in parts:
         gaps = np.isnan(part.cells(y))
+        once = [names[d] for d in part.columns if names[d] in schema.recording.per_subject]
+        if part.family.joint and 0 < len(once) < len(part.columns):
+            raise DataError(
+                f"Column {listing(once)} has one value for each subject, so it can't be correlated with columns that "
+                f"vary between visits. Give it {OWN_BLOCK}."
+            )
         if part.family.joint and (partly := gaps.any(1) & ~gaps.all(1)).any():
             raise DataError(
-                f"Row {listing(rows.index[partly])} has gaps in some of {listing(names[d] for d in part.columns)}, and "
-                'with groups= correlated columns must be seen together. Use Gaussian("diag"), or one block for each.'
+                f"Row {row_listing(rows.index[partly])} has gaps in some of {listing(names[d] for d in part.columns)}, "
+                f"and with {GROUPS} correlated columns must be seen together. Use {INDEPENDENT_COLUMNS.text}, or give "
+                f"each {OWN_BLOCK}."
             )
         if (outside := part.supported(y)[1]) is not None:
             ruled_out[np.ix_(np.unique(subjects.codes[outside]), np.array(part.components))] = True
     if ruled_out.all(1).any():
         raise DataError(
-            f"No one component can produce all the rows of subject {listing(subjects.index[ruled_out.all(1)])}. "
+            f"No one component can produce all the rows of subject {row_listing(subjects.index[ruled_out.all(1)])}. "
             "Correct the values, or add a component that can."
         )
 
@@ -151,16 +161,17 @@ def check_bounds(y: Array, choice: Choice, bounds: Bounds, fields: Params) -> No
 
 def check_variation(y: Array, names: Sequence[str], family: FamilySpec, partial: bool) -> None:
     """`partial` says that y holds only the rows that the family can produce, and other components have the rest."""
-    remedy = "Give that component another family, or leave it out." if partial else "Drop it."
     if sparse.issparse(y):
         return
-    empty = np.isnan(y).all(0)
-    if empty.any():
-        raise DataError(f"Column {listing(np.array(names)[empty])} has no values that {family!r} can use. {remedy}")
+
+    def refuse(marked: Tensor, fault: str) -> NoReturn:
+        columns = tuple(itertools.compress(names, marked))
+        remedy = "Give that component another family, or leave it out" if partial else Drop(columns).text
+        raise DataError(f"Column {listing(columns)} {fault}. {remedy}.")
+
+    if (empty := np.isnan(y).all(0)).any():
+        refuse(empty, f"has no values that {family!r} can use")
     constant = np.nanmin(y, 0) == np.nanmax(y, 0)
     if family.domain.continuous and constant.any():
         where = " in the rows that this family can produce" if partial else ""
-        raise DataError(
-            f"Column {listing(np.array(names)[constant])} is constant{where}, so {family!r} has no spread to fit. "
-            f"{remedy}"
-        )
+        refuse(constant, f"is constant{where}, so {family!r} has no spread to fit")

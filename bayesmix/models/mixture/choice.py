@@ -7,18 +7,21 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from bayesmix.data.censoring import Bounds
 from bayesmix.data.domains import BINARY, LEVEL, REAL
-from bayesmix.data.kinds import guess_domains
+from bayesmix.data.kinds import guess_domains, limits
 from bayesmix.data.schema import require_columns
 from bayesmix.data.table import Table, column_names
-from bayesmix.errors import DataError, ModelError, listing
+from bayesmix.errors import DataError, ModelError
 from bayesmix.families.base import FamilySpec
-from bayesmix.families.bernoulli import Bernoulli
-from bayesmix.families.categorical import Categorical
-from bayesmix.families.censored import latent_family
+from bayesmix.families.censored import Censored
 from bayesmix.families.columns import Columns, key_columns
-from bayesmix.families.gaussian import Gaussian
+from bayesmix.families.discrete.bernoulli import Bernoulli
+from bayesmix.families.discrete.categorical import Categorical
+from bayesmix.families.discrete.point_mass import PointMass
+from bayesmix.families.gaussian.spec import Gaussian
 from bayesmix.families.regression import Regression
+from bayesmix.text import listing
 
 
 class Choice(NamedTuple):
@@ -28,15 +31,20 @@ class Choice(NamedTuple):
     components: tuple[int, ...]
 
 
-def guess_family(table: Table) -> FamilySpec | Columns:
+def guess_family(table: Table, per_subject: Collection[str] = ()) -> FamilySpec | Columns:
+    """Measurements that a subject has only one of can't be correlated with those of each visit, so they stand apart."""
     if sparse.issparse(table):
         return Bernoulli()
     domains = guess_domains(table)
-    blocks = {
-        tuple(name for name, domain in domains.items() if domain is wanted): family
-        for wanted, family in ((REAL, Gaussian()), (BINARY, Bernoulli()), (LEVEL, Categorical()))
-        if wanted in domains.values()
+    censored = {name: found for name, domain in domains.items() if domain is REAL and (found := limits(table[name]))}
+    plain = {name: (domain, domain is REAL and name in per_subject) for name, domain in domains.items()}
+    kinds = [(REAL, False), (REAL, True), (BINARY, False), (LEVEL, False)]
+    blocks: dict[Any, FamilySpec] = {
+        names: family
+        for kind, family in zip(kinds, (Gaussian(), Gaussian(), Bernoulli(), Categorical()), strict=True)
+        if (names := tuple(name for name in plain if plain[name] == kind and name not in censored))
     }
+    blocks |= {name: Censored(Gaussian(), **bounds) for name, bounds in censored.items()}
     return Columns(blocks) if len(blocks) > 1 else next(iter(blocks.values()))
 
 
@@ -62,7 +70,7 @@ def choose(families: list[Any], table: Table, reserved: Collection[str] = ()) ->
                     "Give each response a Regression of its own, under its name in Columns."
                 )
             alone = isinstance(key, str | int) and len(kinds) == 1
-            label = columns[0] if alone else type(latent_family(family)).__name__.lower()
+            label = columns[0] if alone else type(family.latent).__name__.lower()
             choices.append(Choice(label, family, tuple(columns), components))
     covered = [{name for c in choices if k in c.components for name in c.columns} for k in range(len(families))]
     uneven = set.union(*covered) - set.intersection(*covered)
@@ -93,3 +101,30 @@ def _column_name(key: Any, names: list[str]) -> str:
     if isinstance(key, int | np.integer) and 0 <= key < len(names):
         return names[key]
     raise DataError(f"Columns names {key!r}, and the data has {listing(names)}. Correct the name.")
+
+
+def bounds_of(family: Any) -> Bounds | None:
+    """Those of a `Censored`, or of a regression's response."""
+    response = family.family if isinstance(family, Regression) else family
+    return response.bounds if isinstance(response, Censored) else None
+
+
+def share_bounds(choices: list[Choice]) -> tuple[list[Choice], dict[str, Bounds]]:
+    """The choices with any point mass put behind the bounds of its columns, and each censored column's bounds.
+
+    Censoring is done by the measurement, so it is the same in every component.
+    """
+    bounds = {name: own for choice in choices if (own := bounds_of(choice.family)) for name in choice.columns}
+
+    def behind_bounds(choice: Choice) -> Choice:
+        first = bounds.get(choice.columns[0])
+        if first and isinstance(choice.family, PointMass):
+            choice = choice._replace(family=Censored.within(choice.family, first))
+        if others := [name for name in choice.columns if bounds.get(name) != bounds_of(choice.family)]:
+            raise ModelError(
+                f"Column {listing(others)} is not censored at the same bounds in every component: one has "
+                f"{choice.family!r}. Wrap each of its families in Censored, with the same lower and upper."
+            )
+        return choice
+
+    return [behind_bounds(choice) for choice in choices], bounds

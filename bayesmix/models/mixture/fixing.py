@@ -9,9 +9,10 @@ import numpy as np
 
 from bayesmix.backends import traced
 from bayesmix.data.column import Column
-from bayesmix.errors import ModelError, listing
+from bayesmix.errors import ModelError
 from bayesmix.models.mixture.part import Part, bounds
-from bayesmix.runtime.numerics import Array, Params
+from bayesmix.runtime.numerics import Array, Params, Tensor
+from bayesmix.text import listing
 
 _PROBES = 0.3, -0.7  # two unconstrained values for the free parameters, to see what still moves
 
@@ -78,7 +79,7 @@ def _require_held(name: str, wanted: Array, probed: list[Array], owner: str) -> 
     )
 
 
-def _evaluate(part: Part, u: Array) -> tuple[Params, Array | None, Params]:
+def _evaluate(part: Part, u: Tensor) -> tuple[Params, Tensor | None, Params]:
     """What is reported, the widths, and whether each held value is possible, with the free coordinates at u."""
     params = part.visit(lambda _name, prior, to: to(jnp.full(to.inverse_shape(prior.shape()), u)))
     declared = part.family.parameters()

@@ -12,15 +12,15 @@ import numpyro.distributions as dist
 from jax import lax
 from scipy.linalg import helmert, solve_triangular
 
-from bayesmix.data.design import Design
-from bayesmix.data.formula import parse
+from bayesmix.data.formulas.design import Design
+from bayesmix.data.formulas.formula import parse
 from bayesmix.data.groups import GATE
 from bayesmix.data.rows import Rows
 from bayesmix.density.base import Chooser
 from bayesmix.density.blocks import round_up
 from bayesmix.errors import ModelError, require_between
 from bayesmix.models.mixture.weights import Weights
-from bayesmix.runtime.numerics import Array, Params
+from bayesmix.runtime.numerics import Array, Params, Tensor
 
 _CHUNK = 256
 _MAX_ROWS = 64 * _CHUNK  # that `pi` is averaged over, in every draw
@@ -100,7 +100,7 @@ class Gated(Weights):
         prior = dist.Normal(0.0, self.scale).expand((n_components - 1, len(self.basis)))
         return {"gate_contrasts": choose("gate_contrasts", prior, dist.transforms.IdentityTransform())}
 
-    def coefficients(self, params: Params) -> Array:
+    def coefficients(self, params: Params) -> Tensor:
         """[K, P] for the whitened design, from K - 1 orthonormal contrasts among the components."""
         return helmert(len(params["gate_contrasts"]) + 1).T @ params["gate_contrasts"]
 
@@ -108,16 +108,20 @@ class Gated(Weights):
         """The whitened design [P, B]."""
         return (fields[GATE][:, :-1] @ self.basis).T
 
-    def log_table(self, coefficients: Array, features: Array) -> Array:
+    def log_table(self, coefficients: Tensor, features: Tensor) -> Tensor:
         return jax.nn.log_softmax(coefficients @ features, axis=0)
 
-    def log_pi(self, params: Params) -> Array:
+    def log_pi(self, params: Params) -> Tensor:
         effects = self.coefficients(params)
 
-        def add(total: Array, chunk: tuple[Array, Array]) -> tuple[Array, None]:
+        def add(total: Any, chunk: tuple[Any, Tensor]) -> tuple[Any, None]:
             return total + jax.nn.softmax(effects @ chunk[0].T, axis=0) @ chunk[1], None
 
         return jnp.log(lax.scan(add, jnp.zeros(len(effects)), (self.rows, self.proportions))[0])
+
+    def relabelled(self, params: Params, permutation: Array) -> Params:
+        contrasts = helmert(permutation.shape[1])
+        return {"gate_contrasts": contrasts @ contrasts.T[permutation] @ params["gate_contrasts"]}
 
     def report(self, params: Params) -> Params:
         return super().report(params) | {"gate": self.coefficients(params) @ self.basis.T}
@@ -126,7 +130,7 @@ class Gated(Weights):
         """Only differences between components matter, so `gate` may be coded against any of them."""
         return {"gate_contrasts": helmert(len(reported["gate"])) @ reported["gate"] @ self.root.T}
 
-    def program(self, n_components: int, fields: Params) -> Array:
+    def program(self, n_components: int, fields: Params) -> Tensor:
         params = self.visit(lambda name, prior, _: numpyro.sample(name, prior.to_event()), n_components)
         return jnp.exp(self.log_table(self.coefficients(params), self.features(fields))).T
 

@@ -1,4 +1,4 @@
-"""Tables and models that are too large, refused from their sizes alone. docs/limits.md lists all limits."""
+"""Tables and models that are too large, refused from their sizes alone. See docs/reference/limits.md."""
 
 from scipy import sparse
 
@@ -6,11 +6,13 @@ from bayesmix.data.domains import LEVEL
 from bayesmix.data.schema import Schema
 from bayesmix.data.table import Table
 from bayesmix.errors import TooLargeError
-from bayesmix.families.factors import Factors
-from bayesmix.families.gaussian import Gaussian
-from bayesmix.families.student_t import StudentT
+from bayesmix.families.gaussian.factors import Factors
+from bayesmix.families.gaussian.spec import Gaussian
+from bayesmix.families.gaussian.student_t import StudentT
+from bayesmix.findings.remedies import INDEPENDENT_COLUMNS
 from bayesmix.models.mixture.choice import Choice
 from bayesmix.runtime import require_memory
+from bayesmix.text import FEWER_COMPONENTS
 
 MAX_COLUMNS = 100_000
 _COPIES_OF_PARAMETERS = 16  # the start search holds at least this many
@@ -29,7 +31,7 @@ def require_room(choices: list[Choice], schema: Schema, table: Table) -> None:
     """Both estimates err low, so that only what plainly can't be done is refused."""
     levels = {column.name: len(column.levels or ()) for column in schema.columns}
     n_parameters = n_indicators = 0
-    remedy = "Use fewer components or columns."
+    remedy = f"Use {FEWER_COMPONENTS} or fewer columns."
     for choice in choices:
         family = choice.family
         categorical = family.domain is LEVEL
@@ -38,7 +40,7 @@ def require_room(choices: list[Choice], schema: Schema, table: Table) -> None:
         correlated = isinstance(family, StudentT) or (isinstance(family, Gaussian) and not family.form.diagonal)
         own = width * (2 + family.n_factors) if isinstance(family, Factors) else width
         n_parameters += len(choice.components) * (width * (width + 3) // 2 if correlated else own)
-        remedy = 'Use fewer components or columns, or Gaussian(covariance="diag").' if correlated else remedy
+        remedy = f"Use {FEWER_COMPONENTS}, fewer columns, or {INDEPENDENT_COLUMNS.text}." if correlated else remedy
         n_indicators += width if categorical else 0
     require_memory(
         _COPIES_OF_PARAMETERS * n_parameters,

@@ -1,7 +1,15 @@
-"""One family over some columns and some components: where the component axis is added."""
+"""One family over some columns and some components, composed with three pieces.
 
+    predictor      what the family's parameters vary with        predictor.py
+    observation    how its true values were recorded              observation.py
+    effects        the continuous latents that are summed out     effects.py
+
+The pieces speak of one component, and the part adds the component axis.
+"""
+
+import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -9,12 +17,25 @@ import numpy as np
 from numpyro.distributions import Distribution, constraints
 
 from bayesmix.data.censoring import Bounds
+from bayesmix.data.domains import REAL
 from bayesmix.density.base import Chooser
 from bayesmix.density.bijections import Rescaled, base_constraint, bijection_to
 from bayesmix.density.rules import COMPONENT_AXIS, Holding, Rule
 from bayesmix.errors import ModelError
 from bayesmix.families.base import Family, Parameter
-from bayesmix.runtime.numerics import Array, Node, Params, Tree
+from bayesmix.families.continuous.uniform import Uniform
+from bayesmix.families.discrete.levels import Levels
+from bayesmix.families.flat import Flat
+from bayesmix.families.gaussian.loadings import n_unidentified
+from bayesmix.families.gaussian.low_rank import LowRankGaussian
+from bayesmix.families.regression.base import Linear
+from bayesmix.families.regression.random_effects import RandomEffects
+from bayesmix.models.mixture.effects import Effects
+from bayesmix.models.mixture.observation import Censoring, Observation
+from bayesmix.models.mixture.predictor import ByFormula, Predictor
+from bayesmix.runtime.numerics import Array, Node, Params, Tensor, Tree
+
+OF_WEIGHTS = "pi", "gate"  # what the weights report
 
 
 class Part(Node):
@@ -22,17 +43,95 @@ class Part(Node):
 
     traced = ("family",)
     known_width = False  # fixed values decide the components' width, so that none can collapse
-    bounds: Bounds | None = None  # at which its cells are censored
     all_held = False  # every parameter is fixed
 
     def __init__(
-        self, family: Family, prefix: str, columns: Sequence[int], components: tuple[int, ...], partial: bool
+        self,
+        family: Family,
+        prefix: str,
+        columns: Sequence[int],
+        components: tuple[int, ...],
+        partial: bool,
+        predictor: Predictor,
+        observation: Observation,
+        effects: Effects | None,
     ) -> None:
         self.family, self.prefix, self.components, self.partial = family, prefix, components, partial
+        self.predictor, self.observation, self.effects = predictor, observation, effects
         run = range(columns[0], columns[-1] + 1)
         self.columns = run if list(run) == list(columns) else tuple(columns)
 
-    def cells(self, y: Array) -> Array:
+    @property
+    def _source(self) -> Predictor | Effects:
+        """The piece that gives the rows their density and draws their true values."""
+        return self.effects or self.predictor
+
+    @property
+    def bounds(self) -> Bounds | None:
+        """At which its cells are censored."""
+        return self.observation.bounds if isinstance(self.observation, Censoring) else None
+
+    @property
+    def is_regression(self) -> bool:
+        return isinstance(self.predictor, ByFormula)
+
+    @property
+    def field(self) -> str:
+        """Of a regression's design matrix."""
+        return cast(ByFormula, self.predictor).field
+
+    @property
+    def linear(self) -> Linear:
+        """The family of a regression."""
+        return cast(Linear, self.family)
+
+    @property
+    def latents(self) -> Effects:
+        """`effects`, of a part that has them."""
+        return cast(Effects, self.effects)
+
+    @property
+    def random(self) -> RandomEffects:
+        """The terms and covariance of its `effects`."""
+        return cast(RandomEffects, self.linear.random)
+
+    @property
+    def by_quadrature(self) -> bool:
+        """Whether it has effects that can't be integrated out exactly."""
+        return self.effects is not None and self.effects.by_quadrature
+
+    @property
+    def estimated(self) -> bool:
+        """Whether the data has anything to say about it."""
+        return not (self.all_held or isinstance(self.family, Flat))
+
+    @property
+    def has_levels(self) -> bool:
+        """Whether it reports the probability of each level of its columns."""
+        return isinstance(self.family, Levels)
+
+    @property
+    def estimates_correlations(self) -> bool:
+        """Whether each pair of its columns has a parameter of its own."""
+        return self.family.joint and getattr(self.family, "correlated", True) and "cov" not in self.family.fixed
+
+    @property
+    def can_share_width(self) -> bool:
+        """Whether its components have widths of their own that could be tied."""
+        return self.family.normal and not getattr(self.family, "tied", False)
+
+    @property
+    def on_whole_line(self) -> bool:
+        """Whether it has a density on both sides of any value, such as another component's atom."""
+        return self.family.domain == REAL or isinstance(self.family, Uniform)
+
+    @property
+    def factors(self) -> tuple[int, int]:
+        """How many latent factors it has, and how many of them the covariances of its columns can identify."""
+        ranks = range(1, self.family.n_factors + 1) if isinstance(self.family, LowRankGaussian) else ()
+        return len(ranks), sum(not n_unidentified(len(self.columns), rank) for rank in ranks)
+
+    def cells(self, y: Tensor) -> Tensor:
         return y if self.columns == range(y.shape[-1]) else y[..., np.array(self.columns)]
 
     def supported(self, y: Array) -> tuple[Array, Array | None]:
@@ -40,7 +139,7 @@ class Part(Node):
         y = self.cells(y)
         if not self.partial:
             return y, None
-        outside = ~(np.isnan(y) | self.family.supports(y)).all(1)
+        outside: Any = ~(np.isnan(y) | self.family.supports(y)).all(1)
         return np.where(outside[:, None], np.nan, y), outside
 
     @property
@@ -50,7 +149,7 @@ class Part(Node):
 
     def n_continuous(self, y: Array, fields: Params) -> Array:
         """How many of each row's cells y [B, D] it gives a density."""
-        return ~np.isnan(y) @ self.continuous.astype(float)
+        return self.observation.n_continuous(self.family, y, fields)
 
     def shape(self, parameter: Parameter) -> tuple[int, ...]:
         return (self.family.n_columns,) if parameter.shape is None else parameter.shape
@@ -76,8 +175,17 @@ class Part(Node):
         return {self.prefix + name: value for name, value in values.items()}
 
     def own(self, values: Params) -> Params:
-        """The inverse of `named`."""
-        return {name.removeprefix(self.prefix): one for name, one in values.items() if name.startswith(self.prefix)}
+        """The inverse of `named`. Of reported values, those of the weights are left out."""
+        names = [name for name in values if name.startswith(self.prefix) and name not in OF_WEIGHTS]
+        return {name.removeprefix(self.prefix): values[name] for name in names}
+
+    def of_component(self, reported: Params, k: int) -> Params:
+        """One component's own values [S, ...], from relabelled draws."""
+        return {name: values[:, self.components.index(k)] for name, values in self.own(reported).items()}
+
+    def level_probabilities(self, reported: Params, place: int) -> Array:
+        """[S, components, levels] of one column, if it `has_levels`."""
+        return reported[f"{self.prefix}probs"][:, :, place, list(cast(Levels, self.family).slots[place])]
 
     def each(self, method: Callable[..., Tree], params: Params, *per_component: Tree) -> Tree:
         """Call one of the family's methods for every component, stacking the results."""
@@ -92,11 +200,11 @@ class Part(Node):
 
     @property
     def conjugate(self) -> bool:
-        return self.family.conjugate or self.all_held
+        return (self.family.conjugate and self.observation.exact) or self.all_held
 
     @property
     def has_m_step(self) -> bool:
-        return self.family.has_m_step or self.all_held
+        return (self.family.has_m_step and self.observation.exact) or self.all_held
 
     def update(self, params: Params, statistics: Tree, rule: Rule) -> Params:
         values = self.each(lambda own, totals: self.update_one(own, totals, rule), params, statistics)
@@ -117,44 +225,51 @@ class Part(Node):
             reported | {name: _overlay(given, reported[name]) for name, given in self.family.fixed.items()}
         )
 
-    def spread(self, params: Params) -> Array | None:
+    def spread(self, params: Params) -> Tensor | None:
         """[components, columns]: widths over the error of rounding to the step at which the data was recorded."""
         sd = None if self.known_width else self.each(self.family.spread, params)
         return None if sd is None else sd * np.sqrt(12) / self.family.scales.resolution
 
-    def features(self, y: Array, gaps: bool, fields: Params) -> Tree:
-        """`y` holds the part's own cells of the rows in `fields`."""
-        return self.family.features(y, gaps)
+    def features(self, y: Array, gaps: bool, fields: Params, n_rows: int) -> Tree:
+        """`y` holds the part's cells of the measurements in `fields`, which belong to `n_rows` rows."""
+        if self.effects:
+            return self.effects.features(self, y, fields, n_rows)
+        return self.predictor.features(self, y, gaps, fields)
 
-    def coefficients(self, own: Params) -> Tree:
+    def coefficients(self, params: Params) -> Tree:
         """This, `restrict` and `log_density` are one component's steps toward the table. See `Family`."""
-        return self.family.coefficients(own)
+        return self._source.coefficients(self, params)
 
-    def restrict(self, coefficients: Tree, pattern: Array | None) -> Tree:
-        return self.family.restrict(coefficients, pattern)
+    def restrict(self, coefficients: Tree, pattern: Tensor | None) -> Tree:
+        return self._source.restrict(self, coefficients, pattern)
 
-    def log_density(self, kernel: Tree, features: Tree) -> Array:
-        return self.family.log_density(kernel, features)
+    def log_density(self, kernel: Tree, features: Tree) -> Tensor:
+        return self._source.log_density(self, kernel, features)
 
     def embed(self, fields: Params) -> Array:
-        return self.family.embed(self.cells(fields["y"]))
+        return self.predictor.embed(self, self.cells(fields["y"]), fields)
 
-    def sample(self, key: Array, params: Params, fields: Params, n_visits: int = 1) -> Array:
-        """[components, B, columns]. The B rows are `n_visits` measurements of each subject, visit after visit."""
-        return self.each(lambda own: self.family.sample(key, own, len(fields["y"])), params)
+    def sample(self, key: Tensor, params: Params, fields: Params) -> Tensor:
+        """[components, N, columns], as they would be recorded."""
+        drawn = self.each(lambda one: self._source.sample(self, key, one, fields), params)
+        return self.observation.record(drawn, fields)
 
-    def complete(self, key: Array | None, params: Params, fields: Params) -> Array:
-        """[components, B, columns]. Components share their noise, since each row keeps only one of them."""
-        cells, family = self.cells(fields["y"]), self.family
-        if key is None:
-            return self.each(lambda own: jax.vmap(family.expect, (None, 0))(own, cells), params)
-        keys = jax.random.split(key, len(cells))
-        return self.each(lambda own: jax.vmap(family.draw, (0, None, 0))(keys, own, cells), params)
+    def complete(self, key: Tensor | None, params: Params, fields: Params) -> Tensor:
+        """[components, N, columns]. Components share their noise, since each row keeps only one of them."""
+        y = self.cells(fields["y"])
+        filled = self.each(lambda one: self.predictor.complete(self, key, one, y, fields), params)
+        return self.observation.record(filled, fields)
 
-    def residuals(self, params: Params, fields: Params) -> Array:
-        """[components, B, columns], each with a mean of 0 under its component. NaN for a gap, and for levels."""
-        y = fields["y"]
-        return self.cells(y) - self.complete(None, params, fields | {"y": jnp.full(y.shape, jnp.nan)})
+    def residuals(self, params: Params, fields: Params) -> Tensor:
+        """[components, N, columns], each with a mean of 0 under its component. NaN for a gap, and for levels."""
+        y = self.cells(fields["y"])
+
+        def of(one: Params) -> Tensor:
+            latent = functools.partial(self.predictor.distribution, self, one, fields)
+            mean = functools.partial(self.predictor.complete, self, None, one, jnp.full(y.shape, jnp.nan), fields)
+            return self.observation.residuals(y, fields, latent, mean)
+
+        return self.each(of, params)
 
     def adopt(self, reported: Params) -> Params:
         """The parameters that would be reported as these, with the prior's own left at a placeholder."""
@@ -172,7 +287,7 @@ class Part(Node):
         declared = self.family.parameters()
         return self.named({name: value[0] if declared[name].shared else value for name, value in values.items()})
 
-    def widen(self, values: Array, n_components: int, fill: float) -> Array:
+    def widen(self, values: Tensor, n_components: int, fill: float) -> Tensor:
         """From the part's components to all of them, along the first axis."""
         if len(self.components) == n_components:
             return values
@@ -202,7 +317,7 @@ class Part(Node):
                     )
 
 
-def _overlay(given: Array, values: Array) -> Array:
+def _overlay(given: Tensor, values: Tensor) -> Tensor:
     return jnp.where(jnp.isnan(given), values, given)
 
 

@@ -9,22 +9,23 @@ import numpyro
 import numpyro.distributions as dist
 
 from bayesmix.data.domains import LEVEL
-from bayesmix.data.groups import PRESENT
+from bayesmix.data.groups import padded, present, width_of
+from bayesmix.data.rows import GATE, SUBJECT, WIDTH, count_rows, numbers_in_row
 from bayesmix.errors import DataError, ModelError
-from bayesmix.families.tails import CensoredCells
 from bayesmix.models.mixture.part import Part
-from bayesmix.models.mixture.random_effects import RandomEffectsPart
-from bayesmix.models.mixture.regression import RegressionPart
 from bayesmix.models.mixture.target import MixtureTarget
-from bayesmix.runtime.numerics import Array, Params
+from bayesmix.runtime import require_memory
+from bayesmix.runtime.numerics import Array, Params, Tensor
+
+_PRESENT = "present"
 
 
 def write_program(target: MixtureTarget, fields: Params) -> Callable[..., None]:
-    data, weights, n_components = fields["y"], target.weights, target.n_components
-    real = data[fields[PRESENT]] if PRESENT in fields else data
     linked = [part for part in target.parts if part.family.joint or getattr(part.family, "has_partial_rows", False)]
-    if any(np.isnan(part.cells(real)).any() for part in linked):
+    if any(np.isnan(part.cells(fields["y"])).any() for part in linked):
         raise DataError("NumPyro can't integrate gaps out of a correlated block. Pass the complete rows.")
+    fields = _rectangular(fields) if SUBJECT in fields else fields
+    data, weights, n_components = fields["y"], target.weights, target.n_components
 
     def program(y: Array | None = data, n_rows: int = len(data)) -> None:
         """pi ~ weights, theta_k ~ prior, z_n ~ Categorical(pi), y_n ~ family(theta[z_n]).
@@ -45,10 +46,23 @@ def write_program(target: MixtureTarget, fields: Params) -> Callable[..., None]:
     return program
 
 
-def _observe(part: Part, params: Params, z: Array, fields: Params, n_components: int) -> None:
-    family, present = part.family, fields.get(PRESENT)
+def _rectangular(fields: Params) -> Params:
+    """Subjects' fields as [subjects, T, ...], padded to the longest, since a plate takes nothing else."""
+    n_subjects, width = count_rows(fields), width_of(fields)
+    n_numbers = n_subjects * width * n_subjects * numbers_in_row(fields) / len(fields["y"])
+    what = f"A NumPyro program, which pads all {n_subjects:,} subjects to {width:,} measurements,"
+    require_memory(n_numbers, what, "Write it for a table without the longest subjects.")
+    return {
+        name: field if name == GATE else field.reshape(width, n_subjects, field.shape[1]).swapaxes(0, 1)
+        for name, field in padded(fields).items()
+        if name not in (SUBJECT, WIDTH)
+    } | {_PRESENT: present(fields).T}
+
+
+def _observe(part: Part, params: Params, z: Tensor, fields: Params, n_components: int) -> None:
+    family, real = part.family, fields.get(_PRESENT)
     member = np.isin(np.arange(n_components), part.components)
-    place = jnp.asarray(np.maximum(np.cumsum(member) - 1, 0))[z if present is None else z[..., None]]
+    place = jnp.asarray(np.maximum(np.cumsum(member) - 1, 0))[z if real is None else z[..., None]]
     own = {
         name: params[part.prefix + name] if parameter.shared else jnp.asarray(params[part.prefix + name])[place]
         for name, parameter in family.parameters().items()
@@ -58,24 +72,23 @@ def _observe(part: Part, params: Params, z: Array, fields: Params, n_components:
     if cells is not None:
         cells = jnp.where(jnp.isnan(cells), family.domain.stand_in, cells)
         cells = cells.astype(int) if family.domain is LEVEL else cells
-    if isinstance(part, RegressionPart):
+    if part.is_regression:
         own = {
             name: value if family.parameters()[name].shared else jnp.expand_dims(value, place.ndim)
             for name, value in own.items()
         }
-        eta = part.family.eta(own, fields[part.field][..., None, :])
-        if isinstance(part, RandomEffectsPart):
+        eta = part.linear.eta(own, fields[part.field][..., None, :])
+        if part.effects:
             standard = dist.Normal().expand([part.random.size]).to_event(1)
             scores = jnp.asarray(numpyro.sample(f"{part.prefix}random_scores", standard))
-            eta += part.shift(own, fields[part.random_field][..., None, :], scores[..., None, None, :])
-        row: Any = part.family.given(own, eta)
+            eta += part.effects.shift(part, own, fields[part.effects.field][..., None, :], scores[..., None, None, :])
+        row: Any = part.linear.given(own, eta)
     else:
         row = family.distribution(own)
-    if part.bounds:
-        row = CensoredCells(row, *part.bounds.at(fields), family.scales.mean)
+    row = part.observation.recorded(family, row, fields)
     if not row.event_shape:
         row = row.expand(jnp.broadcast_shapes(row.batch_shape, (*place.shape, family.n_columns)))
         row = (row if seen is None else row.mask(seen)).to_event(1)
-    if present is not None:
-        row = row.mask(present).to_event(1)
+    if real is not None:
+        row = row.mask(real).to_event(1)
     numpyro.sample(f"{part.prefix}y", row.mask(jnp.asarray(member)[z]) if part.partial else row, obs=cells)

@@ -5,56 +5,75 @@ is confined to one turn of the line. And where one component has an atom, a cont
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
 
 from bayesmix.data.domains import ANGLE, BINARY, COUNT, REAL, TURN, UNIT
-from bayesmix.errors import ModelError, listing
-from bayesmix.families.base import FamilySpec
-from bayesmix.families.censored import latent_family
-from bayesmix.families.multinomial import Multinomial
-from bayesmix.families.point_mass import PointMass
+from bayesmix.data.groups import totals
+from bayesmix.data.rows import count_rows
+from bayesmix.errors import ModelError
+from bayesmix.families.base import Family, FamilySpec
+from bayesmix.families.continuous.uniform import Space, Uniform
+from bayesmix.families.continuous.von_mises import VonMises
+from bayesmix.families.discrete.multinomial import Multinomial
+from bayesmix.families.discrete.point_mass import PointMass
 from bayesmix.families.regression import Regression
-from bayesmix.families.uniform import Space, Uniform
-from bayesmix.families.von_mises import VonMises
 from bayesmix.models.mixture.choice import Choice
 from bayesmix.models.mixture.part import Part
 from bayesmix.runtime.numerics import Array, Params
+from bayesmix.text import listing
 
 _ROUNDED_PI = 0.002  # 3.142 and 6.284 are still in their turn
-_FORMAT_1_ANGLES = -6.29, 6.29
 
 
-def share_spaces(choices: list[Choice], y: Array, names: list[str]) -> list[Choice]:
-    """The choices, with each family told what it needs to know of those beside it in y [N, D]."""
-    if sparse.issparse(y) or len({choice.components for choice in choices}) == 1:
-        return choices
-    _refuse_mixed_totals(choices)
-    cells = dict(zip(names, y.T, strict=True))
+@dataclass(frozen=True)
+class Spaces:
+    """The three rules."""
 
-    def beside(name: str) -> list[FamilySpec]:
-        families = (latent_family(choice.family) for choice in choices if name in choice.columns)
-        return [family for family in families if not isinstance(family, Uniform | PointMass)]
+    def share(self, choices: list[Choice], y: Array, names: list[str]) -> list[Choice]:
+        """The choices, with each family told what it needs to know of those beside it in y [N, D]."""
+        if sparse.issparse(y) or len({choice.components for choice in choices}) == 1:
+            return choices
+        _refuse_mixed_totals(choices)
+        cells = dict(zip(names, y.T, strict=True))
 
-    def adapted(choice: Choice) -> FamilySpec:
-        if isinstance(choice.family, Uniform):
-            return choice.family.replace(spaces=tuple(_space(beside(name), cells[name]) for name in choice.columns))
-        if isinstance(choice.family, VonMises):
-            return choice.family.replace(windows=tuple(_window(beside(name), cells[name]) for name in choice.columns))
-        return choice.family
+        def beside(name: str) -> list[FamilySpec]:
+            families = (choice.family.latent for choice in choices if name in choice.columns)
+            return [family for family in families if not isinstance(family, Uniform | PointMass)]
 
-    return [choice._replace(family=adapted(choice)) for choice in choices]
+        def adapted(choice: Choice) -> FamilySpec:
+            family, columns = choice.family, choice.columns
+            if isinstance(family, Uniform):
+                return family.replace(spaces=tuple(_space(beside(name), cells[name]) for name in columns))
+            if isinstance(family, VonMises):
+                return family.replace(windows=tuple(_window(beside(name), cells[name]) for name in columns))
+            return family
 
+        return [choice._replace(family=adapted(choice)) for choice in choices]
 
-def as_in_format_1(choices: list[Choice]) -> list[Choice]:
-    """Fits saved in format 1 had every family keep to its own space, and must go on giving the same numbers."""
-    return [
-        choice._replace(family=choice.family.replace(windows=(_FORMAT_1_ANGLES,)))
-        if isinstance(choice.family, VonMises)
-        else choice
-        for choice in choices
-    ]
+    def ruled_out(self, parts: Sequence[Part], fields: Params, n_components: int) -> Array | None:
+        """[K, rows]: components that give a row a density where another gives it a probability.
+
+        A probability is infinitely more. So of those that can produce a row, the ones that take the fewest of its
+        cells as continuous share it. None unless some column is discrete in one component and continuous in another.
+        """
+        unlike = [part for part in parts if part.partial]
+        kinds = {pair for part in unlike for pair in zip(part.columns, part.continuous.tolist(), strict=True)}
+        if len(kinds) == len({column for column, _ in kinds}):
+            return None
+        dimension = np.zeros((n_components, count_rows(fields)))
+        for part in parts:
+            cells, outside = part.supported(fields["y"])
+            counts = part.n_continuous(cells, fields)
+            counts = counts if outside is None else np.where(outside, np.inf, counts)
+            dimension[list(part.components)] += totals(counts, fields)
+        return np.isfinite(dimension) & (dimension > dimension.min(0))
+
+    def normalised(self, family: Family) -> Family:
+        """The form of a family that scores new rows."""
+        return family.normalised()
 
 
 def _space(families: list[FamilySpec], cells: Array) -> Space:
@@ -87,25 +106,3 @@ def _refuse_mixed_totals(choices: list[Choice]) -> None:
                     "another component does not, so their probabilities can't be weighed against each other. Use "
                     "Multinomial on these columns in every component, with fixed= for a known one, or Poisson()."
                 )
-
-
-def has_atoms(parts: Sequence[Part]) -> bool:
-    """Whether some column is discrete in one component and continuous in another."""
-    unlike = [part for part in parts if part.partial]
-    kinds = {pair for part in unlike for pair in zip(part.columns, part.continuous.tolist(), strict=True)}
-    return len(kinds) > len({column for column, _ in kinds})
-
-
-def outweighed(parts: Sequence[Part], fields: Params, n_rows: int, n_components: int) -> Array:
-    """[K, rows]: components that give a row a density where another gives it a probability, which is infinitely more.
-
-    Of those that can produce a row, the ones that take the fewest of its cells as continuous share it.
-    `fields` [T x rows, ...] hold T measurements of each row.
-    """
-    dimension = np.zeros((n_components, n_rows))
-    for part in parts:
-        cells, outside = part.supported(fields["y"])
-        own = part.n_continuous(cells, fields)
-        own = own if outside is None else np.where(outside, np.inf, own)
-        dimension[list(part.components)] += own.reshape(-1, n_rows).sum(0)
-    return np.isfinite(dimension) & (dimension > dimension.min(0))

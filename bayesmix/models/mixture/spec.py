@@ -2,22 +2,28 @@
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
+from bayesmix.data import screen
 from bayesmix.data.rows import Rows, require_rows
-from bayesmix.data.table import as_table, column_labels, has_names
-from bayesmix.errors import ModelError, listing, require_count
+from bayesmix.data.schema import Recording
+from bayesmix.data.table import as_table, column_labels, has_index, has_names
+from bayesmix.errors import ModelError, require_count
+from bayesmix.families.base import FamilySpec
 from bayesmix.families.columns import Columns, require_family
 from bayesmix.families.regression import Regression
+from bayesmix.findings import warn_of
 from bayesmix.models.mixture.assembly import bind
 from bayesmix.models.mixture.binding import MixtureBinding
 from bayesmix.models.mixture.choice import blocks_of
 from bayesmix.models.mixture.program import write_program
+from bayesmix.models.mixture.spaces import Spaces
 from bayesmix.models.mixture.unknown import UnknownKBinding, read_k_prior
 from bayesmix.models.mixture.weights import Dirichlet, Weights
 from bayesmix.runtime import computing
+from bayesmix.text import AUTO, GROUPS, LABELS, listing
 
 MAX_COMPONENTS = 1000
 
@@ -89,9 +95,7 @@ class Mixture:
             isinstance(self.weights, Dirichlet) and np.ndim(self.weights.concentration) == 0
         )
         if isinstance(self.family, list | tuple) or not symmetric:
-            raise ModelError(
-                'Mixture("auto") takes one family for all components, and Dirichlet weights with one number.'
-            )
+            raise ModelError(f"{AUTO} takes one family for all components, and Dirichlet weights with one number.")
 
     def _families(self) -> list[Any]:
         return (
@@ -100,13 +104,23 @@ class Mixture:
             else [self.family] * (self.max_components or self.n_components)
         )
 
+    def _with_families(self, change: Callable[[FamilySpec], FamilySpec]) -> Self:
+        """The model with each family that it names, in any component or block, changed."""
+
+        def changed(family: Any) -> Any:
+            if isinstance(family, Columns):
+                return Columns({key: change(block) for key, block in family.blocks})
+            return tuple(map(changed, family)) if isinstance(family, tuple) else family and change(family)
+
+        return replace(self, family=changed(self.family))
+
     def _groups(self, given: Any = None) -> Any:
         """The column that names subjects: the one `given` as `groups=`, or else that of the random terms."""
         families = [family for _, family in blocks_of(self._families())]
         named = [family.random.groups for family in families if isinstance(family, Regression) and family.random]
         if len(subjects := dict.fromkeys([*named, given] if isinstance(given, str) else named)) > 1:
             raise ModelError(
-                f"The random terms and groups= name the subjects by {listing(subjects)}. A fit has one kind of "
+                f"The random terms and {GROUPS} name the subjects by {listing(subjects)}. A fit has one kind of "
                 "subject, so use one column throughout."
             )
         return next(iter(named), None) if given is None else given
@@ -117,13 +131,17 @@ class Mixture:
         sample_weight: Any = None,
         labels: Any = None,
         groups: str | None = None,
-        format_1: bool = False,
+        spaces: Spaces | None = None,
+        recording: Recording | None = None,
     ) -> tuple[MixtureBinding, Rows]:
         auto, groups = self.n_components == "auto", self._groups(groups)
         if auto and labels is not None:
-            raise ModelError('labels name their components, so they need a fixed K and not Mixture("auto").')
+            raise ModelError(f"{LABELS} name their components, so they need a fixed K and not {AUTO}.")
         weights = self.weights or (Dirichlet(1.0) if auto else Dirichlet())
-        binding, rows = bind(self._families(), weights, as_table(data), sample_weight, labels, groups, format_1)
+        table, labelled = as_table(data), has_index(data)
+        binding, rows = bind(
+            self._families(), weights, table, sample_weight, labels, groups, spaces, recording, labelled
+        )
         if not has_names(data):
             binding = replace(binding, schema=replace(binding.schema, labels=column_labels(data)))
         if auto:
@@ -158,4 +176,5 @@ class Mixture:
             raise ModelError("A NumPyro program has a fixed size. Ask for that of Mixture(K) for one K.")
         with computing():
             binding, rows = self._bind(data, groups=groups)
+        warn_of(screen.signs(binding.inputs(rows)))
         return write_program(binding.target, rows.fields)

@@ -6,7 +6,7 @@ Slots beyond K stay in the arrays with a weight of exp(INACTIVE).
 """
 
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import jax
 import jax.numpy as jnp
@@ -15,11 +15,13 @@ from jax.scipy.special import gammaln, logsumexp
 from numpyro.distributions import Distribution
 from scipy.special import betaln
 
+from bayesmix.density.base import Target
 from bayesmix.density.rules import Proposal
 from bayesmix.errors import ModelError
+from bayesmix.models.binding import Binding
 from bayesmix.models.mixture.binding import MixtureBinding
 from bayesmix.models.mixture.target import MixtureTarget
-from bayesmix.runtime.numerics import Array, Params, Tree
+from bayesmix.runtime.numerics import Array, Params, Tensor, Tree
 
 INACTIVE = -1e4
 DEFAULT_MOST = 20
@@ -47,14 +49,14 @@ class UnknownKTarget(MixtureTarget):
     prior_on_k: Array
     unknown_k = True
 
-    def _log_k_given(self, n_occupied: Array, n_rows: Array) -> Array:
+    def _log_k_given(self, n_occupied: Tensor, n_rows: Tensor) -> Tensor:
         """log p(K) K! / (K - K+)! Gamma(gamma K) / Gamma(N + gamma K), for each K."""
         k, gamma = np.arange(1, self.n_components + 1), self.weights.concentration
         arrangements = gammaln(k + 1.0) - gammaln(jnp.maximum(k - n_occupied, 0) + 1.0)
         terms = jnp.log(self.prior_on_k) + arrangements + gammaln(gamma * k) - gammaln(n_rows + gamma * k)
         return jnp.where(k >= n_occupied, terms, -jnp.inf)
 
-    def log_partition_prior(self, counts: Array) -> Array:
+    def log_partition_prior(self, counts: Tensor) -> Tensor:
         """The prior probability of a partition with these cluster sizes, with K and pi summed out."""
         gamma = self.weights.concentration
         sizes = (gammaln(counts + gamma) - gammaln(gamma)).sum()
@@ -72,25 +74,25 @@ class UnknownKTarget(MixtureTarget):
         return updated | {"log_pi": jnp.where(rule.active, log_pi, INACTIVE)}
 
     def propose(
-        self, key: Array, params: Params, statistics: Tree, given: Params, last: Array, keep: Array
-    ) -> tuple[Params, Array]:
+        self, key: Tensor, params: Params, statistics: Tree, given: Params, last: Tensor, keep: Tensor
+    ) -> tuple[Params, Tensor]:
         """Each component's own parameters by the rule `Proposal`, and their log prior over proposal density [K]."""
         proposed, log_ratio = dict(params), jnp.zeros(self.n_components)
 
-        def add_prior(name: str, prior: Distribution, _bijection: Any) -> Array:
+        def add_prior(name: str, prior: Distribution, _bijection: Any) -> Tensor:
             nonlocal log_ratio
-            if name in self.per_component():
+            if name in self.per_component:
                 log_ratio += prior.log_prob(proposed[name]).reshape(self.n_components, -1).sum(1)
             return proposed[name]
 
         for number, (part, totals) in enumerate(zip(self.parts, statistics[1], strict=True)):
 
-            def one(own: Params, totals: Tree, given: Params, keep: Array, part: Any = part, n: int = number) -> Any:
+            def one(own: Params, totals: Tree, given: Params, keep: Tensor, part: Any = part, n: int = number) -> Any:
                 rule = Proposal(jax.random.fold_in(key, n), given, last, keep)
                 return part.update_one(own, totals, rule), rule.log_density
 
             values, log_density = part.each(one, params, totals, part.each(lambda own: own, given), keep)
-            proposed |= {name: value for name, value in part.named(values).items() if name in self.per_component()}
+            proposed |= {name: value for name, value in part.named(values).items() if name in self.per_component}
             log_ratio -= log_density
             part.visit(add_prior)
         return proposed, log_ratio
@@ -99,39 +101,28 @@ class UnknownKTarget(MixtureTarget):
         """K, for parameters with any leading axes."""
         return (params["log_pi"] > INACTIVE).sum(-1)
 
-    def per_component(self) -> list[str]:
-        """The parameters that have a component axis, other than the weights."""
-        return [
-            part.prefix + name
-            for part in self.parts
-            for name, parameter in part.family.parameters().items()
-            if not parameter.shared
-        ]
-
     def with_slots(self, n_components: int) -> Self:
         everyone = tuple(range(n_components))
         parts = tuple(part.replace(components=everyone) for part in self.parts)
         return self.replace(n_components=n_components, parts=parts, exchangeable=(everyone,))
 
-    def gather(self, params: Params, slots: Array) -> Params:
+    def gather(self, params: Params, slots: Tensor) -> Params:
         """Some components, with log weights of 0 so that their table is the likelihood alone."""
-        own = {name: params[name][slots] for name in self.per_component()}
+        own = {name: params[name][slots] for name in self.per_component}
         return params | own | {"log_pi": jnp.zeros(len(slots))}
 
-    def overwrite(self, params: Params, where: Array, source: Params, slot: Array) -> Params:
+    def overwrite(self, params: Params, where: Tensor, source: Params, slot: Tensor) -> Params:
         """The components marked in `where` [K] take the parameters of one slot of `source`."""
-        own = {
-            name: jnp.where(where, source[name][slot].T[..., None], params[name].T).T for name in self.per_component()
-        }
+        own = {name: jnp.where(where, source[name][slot].T[..., None], params[name].T).T for name in self.per_component}
         return params | own
 
     def shared(self, params: Params) -> Params:
-        return {name: value for name, value in params.items() if name not in ("log_pi", *self.per_component())}
+        return {name: value for name, value in params.items() if name not in ("log_pi", *self.per_component)}
 
     def fresh(self, params: Params) -> Params:
         """The shared parameters as they are, with every component's own at one fixed value."""
         neutral = self.visit(lambda _name, prior, to: to(jnp.zeros(to.inverse_shape(prior.shape()))))
-        return params | {name: neutral[name] for name in self.per_component()}
+        return params | {name: neutral[name] for name in self.per_component}
 
 
 class UnknownKBinding(MixtureBinding):
@@ -140,9 +131,8 @@ class UnknownKBinding(MixtureBinding):
         target = object.__new__(UnknownKTarget).replace(**vars(binding.target), prior_on_k=prior_on_k)
         return cls(**vars(replace(binding, target=target)))
 
-    def with_components(self, target: UnknownKTarget, n_components: int, remark: str) -> MixtureBinding:
-        """The same model with K fixed, for summaries that are conditional on it."""
-        slots = target.with_slots(n_components)
+    def with_components(self, target: Target, n_components: int, remark: str) -> Binding:
+        slots = cast(UnknownKTarget, target).with_slots(n_components)
         fixed = replace(
             self,
             target=MixtureTarget(n_components, slots.weights, slots.parts, slots.exchangeable),

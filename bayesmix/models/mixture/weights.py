@@ -12,13 +12,13 @@ import numpyro
 import numpyro.distributions as dist
 from jax.scipy.special import gammaln, logsumexp
 
-from bayesmix.data.design import Design
+from bayesmix.data.formulas.design import Design
 from bayesmix.data.rows import Rows
 from bayesmix.density.base import Chooser
 from bayesmix.density.bijections import LogSimplex
 from bayesmix.density.rules import Rule
 from bayesmix.errors import ModelError, require_between
-from bayesmix.runtime.numerics import Array, Node, Params
+from bayesmix.runtime.numerics import Array, Node, Params, Tensor
 
 
 class Weights(Node, ABC):
@@ -26,6 +26,8 @@ class Weights(Node, ABC):
 
     concentration: Any
     conjugate: ClassVar[bool] = True
+    symmetric: ClassVar[bool] = True  # components that it calls alike have the same prior
+    prior_name: ClassVar[str]  # in a report's methods
 
     @abstractmethod
     def visit(self, choose: Chooser, n_components: int) -> Params:
@@ -63,22 +65,26 @@ class Weights(Node, ABC):
         """The weights for these training rows."""
         return self
 
-    def log_pi(self, params: Params) -> Array:
+    def log_pi(self, params: Params) -> Tensor:
         return params["log_pi"]
 
     def features(self, fields: Params) -> Array | None:
         return None
 
-    def coefficients(self, params: Params) -> Array:
+    def coefficients(self, params: Params) -> Tensor:
         return self.log_pi(params)
 
-    def log_table(self, coefficients: Array, features: Array | None) -> Array:
+    def log_table(self, coefficients: Tensor, features: Tensor | None) -> Tensor:
         """log P(z_n = k), as [K, B] or [K, 1]."""
         return coefficients[:, None]
 
-    def update(self, counts: Array, rule: Rule) -> Params:
+    def update(self, counts: Tensor, rule: Rule) -> Params:
         """The conjugate update, from the rows in each component [K]."""
         raise TypeError(f"{type(self).__name__} has no closed-form update.")
+
+    def relabelled(self, params: Params, permutation: Array) -> Params:
+        """Its own parameters in draws [S, ...], under the labels of permutation [S, K], in NumPy."""
+        return {"log_pi": np.take_along_axis(params["log_pi"], permutation, 1)}
 
     def report(self, params: Params) -> Params:
         return {"pi": jnp.exp(self.log_pi(params))}
@@ -97,11 +103,11 @@ class LogOddsDirichlet(dist.Distribution):
         self.concentration = concentration
         super().__init__((), concentration.shape, validate_args=False)
 
-    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
+    def sample(self, key: Tensor, sample_shape: tuple[int, ...] = ()) -> Tensor:
         logs = jax.random.loggamma(key, self.concentration, self.shape(sample_shape))
         return logs - logsumexp(logs, -1, keepdims=True)
 
-    def log_prob(self, value: Array) -> Array:
+    def log_prob(self, value: Tensor) -> Tensor:
         alpha = self.concentration
         return value @ alpha - gammaln(alpha).sum() + gammaln(alpha.sum())
 
@@ -125,6 +131,7 @@ class Dirichlet(Weights):
 
     concentration: Any = 4.0
 
+    prior_name = "Dirichlet"
     traced = ("concentration",)
 
     def __post_init__(self) -> None:
@@ -137,7 +144,7 @@ class Dirichlet(Weights):
     def sparse(self) -> bool:
         return bool(np.max(self.concentration) < 0.5)
 
-    def _alpha(self, n_components: int) -> Array:
+    def _alpha(self, n_components: int) -> Tensor:
         return jnp.broadcast_to(jnp.asarray(self.concentration), (n_components,))
 
     def alike(self, n_components: int) -> list[Any]:
@@ -151,12 +158,12 @@ class Dirichlet(Weights):
     def program(self, n_components: int, fields: Params) -> Array:
         return numpyro.sample("pi", dist.Dirichlet(self._alpha(n_components)))
 
-    def update(self, counts: Array, rule: Rule) -> Params:
+    def update(self, counts: Tensor, rule: Rule) -> Params:
         logs = rule.log_gamma(rule.prior_weight * self._alpha(len(counts)) + counts)
         return {"log_pi": logs - logsumexp(logs)}
 
 
-def _log_tails(log_pi: Array) -> Array:
+def _log_tails(log_pi: Tensor) -> Tensor:
     """log sum_{j >= k} pi_j for each k."""
     return logsumexp(jnp.where(np.tri(log_pi.shape[-1], dtype=bool).T, log_pi[..., None, :], -jnp.inf), -1)
 
@@ -164,11 +171,11 @@ def _log_tails(log_pi: Array) -> Array:
 class LogSticks(LogSimplex):
     """log pi [K] from the log odds [K - 1] of each stick fraction v_k = pi_k / sum_{j >= k} pi_j."""
 
-    def __call__(self, u: Array) -> Array:
+    def __call__(self, u: Tensor) -> Tensor:
         taken, left = jax.nn.log_sigmoid(u), jnp.cumsum(jax.nn.log_sigmoid(-u))
         return jnp.append(taken, 0.0) + jnp.append(0.0, left)
 
-    def inv(self, value: Array) -> Array:
+    def inv(self, value: Tensor) -> Tensor:
         return value[:-1] - _log_tails(value)[1:]
 
 
@@ -182,11 +189,11 @@ class LogOddsSticks(dist.Distribution):
         self.concentration = concentration
         super().__init__((), (n_components,), validate_args=False)
 
-    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
+    def sample(self, key: Tensor, sample_shape: tuple[int, ...] = ()) -> Tensor:
         log_left = -jax.random.exponential(key, (*sample_shape, self.event_shape[0] - 1)) / self.concentration
         return jnp.vectorize(LogSticks(), signature="(a)->(b)")(jnp.log(-jnp.expm1(log_left)) - log_left)
 
-    def log_prob(self, value: Array) -> Array:
+    def log_prob(self, value: Tensor) -> Tensor:
         log_fractions = (value - _log_tails(value))[..., :-1]
         return (log_fractions + jnp.log(self.concentration)).sum(-1) + self.concentration * value[..., -1]
 
@@ -209,6 +216,8 @@ class StickBreaking(Weights):
 
     concentration: Any = 1.0
 
+    prior_name = "truncated stick-breaking"
+    symmetric = False
     traced = ("concentration",)
 
     def __post_init__(self) -> None:
@@ -225,11 +234,11 @@ class StickBreaking(Weights):
     def visit(self, choose: Chooser, n_components: int) -> Params:
         return {"log_pi": choose("log_pi", LogOddsSticks(self.concentration, n_components), LogSticks())}
 
-    def program(self, n_components: int, fields: Params) -> Array:
+    def program(self, n_components: int, fields: Params) -> Tensor:
         fractions = numpyro.sample("v", dist.Beta(1.0, self.concentration).expand([n_components - 1]).to_event(1))
         return numpyro.deterministic("pi", jnp.append(fractions, 1.0) * jnp.append(1.0, jnp.cumprod(1 - fractions)))
 
-    def update(self, counts: Array, rule: Rule) -> Params:
+    def update(self, counts: Tensor, rule: Rule) -> Params:
         later = jnp.cumsum(counts[:0:-1])[::-1]
         shapes = jnp.stack([rule.prior_weight + counts[:-1], rule.prior_weight * self.concentration + later])
         taken, left = rule.log_gamma(shapes)

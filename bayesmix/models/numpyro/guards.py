@@ -9,11 +9,12 @@ from jax import lax
 
 from bayesmix.backends import traced
 from bayesmix.data.rows import Rows, count_rows
-from bayesmix.errors import ModelError, listing
+from bayesmix.errors import ModelError
 from bayesmix.models.numpyro import sites
 from bayesmix.models.numpyro.outline import Outline, Structure
 from bayesmix.models.numpyro.program import ProgramTarget
-from bayesmix.runtime.numerics import Array, Params
+from bayesmix.runtime.numerics import Params, Tensor
+from bayesmix.text import listing
 
 _MIN_COMPARED_BLOCKS, _MAX_COMPARED_BLOCKS = 6, 30
 _MAX_TRIES = 10  # at parameters under which the rows are possible
@@ -22,25 +23,25 @@ _MAX_TRIES = 10  # at parameters under which the rows are possible
 class Block(NamedTuple):
     """One run on a block of rows."""
 
-    table: Array  # [K, B]
+    table: Tensor  # [K, B]
     terms: Params  # [B] for each site in the plate, with z as given
     outside: Params  # the term of each other site
-    values: Array  # [K]: of z
+    values: Tensor  # [K]: of z
     params: Params  # at u, where the prior sees only `prior_rows`
-    log_prior: Array
+    log_prior: Tensor
 
 
 class Whole(NamedTuple):
     """One run for each component on the program's real arguments."""
 
     params: Params
-    log_prior: Array
+    log_prior: Tensor
     terms: Params  # [K, picked rows] for each site in the plate
     as_given: Params  # whether a site observes its argument as it is
 
 
 @traced
-def _run_block(target: ProgramTarget, u: Array, params: Params, fields: Params, z: Array) -> Block:
+def _run_block(target: ProgramTarget, u: Tensor, params: Params, fields: Params, z: Tensor) -> Block:
     trace = target.run(fields, target.given(params, z))
     outside = {
         name: sites.log_prob(site).sum()
@@ -52,12 +53,12 @@ def _run_block(target: ProgramTarget, u: Array, params: Params, fields: Params, 
 
 
 @traced
-def _run_whole(target: ProgramTarget, u: Array, picked: Array) -> Whole:
+def _run_whole(target: ProgramTarget, u: Tensor, picked: Tensor) -> Whole:
     """Runs the program on all rows, one component at a time, so that it takes no more memory than the program does."""
     (params, log_prior), fields = target.constrain(u), target.prior_rows
     latents = {name: value for name, value in params.items() if name not in target.derived}
 
-    def of(component: Array) -> tuple[Params, Params]:
+    def of(component: Tensor) -> tuple[Params, Params]:
         trace, as_given = target.run(fields, target.given(latents, component)), {}
         for site, argument in target.observed:
             value, field = jnp.asarray(trace[site]["value"]), fields[argument]
@@ -68,7 +69,7 @@ def _run_whole(target: ProgramTarget, u: Array, picked: Array) -> Whole:
     return Whole(params, log_prior, *lax.map(of, jnp.arange(target.n_components)))
 
 
-def agree(first: Array, second: Array) -> bool:
+def agree(first: Tensor, second: Tensor) -> bool:
     return np.shape(first) == np.shape(second) and np.allclose(first, second, rtol=1e-9, atol=1e-9, equal_nan=True)
 
 
@@ -93,7 +94,7 @@ class Probe:
                 break
         _, self.u, self.params, self.block = max(tries, key=lambda one: one[0])
 
-    def run(self, params: Params | None = None, fields: Params | None = None, z: Array = None) -> Block:
+    def run(self, params: Params | None = None, fields: Params | None = None, z: Tensor = None) -> Block:
         """The program on one block, with any of the probe's own inputs replaced."""
         return _run_block(self.target, self.u, params or self.params, fields or self.fields, self.z if z is None else z)
 
@@ -148,7 +149,7 @@ class Probe:
         )
 
 
-def _pick_rows(rows: Rows, block_size: int) -> Array:
+def _pick_rows(rows: Rows, block_size: int) -> Tensor:
     """Whole blocks of shuffled positions: all rows of a small table, or the ends, extremes and a sample."""
     n_rows, rng = len(rows), np.random.default_rng(1)
     limit = _MAX_COMPARED_BLOCKS * block_size

@@ -18,7 +18,7 @@ from bayesmix.models.numpyro import sites
 from bayesmix.models.numpyro.program import ProgramTarget
 from bayesmix.models.numpyro.sites import Site, in_plate
 from bayesmix.runtime import tracing
-from bayesmix.runtime.numerics import Array, Params
+from bayesmix.runtime.numerics import Params
 
 Shape = tuple[int, ...]
 
@@ -165,7 +165,7 @@ def _fingerprint(closed: Any) -> str:
     """A hash of a traced program's operations and constants."""
     digest, places = hashlib.sha256(), dict[int, int]()
 
-    def note(array: Array) -> None:
+    def note(array: Any) -> None:
         if not jax.dtypes.issubdtype(getattr(array, "dtype", float), jax.dtypes.extended):  # a random key
             digest.update(np.asarray(array).tobytes())
 

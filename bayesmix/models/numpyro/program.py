@@ -8,15 +8,18 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from numpyro import handlers
 
 from bayesmix.data.rows import count_rows
-from bayesmix.density.base import Chooser, Target
+from bayesmix.density.base import Chooser, Target, log_labellings
 from bayesmix.density.bijections import bijection_to
+from bayesmix.density.relabel import permute
 from bayesmix.errors import ModelError
 from bayesmix.models.numpyro import sites
 from bayesmix.models.numpyro.sites import Site, in_plate
-from bayesmix.runtime.numerics import Array, Params, Tree
+from bayesmix.runtime.numerics import Array, Params, Tensor, Tree
+from bayesmix.text import listing
 
 _FACTORS = "<factors>"
 
@@ -25,6 +28,7 @@ class ProgramTarget(Target):
     traced = ("constants", "prior_rows")
 
     unit_free = False
+    wraps_users_code = True
 
     fn: Callable[..., Any]
     assignment: str
@@ -32,16 +36,18 @@ class ProgramTarget(Target):
     plate_dim: int
     options: tuple[tuple[str, Any], ...]  # scalar arguments
     row_counts: tuple[str, ...]  # arguments that give the number of rows
-    constants: dict[str, Array]  # array arguments that are not one for each row
-    prior_rows: dict[str, Array]  # all training rows if the prior reads them, and otherwise a few
+    constants: Params  # array arguments that are not one for each row
+    prior_rows: Params  # all training rows if the prior reads them, and otherwise a few
     derived: tuple[str, ...]  # deterministic sites that are not one for each row
     scalar_z: bool  # a scalar z is faster, but some programs need it to be a vector
     fingerprint: str  # of what `fn` computes, so that compiled code is not reused once its globals have changed
     observed: tuple[tuple[str, str], ...] = ()  # each site that observes an argument as it is, and that argument
+    axes: tuple[tuple[str, int], ...] = ()  # each parameter that has a component axis, and that axis
+    factors: tuple[str, ...] = ()  # outside the plate
     n_passes = 1  # that it takes to draw new rows, where one site's distribution reads another's argument
     undrawable = ""  # why there can be no new rows
 
-    def run(self, fields: dict[str, Array], substitute: Callable[[Site], Any]) -> Any:
+    def run(self, fields: Params, substitute: Callable[[Site], Any]) -> Any:
         """The program's trace on some rows, with `substitute` giving the values of sites."""
         n_rows = count_rows(fields)
         arguments = {**dict(self.options), **dict.fromkeys(self.row_counts, n_rows), **self.constants, **fields}
@@ -49,7 +55,7 @@ class ProgramTarget(Target):
         with handlers.block():
             return handlers.trace(program).get_trace(**arguments)
 
-    def given(self, params: Params, component: Array) -> Callable[[Site], Any]:
+    def given(self, params: Params, component: Tensor) -> Callable[[Site], Any]:
         """A `substitute` that sets the parameters, and z to `component`: one for all rows, or one for each."""
 
         def substitute(site: Site) -> Any:
@@ -73,27 +79,41 @@ class ProgramTarget(Target):
 
         trace = self.run(self.prior_rows, substitute)
         factors = [s for s in trace.values() if s.get("is_observed") and not in_plate(s, self.plate)]
-        params[_FACTORS] = sum((sites.log_prob(site).sum() for site in factors), jnp.zeros(()))
+        params[_FACTORS] = sum((sites.log_prob(site).sum() for site in factors), np.zeros(()))
         return params | {name: jnp.asarray(trace[name]["value"], float) for name in self.derived}
 
-    def constrain(self, u: Array) -> tuple[Params, Array]:
+    def constrain(self, u: Tensor) -> tuple[Params, Tensor]:
         params, log_prior = super().constrain(u)
         return params, log_prior + params.pop(_FACTORS)
 
-    def features(self, fields: dict[str, Array], gaps: bool) -> Tree:
+    def log_prior_constant(self) -> Tensor:
+        if self.factors:
+            raise ModelError(
+                f"Factor {listing(self.factors)} is outside plate {self.plate!r}, so the prior has an unknown constant "
+                "and there is no evidence. If it belongs to the likelihood, give each row its own term inside the "
+                "plate."
+            )
+        return super().log_prior_constant()
+
+    def folded(self, params: Params, permutation: Array) -> tuple[Params, Array]:
+        everyone = tuple(range(self.n_components))
+        relabelled = {name: permute(params[name], permutation, axis, everyone) for name, axis in self.axes}
+        return params | relabelled, np.full(len(permutation), log_labellings(self))
+
+    def features(self, fields: Params, gaps: bool) -> Tree:
         return fields
 
     def row_terms(self, trace: dict[str, Site]) -> Params:
         """The terms [B] of log p(z_n, y_n), by site."""
 
-        def by_row(site: Site) -> Array:
+        def by_row(site: Site) -> Tensor:
             log_prob = jnp.moveaxis(sites.log_prob(site), self.plate_dim, 0)
             return log_prob.reshape(len(log_prob), -1).sum(1)
 
         return {name: by_row(s) for name, s in trace.items() if s["type"] == "sample" and in_plate(s, self.plate)}
 
-    def log_joint(self, kernel: Params, features: Tree) -> Array:
-        def of(component: Array) -> Array:
+    def log_joint(self, kernel: Params, features: Tree) -> Tensor:
+        def of(component: Tensor) -> Tensor:
             return sum(self.row_terms(self.run(features, self.given(kernel, component))).values())
 
         return jax.vmap(of)(jnp.arange(self.n_components))
@@ -101,7 +121,7 @@ class ProgramTarget(Target):
     def report(self, params: Params) -> Params:
         return params
 
-    def draw_rows(self, key: Array, params: Params, fields: dict[str, Array]) -> tuple[Array, Params]:
+    def draw_rows(self, key: Tensor, params: Params, fields: Params) -> tuple[Tensor, Params]:
         if self.undrawable:
             raise ModelError(f"New rows can't be drawn: {self.undrawable}")
         drawn_sites = [self.assignment, *dict(self.observed)]

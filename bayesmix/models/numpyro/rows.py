@@ -13,11 +13,12 @@ import numpy as np
 import pandas as pd
 
 from bayesmix.data.rows import Rows
-from bayesmix.errors import BayesmixError, DataError, ModelError, listing
+from bayesmix.errors import BayesmixError, DataError, ModelError
 from bayesmix.models.numpyro.guards import Probe
 from bayesmix.models.numpyro.outline import Outline, Structure, read_outline
 from bayesmix.models.numpyro.program import ProgramTarget
 from bayesmix.runtime.numerics import Params
+from bayesmix.text import listing
 
 _PROBE_SIZES = (37, 41, 43, 47, 53, 59, 61, 67, 71, 73, 79, 83)
 _MAX_CHOICES, _MAX_AMBIGUOUS_CHOICES = 64, 1024

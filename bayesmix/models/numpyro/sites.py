@@ -7,15 +7,16 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
-from bayesmix.errors import ModelError, listing
-from bayesmix.runtime.numerics import Array
+from bayesmix.errors import ModelError
+from bayesmix.runtime.numerics import Tensor
+from bayesmix.text import listing
 
 Site = dict[str, Any]
 
 _COUNTED_FROM_ZERO = dist.CategoricalProbs, dist.CategoricalLogits, dist.BernoulliProbs, dist.BernoulliLogits
 
 
-def log_prob(site: Site) -> Array:
+def log_prob(site: Site) -> Tensor:
     values = site["fn"].log_prob(site["value"])
     return values if site["scale"] is None else site["scale"] * values
 
@@ -38,7 +39,7 @@ def prior_of(site: Site) -> Any:
     return site["fn"].expand_by(shape) if shape else site["fn"]
 
 
-def value_of(z: Site, component: Array) -> Array:
+def value_of(z: Site, component: Tensor) -> Tensor:
     """What z is in a component: the one in that place of its support."""
     if type(_innermost(z["fn"])) in _COUNTED_FROM_ZERO:
         return component
@@ -51,6 +52,12 @@ def n_outcomes(site: Site, n_rows: int) -> float:
     if type(base) not in _COUNTED_FROM_ZERO:
         return np.inf
     return float(len(base.enumerate_support(expand=False))) ** min(math.prod(site["fn"].shape()) / n_rows, 64)
+
+
+def n_categories(site: Site) -> int:
+    """How many there are, if the site's values are categories that count from 0, and otherwise 0."""
+    base = _innermost(site["fn"])
+    return len(base.enumerate_support(expand=False)) if isinstance(base, _COUNTED_FROM_ZERO) else 0
 
 
 def _innermost(distribution: Any) -> Any:

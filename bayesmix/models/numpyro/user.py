@@ -8,16 +8,22 @@ from typing import Any
 
 import numpy as np
 
+from bayesmix.data.align import Roster
+from bayesmix.data.annotations import name_classes, read_labels, read_weights
 from bayesmix.data.arguments import argument_labels, read_arguments
-from bayesmix.data.rows import UNLABELLED, Rows, name_classes, read_labels, read_weights, require_rows
+from bayesmix.data.rows import UNLABELLED, Rows, require_rows
+from bayesmix.data.table import has_index
 from bayesmix.density.base import Variable
-from bayesmix.errors import DataWarning, ModelError, listing, warn
+from bayesmix.errors import DataWarning, ModelError, warn
 from bayesmix.models.numpyro import symmetry
 from bayesmix.models.numpyro.binding import ProgramBinding
 from bayesmix.models.numpyro.guards import Probe
 from bayesmix.models.numpyro.outline import Structure, read_structure
+from bayesmix.models.numpyro.ranges import RangeCheck
 from bayesmix.models.numpyro.rows import Verified, verify
 from bayesmix.runtime import require_memory
+from bayesmix.runtime.numerics import Array
+from bayesmix.text import SAMPLE_WEIGHT, listing
 
 _COPIES_OF_PARAMETERS = 16  # the start search holds at least this many
 
@@ -34,26 +40,36 @@ class Program:
         inner = getattr(self.fn, "func", self.fn)  # of a functools.partial
         return f"from_numpyro({getattr(inner, '__name__', type(inner).__name__)})"
 
-    def _bind(self, data: Any, sample_weight: Any = None, labels: Any = None) -> tuple[ProgramBinding, Rows]:
+    def _bind(
+        self, data: Any, sample_weight: Any = None, labels: Any = None, groups: str | None = None
+    ) -> tuple[ProgramBinding, Rows]:
+        if groups is not None:
+            raise ModelError(
+                "groups= is for bm.Mixture. In your own program, put z in a plate over subjects, and pass arrays of "
+                "[subjects, measurements] with a mask for the padding."
+            )
         arrays, options, index = read_arguments(data, *self._arguments(data))
         structure = read_structure(self.fn, self.assignment, arrays, options)
-        _require_room(structure, len(index) if index is not None else None)
+        _require_room(structure, None if index is None or isinstance(data, Mapping) else len(index))
         verified = verify(self.fn, structure, arrays, options)
         target, rows, outline, probe = verified
-        rows = rows if index is None else replace(rows, index=index)
+        rows = rows if index is None or len(index) != len(rows) else replace(rows, index=index)
+        roster = Roster(rows.index, labelled=rows.index is index and has_index(data))
         if sample_weight is not None:
-            rows = replace(rows, weight=read_weights(sample_weight, rows.index))
+            rows = replace(rows, weight=read_weights(sample_weight, roster))
             if unweighted := [name for name in structure.factors if outline.outside[name] & set(rows.fields)]:
                 raise ModelError(
                     f"Factor {listing(unweighted)} reads the rows from outside plate {target.plate!r}, where "
-                    "sample_weight can't reach it. Move it inside."
+                    f"{SAMPLE_WEIGHT} can't reach it. Move it inside."
                 )
         axes = symmetry.component_axes(probe, self._declared_axes(probe))
-        groups, classes = symmetry.exchangeable(probe, axes), probe.block.values.tolist()
-        description = _describe(verified, structure, symmetric=len(groups) < target.n_components)
+        alike, classes = symmetry.exchangeable(probe, axes), probe.block.values.tolist()
+        description = _describe(verified, structure, symmetric=len(alike) < target.n_components)
         if labels is not None:
-            rows, classes, pinned = _labelled(rows, labels, classes, symmetric=len(groups) == 1)
-            groups = [*([k] for k in pinned), *([k for k in group if k not in pinned] for group in groups)]
+            rows, classes, pinned = _labelled(
+                rows, read_labels(labels, roster, len(classes)), classes, symmetric=len(alike) == 1
+            )
+            alike = [*([k] for k in pinned), *([k for k in group if k not in pinned] for group in alike)]
         require_rows(rows.distinct, target.n_components)
 
         everyone = tuple(range(target.n_components))
@@ -64,16 +80,21 @@ class Program:
         read = set().union(*outline.reads.values())
         settings = {name: array for name, array in target.constants.items() if name in read}
         binding = ProgramBinding(
-            target=target.replace(exchangeable=tuple(tuple(group) for group in groups if group)),
-            variables=variables,
+            target=target.replace(
+                exchangeable=tuple(tuple(group) for group in alike if group),
+                axes=tuple(axes.items()),
+                factors=structure.factors,
+            ),
+            sites=variables,
             classes=classes,
-            description=description,
-            n_cells=math.inf if len(rows.fields) > len(target.observed) else structure.n_cells,
+            remarks=description,
+            n_answers=math.inf if len(rows.fields) > len(target.observed) else structure.n_cells,
             n_rows=len(rows),
-            factors=structure.factors,
             required=tuple(name for name in rows.fields if name in read) or tuple(rows.fields),
             settings=settings | dict(target.options),
             labels=argument_labels(data, next(iter(arrays))),
+            labelled=roster.labelled,
+            ranges=RangeCheck.of(target, probe.u, rows),
         )
         return binding, rows
 
@@ -139,12 +160,14 @@ def _describe(verified: Verified, structure: Structure, symmetric: bool) -> list
     return lines
 
 
-def _labelled(rows: Rows, labels: Any, values: list[Any], symmetric: bool) -> tuple[Rows, list[Any], list[int]]:
+def _labelled(
+    rows: Rows, labels: tuple[Array, list[Any]], values: list[Any], symmetric: bool
+) -> tuple[Rows, list[Any], list[int]]:
     """The rows with their labels, the names of the components, and the components that labels pin.
 
     Where components have roles, a label that is a value of z means that value.
     """
-    codes, known = read_labels(labels, rows.index, len(values))
+    codes, known = labels
     if not symmetric and all(name in values for name in known):
         pinned = [values.index(name) for name in known]
         return replace(rows, label=np.array([*pinned, UNLABELLED], np.int32)[codes]), values, pinned

@@ -139,14 +139,15 @@ class Fuzzer:
         chain = preconditioner, numbers(size), numbers(5).tolist(), self.pick([0.0, 0.8]), 3, numbers(2, size)
         carried = numbers(n_tiles, n_carried, TILE)
         core.choose_instruction_set(self.pick(core.instruction_sets()))
+        addends = self.pick([[], [], [], [(tape, rows)], [(stepping, rows)], [(None, rows)]])
         for function, *args in (
-            (core.evaluate, tape, rows, numbers(2, size + 1)),
-            (core.tables, tape, rows, numbers(2, size + 1)),
-            (core.iterate, tape, rows, numbers(size + 1), 0.0, 0, 3, 1e-6),
-            (core.sample, tape, rows, numbers(1), *chain, seeds),
-            (core.walk, [stepping], [0, 0], rows, carried, numbers(size), 7, 2, 1, size // 2),
+            (core.evaluate, tape, rows, numbers(2, size + 1), limits, addends),
+            (core.tables, tape, rows, numbers(2, size + 1), limits),
+            (core.iterate, tape, rows, numbers(size + 1), 0.0, 0, 3, 1e-6, limits, addends),
+            (core.sample, tape, rows, numbers(1), *chain, seeds, limits, addends),
+            (core.walk, [stepping], [0, 0], rows, carried, numbers(size), 7, 2, 1, size // 2, limits, [addends]),
         ):
-            self.call(function, *args, limits, boost=5)
+            self.call(function, *args, boost=5)
 
 
 @pytest.fixture(autouse=True)
@@ -179,4 +180,4 @@ def test_the_flag_stops_a_loop_that_would_not_end():
     rows = core.Rows(np.ones((1, 0, TILE)), np.ones((1, TILE)), np.ones((0, TILE)), 0 * x, np.ones((1, 0)))
     threading.Timer(0.02, stop.fill, [1]).start()
     with pytest.raises(KeyboardInterrupt):
-        core.iterate(tape, rows, np.ones(1), 0.0, 0, 2**32 - 1, 0.0, (1, stop))
+        core.iterate(tape, rows, np.ones(1), 0.0, 0, 2**32 - 1, 0.0, (1, stop), [])

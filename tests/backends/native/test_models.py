@@ -10,7 +10,6 @@ import pytest
 import bayesmix as bm
 from bayesmix import backends
 from bayesmix.engines.feed import Feed
-from bayesmix.fitting.intake import Annotations, bind_in_memory
 from tests.conftest import ROOT
 from tests.families.test_conformance import CASES as CONFORMING
 from tests.families.test_conformance import Logistic
@@ -143,7 +142,7 @@ def densities(backend, target, rows, points):
 def test_value_and_gradient_equal_xlas(name):
     model, data, given = (*MODELS[name], {})[:3]
     with backends.using(backends.preferred("native")):
-        binding, rows = bind_in_memory(model, data, Annotations(**given))
+        binding, rows = model._bind(data, **given)
     points = np.random.default_rng(2).normal(size=(4, binding.target.size)) * [[0], [0.1], [0.5], [1]]
     found, expected = (densities(backend, binding.target, rows, points) for backend in ("native", "xla"))
     assert np.isfinite(expected).all()

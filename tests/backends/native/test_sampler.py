@@ -13,7 +13,7 @@ from bayesmix.backends.base import Preconditioner
 from bayesmix.engines.feed import Feed
 from bayesmix.engines.nuts.chain import Chain
 from bayesmix.runtime import Progress
-from tests.helpers import blobs, mcse, quiet_fit
+from tests.helpers import blobs, checked_fit, mcse
 
 DATA = {"y": blobs([0.0, 4.0], 10)}
 LEVELS = np.array([0.005, 0.05, 0.5, 0.95, 0.995])
@@ -29,6 +29,7 @@ def beside_a_mixture(sites):
     return bm.from_numpyro(program)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("make", "exact"),
     [
@@ -40,7 +41,7 @@ def beside_a_mixture(sites):
 )
 def test_tail_probabilities(make, exact):
     model = beside_a_mixture(lambda: sample("x", make().expand([3]).to_event(1)))
-    x = quiet_fit(model, DATA, bm.NUTS(draws=5000), backend="native").posterior["x"].to_numpy()
+    x = checked_fit(model, DATA, bm.NUTS(draws=5000), backend="native").posterior["x"].to_numpy()
     below = (x[..., None] < exact.ppf(LEVELS)).mean(2)
     error = mcse(below)
     assert (error < 0.15 * np.minimum(LEVELS, 1 - LEVELS)).all(), "too few effective draws to see a fault"
@@ -71,4 +72,4 @@ def test_a_chain_that_enters_a_funnel_from_its_mouth_reports_divergences_in_the_
 @pytest.mark.slow
 def test_a_fit_of_a_funnel_is_not_ok():
     """Its chains start at the mode, which lies far down the neck."""
-    assert not quiet_fit(beside_a_mixture(funnel), DATA, backend="native").diagnostics.ok
+    assert not checked_fit(beside_a_mixture(funnel), DATA, backend="native", expect=["depth", "mixing"]).diagnostics.ok

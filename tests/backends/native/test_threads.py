@@ -10,7 +10,7 @@ import bayesmix as bm
 from bayesmix.backends.native.density import NativeDensity
 from bayesmix.runtime.tasks import limit_threads
 from benchmarks.workloads import gaussian
-from tests.helpers import quiet_fit
+from tests.helpers import checked_fit
 
 MODEL, ROWS = bm.Mixture(3), gaussian(6000, 3, 3)[0]  # enough for threads to share one pass
 
@@ -24,7 +24,7 @@ def test_the_same_seed_gives_the_same_draws_on_any_number_of_threads(engine):
     posteriors = []
     for threads in (1, 2, 7):
         with limit_threads(threads):
-            posteriors.append(quiet_fit(MODEL, ROWS, engine, backend="native").posterior)
+            posteriors.append(checked_fit(MODEL, ROWS, engine, backend="native", expect=["mixing", "search"]).posterior)
     assert all(posterior.identical(posteriors[0]) for posterior in posteriors[1:])
 
 
@@ -47,7 +47,7 @@ def test_ctrl_c_returns_within_a_second(engine, loop, threads, monkeypatch):
         signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
 
     def watched(*args):
-        if next(calls) == 4:  # after the rehearsal
+        if next(calls) == 4:  # after the dry_run
             threading.Timer(0.005, press).start()
         return original(*args)
 
@@ -56,8 +56,10 @@ def test_ctrl_c_returns_within_a_second(engine, loop, threads, monkeypatch):
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with limit_threads(threads), pytest.raises(KeyboardInterrupt):
-            quiet_fit(MODEL, ROWS, engine, backend="native")
+            checked_fit(MODEL, ROWS, engine, backend="native")
     finally:
         signal.signal(signal.SIGINT, handler)
     assert time.process_time() - pressed[0] < threads
-    assert quiet_fit(MODEL, ROWS[:300], bm.EM(starts=2)).backend == "native", "the next fit is not stopped too"
+    assert checked_fit(MODEL, ROWS[:300], bm.EM(starts=2), expect=["search"]).backend == "native", (
+        "the next fit is not stopped too"
+    )

@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 import bayesmix as bm
-from tests.helpers import quiet_fit
+from tests.helpers import checked_fit
 
 RNG = np.random.default_rng(0)
 X, KEPT = RNG.uniform(-1, 1, 300), RNG.random(300) < 0.7
@@ -14,7 +14,7 @@ NEW = pd.DataFrame({"x": [-1.0, 0.0, 2.0]})
 
 
 def fitted(families, y):
-    fit = quiet_fit(bm.Mixture(2, families), pd.DataFrame({"x": X, "y": y}), bm.EM(starts=2))
+    fit = checked_fit(bm.Mixture(2, families), pd.DataFrame({"x": X, "y": y}), bm.EM(starts=2))
     point = {name.partition(".")[2] or name: values.to_numpy()[0, 0] for name, values in fit.posterior.items()}
     return fit, point, point["coef"][0, 0] + point["coef"][0, 1] * NEW["x"].to_numpy()
 

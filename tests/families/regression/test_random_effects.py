@@ -11,12 +11,12 @@ from numpyro.infer import Predictive
 from scipy import integrate, special, stats
 
 import bayesmix as bm
-from bayesmix.data.formula import parse
-from bayesmix.engines.base import as_key
+from bayesmix.data.formulas.formula import parse
+from bayesmix.density.splitmix import as_key
 from bayesmix.runtime import computing
 from models import censored_trajectories, count_trajectories, growth_mixture
 from tests.families.regression.test_covariate_densities import program_densities
-from tests.helpers import assert_same_posterior, kinds, quiet_fit
+from tests.helpers import assert_same_posterior, checked_fit, kinds
 from tests.regressions import padded
 from tests.trajectories import estimates, look, one_population, two_populations
 
@@ -41,7 +41,9 @@ def by_subject(table):
     ],
 )
 def test_a_subject_is_multivariate_normal(random, covariance, powers, n_variances):
-    family = bm.Regression(f"y ~ t + {random} + age + offset(h)", shared="age", random_covariance=covariance)
+    family = bm.Regression(
+        f"y ~ t + {random} + age + offset(h)", bm.Gaussian(), shared="age", random_covariance=covariance
+    )
     model = bm.Mixture(3, family, weights=bm.Gated("~ age"))
     ((_, p, _, found),) = look(model, TABLE)
     expected = special.log_softmax(p["gate"] @ [[1] * 7, TABLE.groupby("id", sort=False)["age"].first()], 0)
@@ -99,7 +101,7 @@ LINES = {"coef": dist.Normal(0, 5), "sigma": dist.HalfNormal(2)}
 SPREAD = {"random_sd": dist.HalfNormal(2), "random_corr": dist.LKJCholesky(2, 2.0)}
 COUNTS = {"coef": dist.Normal(0, 1), "random_sd": dist.HalfNormal(1)}
 TWINS = {
-    "growth": (growth_mixture, bm.Regression("y ~ time + (1 + time | subject)", priors=LINES | SPREAD)),
+    "growth": (growth_mixture, bm.Regression("y ~ time + (1 + time | subject)", bm.Gaussian(), priors=LINES | SPREAD)),
     "counts": (count_trajectories, bm.Regression("y ~ time + (1 | subject)", bm.Poisson(), priors=COUNTS)),
     "censored": (censored_trajectories, bm.Regression("y ~ time", bm.Censored(bm.Gaussian(), -1, 1), priors=LINES)),
 }
@@ -130,8 +132,10 @@ def test_built_ins_equal_their_programs(name):
 @pytest.mark.slow
 def test_the_program_has_the_built_in_posterior():
     (module, family), table = TWINS["growth"], panel("growth", 120)
-    program = quiet_fit(bm.from_numpyro(module.model, dims=module.DIMS), padded(table)).summary(["pi", "coef", "sigma"])
-    ours = quiet_fit(bm.Mixture(2, family), table).summary(["pi", "coef", "sigma"]).set_axis(program.index)
+    program = checked_fit(bm.from_numpyro(module.model, dims=module.DIMS), padded(table)).summary(
+        ["pi", "coef", "sigma"]
+    )
+    ours = checked_fit(bm.Mixture(2, family), table).summary(["pi", "coef", "sigma"]).set_axis(program.index)
     assert_same_posterior(*(type("Summarised", (), {"summary": own.copy}) for own in (program, ours)))
 
 
@@ -169,7 +173,7 @@ def test_em_reaches_a_singular_optimum_and_says_so(seed):
 
     terms = " + ".join(["t", "I(t**2)"][: size - 1])
     table = pd.DataFrame({"id": np.repeat(range(40), 6), "t": np.tile(t, 40), "y": y.ravel()})
-    fit = quiet_fit(bm.Mixture(1, bm.Regression(f"y ~ {terms} + ({terms} | id)")), table, "em")
+    fit = checked_fit(bm.Mixture(1, bm.Regression(f"y ~ {terms} + ({terms} | id)")), table, "em", expect=["boundary"])
     assert abs(fit.log_likelihood - best) < 0.01
     assert ("boundary" in kinds(fit)) == (rank < size)
 
@@ -214,8 +218,11 @@ def assert_published(fit, published):
 
 def test_data_hlme_has_the_answers_of_lcmm(reference, lcmm):
     table, published = pd.read_csv(reference / "data_hlme.csv"), lcmm["lcmm_published"]
-    family = bm.Regression("Y ~ Time * X1 + (1 + Time | ID)", bm.Gaussian("tied"), shared=["X1", "Time:X1"])
-    one, two = (quiet_fit(bm.Mixture(k, family, weights=bm.Gated("~ X2 + X3")), table, "em") for k in (1, 2))
+    family = bm.Regression("Y ~ Time * X1 + (1 + Time | ID)", shared=["X1", "Time:X1"])
+    one, two = (
+        checked_fit(bm.Mixture(k, family, weights=bm.Gated("~ X2 + X3")), table, "em", expect=["rivals"])
+        for k in (1, 2)
+    )
     for fit, expected in zip((one, two), lcmm["data_hlme_classmb"]["fits"], strict=False):
         assert abs(fit.log_likelihood - expected["loglik"]) < 1e-3
         assert fit.record.draws.target.n_free == expected["npm"]
@@ -228,9 +235,9 @@ def test_data_hlme_has_the_answers_of_lcmm(reference, lcmm):
 
 def test_paquid_has_the_answers_of_lcmm(reference, lcmm):
     table, terms = pd.read_csv(reference / "paquid.csv"), "age65 + I(age65**2)"
-    family = bm.Regression(f"normMMSE ~ {terms} + CEP + ({terms} | ID)", bm.Gaussian("tied"), shared="CEP")
+    family = bm.Regression(f"normMMSE ~ {terms} + CEP + ({terms} | ID)", shared="CEP")
     for expected in lcmm["paquid_quadratic"]["fits"]:
-        fit = quiet_fit(bm.Mixture(expected["ng"], family), table, "em")
+        fit = checked_fit(bm.Mixture(expected["ng"], family), table, "em", expect=["rivals"])
         assert abs(fit.log_likelihood - expected["loglik"]) < 1e-3
         assert fit.record.draws.target.n_free == expected["npm"]
         assert "boundary" not in kinds(fit)
@@ -243,7 +250,7 @@ def test_svi_has_the_posterior_of_nuts_with_splines_and_a_gate():
     table = two_populations(1, 400).assign(older=lambda table: table["id"] % 2)
     family = bm.Regression("y ~ bs(t, df=3) + (1 + t | id)", random_covariance="proportional")
     model = bm.Mixture(2, family, weights=bm.Gated("~ older"))
-    exact, rough = (quiet_fit(model, table, engine).summary() for engine in ("nuts", "svi"))
+    exact, rough = (checked_fit(model, table, engine).summary() for engine in ("nuts", "svi"))
     assert (abs(exact["mean"] - rough["mean"]) < 0.3 * exact["sd"]).all()
 
 

@@ -10,9 +10,9 @@ import pytest
 from scipy import special, stats
 
 import bayesmix as bm
-from bayesmix.data.formula import parse
-from bayesmix.fitting import simulation
-from tests.helpers import quiet_fit
+from bayesmix.data.formulas.formula import parse
+from bayesmix.models.mixture.stand_ins import with_stand_ins
+from tests.helpers import checked_fit
 from tests.regressions import COEF, GATE, SIGMA, crossing_lines
 
 LINES, Z = crossing_lines(gated=True)
@@ -109,7 +109,7 @@ def test_simulation_follows_the_given_lines_and_gate():
 @pytest.mark.parametrize("family", [bm.Gamma(), bm.Regression("y ~ x", bm.Binomial(2))])
 def test_stand_in_columns_suit_every_family_of_a_list(family):
     model = bm.Mixture(2, [family, bm.PointMass(7)])
-    assert model._bind(simulation._table(model, 5, {}, None, None))[0].target.parts[1].partial
+    assert model._bind(with_stand_ins(model, 5, {}, None, None))[0].target.parts[1].partial
 
 
 def test_a_count_regression_beside_another_block():
@@ -129,7 +129,7 @@ def test_a_count_regression_beside_another_block():
 
 
 def test_one_component_is_least_squares():
-    fit = quiet_fit(bm.Mixture(1, bm.Regression("y ~ x"), weights=bm.Gated("~ x")), LINES, "em")
+    fit = checked_fit(bm.Mixture(1, bm.Regression("y ~ x"), weights=bm.Gated("~ x")), LINES, "em")
     np.testing.assert_allclose(point(fit)["coef"][0], np.polyfit(LINES["x"], LINES["y"], 1)[::-1], atol=1e-5)
 
 

@@ -6,7 +6,7 @@ import pytest
 from scipy import special, stats
 
 import bayesmix as bm
-from tests.helpers import quiet_fit
+from tests.helpers import checked_fit
 
 MEANS = np.array([[0.0, 0.0, 100.0], [4.0, -3.0, 120.0]])
 CORRELATIONS = np.array([[[1, 0.8, 0.5], [0.8, 1, 0.6], [0.5, 0.6, 1]], [[1, -0.7, 0.3], [-0.7, 1, 0], [0.3, 0, 1]]])
@@ -155,7 +155,7 @@ def survey():
 
 @pytest.fixture(scope="module")
 def survey_fit(survey):
-    return quiet_fit(bm.Mixture(2), survey, "em")
+    return checked_fit(bm.Mixture(2), survey, "em")
 
 
 def test_levels_are_filled_by_name_with_the_most_probable(survey_fit, survey):
@@ -188,4 +188,4 @@ def test_a_negative_fill_in_a_positive_column_is_reported():
     fit = bm.fit(bm.Mixture(1), {"x": x, "y": x + rng.uniform(-0.5, 0.5, 60)}, "em", progress=False)
     assert fit.impute({"x": [2.0], "y": [np.nan]})["y"].item() > 0
     with pytest.warns(bm.FitWarning, match="'y' got negative values"):
-        fit.impute({"x": [-9.0], "y": [np.nan]})
+        fit.impute({"x": [-10.0], "y": [np.nan]})

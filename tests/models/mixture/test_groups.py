@@ -90,7 +90,7 @@ def test_weights_and_labels_by_measurement_or_by_subject():
     weight = pd.Series(np.arange(20) % 3, TRUTH.index)
     labels = UNEVEN["subject"].map({"s0": "up", "s2": "down"}).mask(UNEVEN["subject"].duplicated())
     _, long = GROWTH._bind(UNEVEN, UNEVEN["subject"].map(weight), labels, "subject")
-    _, short = GROWTH._bind(UNEVEN, weight, long.label, "subject")
+    _, short = GROWTH._bind(UNEVEN, weight, pd.Series(long.label, long.index), "subject")
     for rows in long, short:
         assert rows.weight.tolist() == weight[order].tolist()
         assert rows.label.tolist() == [{"s0": 1, "s2": 0}.get(name, -1) for name in order]

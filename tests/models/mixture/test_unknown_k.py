@@ -13,7 +13,7 @@ from scipy.special import betaln, gammaln, logsumexp, multigammaln, softmax
 import bayesmix as bm
 from bayesmix.density import conditionals
 from bayesmix.density.splitmix import fast_key
-from tests.helpers import blobs, kinds, mcse, quiet_fit
+from tests.helpers import blobs, checked_fit, kinds, mcse
 
 ANSWERS = np.array(
     [[1, 1, 1, 0], [1, 1, 1, 1], [1, 1, 0, 1], [1, 1, 1, 1], [0, 0, 0, 1], [0] * 4, [0, 1, 0, 0], [0] * 4]
@@ -56,7 +56,7 @@ def assert_matches(fit, exact):
 @pytest.fixture(scope="module")
 def tiny_fit():
     # Two sweeps to each jump, so that an error in the jumps can't hide behind the sweeps.
-    return quiet_fit(bm.Mixture("auto", bm.Bernoulli(), k_prior=K_PRIOR), ANSWERS, bm.Gibbs(draws=10_000, thin=1))
+    return checked_fit(bm.Mixture("auto", bm.Bernoulli(), k_prior=K_PRIOR), ANSWERS, bm.Gibbs(draws=10_000, thin=1))
 
 
 def test_yes_no_rows_match_exact_enumeration(tiny_fit):
@@ -76,9 +76,12 @@ def test_components_are_conditional_and_scores_are_not(tiny_fit):
     np.testing.assert_allclose(tiny_fit.n_clusters(prior=True, occupied=False), K_PRIOR)
 
 
+@pytest.mark.slow
 def test_pressing_against_the_largest_k_is_reported():
     y = np.repeat(np.eye(8).repeat(4, 1), 10, axis=0)
-    assert "limit" in kinds(quiet_fit(bm.Mixture("auto", bm.Bernoulli(), k_prior=K_PRIOR), y))
+    assert "limit" in kinds(
+        checked_fit(bm.Mixture("auto", bm.Bernoulli(), k_prior=K_PRIOR), y, expect=["dependence", "limit"])
+    )
 
 
 @pytest.mark.slow
@@ -94,7 +97,7 @@ def test_correlated_rows_match_exact_enumeration():
         return logsumexp(given_mean - n * np.log(np.pi) + stats.norm.logpdf(grid, 0, 2).sum(1)) + np.log(0.01)
 
     family = bm.Gaussian(priors={"mu": dist.Normal(0, 2), "scale": dist.Gamma(1e8, 1e8)})
-    fit = quiet_fit(bm.Mixture("auto", family, k_prior=K_PRIOR), y, bm.Gibbs(draws=10_000, thin=1))
+    fit = checked_fit(bm.Mixture("auto", family, k_prior=K_PRIOR), y, bm.Gibbs(draws=10_000, thin=1))
     assert_matches(fit, exact_posterior(log_evidence))
 
 
@@ -103,7 +106,7 @@ def test_galaxies_match_richardson_and_green(answers, reference):
     """The default Gaussian prior on one column is theirs."""
     case = answers["galaxies_posterior_k"]
     model = bm.Mixture("auto", k_prior=np.ones(30))
-    fit = quiet_fit(model, pd.read_csv(reference / case["file"]), bm.Gibbs(draws=4000))
+    fit = checked_fit(model, pd.read_csv(reference / case["file"]), bm.Gibbs(draws=4000))
     published = pd.Series(case["reference"]["p"], case["reference"]["K"])
     largest = fit.n_clusters(occupied=False).sub(published, fill_value=0).abs().max()
     print(f"Largest difference from the published P(K): {largest:.3f}")
@@ -114,7 +117,12 @@ def test_galaxies_match_richardson_and_green(answers, reference):
 @pytest.mark.parametrize("start", [None, 1, 15])
 def test_penguins_have_three_clusters_and_a_gaussian_has_one(start, penguins):
     for data, truth in ((penguins, 3), (blobs([np.zeros(4)], 342), 1)):
-        assert quiet_fit(bm.Mixture("auto"), data, bm.Gibbs(start_clusters=start)).n_clusters().idxmax() == truth
+        assert (
+            checked_fit(bm.Mixture("auto"), data, bm.Gibbs(start_clusters=start), expect=["mixing"])
+            .n_clusters()
+            .idxmax()
+            == truth
+        )
 
 
 @pytest.mark.slow
@@ -128,7 +136,7 @@ def test_separated_groups_are_counted_from_one_cluster_or_many():
                 break
         y = blobs(centres, 300 // truth, seed=seed)
         for start in right:
-            fit = quiet_fit(bm.Mixture("auto"), y, bm.Gibbs(draws=250, start_clusters=start), seed=seed)
+            fit = checked_fit(bm.Mixture("auto"), y, bm.Gibbs(draws=250, start_clusters=start), seed=seed)
             right[start] += fit.n_clusters().idxmax() == truth
     print("Right out of 20, by the number of clusters at the start:", right)
     assert min(right.values()) >= 18

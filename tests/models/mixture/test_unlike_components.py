@@ -7,7 +7,8 @@ from scipy import optimize, stats
 
 import bayesmix as bm
 from bayesmix.runtime import computing
-from tests.helpers import blobs, quiet_fit
+from bayesmix.storage.formats import SeparateSpaces
+from tests.helpers import blobs, checked_fit
 
 
 def value(fit, name):
@@ -76,7 +77,8 @@ def circle_integral(fit):
 def test_guessers_on_a_circle_have_the_circles_density(noise):
     angles = np.random.default_rng(0).vonmises(0, 4, 200)
     fit, turned = (
-        quiet_fit(bm.Mixture(2, [bm.VonMises(), noise]), y, bm.EM(starts=2)) for y in (angles, angles + 2 * np.pi)
+        checked_fit(bm.Mixture(2, [bm.VonMises(), noise]), y, bm.EM(starts=2), expect=["empty"])
+        for y in (angles, angles + 2 * np.pi)
     )
     assert value(fit, "pi")[1] < 0.05
     assert circle_integral(fit) == pytest.approx(1, abs=1e-6)
@@ -95,7 +97,7 @@ def test_a_continuous_component_has_no_mass_at_a_point_mass_whatever_the_unit():
 def test_only_a_subject_that_is_always_zero_belongs_to_the_point_mass():
     y = np.r_[np.zeros(13), blobs([0.5], 27)]
     table = pd.DataFrame({"y": y, "id": np.arange(40) // 4})
-    fit = quiet_fit(bm.Mixture(2, [bm.PointMass(), bm.Gaussian()]), table, bm.EM(starts=2), groups="id")
+    fit = checked_fit(bm.Mixture(2, [bm.PointMass(), bm.Gaussian()]), table, bm.EM(starts=2), groups="id")
     np.testing.assert_allclose(fit.predict_proba()[:, 0], np.arange(10) < 3)
 
 
@@ -111,7 +113,7 @@ def test_families_that_share_no_space_are_refused(families, message):
 def test_densities_of_format_1_are_kept_for_its_files():
     y = np.r_[np.zeros(5), np.linspace(-1, 2, 20), 8.0]
     with computing():
-        binding, rows = bm.Mixture(3, [bm.PointMass(), bm.VonMises(), bm.Uniform()])._bind(y, format_1=True)
+        binding, rows = bm.Mixture(3, [bm.PointMass(), bm.VonMises(), bm.Uniform()])._bind(y, spaces=SeparateSpaces())
     _, (_, angles, noise) = binding.target.normalised().features(rows.fields, False)
     assert angles[1].tolist() == (y > 6.29).tolist()
     np.testing.assert_allclose(noise[0], -np.log(9))

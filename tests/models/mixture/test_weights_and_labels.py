@@ -6,7 +6,7 @@ import pytest
 from scipy import special, stats
 
 import bayesmix as bm
-from tests.helpers import blobs, mcse, quiet_fit
+from tests.helpers import blobs, checked_fit, mcse
 
 
 @pytest.fixture(scope="module")
@@ -20,8 +20,8 @@ def weighted():
 @pytest.mark.parametrize("engine", [bm.EM(), bm.EM(map=True)], ids=["likelihood", "priors"])
 def test_whole_weights_give_the_fit_of_the_expanded_table(weighted, engine):
     y, weight = weighted
-    fit = quiet_fit(bm.Mixture(2), y, engine, sample_weight=weight)
-    expanded = quiet_fit(bm.Mixture(2), np.random.default_rng(0).permutation(np.repeat(y, weight)), engine)
+    fit = checked_fit(bm.Mixture(2), y, engine, sample_weight=weight)
+    expanded = checked_fit(bm.Mixture(2), np.random.default_rng(0).permutation(np.repeat(y, weight)), engine)
     for name in ("pi", "mu", "sigma"):
         np.testing.assert_allclose(fit.posterior[name], expanded.posterior[name], atol=1e-4)
     assert (fit.aic, fit.bic, fit.icl) == pytest.approx((expanded.aic, expanded.bic, expanded.icl), abs=0.02)
@@ -32,8 +32,8 @@ def test_whole_weights_give_the_fit_of_the_expanded_table(weighted, engine):
 def test_whole_weights_give_the_posterior_and_criteria_of_the_expanded_table(weighted):
     y, weight = weighted
     fit, expanded = (
-        quiet_fit(bm.Mixture(2), y, sample_weight=weight),
-        quiet_fit(bm.Mixture(2), np.repeat(y, weight)),
+        checked_fit(bm.Mixture(2), y, sample_weight=weight),
+        checked_fit(bm.Mixture(2), np.repeat(y, weight)),
     )
     for name in ("pi", "mu", "sigma"):
         draws, other = fit.posterior[name].to_numpy(), expanded.posterior[name].to_numpy()

@@ -18,7 +18,7 @@ from scipy.special import logsumexp
 import bayesmix as bm
 from bayesmix.backends import traced
 from bayesmix.runtime import computing
-from tests.helpers import blobs, mcse, quiet_fit
+from tests.helpers import blobs, checked_fit, mcse
 
 EM = bm.EM(starts=2)
 Y = blobs([-3.0, 3.0], 30)
@@ -86,7 +86,8 @@ def table_of(target, params, fields):
     return target.log_joint(params, fields)
 
 
-@pytest.mark.parametrize("seed", [*range(7), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(7, 60))])
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [*range(7), *(seed for seed in range(7, 60))])
 def test_a_generated_program_has_the_density_of_numpyros_enumeration(seed):
     program, data = generate(seed)
     with computing():
@@ -133,7 +134,7 @@ def test_trials_that_equal_the_number_of_rows_are_trials():
             sample("hits", dist.Binomial(trials, p[sample("z", dist.Categorical(pi))]), obs=hits)
 
     hits = np.random.default_rng(0).binomial(40, np.repeat([0.2, 0.8], 20))
-    fit = quiet_fit(bm.from_numpyro(program), {"hits": hits, "trials": 40}, EM)
+    fit = checked_fit(bm.from_numpyro(program), {"hits": hits, "trials": 40}, EM)
     np.testing.assert_allclose(means(fit, "p"), hits.reshape(2, 20).mean(1) / 40, atol=1e-3)
     np.testing.assert_allclose(fit.score_samples({"hits": hits[:5], "trials": 40}), fit.score_samples()[:5])
     with pytest.raises(bm.DataError, match="'trials' differs"):
@@ -144,7 +145,9 @@ def test_a_boolean_argument_stays_boolean(tmp_path):
     model = mixture(lambda mean, x, y: sample("y", dist.Normal(mean).mask(~x), obs=y))
     missing = np.arange(60) % 3 == 0
     table = pd.DataFrame({"x": pd.array(missing, "boolean"), "y": np.where(missing, 99.0, Y)})
-    fit = quiet_fit(model, table, EM)
+    with pytest.warns(bm.DataWarning, match="99.0 in row 0"):  # one of them is not masked
+        checked_fit(model, table.assign(x=table["x"] & (table.index > 0)), EM)
+    fit = checked_fit(model, table, EM)
     np.testing.assert_allclose(means(fit), Y[~missing].reshape(2, -1).mean(1), atol=0.02)
     np.testing.assert_allclose(fit.score_samples(table.astype(float)), fit.score_samples())
     fit.save(tmp_path / "fit.nc")
@@ -160,7 +163,7 @@ def test_a_factor_outside_the_plate_is_counted_or_refused():
 
     with pytest.raises(bm.ModelError, match=r"'anchor'.*map=True"):
         bm.fit(bm.from_numpyro(program), {"y": Y}, "em")
-    fit = quiet_fit(bm.from_numpyro(program), {"y": Y}, bm.EM(starts=2, map=True))
+    fit = checked_fit(bm.from_numpyro(program), {"y": Y}, bm.EM(starts=2, map=True))
     np.testing.assert_allclose(means(fit), [-5, 5], atol=0.02)
 
 
@@ -172,7 +175,7 @@ def test_z_takes_the_values_of_its_support_and_labels_mean_those_values():
 
     z = np.repeat([1, 2], 30)
     y = blobs([10.0, 20.0], 30)
-    fit = quiet_fit(bm.from_numpyro(program), {"y": y}, EM, labels=np.where(np.arange(60) > 50, 2, -1))
+    fit = checked_fit(bm.from_numpyro(program), {"y": y}, EM, labels=np.where(np.arange(60) > 50, 2, -1))
     assert fit.posterior["step"].item() == pytest.approx(z @ y / (z @ z), rel=1e-5)
     np.testing.assert_array_equal(fit.predict({"y": y}), z)
     drawn = fit.sample(200)
@@ -199,7 +202,7 @@ def test_new_rows_are_new_and_follow_each_other():
         sample("y", dist.Normal(x, 0.01), obs=y * 1.0)
         sample("x", dist.Normal(mean), obs=jnp.asarray(x)[:])
 
-    drawn = quiet_fit(mixture(observe), {"x": Y, "y": Y + 0.01}, EM).sample(500)
+    drawn = checked_fit(mixture(observe), {"x": Y, "y": Y + 0.01}, EM).sample(500)
     assert drawn["x"].nunique() == drawn["y"].nunique() == 500
     assert (drawn["y"] - drawn["x"]).std() == pytest.approx(0.01, rel=5 / np.sqrt(1000))
 

@@ -10,7 +10,7 @@ from numpyro import plate, sample
 
 import bayesmix as bm
 from models import signal_and_outliers, univariate_gaussian
-from tests.helpers import blobs, quiet_fit
+from tests.helpers import blobs, checked_fit
 
 Y = blobs([-2.0, 2.0], 60)[:100]
 
@@ -113,7 +113,7 @@ def test_raw_units_with_priors_scaled_to_the_data_and_z_used_as_a_vector():
             sample("y", dist.Normal(chosen @ mu, chosen @ sigma), obs=y)
 
     y = 7000 + 600 * Y
-    own, built_in = quiet_fit(bm.from_numpyro(program), {"y": y, "n": 100}, "em"), quiet_fit(bm.Mixture(2), y, "em")
+    own, built_in = checked_fit(bm.from_numpyro(program), {"y": y, "n": 100}, "em"), checked_fit(bm.Mixture(2), y, "em")
     assert own.posterior["mu"].dims == ("chain", "draw", "component")
     np.testing.assert_allclose(own.posterior["mu"], built_in.posterior["mu"].squeeze("feature"), rtol=1e-4)
     np.testing.assert_allclose(own.predict_proba({"y": y[:7]}), built_in.predict_proba(y[:7]), atol=1e-3)
@@ -122,7 +122,7 @@ def test_raw_units_with_priors_scaled_to_the_data_and_z_used_as_a_vector():
 
 def test_components_with_roles_keep_their_order():
     y = np.r_[blobs([1.0], 95, sd=0.5), -20, -9, 12, 15, 30]
-    fit = quiet_fit(
+    fit = checked_fit(
         bm.from_numpyro(signal_and_outliers.model, dims=signal_and_outliers.DIMS), {"y": y}, bm.EM(map=True)
     )
     np.testing.assert_array_equal(np.flatnonzero(fit.predict()), np.arange(95, 100))

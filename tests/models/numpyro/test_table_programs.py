@@ -7,7 +7,7 @@ import pytest
 
 import bayesmix as bm
 from models import latent_class, mixed_types
-from tests.helpers import quiet_fit
+from tests.helpers import checked_fit
 
 # A posterior mode tests the priors as well as the likelihood. Two optimisers agree on it to about this.
 ENGINE, TOLERANCE = bm.EM(starts=2, map=True, tol=1e-12), 1e-4
@@ -27,8 +27,8 @@ def test_latent_class():
     codes = np.where(rng.random((180, 5)) < 0.6, 2 * z[:, None], rng.integers(3, size=(180, 5)))
     codes[rng.random(codes.shape) < 0.1] = -1
     program = bm.from_numpyro(latent_class.model, dims=latent_class.DIMS)
-    own = quiet_fit(program, {"y": codes, "n_components": 2, "n_levels": 3}, ENGINE)
-    built_in = quiet_fit(bm.Mixture(2, bm.Categorical()), np.where(codes < 0, np.nan, codes), ENGINE)
+    own = checked_fit(program, {"y": codes, "n_components": 2, "n_levels": 3}, ENGINE)
+    built_in = checked_fit(bm.Mixture(2, bm.Categorical()), np.where(codes < 0, np.nan, codes), ENGINE)
     assert_twins(own, built_in, {"pi": "pi", "probs": "probs"})
 
 
@@ -49,8 +49,8 @@ def test_mixed_types():
         "visits": bm.Poisson(priors={"mu": dist.Gamma(1, 0.1)}),
         "region": bm.Categorical(),
     }
-    own = quiet_fit(bm.from_numpyro(mixed_types.model, dims=mixed_types.DIMS), table, ENGINE)
-    built_in = quiet_fit(bm.Mixture(2, bm.Columns(blocks)), table, ENGINE)
+    own = checked_fit(bm.from_numpyro(mixed_types.model, dims=mixed_types.DIMS), table, ENGINE)
+    built_in = checked_fit(bm.Mixture(2, bm.Columns(blocks)), table, ENGINE)
     names = {"mu": "score.mu", "sigma": "score.sigma", "share": "member.mu", "rate": "visits.mu"}
     assert_twins(own, built_in, names | {"pi": "pi", "probs": "region.probs"})
     with pytest.raises(bm.ModelError, match="complete data"):

@@ -50,7 +50,11 @@ Product pull_back(Graph& graph, Id result, int which, Term g) {
         case Op::Power:
             if (which) return times(y * (a == zero).select(one, a).to(Op::Log));
             return times(b * a.to(Op::Power, (b - one).id));
-        case Op::Remainder: return times(which ? (y - a) / b : one);
+        case Op::Remainder: {
+            if (which == 0) return times(one);
+            const Term ratio = a / b, whole = ratio.to(Op::Absolute).to(Op::Floor);
+            return times((ratio < zero).select(whole, -whole));
+        }
         case Op::Arctan2: return times((which ? -a : b) / (a * a + b * b));
         case Op::Select:
             if (which == 0) return times(zero);
@@ -71,6 +75,7 @@ Product pull_back(Graph& graph, Id result, int which, Term g) {
         case Op::NormalQuantile:
             return times((y * y * g.number(0.5)).to(Op::Exp) *
                          g.number(std::numbers::sqrt2 / std::numbers::inv_sqrtpi));
+        case Op::TileSum: return {g.to(Op::TileSum).id, one.id};
         case Op::LogGamma: return times(a.to(Op::Digamma));
         case Op::BesselI0e: return times(a.to(Op::BesselI1e) - sign() * y);
         case Op::BesselI1e:
@@ -129,7 +134,7 @@ Ids Graph::gradient(std::span<const Id> outputs, std::span<const Id> seeds, std:
         if (!varies[id] || products[id].empty()) continue;
         const Node node = nodes_[id];
         const Id g = adjoints[id] = add_up(*this, std::exchange(products[id], {}), node.stage);
-        if (g == zero || node.op == Op::Input) continue;
+        if (is_zero(g) || node.op == Op::Input) continue;
         if (node.op == Op::Dot) {
             for (int side : {0, 1}) {
                 const Ids &own = list(node.args[side]), &other = list(node.args[1 - side]);

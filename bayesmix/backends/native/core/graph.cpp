@@ -20,6 +20,7 @@ std::size_t hash(const Node& node) {
 Graph::Graph() : slots_(1024, vacant) {
     constant(0);
     constant(1);
+    constant(-0.0);
 }
 
 Id Graph::intern(Node node) {
@@ -48,7 +49,7 @@ Id Graph::intern(const Ids& list) {
 }
 
 Id Graph::constant(double value) {
-    const auto bits = std::bit_cast<std::array<Id, 2>>(value == 0 ? 0.0 : value);
+    const auto bits = std::bit_cast<std::array<Id, 2>>(value);
     return intern({Op::Constant, Stage::Start, {bits[0], bits[1], 0}});
 }
 
@@ -76,22 +77,23 @@ Stage Graph::stage_of(std::span<const Id> operands) const {
 }
 
 // A constant 0 is taken as an absent term, so its product with an infinity is 0 and not NaN.
+// comparison.py declines a user's model in which that changes a row's density.
 std::optional<Id> Graph::simplified(Op op, Id a, Id b, Id c) {
     if (const auto x = value(a), y = value(b), z = value(c); x && y && z)
         return constant(bayesmix::apply(op, *x, *y, *z));
     switch (op) {
         case Op::Add:
-            if (a == zero || b == zero) return a == zero ? b : a;
+            if (is_zero(a) || is_zero(b)) return is_zero(a) ? b : a;
             break;
         case Op::Subtract:
-            if (b == zero) return a;
+            if (is_zero(b)) return a;
             break;
         case Op::Multiply:
-            if (a == zero || b == zero) return zero;
+            if (is_zero(a) || is_zero(b)) return zero;
             if (a == one || b == one) return a == one ? b : a;
             break;
         case Op::Divide:
-            if (a == zero || b == one) return a;
+            if (is_zero(a) || b == one) return a;
             if (is_per_row(nodes_[a].stage) && !is_per_row(nodes_[b].stage))
                 return apply(Op::Multiply, a, apply(Op::Divide, one, b));
             break;
@@ -119,7 +121,7 @@ Id Graph::dot(std::span<const Id> left, std::span<const Id> right) {
     Ids first, second, shared_first, shared_second;
     for (std::size_t i = 0; i < left.size(); ++i) {
         Id a = left[i], b = right[i];
-        if (a == zero || b == zero) continue;
+        if (is_zero(a) || is_zero(b)) continue;
         // A product of two values of a row costs nothing more as a term.
         if (const Node& term = nodes_[a == one ? b : a];
             (a == one || b == one) && term.op == Op::Multiply && is_per_row(term.stage)) {
@@ -149,7 +151,7 @@ Id Graph::override(Id value_of, Id proxy) {
 }
 
 Id Graph::row_sum(Id a, Id b) {
-    if (a == zero || b == zero) return zero;
+    if (is_zero(a) || is_zero(b)) return zero;
     if ((*this)[a].stage < (*this)[b].stage) std::swap(a, b);
     require(is_per_row(nodes_[a].stage), "a sum over rows needs a value of each row");
     if (b != one && !is_per_row(nodes_[b].stage)) return apply(Op::Multiply, b, row_sum(a, one));

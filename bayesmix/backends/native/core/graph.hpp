@@ -53,7 +53,8 @@ struct Node {
 
 class Graph {
 public:
-    static constexpr Id zero = 0, one = 1;
+    static constexpr Id zero = 0, one = 1, minus_zero = 2;
+    static constexpr bool is_zero(Id id) { return id == zero || id == minus_zero; }
 
     Graph();
 

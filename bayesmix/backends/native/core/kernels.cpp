@@ -59,6 +59,11 @@ void elementwise(Op op, const Operand* places, const Tile& tile) {
         case Op::Hash: return fill([&](int v) { return to_uniform<Vector>(hash(Bits(a[v]), Bits(b[v]))); });
         case Op::LogGamma: return where_positive([](Vector x, auto log) { return positive_log_gamma(x, log); });
         case Op::Digamma: return where_positive([](Vector x, auto log) { return positive_digamma(x, log); });
+        case Op::TileSum: {
+            Vector sum{};
+            for (int v = 0; v < n_vectors; ++v) sum += a[v];
+            return fill([&](int) { return all(total(sum)); });
+        }
         default: return fill(lane_by_lane);
     }
 }

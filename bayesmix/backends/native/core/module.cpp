@@ -34,16 +34,28 @@ Allowance allowance(const Limits& limits) {
     return {threads, stop.data()};
 }
 
+using HeldAddends = std::vector<std::tuple<const Tape*, const HeldRows*>>;
+
+std::vector<Addend> addends(const HeldAddends& held) {
+    std::vector<Addend> found;
+    for (const auto& [tape, own] : held) {
+        require(tape && own, "an addend needs a tape and rows");
+        found.push_back({*tape, own->rows});
+    }
+    return found;
+}
+
 Values row(const Array<double, 2>& matrix, std::size_t i) {
     return view(matrix).subspan(i * matrix.shape(1), matrix.shape(1));
 }
 
 // The outputs [n, outputs] for inputs [n, inputs].
-Result<double> evaluate(const Tape& tape, const HeldRows& held, const Array<double, 2>& inputs, const Limits& limits) {
+Result<double> evaluate(const Tape& tape, const HeldRows& held, const Array<double, 2>& inputs, const Limits& limits,
+                        const HeldAddends& others) {
     const std::size_t n_outputs = tape.ports.outputs.size();
     Result<double> result = allocate<double>({inputs.shape(0), n_outputs});
     const nb::gil_scoped_release release;
-    Pass pass(tape, held.rows, allowance(limits));
+    Pass pass(tape, held.rows, allowance(limits), addends(others));
     for (std::size_t i = 0; i < inputs.shape(0); ++i) pass(row(inputs, i), {result.data() + i * n_outputs, n_outputs});
     return result;
 }
@@ -59,7 +71,7 @@ Result<double> tables(const Tape& tape, const HeldRows& held, const Array<double
 // Iterates a tape whose outputs are an objective, another number and its own leading inputs, until the objective
 // has changed by less than `tolerance` twice in a row. Returns the last inputs and outputs, and both counts.
 auto iterate(const Tape& tape, const HeldRows& held, const Array<double, 1>& start, double objective, unsigned n_steady,
-             unsigned max_steps, double tolerance, const Limits& limits) {
+             unsigned max_steps, double tolerance, const Limits& limits, const HeldAddends& others) {
     const std::size_t n_outputs = tape.ports.outputs.size();
     require(n_outputs >= 2 && n_outputs - 2 <= start.size(), "the outputs don't fit the inputs");
     require(max_steps > 0, "at least one step is needed");
@@ -67,7 +79,7 @@ auto iterate(const Tape& tape, const HeldRows& held, const Array<double, 1>& sta
     unsigned n_steps = 0;
     {
         const nb::gil_scoped_release release;
-        Pass pass(tape, held.rows, allowance(limits));
+        Pass pass(tape, held.rows, allowance(limits), addends(others));
         std::ranges::copy(view(start), inputs.data());
         do {
             if (n_steps++) std::copy_n(outputs.data() + 2, n_outputs - 2, inputs.data());
@@ -84,13 +96,13 @@ auto iterate(const Tape& tape, const HeldRows& held, const Array<double, 1>& sta
 auto sample(const Tape& tape, const HeldRows& held, const Array<double, 1>& rest,
             const std::array<Array<double, 1>, 4>& preconditioner, const Array<double, 1>& x,
             std::array<double, 5> averaging, double target_accept, int max_depth, const Array<double, 2>& momenta,
-            const Array<std::uint64_t, 1>& seeds, const Limits& limits) {
+            const Array<std::uint64_t, 1>& seeds, const Limits& limits, const HeldAddends& others) {
     require(seeds.size() == momenta.shape(0), "every transition needs a seed");
     Result<double> trace = allocate<double>({seeds.size(), 2 * x.size() + 5});
     auto step_size = std::bit_cast<StepSize>(averaging);
     {
         const nb::gil_scoped_release release;
-        Pass pass(tape, held.rows, allowance(limits));
+        Pass pass(tape, held.rows, allowance(limits), addends(others));
         const auto& [centre, scale, directions, stretch] = preconditioner;
         Nuts nuts(pass, {view(centre), view(scale), view(directions), view(stretch)}, view(rest));
         Nuts::Point point = nuts.at(view(x));
@@ -113,14 +125,16 @@ auto sample(const Tape& tape, const HeldRows& held, const Array<double, 1>& rest
 auto walk(const std::vector<const Tape*>& tapes, const std::vector<std::size_t>& order, const HeldRows& held,
           const nb::ndarray<double, nb::ndim<3>, nb::c_contig, nb::device::cpu>& row_state,
           const Array<double, 1>& start, std::uint64_t seed, std::size_t n_kept, std::size_t thin,
-          std::size_t n_recorded, const Limits& limits) {
+          std::size_t n_recorded, const Limits& limits, const std::vector<HeldAddends>& others) {
+    require(others.size() == tapes.size(), "each tape needs a list of addends");
     require(n_recorded <= start.size(), "more is to be recorded than the state holds");
     require(!std::ranges::count(tapes, nullptr) && !order.empty(), "a round needs tapes");
     Result<double> records = allocate<double>({n_kept, n_recorded}), last = allocate<double>({start.size()});
     {
         const nb::gil_scoped_release release;
         std::deque<Pass> passes;
-        for (const Tape* tape : tapes) passes.emplace_back(*tape, held.rows, allowance(limits), view(row_state));
+        for (std::size_t i = 0; i < tapes.size(); ++i)
+            passes.emplace_back(*tapes[i], held.rows, allowance(limits), addends(others[i]), view(row_state));
         std::vector<double> inputs(start.size() + 1);
         std::ranges::copy(view(start), last.data());
         Random random(seed);
@@ -152,11 +166,15 @@ NB_MODULE(_core, module) {
     module.attr("TILE_ROWS") = tile_rows;
     nb::class_<HeldRows>(module, "Rows")
         .def(nb::init<Array<double, 3>, Array<double, 2>, Array<double, 2>, const Array<Id, 1>&, Array<double, 2>>());
-    module.def("evaluate", evaluate)
-        .def("tables", tables)
-        .def("iterate", iterate)
-        .def("sample", sample)
-        .def("walk", walk);
+    using namespace nb::literals;
+    module.def("evaluate", evaluate, "tape"_a, "rows"_a, "inputs"_a, "limits"_a, "addends"_a = HeldAddends{});
+    module.def("tables", tables);
+    module.def("iterate", iterate, "tape"_a, "rows"_a, "start"_a, "objective"_a, "n_steady"_a, "max_steps"_a,
+               "tolerance"_a, "limits"_a, "addends"_a);
+    module.def("sample", sample, "tape"_a, "rows"_a, "rest"_a, "preconditioner"_a, "x"_a, "averaging"_a,
+               "target_accept"_a, "max_depth"_a, "momenta"_a, "seeds"_a, "limits"_a, "addends"_a);
+    module.def("walk", walk, "tapes"_a, "order"_a, "rows"_a, "row_state"_a, "start"_a, "seed"_a, "n_kept"_a, "thin"_a,
+               "n_recorded"_a, "limits"_a, "addends"_a);
     module.def("choose_instruction_set", choose_kernels);
     module.def("instruction_sets", [] {
         std::vector<std::string> names;

@@ -5,6 +5,7 @@
 #include <limits>
 #include <numbers>
 
+#include "kernels.hpp"
 #include "random.hpp"
 #include "special.hpp"
 
@@ -137,6 +138,7 @@ double apply(Op op, double a, double b, double c) {
         case Op::Hash: return to_uniform<double>(hash(bits(a), bits(b)));
         case Op::NormalVariate: return normal_variate(random);
         case Op::LogGammaVariate: return log_gamma_variate(random, b);
+        case Op::TileSum: return tile_rows * a;  // a single number is the same in every row
         default: return std::nan("");
     }
 }

@@ -1,6 +1,7 @@
 #include "pass.hpp"
 
 #include <algorithm>
+#include <functional>
 #include <utility>
 
 namespace bayesmix {
@@ -34,6 +35,18 @@ void copy_column(Operand operand, const Tile& tile, double* to) {
         std::fill_n(to, tile_rows, *from);
     else if (from != to)
         std::copy_n(from, tile_rows, to);
+}
+
+// A pass for each addend, which takes its part from the front of `state`.
+std::list<Pass> passes_of(const std::vector<Addend>& addends, Allowance allowance, std::span<double>& state) {
+    std::list<Pass> passes;
+    for (const auto& [tape, rows] : addends) {
+        const std::size_t size = rows.n_tiles * tape.ports.state.size() * tile_rows;
+        require(size <= state.size(), "the state doesn't fill the tiles");
+        passes.emplace_back(tape, rows, allowance, std::vector<Addend>{}, state.first(size));
+        state = state.subspan(size);
+    }
+    return passes;
 }
 
 }  // namespace
@@ -193,11 +206,14 @@ void Workspace::tabulate(const Rows::Chunk& chunk, double* result, std::size_t s
     }
 }
 
-Pass::Pass(const Tape& tape, const Rows& rows, Allowance allowance, std::span<double> state)
+Pass::Pass(const Tape& tape, const Rows& rows, Allowance allowance, const std::vector<Addend>& addends,
+           std::span<double> state)
     : tape(tape),
       rows_(rows),
       allowance_(allowance),
       width_(1 + tape.group_sums.size()),
+      addends_(passes_of(addends, allowance, state)),
+      terms_(addends.empty() ? 0 : addends[0].tape.ports.outputs.size()),
       workspaces_(useful_threads(tape, rows, allowance.threads), Workspace(tape, rows, state)),
       totals_(rows.chunks.size() * width_),
       team_(workspaces_.size(), [this](std::size_t member) { work(member); }) {}
@@ -208,7 +224,19 @@ void Pass::work(std::size_t member) {
         workspaces_[member].sum_chunk(rows_.chunks[chunk], &totals_[chunk * width_]);
 }
 
+Values Pass::with_addends(Values inputs) {
+    extended_.assign(inputs.begin(), inputs.end());
+    extended_.resize(inputs.size() + terms_.size());
+    const auto total = std::span(extended_).last(terms_.size());
+    for (Pass& addend : addends_) {
+        addend(inputs, terms_);
+        std::ranges::transform(total, terms_, total.begin(), std::plus{});
+    }
+    return extended_;
+}
+
 void Pass::operator()(Values inputs, std::span<double> outputs) {
+    if (!addends_.empty()) inputs = with_addends(inputs);
     require(inputs.size() == tape.ports.inputs.size(), "the tape takes another number of inputs");
     require(outputs.size() == tape.ports.outputs.size(), "the tape gives another number of outputs");
     allowance_.check();

@@ -1,6 +1,7 @@
 // Running a tape over a table of rows.
 #pragma once
 
+#include <list>
 #include <memory>
 #include <string>
 
@@ -80,10 +81,19 @@ private:
     std::optional<std::size_t> group_;
 };
 
+// Rows of another form, with the tape that gives their terms of some sums.
+struct Addend {
+    const Tape& tape;
+    const Rows& rows;
+};
+
 // A tape as a function from its inputs to its outputs.
 class Pass {
 public:
-    Pass(const Tape& tape, const Rows& rows, Allowance allowance, std::span<double> state = {});
+    // Each addend takes the same inputs, and the tape takes the total of their outputs after those. `state` holds the
+    // addends' tiles in order, and then those of `rows`.
+    Pass(const Tape& tape, const Rows& rows, Allowance allowance, const std::vector<Addend>& addends = {},
+         std::span<double> state = {});
 
     void operator()(Values inputs, std::span<double> outputs);
 
@@ -91,11 +101,14 @@ public:
 
 private:
     void work(std::size_t member);
+    Values with_addends(Values inputs);
 
     const FlushSubnormals flush_;
     const Rows& rows_;
     const Allowance allowance_;
     const std::size_t width_;
+    std::list<Pass> addends_;
+    std::vector<double> terms_, extended_;  // one addend's outputs; the inputs with their total
     std::vector<Workspace> workspaces_;
     std::vector<double> totals_;  // [chunks, width]
     Values inputs_;

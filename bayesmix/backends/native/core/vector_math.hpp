@@ -61,7 +61,8 @@ inline Vector log(Vector x) {
     const Vector m = Vector(Bits(x) + one - (exponent << 52));
     const Vector n = Vector(exponent | Bits(all(rounder))) - (rounder + 1023), s = (m - 1) / (m + 1);
     const Vector result = n * log_two_high + (s * polynomial(s * s, artanh) + n * log_two_low);
-    return x > 0 ? (x < infinity ? result : x) : x == 0 ? all(-infinity) : all(__builtin_nan(""));
+    constexpr double least = 0x1p-1022;  // a subnormal number counts as 0, as it does in XLA
+    return x >= least ? (x < infinity ? result : x) : x > -least ? all(-infinity) : all(__builtin_nan(""));
 }
 
 // The second term puts back what was lost in rounding 1 + x.

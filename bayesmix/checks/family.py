@@ -1,0 +1,84 @@
+"""A finding that the classes owe their shape to a family whose tails are too light for the data."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+from scipy import sparse
+
+from bayesmix.data.rows import UNLABELLED, Rows
+from bayesmix.density.base import Target
+from bayesmix.density.relabel import share_moved
+from bayesmix.engines.base import Draws
+from bayesmix.engines.em import EM
+from bayesmix.engines.scoring import Scorer, as_sampled
+from bayesmix.errors import BayesmixError
+from bayesmix.findings import Finding, Kind, Severity, thresholds
+from bayesmix.models.mixture.suggestions import Wider, wider_families
+from bayesmix.record.record import Record
+from bayesmix.resampling.refit import Refit
+from bayesmix.runtime import Progress
+from bayesmix.runtime.numerics import Array
+from bayesmix.runtime.random import Purpose, generator
+from bayesmix.text import IN_COLUMNS, listing
+
+_MAX_ROWS, _MAX_SIZE, _N_STARTS = 2000, 300, 8  # so that a second fit is quick
+
+
+def findings(record: Record) -> Iterator[Finding]:
+    """Moments within the classes raise a suspicion. A fit of the wider family, by EM, decides it."""
+    binding = record.binding
+    if not (record.parts and record.diagnostics.ok and record.draws.optima) or record.n_components == 1:
+        return
+    if binding.groups is not None or sparse.issparse(binding.table) or binding.target.size > _MAX_SIZE:
+        return
+    rows = record.effective(record.rows.positive)
+    if record.unknown_k or (rows.label != UNLABELLED).any():
+        return
+    rows = rows.take(np.sort(generator(record.seed, Purpose.FAMILY).permutation(len(rows))[:_MAX_ROWS]))
+    responsibilities, log_likelihood = _scored(record.first.at(record.draws.optima[0].u[None]), rows)
+    found = []
+
+    def best_of(target: Target) -> Draws:
+        return Refit(record, rows).run(EM(starts=_N_STARTS), Progress(False), target)
+
+    @cache
+    def own_height() -> float:
+        """A prior empties spare components, which the wider family is free to use. So the model gets that too."""
+        own = best_of(binding.target).optima[0]
+        return log_likelihood if own.collapsed else max(log_likelihood, own.log_likelihood)
+
+    for wider in wider_families(binding, rows.fields["y"], responsibilities * rows.weight):
+        with suppress(BayesmixError):
+            draws = best_of(wider.target(binding, record.rows))
+            # Where a model has components to spare, two searches differ by about so much.
+            height, least = draws.optima[0].log_likelihood, thresholds.FAMILY_GAIN + draws.target.n_free / 2
+            if draws.optima[0].collapsed or height < log_likelihood + least:
+                continue
+            if (gain := height - own_height()) > least:
+                moved = share_moved(responsibilities, _scored(as_sampled(draws), rows)[0], rows.weight)
+                found.append((gain, _finding(wider, gain, moved, len(binding.choices) > 1)))
+    if found:
+        yield max(found, key=lambda pair: pair[0])[1]
+
+
+def _scored(scorer: Scorer, rows: Rows) -> tuple[Array, float]:
+    """The responsibilities [K, N] and the log-likelihood, under the first draw."""
+    responsibilities, totals = scorer.map(rows, lambda table, totals: (table[0].T, totals[0]), Progress(False))
+    return responsibilities.T, float(totals @ rows.weight)
+
+
+def _finding(wider: Wider, gain: float, moved: float, in_block: bool) -> Finding:
+    text = (
+        f"Within the classes, the values of {listing(wider.choice.columns)} {wider.fault}. {wider.remedy.text}"
+        f"{IN_COLUMNS * in_block} raises the log-likelihood by {gain:,.0f}"
+    )
+    finding = Finding(Kind.FAMILY, text, wider.remedy, figures={"gain": gain, "rows_moved": moved})
+    if moved > thresholds.FAMILY_MOVED:
+        advice = (
+            "These classes partly stand in for that shape. Use that family, or more components if a group is missing."
+        )
+        return replace(finding, text=f"{text}, and clusters {moved:.0%} of the rows differently. {advice}")
+    return replace(finding, text=f"{text}, but moves only {moved:.1%} of the rows.", severity=Severity.NOTE)

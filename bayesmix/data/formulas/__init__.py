@@ -1,0 +1,1 @@
+"""Formulas: their text, their factors, and the design matrices that they make."""

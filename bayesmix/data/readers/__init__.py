@@ -1,0 +1,1 @@
+"""Files as tables, for `bm.read` and the command line alike. Nothing here imports JAX."""

@@ -1,0 +1,1 @@
+"""Families of measurements that are not built on the normal distribution."""

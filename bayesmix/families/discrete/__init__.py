@@ -1,0 +1,1 @@
+"""Families of answers, levels and counts."""

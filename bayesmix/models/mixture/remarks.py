@@ -1,0 +1,55 @@
+"""What a printed fit says of its table: the columns and gaps, and families that might suit it better."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from bayesmix.data.domains import REAL
+from bayesmix.data.kinds import hint, is_rating
+from bayesmix.data.schema import Schema
+from bayesmix.data.table import Table
+from bayesmix.families.discrete.categorical import Categorical
+from bayesmix.families.gaussian.spec import Gaussian
+from bayesmix.findings import UseFamily
+from bayesmix.models.mixture.choice import Choice
+from bayesmix.runtime.numerics import Array
+from bayesmix.text import listing
+
+_MAX_REMARKS = 8  # hints go first, so they are the ones that are cut
+
+
+def describe_table(schema: Schema, y: Array, choices: Sequence[Choice], guessed: bool) -> list[str]:
+    """`guessed` says that the user named no family."""
+    if sparse.issparse(y):
+        return []
+    remarks = []
+    measured = {name for choice in choices if choice.family.domain is REAL for name in choice.columns}
+    for name, values in zip(schema.names, y.T, strict=True):
+        if name in measured:
+            remarks += [remark] if guessed and (remark := hint(name, values)) else []
+    used = set(schema.used)
+    if unused := [name for name in schema.inputs if name not in used]:
+        remarks.append(f"Not used: {listing(unused)}")
+    if once := schema.recording.per_subject:
+        remarks.append(f"A subject has one value of {listing(once)}, which counts once however often it is repeated.")
+    if n_gaps := int(np.isnan(y[:, ~np.isin(schema.names, once)]).sum()):
+        remarks.append(f"{n_gaps:,} missing cells are integrated out; no row is dropped.")
+    return remarks[-_MAX_REMARKS:]
+
+
+def ordinal_hint(schema: Schema, table: Table, y: Array, choices: Sequence[Choice], guessed: bool) -> list[str]:
+    """For Likert numbers and ordered categories that the model takes for measurements or unordered levels."""
+    if sparse.issparse(y):
+        return []
+    kinds, names = {name: type(choice.family) for choice in choices for name in choice.columns}, []
+    for column, cells in zip(schema.columns, y.T, strict=True):
+        if kinds[column.name] is Categorical and column.ordered and len(column.scores) > 2:
+            stated = isinstance(table[column.name].dtype, pd.CategoricalDtype)
+            if stated or (len(column.scores) > 3 and is_rating(np.array(column.scores))):
+                names.append(column.name)
+        elif kinds[column.name] is Gaussian and guessed and is_rating(cells):
+            names.append(column.name)
+    remedy = UseFamily(("A", "B"), "Ordinal").text
+    return [f"Ordered ratings, it seems: {listing(names, 3)}. If so, {remedy} models them as such."] if names else []

@@ -1,0 +1,158 @@
+"""Refusing an index or an observed category that is out of range, which JAX would clamp, drop or answer with NaN.
+
+The program is run twice, the second time with each such value replaced by one in range. If no density changes, they
+are padding that the program masks.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple, NoReturn
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend import core as jax_core
+
+from bayesmix.backends import traced
+from bayesmix.data.rows import Rows
+from bayesmix.errors import DataError, ModelError
+from bayesmix.models.numpyro import sites
+from bayesmix.models.numpyro.lookups import Lookup, lookups, redirected
+from bayesmix.models.numpyro.program import ProgramTarget
+from bayesmix.runtime import tracing
+from bayesmix.runtime.numerics import Params, Tensor
+from bayesmix.text import listing, private, row_listing
+
+_BLOCK_SIZES = 64, 1024, 16384  # few, so that new rows seldom need a new trace
+_PARAMETERS, _COMPONENT = "<parameters>", "<component>"
+_REMEDY = "JAX counts from 0. If the codes start at 1, subtract 1; pd.factorize gives such codes. Mask any padding."
+
+
+class Terms(NamedTuple):
+    """One run of the program, for one component."""
+
+    by_site: Params  # [B] for each site in the plate
+    in_range: Params  # the same for each site that observes categories, with the stray ones replaced
+    prior: Tensor  # the log prior, and then every parameter
+
+
+class Changes(NamedTuple):
+    """What turns on values that are out of range."""
+
+    by_index: Params  # [B] for each site in the plate
+    by_category: Params
+    prior: Tensor
+
+
+class RangeCheck(NamedTuple):
+    """The check of one program, at parameters u. An index that moves with the parameters is left to the program."""
+
+    u: Tensor
+    lookups: dict[int, Lookup]  # by their numbers in the trace
+    n_categories: dict[str, int]  # of each site that observes some
+
+    @classmethod
+    def of(cls, target: ProgramTarget, u: Tensor, rows: Rows) -> "RangeCheck":
+        fields, n_categories = rows.take(np.zeros(_BLOCK_SIZES[0], int)).fields, dict[str, int]()
+        with tracing:
+            closed, _ = _trace(target, u, fields, n_categories)
+        names = [{name: name for name in arrays} for arrays in (target.constants, target.prior_rows, fields)]
+        sources = [frozenset([name]) for name in jax.tree.leaves((*names, _PARAMETERS, _COMPONENT))]
+        found = enumerate(lookups(closed.jaxpr, sources))
+        return cls(u, {number: one for number, one in found if _PARAMETERS not in one.sources}, n_categories)
+
+    def require(self, target: ProgramTarget, rows: Rows, training: bool) -> None:
+        """Refuse the first stray value that bears on a density. New rows can only bring strays of their own."""
+        by_row = self.n_categories or any(one.sources & set(rows.fields) for one in self.lookups.values())
+        n_rows = len(rows) if by_row else min(len(rows), _BLOCK_SIZES[0]) if training else 0
+        size = next((size for size in _BLOCK_SIZES if size >= n_rows), _BLOCK_SIZES[-1])
+        for first in range(0, n_rows, size):
+            block = rows.take(np.minimum(np.arange(first, first + size), n_rows - 1))
+            changes = _changes(tuple(self.lookups))(target, self.u, block.fields)
+            for site, changed in changes.by_category.items():
+                if changed.any():
+                    self._refuse_category(target, block, site, changed.argmax())
+            if _any_by_index(changes):
+                self._refuse_index(target, block)
+
+    def _refuse_category(self, target: ProgramTarget, block: Rows, site: str, row: int) -> NoReturn:
+        argument, size = dict(target.observed).get(site), self.n_categories[site]
+        cells = f" ({private(_cells(block, [argument], row))})" if argument else ""
+        raise DataError(
+            f"Site {site!r} has the categories 0 to {size - 1}, and observes another in row "
+            f"{row_listing(block.index[[row]])}{cells}. {_REMEDY}"
+        )
+
+    def _refuse_index(self, target: ProgramTarget, block: Rows) -> NoReturn:
+        """Names the first lookup that changes something, along with those before it."""
+        numbers = list(self.lookups)
+        trials = (
+            (lookup, _changes(tuple(numbers[:count]))(target, self.u, block.fields))
+            for count, lookup in enumerate(self.lookups.values(), 1)
+        )
+        lookup, changes = next(trial for trial in trials if _any_by_index(trial[1]))
+        names = sorted(lookup.sources - {_COMPONENT}) + [target.assignment] * (_COMPONENT in lookup.sources)
+        made = f"An index made from {listing(names)}" if names else "An index written in the program"
+        sizes = [size for size in lookup.sizes if size != _BLOCK_SIZES[0]] or lookup.sizes  # less the axis of rows
+        problem = f"{made} is out of range for {' by '.join(map(str, sizes))} entries"
+        if changes.prior:
+            where = "in the prior"
+        else:
+            site, changed = next(item for item in changes.by_index.items() if item[1].any())
+            where, row = f"at site {site!r}", changed.argmax()
+            if by_row := [name for name in names if name in block.fields]:
+                where += f", as in row {row_listing(block.index[[row]])} ({private(_cells(block, by_row, row))})"
+        raise (DataError if lookup.sources - {_COMPONENT} else ModelError)(f"{problem}, {where}. {_REMEDY}")
+
+
+def _cells(block: Rows, names: list[str], row: int) -> str:
+    return ", ".join(f"{name} = {np.array2string(block.fields[name][row], threshold=12)}" for name in names)
+
+
+def _any_by_index(changes: Changes) -> bool:
+    return bool(changes.prior) or any(changed.any() for changed in changes.by_index.values())
+
+
+def _trace(target: ProgramTarget, u: Tensor, fields: Params, n_categories: dict[str, int]) -> tuple[Any, Any]:
+    """The jaxpr of the `Terms`, from the arrays, u and a component, and their structure. Fills `n_categories`."""
+
+    def run(constants: Params, prior_rows: Params, fields: Params, u: Tensor, component: Tensor) -> Terms:
+        bound = target.replace(constants=constants, prior_rows=prior_rows)
+        params, log_prior = bound.constrain(u)
+        trace, mended = bound.run(fields, bound.given(params, component)), {}
+        for name, site in trace.items():
+            if site.get("is_observed") and sites.in_plate(site, target.plate) and (size := sites.n_categories(site)):
+                n_categories[name], value = size, jnp.asarray(site["value"])
+                mended[name] = site | {
+                    "value": jnp.where((value < 0) | (value > size - 1), jnp.zeros_like(value), value)
+                }
+        prior = jnp.concatenate([jnp.ravel(value) for value in (log_prior, *params.values())])
+        return Terms(bound.row_terms(trace), bound.row_terms(mended), prior)
+
+    closed, shapes = jax.make_jaxpr(run, return_shape=True)(target.constants, target.prior_rows, fields, u, np.int64(0))
+    return closed, jax.tree.structure(shapes)
+
+
+@functools.lru_cache(32)  # a program needs one, and a refusal a few more
+def _changes(chosen: tuple[int, ...]) -> Callable[[ProgramTarget, Tensor, Params], Changes]:
+    """A function that tells what changes when the lookups with these numbers are redirected."""
+
+    def differ(first: Tensor, second: Tensor) -> Tensor:
+        return ~jnp.isclose(first, second, rtol=1e-9, atol=1e-9, equal_nan=True).all(0)
+
+    def changes(target: ProgramTarget, u: Tensor, fields: Params) -> Changes:
+        closed, structure = _trace(target, u, fields, {})
+        inputs = jax.tree.leaves((target.constants, target.prior_rows, fields, u))
+
+        def terms(jaxpr: Any) -> Terms:
+            of = functools.partial(jax_core.jaxpr_as_fun(jaxpr), *inputs)
+            return jax.tree.unflatten(structure, jax.vmap(of)(jnp.arange(target.n_components)))
+
+        plain, moved = terms(closed), terms(redirected(closed, chosen))
+        return Changes(
+            by_index=jax.tree.map(differ, plain.by_site, moved.by_site),
+            by_category={name: differ(plain.by_site[name], term) for name, term in plain.in_range.items()},
+            prior=differ(plain.prior, moved.prior).any(),
+        )
+
+    return traced(changes)

@@ -1,0 +1,1 @@
+"""Drawing tables from a model, and fitting it again."""

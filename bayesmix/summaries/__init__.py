@@ -1,0 +1,1 @@
+"""Answers about a fit, each a function of its `Record`."""

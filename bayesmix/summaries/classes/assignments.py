@@ -1,0 +1,48 @@
+"""Each row's component, and how sure it is. `data` is as in the methods of `Fit` that have these names."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from bayesmix.analysis.assignments import COLUMNS, assess
+from bayesmix.record import labelled
+from bayesmix.record.reading import read_rows, reduce_data
+from bayesmix.record.record import Record
+from bayesmix.runtime import require_memory
+from bayesmix.runtime.numerics import Array
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+def predict_proba(record: Record, data: Any = None) -> Array:
+    return reduce_data(record, data, lambda responsibilities, _: (responsibilities.mean(0).T,))[1]
+
+
+def predict(record: Record, data: Any) -> Array:
+    _, component = reduce_data(record, data, lambda responsibilities, _: (responsibilities.mean(0).argmax(0),))
+    return np.array(record.classes)[component]
+
+
+def responsibilities(record: Record, data: Any, rows: Any) -> "xr.DataArray":
+    chosen = read_rows(record, data, rows)
+    require_memory(
+        2 * len(chosen) * record.permutation.size,
+        f"Responsibilities for {record.n_draws:,} draws of {len(chosen):,} rows",
+        "Pass rows= to pick some, or use assignments() or predict_proba(), which work in chunks.",
+    )
+    (by_row,) = record.reduce(chosen, lambda responsibilities, _: (responsibilities.transpose(2, 0, 1),))
+    coords = {"row": labelled.row_labels(chosen.index), "component": record.classes}
+    values, dims = {"responsibility": by_row.swapaxes(0, 1)}, {"responsibility": tuple(coords)}
+    return labelled.dataset(values, dims, coords, record.draws.shape)["responsibility"]
+
+
+def assignments(record: Record, data: Any, prob: float) -> pd.DataFrame:
+    index, component, *rest = reduce_data(
+        record, data, lambda responsibilities, _: assess(responsibilities, prob), "Assigning rows"
+    )
+    columns = np.array(record.classes)[component], *rest
+    if index.name in COLUMNS:  # pandas refuses to group by, or reset, a name that it has twice
+        index = index.rename(labelled.unused(index.name, COLUMNS))
+    return pd.DataFrame(dict(zip(COLUMNS, columns, strict=True)), index)

@@ -1,0 +1,47 @@
+"""LOO and WAIC of many rows from a random few, by the difference estimator.
+
+    elpd = mean_s log p(y | theta_s) + sum_n (elpd_n - mean_s log p(y_n | theta_s))
+
+The engine has recorded the first term on all rows. The second is about -p / 2 however many rows there are,
+so a sample estimates it closely (Magnusson, Andersen, Jonasson and Vehtari 2020).
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from bayesmix.analysis.criteria import Elpd, total
+from bayesmix.data.rows import Rows
+from bayesmix.errors import require_count
+from bayesmix.record.record import Record
+from bayesmix.runtime.numerics import Array
+
+_MAX_SCORED_WHOLE = 100_000
+_DEFAULT_SIZE = 10_000
+
+
+def choose(record: Record, size: int | None, seed: int) -> Rows | None:
+    """The rows to score, or None for all. Fits to the same data get the same rows from one seed."""
+    if size is None:
+        size = record.n_rows if record.n_rows <= _MAX_SCORED_WHOLE else _DEFAULT_SIZE
+    else:
+        require_count("subsample", size, 100)
+    if size >= record.n_rows == len(record.rows):
+        return None
+    counted = np.flatnonzero(record.counted.weight)
+    return record.rows.take(
+        np.sort(np.random.default_rng(seed).choice(counted, min(size, len(counted)), replace=False))
+    )
+
+
+def expand(record: Record, rows: Rows, of_sample: Elpd) -> Elpd:
+    """The estimate for all rows, from that for the sample `rows`."""
+    weight = rows.weight * record.counted.weight.sum() / rows.weight.sum()
+    mean_log_likelihood: Array = record.reduce(rows, lambda _, values: (values.mean(0),))[0]
+    totals = record.draws.stats["total_log_likelihood"].ravel()
+    known = totals[~np.isnan(totals)]  # SVI scores only some of its draws on all rows
+    gap = of_sample.elpd_i - mean_log_likelihood
+    variance = (1 - len(rows) / record.n_rows) * ((weight * (gap - np.average(gap, weights=weight))) ** 2).sum()
+    variance += (1 - len(known) / len(totals)) * known.var() / len(known)
+    offset = known.mean() - total(mean_log_likelihood, weight)
+    return replace(of_sample, weight=weight, offset=float(offset), subsampling_se=float(np.sqrt(variance)))

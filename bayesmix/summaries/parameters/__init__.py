@@ -1,0 +1,1 @@
+"""The parameters as tables, as printed text, and as ArviZ reads them."""

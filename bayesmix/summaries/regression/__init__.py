@@ -1,0 +1,1 @@
+"""What regressions, gates and random effects predict."""

@@ -1,0 +1,196 @@
+"""What regressions and gates predict, at given covariates or on a grid along one of them."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import softmax
+
+from bayesmix.data.groups import GATE
+from bayesmix.data.rows import Rows
+from bayesmix.errors import ModelError
+from bayesmix.models.binding import Binding
+from bayesmix.models.mixture.part import Part
+from bayesmix.record.labelled import component_header
+from bayesmix.record.reading import in_memory, read_rows
+from bayesmix.record.record import Record
+from bayesmix.runtime.numerics import Array, interval_ends
+from bayesmix.summaries.regression import responses, subject_effects, subjects
+from bayesmix.text import OWN_BLOCK, listing
+
+_GRID_POINTS = 100  # for a smooth curve
+_CHUNK_NUMBERS = 2_000_000  # 16 MB, of which a prediction holds several arrays
+
+
+def predict_response(
+    record: Record,
+    data: Any,
+    along: str | None,
+    at: Mapping[str, Any] | None,
+    by_component: bool,
+    prob: float,
+    response: str | None,
+) -> pd.DataFrame:
+    (response, parts), binding = regressions(record, response), record.binding
+    table, bounds = _covariate_table(record, data, along, at), binding.schema.bounds.get(response)
+    random = [part for part in dict.fromkeys(parts.values()) if part.effects]
+    record = subjects.thinned(record, random) if random or bounds else record
+    fields = [part.field for part in parts.values()] + [part.latents.field for part in random]
+    designs, reported = {name: binding.schema.design_matrix(name, table) for name in set(fields)}, record.reported()
+    limits = [np.broadcast_to(np.ravel(bound), len(table)) for bound in bounds.at(bounds.read(table))] if bounds else []
+    nobody = subjects.without_history(record)
+
+    def within(curve: Any, rows: Array) -> Any:
+        return curve._replace(bounds=tuple(limit[rows] for limit in limits)) if limits else curve
+
+    def effects_of(history: Rows) -> list[Any]:
+        with record.computing():
+            return [subject_effects.posterior(part, record.scorer, history) for part in random]
+
+    def curves(rows: Array, posteriors: list[Any], owner: Array) -> dict[int, Any]:
+        """Each component's regression, for rows whose subjects are at positions `owner` of the `posteriors`."""
+        found = {}
+        for k, part in parts.items():
+            values = part.of_component(reported, k)
+            found[k] = within(responses.Curve.at(designs[part.field][rows], part.linear, values), rows)
+        for part, effects in zip(random, posteriors, strict=True):
+            whitened = designs[part.latents.field][rows, :-1] @ part.random.basis
+            found |= {k: effect.take(owner).applied(found[k], whitened) for k, effect in effects.items()}
+        return found
+
+    def alone(rows: Array) -> Array:
+        certain, found = np.ones((1, record.n_draws, len(rows))), curves(rows, effects_of(nobody), np.zeros(1, int))
+        return np.hstack([responses.summarise([curve], certain, prob) for curve in found.values()])
+
+    size = subjects.work(record, random)
+    if by_component:
+        columns = component_header([binding.classes[k] for k in parts], responses.COLUMNS)
+        return pd.DataFrame(_in_chunks(size, alone, len(table)), table.index, columns)
+    known, owner = subjects.behind(record, table, response, recall=bool(random))
+    components, of_subjects = range(len(binding.classes)), bool(random) and binding.groups in table
+    constants = {k: _constant(record, k, response) for k in components if k not in parts}
+
+    order = np.argsort(owner, kind="stable")
+    starts = np.searchsorted(owner[order], np.arange(len(known) + 1))
+
+    def together(places: Array) -> Array:
+        """The rows of a run of subjects. What is known of each is worked out once, however many rows it has."""
+        history, their = known.take(places), order[starts[places[0]] : starts[places[-1] + 1]]
+        posteriors, members = effects_of(history), subjects.responsibilities(record, history)
+
+        def summarise(chunk: Array) -> Array:
+            rows, subject = their[chunk], owner[their[chunk]] - places[0]
+            found = curves(rows, posteriors, subject) | {k: within(constant, rows) for k, constant in constants.items()}
+            return responses.summarise([found[k] for k in components], members[..., subject], prob, of_subjects)
+
+        return _in_chunks(size, summarise, len(their))
+
+    figures = _in_chunks(size, together, len(known))[np.argsort(order)]
+    return pd.DataFrame(figures, table.index, list(responses.COLUMNS))
+
+
+def random_effects(record: Record, data: Any, prob: float, response: str | None) -> pd.DataFrame:
+    response, parts = regressions(record, response)
+    random = [part for part in dict.fromkeys(parts.values()) if part.effects]
+    if not random:
+        raise ModelError(f'{response!r} has no random effects. Fit a formula such as "y ~ t + (1 + t | id)".')
+    rows, record = read_rows(record, data), subjects.thinned(record, random)
+    terms = list(dict.fromkeys(term for part in random for term in part.random.terms))
+
+    def summarise(positions: Array) -> Array:
+        return subjects.summarise_effects(record, random, rows.take(positions), terms, prob)
+
+    columns = pd.MultiIndex.from_product([terms, subjects.COLUMNS], names=["term", None])
+    return pd.DataFrame(_in_chunks(subjects.work(record, random), summarise, len(rows)), rows.index, columns)
+
+
+def class_probabilities(
+    record: Record, data: Any, along: str | None, at: Mapping[str, Any] | None, prob: float
+) -> pd.DataFrame:
+    require_gate(record)
+    gate, table, schema = record.reported()["gate"], _covariate_table(record, data, along, at), record.binding.schema
+    x, index = schema.design_matrix(GATE, table)[:, :-1], table.index
+    if schema.groups in table and along is None and (subjects := schema.subjects(table)):
+        x, index = x[np.unique(subjects.codes, return_index=True)[1]], subjects.index
+
+    def summarise(rows: Array) -> Array:
+        draws = softmax(gate @ x[rows].T, axis=1)
+        return np.stack([draws.mean(0), *np.quantile(draws, interval_ends(prob), axis=0)]).T.reshape(len(rows), -1)
+
+    columns = component_header(record.classes, ("mean", "lower", "upper"))
+    return pd.DataFrame(_in_chunks(record.permutation.size, summarise, len(x)), index, columns)
+
+
+def require_gate(record: Record) -> None:
+    record.binding.require_families("A gate", "posterior")
+    if GATE not in record.binding.schema.designs:
+        raise ModelError(
+            'The class probabilities are `pi` in every row. Fit with weights=bm.Gated("~ x") to vary them.'
+        )
+
+
+def regressions(record: Record, response: str | None) -> tuple[str, dict[int, Part]]:
+    """The response's name, and the part that describes it in each component."""
+    found: dict[str, dict[int, Part]] = {}
+    record.binding.require_families("A regression's response", "posterior")
+    for choice, part in zip(record.binding.choices, record.parts, strict=True):
+        if part.is_regression:
+            found.setdefault(choice.columns[0], {}).update(dict.fromkeys(part.components, part))
+    if not found:
+        raise ModelError('The model has no response. Fit bm.Regression("y ~ x"), or fill gaps with impute().')
+    response = next(iter(found)) if response is None and len(found) == 1 else response
+    if response not in found:
+        raise ModelError(f"Pass response= as one of {listing(found)}, not {response!r}.")
+    return response, dict(sorted(found[response].items()))
+
+
+def _constant(record: Record, k: int, response: str) -> responses.Constant:
+    """The response's distribution in a component that has no regression for it."""
+    pairs = zip(record.binding.choices, record.parts, strict=True)
+    choice, part = next(pair for pair in pairs if k in pair[0].components and response in pair[0].columns)
+    if len(choice.columns) > 1:
+        raise ModelError(
+            f"{choice.family!r} describes {response!r} together with other columns. Give it {OWN_BLOCK}, "
+            "or pass by_component=True for the regressions alone."
+        )
+    place = np.searchsorted(part.components, record.permutation[:, k])
+    with record.computing():
+        return responses.Constant.of(part, record.draws.flat, place)
+
+
+def _covariate_table(record: Record, data: Any, along: str | None, at: Mapping[str, Any] | None) -> pd.DataFrame:
+    binding = record.binding
+    if along is not None and data is None:
+        return _grid(binding, along, dict(at or {}))
+    if along is not None or at:
+        raise ModelError("Pass either data, or along= to name a covariate, with at= for the values of the others.")
+    data = in_memory(record, data)
+    return binding.table if data is None else binding.new_table(data)
+
+
+def _in_chunks(size: int, summarise: Callable[[Array], Array], n_rows: int) -> Array:
+    """`size` is how many numbers a row takes."""
+    n_chunks = min(n_rows, 1 + n_rows * size // _CHUNK_NUMBERS)
+    return np.concatenate([summarise(rows) for rows in np.array_split(np.arange(n_rows), n_chunks)])
+
+
+def _grid(binding: Binding, along: str, at: dict[str, Any]) -> pd.DataFrame:
+    columns = {column.name: column for column in binding.schema.covariates}
+    if unknown := [name for name in (along, *at) if name not in columns]:
+        raise ModelError(f"{listing(unknown)} is not a covariate. The model has {listing(columns, 20) or 'none'}.")
+    cells: dict[str, Any] = {}
+    for name, column in columns.items():
+        codes = column.encode(binding.table[name])
+        if name != along:
+            typical = (
+                np.bincount(codes.astype(int)).argmax() if column.levels else np.quantile(codes, 0.5, method="lower")
+            )
+            cells[name] = column.decode(np.array([typical]))[0]
+        else:
+            cells[name] = list(column.levels) if column.levels else np.linspace(codes.min(), codes.max(), _GRID_POINTS)
+    cells |= at
+    cells[along] = np.atleast_1d(cells[along]) if np.ndim(cells[along]) == 0 else cells[along]
+    if several := [name for name in at if name != along and np.ndim(at[name])]:
+        raise ModelError(f"at must give one value for {listing(several)}. For other rows, pass them as data.")
+    return pd.DataFrame(cells).set_axis(pd.Index(cells[along], name=along))

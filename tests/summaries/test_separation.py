@@ -1,0 +1,94 @@
+"""`Fit.relevance` and `Fit.merge`, against integrals and against how the rows were made."""
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import integrate, sparse, stats
+from scipy.special import entr
+from sklearn.metrics import adjusted_rand_score, mutual_info_score
+
+import bayesmix as bm
+from bayesmix.analysis.merging import hierarchy
+from bayesmix.analysis.relevance import information
+from tests.helpers import blobs, checked_fit
+
+
+@pytest.mark.parametrize("second", [stats.norm(0, 1), stats.norm(1.5, 1), stats.norm(0, 3)])
+def test_information_is_the_integral_for_a_change_of_location_or_of_spread(second):
+    rng, n = np.random.default_rng(0), 20_000
+    z, first = rng.integers(2, size=n), stats.norm()
+    cells = np.where(z, second.rvs(n, rng), first.rvs(n, rng))
+    mixed = integrate.quad(lambda y: entr((first.pdf(y) + second.pdf(y)) / 2), -30, 30)[0]
+    exact = mixed - (first.entropy() + second.entropy()) / 2
+    assert information(cells, np.eye(2)[z], np.ones(n)) == pytest.approx(exact, abs=4 * 0.5 / np.sqrt(n))
+
+
+def test_information_of_levels_is_that_of_their_table_less_chance_and_counts_weights_as_copies():
+    rng = np.random.default_rng(0)
+    z, copies = rng.integers(3, size=300), rng.integers(4, size=300)
+    levels = np.where(rng.random(300) < 0.5, z, rng.integers(4, size=300))
+    expected = mutual_info_score(z.repeat(copies), levels.repeat(copies)) - 3 * 2 / (2 * copies.sum())
+    assert information(levels * 1.0, np.eye(3)[z], copies * 1.0, ordered=False) == pytest.approx(expected)
+
+
+def test_relevance_ranks_causes_above_echoes_and_noise_in_a_mixed_table_with_gaps():
+    rng, z = np.random.default_rng(0), np.arange(600) % 2
+    strong = 5 * z + rng.normal(size=600)
+    table = pd.DataFrame({"noise": rng.normal(size=600), "echo": strong + rng.normal(size=600), "strong": strong})
+    table["weak"] = np.where(rng.random(600) < 0.1, np.nan, 2 * z + rng.normal(size=600))
+    table["told"], table["coin"] = np.where(rng.random(600) < 0.75, z, 1 - z), rng.choice(list("abc"), 600)
+    fit = checked_fit(bm.Mixture(2), table, bm.EM(starts=4))
+    found = fit.relevance()
+    assert found.index[:3].tolist() == ["strong", "weak", "told"]
+    assert found[["echo", "noise", "coin"]].max() < 0.06
+    assert fit.relevance(alone=True).index[:2].tolist() == ["strong", "echo"]
+    ax = bm.plot.relevance(fit, most=4)
+    assert [bar.get_width() for bar in ax.containers[1]] == found.head(4).tolist()
+    plt.close("all")
+
+
+def test_relevance_and_merge_take_subjects_sparse_rows_and_one_component():
+    rng, z = np.random.default_rng(0), np.arange(120) % 2
+    long = pd.DataFrame({"id": np.arange(120).repeat(3), "a": rng.normal(size=360), "b": rng.normal(3 * z.repeat(3))})
+    grouped = checked_fit(bm.Mixture(2), long, bm.EM(starts=2), groups="id")
+    assert grouped.relevance().index.tolist() == ["b", "a"]
+    assert adjusted_rand_score(z, grouped.merge().labels) > 0.9
+    bits = sparse.csr_array(rng.random((120, 8)) < np.where(np.arange(8) < 4, 0.5, 0.05 + 0.9 * z[:, None]))
+    assert set(checked_fit(bm.Mixture(2), bits, bm.EM(starts=2)).relevance().index[:4]) == {"x4", "x5", "x6", "x7"}
+    one = checked_fit(bm.Mixture(1), long[["a", "b"]], "em")
+    assert one.relevance().tolist() == [0, 0]
+    assert one.merge().members == [[0]]
+
+
+def test_overlap_is_the_integral_for_two_normals():
+    rng, n = np.random.default_rng(0), 40_000
+    y = rng.normal(3 * rng.integers(2, size=n))
+    joint = stats.norm.pdf(y[:, None], [0, 3]) / 2
+    (step,) = hierarchy(joint / joint.sum(1, keepdims=True), np.log(joint.sum(1)), np.ones(n))
+    exact = integrate.quad(lambda y: 1 / (1 / stats.norm.pdf(y) + 1 / stats.norm.pdf(y, 3)), -10, 13)[0]
+    assert step.overlap == pytest.approx(exact, abs=4 * 0.2 / np.sqrt(n))
+
+
+def test_merge_joins_the_parts_of_a_skewed_cluster_and_keeps_the_others_apart():
+    skewed = np.random.default_rng(0).lognormal(0, 0.6, (600, 2))
+    table, z = np.r_[skewed, blobs([[-8, 0], [-8, 6]], 150)], np.repeat([0, 1, 2], [600, 150, 150])
+    fit = checked_fit(bm.Mixture(5), table, bm.EM(starts=8))
+    merged = fit.merge()
+    assert merged.n_clusters == 3
+    assert sorted(k for members in merged.members for k in members) == list(range(5))
+    assert adjusted_rand_score(z, merged.labels) > 0.98
+    np.testing.assert_allclose(merged.proba[:, 0], fit.predict_proba()[:, merged.members[0]].sum(1))
+    np.testing.assert_allclose(fit.merge(data=table[:5]).proba, merged.proba[:5])
+    assert [len(fit.merge(n).members) for n in (1, 2, 5)] == [1, 2, 5]
+    for bad in 0, 6, 2.5:
+        with pytest.raises(bm.ModelError, match="n_clusters"):
+            fit.merge(bad)
+
+
+@pytest.mark.parametrize("k", [6, 8])
+def test_merge_finds_the_four_clusters_of_baudry(reference, k):
+    merged = checked_fit(
+        bm.Mixture(k), pd.read_csv(reference / "baudry_ex41.csv"), bm.EM(starts=8), expect=["search"]
+    ).merge()
+    np.testing.assert_allclose(np.bincount(merged.labels), [228, 132, 122, 118], atol=4)  # those of mclust's clustCombi
