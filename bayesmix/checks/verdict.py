@@ -72,8 +72,10 @@ def of_draws(record: Record, relabelled: Relabelled) -> Record:
 
 
 def of_unknown_k(record: Record) -> Record:
-    """The same, from quantities that depend on neither labels nor K."""
-    mixing = measure_mixing({"the log-likelihood": record.draws.stats["total_log_likelihood"]}, record.draws.shape)
+    """The same, from quantities that need no labels. Each number of clusters counts as a mode."""
+    stats = record.draws.stats
+    log_likelihood = {"the log-likelihood": stats["total_log_likelihood"]}
+    mixing = measure_mixing(log_likelihood, record.draws.shape, stats["n_occupied"])
     return _with_mixing(record, mixing).with_findings(
         [*unknown_k.findings(record, mixing), *approximation.rounding(record)]
     )

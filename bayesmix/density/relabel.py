@@ -10,6 +10,7 @@ from scipy.optimize import linear_sum_assignment
 from bayesmix.runtime.numerics import Array
 
 _MAX_ROUNDS = 20
+_FIRST_DRAWS = 500  # the rounds that move most are taken on so few
 
 Groups = tuple[tuple[int, ...], ...]
 
@@ -19,9 +20,16 @@ def match_draws(responsibilities: Array, weight: Array, groups: Groups, pivot: i
 
     Labels move only within `groups`. Matching begins from draw `pivot`.
     """
+    few = np.ascontiguousarray(responsibilities[:: 1 + len(responsibilities) // _FIRST_DRAWS])
+    _, reference = _matched(few, responsibilities[pivot], weight, groups)
+    return _matched(responsibilities, reference, weight, groups)[0]
+
+
+def _matched(responsibilities: Array, reference: Array, weight: Array, groups: Groups) -> tuple[Array, Array]:
+    """The permutation, and the mean [K, N] under it, by turns from a first `reference` for that mean."""
     n_draws, n_components, _ = responsibilities.shape
     permutation = np.tile(np.arange(n_components), (n_draws, 1))
-    reference, stacked = responsibilities[pivot], responsibilities.reshape(n_draws * n_components, -1)
+    stacked = responsibilities.reshape(n_draws * n_components, -1)
     for round_ in range(_MAX_ROUNDS):
         log_reference = (weight * np.log(reference + 1e-6)).astype(responsibilities.dtype)
         gain = (stacked @ log_reference.T).reshape(n_draws, n_components, n_components)  # [draw, raw, new]
@@ -30,7 +38,7 @@ def match_draws(responsibilities: Array, weight: Array, groups: Groups, pivot: i
             break
         selection = np.eye(n_components, dtype=responsibilities.dtype)[permutation].transpose(1, 0, 2)
         reference = selection.reshape(n_components, -1) @ stacked / n_draws
-    return permutation
+    return permutation, reference
 
 
 def best_permutation(gain: Array, groups: Groups) -> Array:

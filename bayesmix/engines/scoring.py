@@ -94,11 +94,13 @@ class Scorer:
         def store(number: int, reduced: tuple[Array, ...] | None = None) -> None:
             layout, block = blocks[number]
             for result, part in zip(results, reduced or score(layout, block), strict=True):
-                result[layout.source[block, : len(part)]] = part
+                own = layout.source[block, : len(part)]
+                result[slice(own[0], own[-1] + 1) if (np.diff(own) == 1).all() else own] = part
 
         progress.stage(stage, len(blocks))
         first = score(*blocks[0])
-        results: list[Any] = [np.empty((len(distinct), *part.shape[1:]), part.dtype) for part in first]
+        # In the parts' own order in memory, since transposing costs more than scoring.
+        results: list[Any] = [np.empty_like(part, shape=(len(distinct), *part.shape[1:])) for part in first]
         store(0, first)
         map_tasks(store, range(1, len(blocks)))
         return tuple(results if distinct is rows else [result[codes] for result in results])

@@ -69,11 +69,14 @@ class Sweeper:
         self.n_rows = np.float64(feed.placement.gather(len(feed.rows)).sum())
         self.moves = target.unknown_k and feed.sample.label.max() < 0  # rows pinned to a component stay put
         self.seconds = pass_seconds(self.n_rows, target.size) * (_SWEEPS_IN_MOVE if self.moves else 1)
+        self.outlying = split_merge.most_outlying(target.embed(feed.sample.fields)) if self.moves else None
         self.density = feed.density(target)
         self.fill = None if target.patterns(feed.sample.fields) is None else Filler(target, feed)
 
     def run(self, params: Params, n_draws: int, thin: int, rng: np.random.Generator) -> Sweeps:
-        scratch = split_merge.idle(cast(Resizable, self.target), params, self.n_rows) if self.moves else ()
+        scratch = (
+            split_merge.idle(cast(Resizable, self.target), params, self.n_rows, self.outlying) if self.moves else ()
+        )
         stride = int(np.clip(_SECONDS_BETWEEN_CHECKS / (self.seconds * thin), 1, run_length(self.target)))
         pieces = []
         for done in range(0, n_draws, stride):

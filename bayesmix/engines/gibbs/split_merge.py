@@ -6,6 +6,9 @@ several dimensions almost never happens. This move proposes one from the rows th
 Two random rows anchor it. Three slots stand for the first anchor's cluster, the second's, and their union.
 A few scans over those clusters' rows, begun afresh, launch a last scan that proposes the state the chain
 is not in and scores the one that it is in.
+
+A lone row makes a cluster that only a move which it anchors can end. So the first anchor is often one of the most
+outlying rows. They are chosen before the chain starts, and so the acceptance ratio stays as it is.
 """
 
 from typing import NamedTuple
@@ -13,18 +16,23 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy.spatial import KDTree
 
 from bayesmix.backends import traced
 from bayesmix.backends.base import Round, Step
 from bayesmix.density.base import Resizable
 from bayesmix.engines.gibbs.sweeps import SWEEP, State, Sweeps, draw_z, members, update
-from bayesmix.runtime.numerics import Params, Tensor, Tree
+from bayesmix.engines.scoring import spaced
+from bayesmix.runtime.numerics import Array, Params, Tensor, Tree
 
 _N_SCANS = 6
+_N_OUTLYING, _OUTLYING_SHARE = 6, 0.4  # rows, and the share of the moves that they anchor
+_N_COMPARED, _NEIGHBOUR = 1000, 4  # a row is outlying by its distance from this neighbour, among so many rows
 
 
 class Move(NamedTuple):
     n_rows: Tensor
+    outlying: Tensor  # numbers of rows
     anchors: Tensor  # [2] numbers of rows
     clusters: Tensor  # [2]: theirs
     scan: Tensor  # how many are done
@@ -44,16 +52,26 @@ def _three_slots(target: Resizable) -> Resizable:
     return target.with_slots(3)
 
 
+def most_outlying(points: Array) -> Array:
+    """The numbers of the points [N, any] that have the fewest others near them."""
+    distances, _ = KDTree(points[spaced(len(points), _N_COMPARED)]).query(points, [_NEIGHBOUR])
+    return np.resize(np.argsort(-distances[:, 0]), _N_OUTLYING).astype(float)
+
+
 @traced
-def idle(target: Resizable, params: Params, n_rows: Tensor) -> Move:
+def idle(target: Resizable, params: Params, n_rows: Tensor, outlying: Tensor) -> Move:
     slots = target.gather(params, np.zeros(3, int))
     zero, statistics = jnp.zeros(()), jax.tree.map(jnp.zeros_like, _three_slots(target).coefficients(slots))
-    return Move(n_rows, jnp.zeros(2), jnp.zeros(2), zero, slots, statistics, jnp.ones(3), zero, zero, zero)
+    return Move(n_rows, outlying, jnp.zeros(2), jnp.zeros(2), zero, slots, statistics, jnp.ones(3), zero, zero, zero)
 
 
 def _choose_anchors(key: Tensor, _target: Resizable, state: State) -> tuple[State, Params]:
     record, move = state
-    return (record, move._replace(anchors=jnp.floor(jax.random.uniform(key, (2,)) * move.n_rows))), record.params
+    *places, choice = jax.random.uniform(key, (3,))
+    first, second = (jnp.floor(place * move.n_rows) for place in places)
+    chosen = jnp.floor(choice / _OUTLYING_SHARE * _N_OUTLYING) == np.arange(_N_OUTLYING)
+    first = jnp.where(chosen.any(), move.outlying @ chosen, first)
+    return (record, move._replace(anchors=jnp.stack([first, second]))), record.params
 
 
 def _allocate(state: State, table: Tensor, rows: Params, uniform: Tensor) -> tuple[Tensor, Params, Tree]:

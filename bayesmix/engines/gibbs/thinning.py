@@ -40,8 +40,9 @@ def shortfall_of_k(record: Sweeps) -> float:
     """The same with K unknown, where the verdict is on the log-likelihood and the number of clusters."""
     if record.log_likelihood.size < MIN_JUDGED_DRAWS:
         return 1.0
-    mixing = measure_mixing({"": record.log_likelihood}, record.log_likelihood.shape)
-    return max(mixing.shortfall, (error_of_k((record.counts > 0).sum(-1)) / _K_ERROR) ** 2)
+    n_clusters = (record.counts > 0).sum(-1)
+    mixing = measure_mixing({"": record.log_likelihood}, n_clusters.shape, n_clusters)
+    return max(mixing.shortfall, (error_of_k(n_clusters) / _K_ERROR) ** 2)
 
 
 def _label_free(record: Sweeps) -> Array:

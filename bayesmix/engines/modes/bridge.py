@@ -64,7 +64,10 @@ def log_mass(density: Density, regions: Regions, draws: Located, rng: np.random.
         early[own[: len(own) // 2]] = True
     if not all(np.isfinite(column).all() for column in points) or not points.u[early].std(0).all():
         return Estimate()
-    first, second = (_bridged(density, regions, points.take(half), points.take(~half), rng) for half in (early, ~early))
+    noise = rng.normal(size=points.u.shape)
+    first, second = map_tasks(
+        lambda half: _bridged(density, regions, points.take(half), points.take(~half), noise[~half]), (early, ~early)
+    )
     # Where the proposal overlaps the posterior little, the formula is too hopeful, and the halves show it.
     se = max(np.hypot(first.se, second.se), abs(first.log_mass - second.log_mass)) / 2
     return Estimate((first.log_mass + second.log_mass) / 2 - float(np.log(common.mean())), float(se))
@@ -101,15 +104,13 @@ def _proposed(density: Density, regions: Regions, u: Array, optimum: Array) -> _
     return points._replace(log_density=np.where(inside & np.isfinite(points.log_density), points.log_density, -np.inf))
 
 
-def _bridged(
-    density: Density, regions: Regions, training: _Points, held_out: _Points, rng: np.random.Generator
-) -> Estimate:
+def _bridged(density: Density, regions: Regions, training: _Points, held_out: _Points, noise: Array) -> Estimate:
     """The Z at which the mean of q / (q + p / Z) over the draws equals that of its complement over as many proposals.
 
-    Its error is Frühwirth-Schnatter's (2004).
+    Those are made of standard normal `noise` [S, P]. Its error is Frühwirth-Schnatter's (2004).
     """
     normals = {optimum: _normal(training.take(training.optimum == optimum)) for optimum in np.unique(training.optimum)}
-    u = rng.normal(size=held_out.u.shape)
+    u = noise.copy()
     for optimum, normal in normals.items():
         u[held_out.optimum == optimum] = normal.position(u[held_out.optimum == optimum])
 

@@ -11,11 +11,10 @@ import numpy as np
 
 from bayesmix.data.rows import Rows
 from bayesmix.density.base import Target
-from bayesmix.density.relabel import best_permutation
+from bayesmix.density.relabel import Groups, best_permutation
 from bayesmix.engines.scoring import Scorer
 from bayesmix.runtime import Progress
 from bayesmix.runtime.numerics import Array, Params
-from bayesmix.runtime.tasks import map_tasks
 
 
 class Located(NamedTuple):
@@ -41,31 +40,38 @@ class Regions(NamedTuple):
         """Pass the draws' `responsibilities` [S, K, N] if they are at hand."""
         if responsibilities is None:
             responsibilities = responsibilities_of(self.target, self.rows, params)
-        (own, squares), (n_draws, n_components, n_rows) = self._roots(responsibilities), responsibilities.shape
-
-        def compared(centre: Array) -> tuple[Array, Array]:
-            roots, centre_squares = self._roots(centre)
-            gain = np.nan_to_num(own.reshape(-1, n_rows) @ roots.T).reshape(n_draws, n_components, n_components)
-            permutation = best_permutation(gain, self.target.exchangeable)
-            matched = np.take_along_axis(gain, permutation[:, None], 1)[:, 0]
-            return permutation, np.take_along_axis(squares, permutation, 1) + centre_squares - 2 * matched
-
-        permutations, distances = map(np.array, zip(*map_tasks(compared, self.centres), strict=True))
-        nearest = distances.sum(2).argmin(0), np.arange(n_draws)
-        return Located(params, nearest[0], permutations[nearest], distances[nearest].max(1))
-
-    def _roots(self, responsibilities: Array) -> tuple[Array, Array]:
-        """The root of each component's distribution over the rows, and its squared length. An empty one fades to 0."""
-        held = responsibilities.astype(np.float32) * self.rows.weight.astype(np.float32)
-        sizes = held.sum(-1, keepdims=True)
-        held /= sizes + 1
-        return np.sqrt(held, out=held), (sizes / (sizes + 1))[..., 0]
+        n_draws, n_components, n_rows = responsibilities.shape
+        weight = self.rows.weight.astype(np.float32)
+        # Each component's distribution over the rows is its responsibilities over its size + 1, so an empty one fades.
+        sizes, centre_sizes = responsibilities @ weight, self.centres @ weight
+        centres = np.sqrt(self.centres / (centre_sizes[..., None] + 1)) * weight
+        products = np.sqrt(responsibilities).reshape(-1, n_rows) @ centres.reshape(-1, n_rows).T
+        products = np.nan_to_num(products.reshape(n_draws, n_components, -1, n_components).swapaxes(1, 2))
+        distances = (sizes / (sizes + 1))[:, None, :, None] + (centre_sizes / (centre_sizes + 1))[:, None]
+        distances -= 2 * products / np.sqrt(sizes + 1)[:, None, :, None]
+        return Located(params, *_nearest(np.nan_to_num(distances), self.target.exchangeable))
 
     def moved(self, optimum: int) -> Array:
         """[optima]: the share of the rows that each clusters otherwise than this one, whatever the labels."""
         centre, weight = self.centres[optimum], self.rows.weight
         match = best_permutation(self.centres @ (centre * weight).T, (tuple(range(len(centre))),))
         return np.abs(np.take_along_axis(self.centres, match[..., None], 1) - centre).sum(1) @ weight / weight.sum() / 2
+
+
+def _nearest(distances: Array, groups: Groups) -> tuple[Array, Array, Array]:
+    """Each draw's optimum, permutation and largest matched distance, from distances [S, optima, own K, its K].
+
+    Matching labels is the costly step, and is left out wherever a lower bound rules the optimum out.
+    """
+    totals, draws = np.maximum(distances.min(2).sum(2), distances.min(3).sum(2)), np.arange(len(distances))
+    permutations, exact = np.zeros(distances.shape[:3], int), np.zeros(totals.shape, bool)
+    matched = np.zeros(distances.shape[:3])
+    while len(unsure := np.flatnonzero(~exact[draws, (optimum := totals.argmin(1))])):
+        pairs = unsure, optimum[unsure]
+        permutations[pairs], exact[pairs] = best_permutation(-distances[pairs], groups), True
+        matched[pairs] = np.take_along_axis(distances[pairs], permutations[pairs][:, None], 1)[:, 0]
+        totals[pairs] = matched[pairs].sum(1)
+    return optimum, permutations[draws, optimum], matched[draws, optimum].max(1)
 
 
 def responsibilities_of(target: Target, rows: Rows, params: Params) -> Array:
