@@ -1,5 +1,6 @@
 """Seeded tables that SciPy draws from a known mixture, and the faults that are planted in them."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,14 +36,17 @@ def _case(family, y, z, log_density, pi, groups=None):
     return Case(bm.Mixture(len(pi), family), table, special.softmax(log_density + np.log(pi), 1), z, groups=groups)
 
 
+def _log_density(classes, y):
+    return (classes.logpmf if hasattr(classes, "logpmf") else classes.logpdf)(y[:, None])
+
+
 def _independent(family, n_columns, least, distribution):
     """Columns that are independent within a class. `distribution` takes the classes' places."""
 
     def draw(rng, pi, z):
         places = _spread(rng, len(pi), n_columns, least)
-        y, classes = distribution(places[z]).rvs(random_state=rng), distribution(places)
-        log_density = (classes.logpmf if hasattr(classes, "logpmf") else classes.logpdf)(y[:, None])
-        return _case(family, y, z, log_density.sum(-1), pi)
+        y = distribution(places[z]).rvs(random_state=rng)
+        return _case(family, y, z, _log_density(distribution(places), y).sum(-1), pi)
 
     return draw
 
@@ -77,11 +81,16 @@ def _mixed(rng, pi, z):
     return _case(None, sizes.data.join((answers.data > 0).add_prefix("has_")), z, log_density, pi)
 
 
-def _lines(rng, pi, z):
-    lines, x = 8 * _spread(rng, len(pi), 2, 0.4) - 4, rng.uniform(-2, 2, len(z))
-    means = lines[:, 0] + x[:, None] * lines[:, 1]
-    y = rng.normal(means[np.arange(len(z)), z], 0.6)
-    return _case(bm.Regression("x0 ~ x1"), np.c_[y, x], z, stats.norm(means, 0.6).logpdf(y[:, None]), pi)
+def _lines(family, distribution):
+    """`distribution` takes the linear predictors."""
+
+    def draw(rng, pi, z):
+        lines, x = 8 * _spread(rng, len(pi), 2, 0.4) - 4, rng.uniform(-2, 2, len(z))
+        linear = lines[:, 0] + x[:, None] * lines[:, 1]
+        y = distribution(linear[np.arange(len(z)), z]).rvs(random_state=rng)
+        return _case(bm.Regression("x0 ~ x1", family), np.c_[y, x], z, _log_density(distribution(linear), y), pi)
+
+    return draw
 
 
 def _growth(rng, pi, z):
@@ -116,7 +125,7 @@ KINDS = {
     "student": _elliptical(bm.StudentT(), 3),
     "diagonal": _independent(bm.Gaussian("diag"), 4, 0.5, lambda at: stats.norm(7 * at, 0.7 + 0.6 * at[..., ::-1])),
     "gaps": _with_gaps,
-    "log-normal": _independent(bm.LogNormal(), 3, 0.5, lambda at: stats.lognorm(0.6, scale=np.exp(4 * at))),
+    "log-normal": _independent(bm.LogNormal(), 3, 0.5, lambda at: stats.lognorm(1.0, scale=np.exp(6 * at))),
     "gamma": _independent(bm.Gamma(), 3, 0.5, lambda at: stats.gamma(6, scale=np.exp(3 * at))),
     "beta": _independent(bm.Beta(), 3, 0.5, lambda at: stats.beta(2 + 16 * at, 18 - 16 * at)),
     "angles": _independent(bm.VonMises(), 3, 0.5, lambda at: stats.vonmises(6, 4 * at - 2)),
@@ -131,7 +140,9 @@ KINDS = {
     ),
     "ordinal": _levels(bm.Ordinal(), _ratings),
     "mixed": _mixed,
-    "regression": _lines,
+    "regression": _lines(None, lambda at: stats.norm(at, 0.6)),
+    "student regression": _lines(bm.StudentT(), lambda at: stats.t(2.5, at, 0.5)),
+    "count regression": _lines(bm.NegativeBinomial(), lambda at: stats.nbinom(8, 8 / (8 + np.exp(4 + at / 2)))),
     "growth": _growth,
     "censored": _censored,
 }
@@ -158,9 +169,9 @@ def _slip(case, rng, kind):
 
 
 def _identifier(case, rng, kind):
-    return case._replace(
-        data=case.data.assign(record=1000 + case.z.argsort()[::-1].argsort()[rng.permutation(len(case.z))])
-    )
+    """Serial numbers from three sites, which say nothing of the class."""
+    n_rows = len(case.z)
+    return case._replace(data=case.data.assign(record=10_000 * rng.integers(1, 4, n_rows) + rng.permutation(n_rows)))
 
 
 def _echoes(case, rng, kind):
@@ -178,11 +189,16 @@ def _noise(case, rng, kind):
 
 def _stopped_early(case, rng, kind):
     short = {"em": bm.EM(max_iter=2), "svi": bm.SVI(max_steps=10), "gibbs": bm.Gibbs(draws=6, warmup=0, thin=1)}
-    return case._replace(engine=short.get(case.engine, bm.NUTS(draws=10, warmup=5)))
+    engine = short.get(case.engine, bm.NUTS(draws=10, warmup=5))
+    return case._replace(engine=replace(engine, starts=int(rng.integers(1, 3))))
 
 
-def _fitted_by(family, **options):
-    return lambda case, rng, kind: case._replace(model=bm.Mixture(case.model.n_components, family), **options)
+def _fitted_by(family):
+    def plant(case, rng, kind):
+        own = bm.Regression("x0 ~ x1", family) if kind.endswith("regression") else family
+        return case._replace(model=bm.Mixture(case.model.n_components, own))
+
+    return plant
 
 
 _CODED = [kind for kind in KINDS if kind not in ("beta", "binomial", "bernoulli", "categorical", "censored")]
@@ -198,9 +214,9 @@ FAULTS = {
     ),
     "noise": (_noise, [kind for kind in KINDS if kind != "censored"]),
     "unfinished": (_stopped_early, list(KINDS)),
-    "heavy tails": (_fitted_by(bm.Gaussian()), ["student"]),
+    "heavy tails": (_fitted_by(bm.Gaussian()), ["student", "student", "student regression"]),
     "skew": (_fitted_by(bm.Gaussian()), ["log-normal", "gamma"]),
-    "overdispersion": (_fitted_by(bm.Poisson()), ["negative binomial"]),
+    "overdispersion": (_fitted_by(bm.Poisson()), ["negative binomial", "count regression"]),
     "ceiling": (_fitted_by(bm.Gaussian("diag")), ["censored"]),
     "no random effect": (_fitted_by(bm.Regression("x0 ~ time")), ["growth"]),
 }

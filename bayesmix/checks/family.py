@@ -3,16 +3,16 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
 
 import numpy as np
 from scipy import sparse
 
-from bayesmix.data.rows import UNLABELLED, Rows
+from bayesmix.data.rows import Rows
 from bayesmix.density.base import Target
 from bayesmix.density.relabel import share_moved
 from bayesmix.engines.base import Draws
 from bayesmix.engines.em import EM
+from bayesmix.engines.feed import Guess
 from bayesmix.engines.scoring import Scorer, as_sampled
 from bayesmix.errors import BayesmixError
 from bayesmix.findings import Finding, Kind, Severity, thresholds
@@ -24,7 +24,7 @@ from bayesmix.runtime.numerics import Array
 from bayesmix.runtime.random import Purpose, generator
 from bayesmix.text import IN_COLUMNS, listing
 
-_MAX_ROWS, _MAX_SIZE, _N_STARTS = 2000, 300, 8  # so that a second fit is quick
+_MAX_ROWS, _MAX_SIZE, _N_STARTS = 2000, 600, 8  # so that a second fit is quick
 
 
 def findings(record: Record) -> Iterator[Finding]:
@@ -35,30 +35,31 @@ def findings(record: Record) -> Iterator[Finding]:
     if binding.groups is not None or sparse.issparse(binding.table) or binding.target.size > _MAX_SIZE:
         return
     rows = record.effective(record.rows.positive)
-    if record.unknown_k or (rows.label != UNLABELLED).any():
-        return
     rows = rows.take(np.sort(generator(record.seed, Purpose.FAMILY).permutation(len(rows))[:_MAX_ROWS]))
-    responsibilities, log_likelihood = _scored(record.first.at(record.draws.optima[0].u[None]), rows)
-    found = []
+    scorer = record.first.at(record.draws.optima[0].u[None])
+    responsibilities, log_likelihood = _scored(scorer, rows)
+    params, found = {name: values[0] for name, values in scorer.params.items()}, []
+    members = responsibilities[np.argsort(scorer.permutation[0])] * rows.weight  # under the labels of `params`
 
-    def best_of(target: Target) -> Draws:
-        return Refit(record, rows).run(EM(starts=_N_STARTS), Progress(False), target)
+    def best_of(target: Target, guess: Guess | None = None) -> Draws:
+        return Refit(record, rows, guess).run(
+            EM(starts=_N_STARTS, map=record.engine.uses_prior), Progress(False), target
+        )
 
-    @cache
-    def own_height() -> float:
-        """A prior empties spare components, which the wider family is free to use. So the model gets that too."""
-        own = best_of(binding.target).optima[0]
-        return log_likelihood if own.collapsed else max(log_likelihood, own.log_likelihood)
-
-    for wider in wider_families(binding, rows.fields["y"], responsibilities * rows.weight):
+    for wider in wider_families(binding, params, rows.fields, members):
         with suppress(BayesmixError):
             draws = best_of(wider.target(binding, record.rows))
-            # Where a model has components to spare, two searches differ by about so much.
-            height, least = draws.optima[0].log_likelihood, thresholds.FAMILY_GAIN + draws.target.n_free / 2
-            if draws.optima[0].collapsed or height < log_likelihood + least:
+            # Where a model has components to spare, two searches differ by more as it grows.
+            n_free, best = draws.target.n_free, draws.optima[0]
+            least = thresholds.FAMILY_GAIN + n_free / 10 + max(n_free - binding.target.n_free, 0) / 2
+            if best.collapsed or best.log_likelihood < log_likelihood + least:
                 continue
-            if (gain := height - own_height()) > least:
-                moved = share_moved(responsibilities, _scored(as_sampled(draws), rows)[0], rows.weight)
+            # The gain must be the family's, so the model gets a start from the classes that the wider one found.
+            others = _scored(as_sampled(draws), rows)[0]
+            own = best_of(binding.target, Guess(replace(rows, label=others.argmax(0).astype(np.int32)))).optima[0]
+            gain = best.log_likelihood - max(log_likelihood, -np.inf if own.collapsed else own.log_likelihood)
+            if gain > least:
+                moved = share_moved(responsibilities, others, rows.weight)
                 found.append((gain, _finding(wider, gain, moved, len(binding.choices) > 1)))
     if found:
         yield max(found, key=lambda pair: pair[0])[1]

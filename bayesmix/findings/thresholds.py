@@ -41,8 +41,8 @@ MAX_ROUNDING = 0.5  # nats of float32's error in the log-likelihood: as much as 
 
 # Tails. benchmarks/verdict.py
 FAMILY_ERRORS = 3.5  # by which a moment within a class must be off, for a wider family to be tried
-FAMILY_WIDER = 2.0  # or by which one class's variance must exceed each other's, in every column
-FAMILY_GAIN, FAMILY_MOVED = 8.0, 0.08  # the nats that it must add, and the share of the rows that it must move
+FAMILY_WIDER = 2.0  # or by which one class's variance must exceed the others' median, on average over the columns
+FAMILY_GAIN, FAMILY_MOVED = 6.0, 0.08  # the nats that it must add, and the share of the rows that it must move
 
 # Dependence within classes and subjects. tests/summaries/test_classes.py, tests/summaries/test_subjects.py
 DEPENDENCE_P, DEPENDENCE_W = 1e-4, 0.2  # for the whole fit; Cohen's (1988) w is 0.1 if small and 0.3 if medium
@@ -77,6 +77,7 @@ OUTLYING_FEW = 0.01  # the share of the rows up to which any number of values ma
 STRAY_ANGLES = 0.25  # the largest share of the rows that are slips, and the least concentration of true directions
 
 # Identifiers, dummies and visits. tests/data/test_screen.py, tests/fitting/test_real_tables.py
+SERIAL_NEIGHBOURS = 30  # pairs one apart. Measurements would then have no tie with a chance of about (2/3)^30
 MIN_POSTCODE = 1000  # smaller whole numbers are as often counts or scores
 POSTCODE_TIES = 4  # rows for each distinct value, and times as many possible values as occur
 POSTCODE_SPREAD = 0.005  # an sd over its mean. Things that are measured vary more

@@ -10,7 +10,7 @@ from bayesmix.data.rows import Rows
 from bayesmix.density.base import Target
 from bayesmix.engines.base import SCORING_BUDGET, Draws, Engine, Optimum
 from bayesmix.engines.em import EM
-from bayesmix.engines.feed import Feed
+from bayesmix.engines.feed import Feed, Guess
 from bayesmix.engines.run import run_engine
 from bayesmix.engines.scoring import as_sampled
 from bayesmix.engines.starts.optimiser import Optimiser
@@ -22,16 +22,17 @@ from bayesmix.runtime.tasks import limit_threads
 
 @dataclass(frozen=True)
 class Refit:
-    """Another fit like the record's, to `rows`."""
+    """Another fit like the record's, to `rows`. A `guess` competes with the search's own starts."""
 
     record: Record
     rows: Rows
+    guess: Guess | None = None
 
     @property
     def feed(self) -> Feed:
         # A sample of the rows is the same in every process, so a mesh would count it once for each.
         placement = self.record.placement.replace(mesh=None) if self.record.full_data else self.record.placement
-        return Feed(self.rows.distinct, placement)
+        return Feed(self.rows.distinct, placement, guess=self.guess)
 
     def run(self, engine: Engine, progress: Progress, target: Target | None = None) -> Draws:
         """From fresh starts. It is for scores, so chains don't wait for spare components to settle."""

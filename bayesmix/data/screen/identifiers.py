@@ -46,7 +46,9 @@ def _is_id(name: str, values: Array) -> bool:
     head = values[:_N_INSPECTED]
     if len(head) < _MIN_ROWS or (head != np.floor(head)).any() or len(np.unique(head)) < len(head):
         return False
-    return bool(np.ptp(values) == len(values) - 1 or ID_NAME.search(name))
+    # Measurements that are often one apart would sometimes be equal. Serial numbers never are, however many are absent.
+    in_runs = (np.diff(np.sort(head)) == 1).sum() >= thresholds.SERIAL_NEIGHBOURS
+    return bool(in_runs or np.ptp(values) == len(values) - 1 or ID_NAME.search(name))
 
 
 def _respelt(cells: pd.Series) -> list[str]:

@@ -1,11 +1,13 @@
 """Models that the checks suggest in place of a user's, and hold it against: random effects, and wider families."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from bayesmix.backends import traced
 from bayesmix.data.formulas.formula import parse, spelled, with_random_term
 from bayesmix.data.rows import Rows
 from bayesmix.density.base import Target
@@ -15,8 +17,9 @@ from bayesmix.families.regression import Regression
 from bayesmix.findings import UseFamily, UseRegression, thresholds
 from bayesmix.models.binding import Binding
 from bayesmix.models.mixture.choice import Choice
+from bayesmix.models.mixture.part import Part
 from bayesmix.models.mixture.spec import Mixture
-from bayesmix.runtime.numerics import Array
+from bayesmix.runtime.numerics import Array, Params
 
 _FEW_ROWS = 3  # a class with no more is empty, and has no variance to speak of
 
@@ -67,52 +70,70 @@ class Wider(NamedTuple):
     form: str = ""
 
     @property
-    def remedy(self) -> UseFamily:
-        return UseFamily(self.choice.columns if self.choice.prefix else (), type(self.family).__name__, self.form)
+    def remedy(self) -> UseFamily | UseRegression:
+        plain = UseFamily(self.choice.columns if self.choice.prefix else (), type(self.family).__name__, self.form)
+        own = self.choice.family
+        return UseRegression(own.formula, plain.code) if isinstance(own, Regression) else plain
 
     def target(self, binding: Binding, rows: Rows) -> Target:
         """The model with this family in that place. It reads the same `rows`."""
-        blocks = {choice.columns: choice.family for choice in binding.choices} | {self.choice.columns: self.family}
+        own = self.choice.family
+        family = replace(own, family=self.family) if isinstance(own, Regression) else self.family
+        # The blocks keep their names, by which a regression finds its design in the rows.
+        blocks = {
+            one.columns[0] if one.prefix == f"{one.columns[0]}." else one.columns: (
+                family if one is self.choice else one.family
+            )
+            for one in binding.choices
+        }
         weights = binding.weights if binding.weights and binding.weights.formulas else None
-        return (
-            Mixture(len(binding.classes), Columns(blocks), weights=weights)._bind(binding.table, rows.weight)[0].target
-        )
+        model = Mixture(len(binding.classes), Columns(blocks) if self.choice.prefix else family, weights=weights)
+        return model._bind(binding.table, rows.weight)[0].target
 
 
-def wider_families(binding: Binding, y: Array, members: Array) -> Iterator[Wider]:
-    """Those that the moments of y [N, D] point to. `members` [K, N] is each row's weight in each class."""
+def wider_families(binding: Binding, params: Params, fields: Params, members: Array) -> Iterator[Wider]:
+    """Those that the moments within the classes point to. `members` [K, N] is each row's weight in each class."""
     if any(len(choice.components) < len(binding.classes) for choice in binding.choices):
         return
     for choice, part in zip(binding.choices, binding.parts, strict=True):
-        family, cells = choice.family, part.cells(y)
-        if type(family) not in (Gaussian, Poisson) or family.priors or family.fixed or not part.family.smooth:
+        family = choice.family.family if isinstance(choice.family, Regression) else choice.family
+        if type(family) not in (Gaussian, Poisson) or not part.family.smooth or part.family.priors or part.family.fixed:
             continue
-        variance, scores = _moments(cells, members)
+        cells = part.cells(fields["y"])
+        values = _residuals(part, params, fields) if part.is_regression else cells
+        variance, scores = _moments(cells, values, members)
         dispersion, skewness, kurtosis = scores / thresholds.FAMILY_ERRORS
         if not isinstance(family, Gaussian):
             if (dispersion > 1).any():
                 yield Wider(choice, NegativeBinomial(), "vary more than Poisson counts do")
             continue
-        # A component that has taken all the outliers is wider than the rest, whose tails are then too short.
-        others = np.sort(variance, axis=0)[-2]
-        if (abs(kurtosis) > 1).any() or (variance > thresholds.FAMILY_WIDER * others).all(1).any():
+        if (abs(kurtosis) > 1).any() or _has_wide_class(variance):
             form = "" if family.covariance == "full" else family.covariance
             yield Wider(choice, StudentT(covariance=family.covariance), "have heavier tails than normal ones", form)
-        if (skewness > 1).any() and np.nanmin(cells) > 0:
+        if (skewness > 1).any() and np.nanmin(cells) > 0 and not part.is_regression:
             yield Wider(choice, LogNormal(), "are skewed to the right")
 
 
-def _moments(y: Array, members: Array) -> tuple[Array, Array]:
-    """The variances [K, D], and three scores [3, K, D] in standard errors.
+_residuals = traced(Part.residuals)
 
-    They are of the variance over a Poisson's, and of the skewness and the kurtosis over a normal's.
+
+def _has_wide_class(variance: Array) -> bool:
+    """A component that has taken the outliers is wider than the rest, whose own tails then look short."""
+    *others, widest = np.sort(np.log(variance + 1e-300).mean(1))
+    return bool(widest - np.median(others) > np.log(thresholds.FAMILY_WIDER))
+
+
+def _moments(y: Array, values: Array, members: Array) -> tuple[Array, Array]:
+    """The variances [K, D] of `values`, which are y [N, D] or its residuals [K, N, D], and three scores [3, K, D].
+
+    They are of the variance over a Poisson's, and of the skewness and the kurtosis over a normal's, in standard errors.
     """
     weight = members[:, :, None] * ~np.isnan(y)
     count = weight.sum(1)
     with np.errstate(all="ignore"):
-        mean = (weight * np.nan_to_num(y)).sum(1) / count
-        deviation = np.nan_to_num(y - mean[:, None])
+        level, mean = ((weight * np.nan_to_num(own)).sum(1) / count for own in (y, values))
+        deviation = np.nan_to_num(values - mean[:, None])
         second, third, fourth = ((weight * deviation**power).sum(1) / count for power in (2, 3, 4))
-        excess = second / mean - 1, third / second**1.5, fourth / second**2 - 3
+        excess = second / level - 1, third / second**1.5, fourth / second**2 - 3
         scores = [one * np.sqrt(count / variance) for one, variance in zip(excess, (2, 6, 24), strict=True)]
     return np.where(count > _FEW_ROWS, second, 0.0), np.array(scores)
