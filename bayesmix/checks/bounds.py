@@ -17,7 +17,7 @@ from bayesmix.text import class_listing, either, listing
 
 _MAX_ROWS, _N_DRAWS = 20_000, 20  # enough to see a pile of 2%, or a class with no exact value
 _MIN_DISTINCT = 8  # a column with fewer values is one of codes
-_MIN_PILE, _MIN_SHARE = 8, 0.02  # rows and their share. A pile is only a note, so these decide nothing about `ok`
+_MIN_PILE, _MIN_SHARE = 8, 0.02  # rows and their share, below which no pile is worth a word
 _N_NEIGHBOURS, _MIN_RATIO, _MIN_ERRORS = 3, 2.5, 3.0  # how far a pile stands above the values next to it
 _MAX_SCALE = 101  # points on a rating scale
 _N_SIMULATED = 2000  # rows, which give a share to about 0.01
@@ -59,32 +59,46 @@ def _piled_columns(record: Record, rows: Rows) -> Iterator[Finding]:
 
 
 def _heaped_columns(record: Record, rows: Rows) -> Iterator[Finding]:
-    """A hint for ratings on which people favour round numbers, where the family is a smooth curve."""
-    y, weight = rows.fields["y"], rows.weight[owners(rows.fields)] if record.has_counts else None
+    """Ratings on which people favour round numbers, where the family is a smooth curve."""
+    y, owner = rows.fields["y"], owners(rows.fields)
+    weight = rows.weight[owner] if record.has_counts else np.ones(len(y))
     smooth = [part for part in record.parts if not (part.has_levels or part.partial or part.is_regression)]
-    heaps = {}
-    for d in (d for part in smooth if len(part.components) == record.n_components for d in part.columns):
-        cells = y[seen := ~np.isnan(y[:, d]), d]
-        if len(cells) and _MIN_DISTINCT <= np.ptp(cells) < _MAX_SCALE and not (cells % 1).any():
-            counts = np.bincount((cells - cells.min()).astype(int), None if weight is None else weight[seen])
-            beside = np.maximum(np.r_[0, counts[:-1]], np.r_[counts[1:], 0])
-            heaped = (counts >= _least_pile(counts, beside)) & (beside > 0)
-            if heaped[1:-1].any():
-                heaps[record.binding.schema.names[d]] = (
-                    cells.min() + np.flatnonzero(heaped),
-                    counts[heaped].sum() / counts.sum(),
-                )
-    if heaps:
-        (name, (values, share)), remedy = next(iter(heaps.items())), UseFamily(tuple(heaps), "Categorical")
-        others = f", and there are such heaps in {len(heaps) - 1} more column(s)" * (len(heaps) > 1)
-        yield Finding(
-            Kind.PILE,
-            f"Answers are heaped: {share:.0%} of column {name!r} is at {listing(values.astype(int))}{others}. Extra "
-            f"components may only be describing the heaps. {remedy.text} gives each answer its own probability.",
-            remedy,
-            Severity.NOTE,
-            {"share": share},
-        )
+    columns = [d for part in smooth if len(part.components) == record.n_components for d in part.columns]
+    if not (heaps := {d: values for d in columns if len(values := _heaps(y[:, d], weight))}):
+        return
+    members = record.scorer.thinned(_N_DRAWS).responsibilities(rows).mean(1)[owner].T * weight
+
+    def excess(d: int, value: float) -> float:
+        """By how much one class has more of its rows at this value than at the two beside it."""
+        distance = abs(y[:, d] - value)
+        at, beside, seen = (members @ kind for kind in (distance == 0, distance == 1, ~np.isnan(distance)))
+        return float(np.max((at - beside) / np.maximum(seen, _MIN_PILE)))
+
+    filled, d = max((excess(d, value), d) for d, values in heaps.items() for value in values)
+    grave, names = record.n_components > 1 and filled > thresholds.HEAPED_CLASS, record.binding.schema.names
+    share = weight @ np.isin(y[:, d], heaps[d]) / (weight @ ~np.isnan(y[:, d]))
+    remedy = UseFamily(tuple(names[column] for column in heaps), "Categorical")
+    others = f", and there are such heaps in {len(heaps) - 1} more column(s)" * (len(heaps) > 1)
+    effect = "A component is little more than a heap" if grave else "Extra components may only be describing the heaps"
+    yield Finding(
+        Kind.PILE,
+        f"Answers are heaped: {share:.0%} of column {names[d]!r} is at {listing(heaps[d].astype(int))}{others}. "
+        f"{effect}. {remedy.text} gives each answer its own probability.",
+        remedy,
+        Severity.WARNING if grave else Severity.NOTE,
+        {"share": share},
+    )
+
+
+def _heaps(cells: Array, weight: Array) -> Array:
+    """The points of a rating scale that stand far above those beside them, if one inside the scale does."""
+    cells, weight = cells[seen := ~np.isnan(cells)], weight[seen]
+    if not (len(cells) and _MIN_DISTINCT <= np.ptp(cells) < _MAX_SCALE) or (cells % 1).any():
+        return np.zeros(0)
+    counts = np.bincount((cells - cells.min()).astype(int), weight)
+    beside = np.maximum(np.r_[0, counts[:-1]], np.r_[counts[1:], 0])
+    heaped = (counts >= _least_pile(counts, beside)) & (beside > 0)
+    return cells.min() + np.flatnonzero(heaped & heaped[1:-1].any())
 
 
 def _least_pile(counts: Array, beside: Array) -> Array:

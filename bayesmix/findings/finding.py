@@ -49,6 +49,7 @@ class Kind(StrEnum):
     DEPTH = "depth"
     DIVERGENCES = "divergences"
     ENGINE = "engine"
+    INIT = "init"
     MIXING = "mixing"
     MODES = "modes"
     NOT_FINITE = "not finite"

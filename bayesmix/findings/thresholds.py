@@ -56,6 +56,7 @@ QUADRATURE_ERROR = 0.5  # nats, up to a thousand subjects
 # Bounds and atoms. tests/families/test_censored.py, tests/data/test_censoring.py
 MIN_EXACT_ROWS = 2.0  # in a component, for a location and a width
 SOME_UNSEEN, MOST_UNSEEN = 0.2, 0.5  # of the events that a cure model expects, shares that come after follow-up ends
+HEAPED_CLASS = 0.3  # the share of a class's rows at one heaped answer, less that at the two beside it
 BLANK_SHARE = 0.05  # fewer blanks than this move no estimate much, whatever they mean
 ROUNDED_SHARE = 0.05  # of an atom's rows, that a continuous component lost to it by rounding
 

@@ -178,6 +178,8 @@ def run(
             raise DataError(f"No start could be fitted. {likely_causes[0].text}") from error
         raise
     notes = [Finding(Kind.ENGINE, note, severity=Severity.NOTE)] if note else []
+    if feed.guess:
+        notes.append(Finding(Kind.INIT, "One start was init, which pins nothing.", severity=Severity.NOTE))
     record = Record(
         model=bound.model,
         engine=engine,

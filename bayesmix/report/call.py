@@ -51,6 +51,8 @@ def _inputs(record: Record) -> Iterator[str]:
         yield "sample_weight: how many times each row counts"
     if (record.rows.label != UNLABELLED).any():
         yield "labels: the class of each row where it is known"
+    if record.diagnostics.has(Kind.INIT):
+        yield "init: the start that was given"
 
 
 def _has_weights(record: Record) -> bool:
@@ -66,6 +68,7 @@ def _arguments(model: str, record: Record, every: list[Record]) -> str:
         "seed": str(record.seed),
         "sample_weight": _has_weights(record) and "sample_weight",
         "labels": (record.rows.label != UNLABELLED).any() and "labels",
+        "init": record.diagnostics.has(Kind.INIT) and "init",
         "groups": groups and repr(groups),
         "survey": record.sampling and code(record.sampling.survey),
         "precision": record.placement.single and "'float32'",
