@@ -18,7 +18,7 @@ from benchmarks.table import SkippedError, compare_costs, compare_rates, compare
 LARGE, SMALL = ("gaussian", (10_000, 4, 4)), ("gaussian", (500, 4, 4))
 TALL, MILLION = ("gaussian", (200_000, 8, 8)), ("gaussian", (1_000_000, 8, 8))
 PENGUINS, MNIST = ("penguins", (342, 4, 3)), ("mnist", (10_000, 784, 20))
-SPARE = [("penguins", 4), ("penguins", 5), ("penguins", 6), ("faithful", 4), ("wine27", 3)]
+SPARE = [("penguins", 4), ("penguins", 5), ("penguins", 6), ("penguins", "auto"), ("faithful", 4), ("wine27", 3)]
 
 
 def _limit(ours, ratio):
@@ -124,7 +124,8 @@ def spare():
         ratios = f"{ours['seconds'] / easy['seconds']:.0f}x; first fits {ours['first'] / easy['first']:.1f}x"
         times = duration(ours["seconds"]), duration(easy["seconds"])
         check = f"{ours['n_ok']} of 10 are ok; the longest took {duration(ours['longest'])}"
-        row(f"{workload}, K={k}, ten seeds; penguins, K=3", *times, ratios, "at most 8", check, "")
+        target = f"at most {12 if k == 'auto' else 8}"
+        row(f"{workload}, K={k}, ten seeds; penguins, K=3", *times, ratios, target, check, "")
 
 
 def em_iterations():

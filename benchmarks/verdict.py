@@ -1,7 +1,7 @@
 """How often `ok` is wrong, both ways: `python -m benchmarks.verdict [FIRST_SEED N_SEEDS]`.
 
 Each seed draws a table, which is fitted as it is and again with one planted fault. Thresholds are set on seeds below
-1,000, and the manual reports those from 1,000, which are the default.
+2,000, and the manual reports those from 2,000, which are the default.
 """
 
 import sys
@@ -45,7 +45,7 @@ def trial(seed):
     return about | figures | {"seed": seed, "alarm": alarm, "problems": problems, "moves": moves}
 
 
-def main(first=1000, count=220):
+def main(first=2000, count=220):
     with get_context("spawn").Pool(2, maxtasksperchild=30) as pool:  # compiled programs would pile up
         trials = pd.DataFrame(pool.map(trial, range(first, first + count), chunksize=1)).set_index("seed")
     (results := Path(__file__).parent / "results").mkdir(exist_ok=True)

@@ -20,7 +20,7 @@ from bayesmix.fitting.pipeline import bind, run, warn_before_fit
 from bayesmix.fitting.ranking import caution, choose_criterion, rank, score
 from bayesmix.fitting.same_data import require_same_data
 from bayesmix.models.mixture.unknown import read_k_prior
-from bayesmix.models.specs import Model
+from bayesmix.models.specs import Model, code
 from bayesmix.record.record import Record
 from bayesmix.result.fit import Fit
 from bayesmix.result.selection import Selection
@@ -84,7 +84,10 @@ def select(
     given, placement = Annotations(sample_weight, labels, groups, survey), Placement.of(mesh, precision)
     named = _name(models)
     prior = None if k_prior is None else _model_prior(named, k_prior, criterion)
-    return select_among(named, data, engine, criterion, seed, given, placement, progress, backend, n_parameters, prior)
+    found = select_among(named, data, engine, criterion, seed, given, placement, progress, backend, n_parameters, prior)
+    if k_prior is not None:
+        found.table.attrs["k_prior"] = code(k_prior)
+    return found
 
 
 def _model_prior(named: Mapping[Hashable, Any], k_prior: Any, criterion: str | None) -> pd.Series:

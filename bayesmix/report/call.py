@@ -40,7 +40,8 @@ def _selecting(selection: Selection, record: Record) -> Iterator[str]:
     yield from (f"    {key!r}: {code(fit.record.model)}," for key, fit in selection.fits.items())
     yield "}"
     arguments = _arguments("models", record, [fit.record for fit in selection.fits.values()])
-    yield f"found = bm.select({arguments}, criterion={selection.table.attrs.get('criterion')!r})"
+    criterion, k_prior = map(selection.table.attrs.get, ("criterion", "k_prior"))
+    yield f"found = bm.select({arguments}, criterion={criterion!r}{f', k_prior={k_prior}' if k_prior else ''})"
 
 
 def _inputs(record: Record) -> Iterator[str]:

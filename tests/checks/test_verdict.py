@@ -108,6 +108,8 @@ def test_heaps_on_a_scale_are_named():
     with_heaps, without = (checked_fit(bm.Mixture(2), y, "em") for y in (heaped, ratings))
     assert any("heaped" in message and "6" in message for message in with_heaps.diagnostics.messages)
     assert not any("heaped" in message for message in without.diagnostics.messages)
+    assert with_heaps.diagnostics.ok
+    assert not finding(Call(bm.Mixture(7, bm.Gaussian("EEI")), heaped, "em").fit(), "pile").harmless
 
 
 @pytest.mark.parametrize(("end", "too_short"), [(2.0, True), (12.0, False)])
@@ -159,6 +161,26 @@ def test_counts_that_vary_too_much_are_not_taken_for_classes():
     y = np.random.default_rng(0).negative_binomial(1, 1 / (1 + means))
     found = finding(Call(bm.Mixture(2, bm.Poisson()), y, "em").fit(), "family")
     assert not found.harmless and found.remedy.family == "NegativeBinomial"
+
+
+@pytest.mark.parametrize("counts", [False, True], ids=["heavy tails", "counts"])
+def test_a_regression_is_held_against_a_wider_response(counts):
+    rng, z = np.random.default_rng(0), np.arange(600) % 3 == 0
+    linear = (x := rng.normal(size=600)) / 2 + 1.6 * z
+    y = rng.negative_binomial(3, 3 / (3 + np.exp(3 + linear))) if counts else linear + 0.4 * rng.standard_t(1.5, 600)
+    model = bm.Mixture(2, bm.Regression("y ~ x", bm.Poisson() if counts else None))
+    call = Call(model, pd.DataFrame({"x": x, "y": y.clip(-15, None if counts else 15)}), "em")
+    found = finding(fit := call.fit(), "family")
+    assert found.remedy.family == ("NegativeBinomial()" if counts else "StudentT()")
+    assert not found.harmless and applied(found.remedy, call, fit).fit().diagnostics.ok
+
+
+def test_serial_numbers_with_gaps_are_named_and_counts_are_not():
+    rng, y = np.random.default_rng(0), blobs([0, 6], 150)
+    serial = 10_000 * rng.integers(1, 4, 300) + rng.permutation(300)
+    for column, named in (serial, True), (rng.poisson(10_000, 300), False):
+        fit = checked_fit(bm.Mixture(2), pd.DataFrame({"y": y, "n": column}), "em", expect=ANYTHING)
+        assert ("identifier" in kinds(fit)) == named
 
 
 def test_a_wide_normal_component_is_not_called_a_tail():

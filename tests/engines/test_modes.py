@@ -7,10 +7,16 @@ import pandas as pd
 import pytest
 
 import bayesmix as bm
+from bayesmix.engines.feed import Feed
+from bayesmix.engines.gibbs.chains import Sweeper
 from bayesmix.engines.modes.bridge import Estimate
+from bayesmix.engines.modes.regions import responsibilities_of
 from bayesmix.engines.modes.shares import shares
+from bayesmix.findings import thresholds
+from bayesmix.runtime import Progress
+from bayesmix.runtime.tasks import map_tasks
 from tests.enumeration import POISSON, RATE, SHAPE, exact
-from tests.helpers import checked_fit, kinds
+from tests.helpers import blobs, checked_fit, kinds
 
 # Two components for three groups. The middle one joins either side, and no chain crosses from one way to the other.
 TORN = np.array([98, 100, 101, 103, 198, 200, 201, 204, 332, 335, 336, 339])
@@ -119,6 +125,30 @@ def test_a_spike_with_no_mass_loses():
 @pytest.mark.parametrize("k", [4, 5, 6])
 def test_the_penguins_settle_with_spare_components(k, penguins):
     assert checked_fit(bm.Mixture(k), penguins).diagnostics.ok
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("crossings", ["rare", "frequent"])
+def test_pooled_assignments_are_those_of_very_long_gibbs_chains(crossings):
+    """The long chains are neither weighed nor pooled. Which of two groups owns a spare component changes rarely."""
+    y, k, thin = (blobs([[0, 0], [5, 5]], 300), 3, 800) if crossings == "rare" else (bm.datasets.faithful(), 4, 200)
+    fit = checked_fit(bm.Mixture(k), y)
+    record, optima = fit.record, fit.diagnostics.optima
+    assert (optima["mass"] > 0.1).sum() == (2 if crossings == "rare" else 1)
+
+    def together(number):
+        start = {name: values[0] for name, values in record.draws.flat.items()}
+        params = sweeper.run(start, 1000, thin, np.random.default_rng(number)).params
+        stacked = responsibilities_of(sweeper.target, record.rows, params).reshape(-1, len(y))
+        return stacked.T @ stacked / 1000
+
+    with record.computing():
+        sweeper = Sweeper(record.draws.target, Feed(record.rows), Progress(False))
+        by_chain = np.array(map_tasks(together, range(8)))
+    expected, error = by_chain.mean(0), by_chain.std(0, ddof=1) / np.sqrt(len(by_chain))
+    assert error.max() < 0.05, "the long chains must cross often enough to be a reference"
+    variance = error**2 + expected * (1 - expected) / thresholds.MIN_ESS + optima["mass_se"].max() ** 2
+    assert (np.triu(np.abs(np.asarray(fit.coclustering()) - expected), 1) <= 4 * np.sqrt(variance + 1e-6)).all()
 
 
 def test_under_a_survey_several_modes_are_a_fault():

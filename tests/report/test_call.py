@@ -50,6 +50,21 @@ def test_the_call_repeats_the_default_engine(k, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.expect()
+def test_the_call_repeats_a_start_and_a_prior_on_k(tmp_path):
+    data = bm.datasets.faithful()["waiting"]
+    started = checked_fit(bm.Mixture(2), data, "em", init=1 * (data > 70))
+    page = written(started, tmp_path)
+    assert "init=init" in page.texts["pre"][0]
+    assert_repeats(page, started, data=data, init=1 * (data > 70))
+    models = [bm.Mixture(1), bm.Mixture(2)]
+    found = bm.select(models, data, criterion="evidence", k_prior=[1, 1e-30], progress=False)
+    found.report(tmp_path / "found.html")
+    assert found.best.model.n_components == 1
+    assert_repeats(Page(tmp_path / "found.html"), found.best, data=data)
+
+
+@pytest.mark.slow
+@pytest.mark.expect()
 def test_the_call_repeats_a_selection_and_a_search(tmp_path):
     data = bm.datasets.faithful()
     selection = bm.select([bm.Mixture(k) for k in (1, 2, 3)], data, seed=2, progress=False)
