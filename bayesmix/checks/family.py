@@ -9,7 +9,7 @@ from scipy import sparse
 
 from bayesmix.data.rows import Rows
 from bayesmix.density.base import Target
-from bayesmix.density.relabel import share_moved
+from bayesmix.density.relabel import matching, share_moved
 from bayesmix.engines.base import Draws
 from bayesmix.engines.em import EM
 from bayesmix.engines.feed import Guess
@@ -20,7 +20,7 @@ from bayesmix.models.mixture.suggestions import Wider, wider_families
 from bayesmix.record.record import Record
 from bayesmix.resampling.refit import Refit
 from bayesmix.runtime import Progress
-from bayesmix.runtime.numerics import Array
+from bayesmix.runtime.numerics import Array, standardise
 from bayesmix.runtime.random import Purpose, generator
 from bayesmix.text import IN_COLUMNS, listing
 
@@ -60,7 +60,8 @@ def findings(record: Record) -> Iterator[Finding]:
             gain = best.log_likelihood - max(log_likelihood, -np.inf if own.collapsed else own.log_likelihood)
             if gain > least:
                 moved = share_moved(responsibilities, others, rows.weight)
-                found.append((gain, _finding(wider, gain, moved, len(binding.choices) > 1)))
+                shift = _shift(responsibilities, others, rows)
+                found.append((gain, _finding(wider, gain, moved, shift, len(binding.choices) > 1)))
     if found:
         yield max(found, key=lambda pair: pair[0])[1]
 
@@ -71,13 +72,22 @@ def _scored(scorer: Scorer, rows: Rows) -> tuple[Array, float]:
     return responsibilities.T, float(totals @ rows.weight)
 
 
-def _finding(wider: Wider, gain: float, moved: float, in_block: bool) -> Finding:
+def _shift(first: Array, second: Array, rows: Rows) -> float:
+    """How far the centre of a class moves between two tables of responsibilities [K, N], in a column's sds."""
+    first, second = first * rows.weight, second[matching(first, second, rows.weight)] * rows.weight
+    large = np.maximum(first.sum(1), second.sum(1)) > thresholds.FAMILY_MOVED * rows.weight.sum() / 2
+    points = standardise(rows.fields["y"])
+    before, after = (own[large] @ points / (own[large].sum(1, keepdims=True) + 1e-300) for own in (first, second))
+    return float(np.abs(after - before).max(initial=0))
+
+
+def _finding(wider: Wider, gain: float, moved: float, shift: float, in_block: bool) -> Finding:
     text = (
         f"Within the classes, the values of {listing(wider.choice.columns)} {wider.fault}. {wider.remedy.text}"
         f"{IN_COLUMNS * in_block} raises the log-likelihood by {gain:,.0f}"
     )
-    finding = Finding(Kind.FAMILY, text, wider.remedy, figures={"gain": gain, "rows_moved": moved})
-    if moved > thresholds.FAMILY_MOVED:
+    finding = Finding(Kind.FAMILY, text, wider.remedy, figures={"gain": gain, "rows_moved": moved, "shift": shift})
+    if moved > thresholds.FAMILY_MOVED or shift > thresholds.FAMILY_SHIFT:
         advice = (
             "These classes partly stand in for that shape. Use that family, or more components if a group is missing."
         )

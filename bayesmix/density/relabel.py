@@ -58,10 +58,14 @@ def _assign(gain: Array) -> Array:
     return chosen
 
 
+def matching(first: Array, second: Array, weight: Array) -> Array:
+    """[K]: the component of the `second` table [K, N] that stands for each of the `first`."""
+    return linear_sum_assignment((first * weight) @ second.T, maximize=True)[1]
+
+
 def share_moved(first: Array, second: Array, weight: Array) -> float:
     """The share of rows that change component between two tables [K, N], under the best match of labels."""
-    match = linear_sum_assignment((first * weight) @ second.T, maximize=True)[1]
-    return float(np.abs(first - second[match]).sum(0) @ weight / weight.sum() / 2)
+    return float(np.abs(first - second[matching(first, second, weight)]).sum(0) @ weight / weight.sum() / 2)
 
 
 def falling_order(weights: Array, groups: Groups) -> Array:
