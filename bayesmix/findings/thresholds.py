@@ -43,7 +43,7 @@ MAX_ROUNDING = 0.5  # nats of float32's error in the log-likelihood: as much as 
 FAMILY_ERRORS = 3.5  # by which a moment within a class must be off, for a wider family to be tried
 FAMILY_WIDER = 2.0  # or by which one class's variance must exceed the others' median, on average over the columns
 FAMILY_GAIN = 6.0  # the nats that it must add
-FAMILY_MOVED, FAMILY_SHIFT = 0.1, 0.4  # the share of the rows that it must move, or a class's centre, in a column's sds
+FAMILY_MOVED, FAMILY_SHIFT = 0.1, 0.3  # the share of the rows that it must move, or a class's centre, in a column's sds
 
 # Dependence within classes and subjects. tests/summaries/test_classes.py, tests/summaries/test_subjects.py
 DEPENDENCE_P, DEPENDENCE_W = 1e-4, 0.2  # for the whole fit; Cohen's (1988) w is 0.1 if small and 0.3 if medium
