@@ -24,7 +24,7 @@ def outcome(case, seed):
     try:
         with warnings.catch_warnings(action="ignore"):
             fit = bm.fit(case.model, case.data, case.engine, groups=case.groups, seed=seed, progress=False)
-            proba = np.asarray(fit.predict_proba())
+            proba = np.nan_to_num(fit.predict_proba())  # a fit that is not finite has every row wrong
     except bm.BayesmixError:
         return "refused", 1.0, np.nan
     true, fitted = linear_sum_assignment(case.truth.T @ proba, maximize=True)
