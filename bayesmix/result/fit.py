@@ -798,7 +798,7 @@ class Fit:
 
         Examples
         --------
-        >>> fit = bm.fit(bm.Mixture(2), np.r_[0:50, 100:150, 201:251], progress=False)
+        >>> fit = bm.fit(bm.Mixture(2), np.r_[0:50, 100:150, 201:251] / 10, progress=False)
         >>> fit.diagnostics.ok, bool(fit.diagnostics.optima["mass"][1] > 0.1)
         (True, True)
         >>> fit.mode(1).posterior["pi"].mean(["chain", "draw"]).round(1).values

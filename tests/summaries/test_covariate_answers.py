@@ -74,8 +74,20 @@ def test_relabelling_restores_gate_coefficients():
 
 @pytest.mark.slow
 def test_default_nuts_converges(case):
-    diagnostics = checked_fit(*case[:2], expect=["dependence"]).diagnostics
+    diagnostics = checked_fit(*case[:2], expect=["dependence", *["family"] * ("tuned" in case[1])]).diagnostics
     assert diagnostics.max_rhat <= 1.01 and diagnostics.min_ess > 400 and not diagnostics.divergences
+
+
+@pytest.mark.slow
+def test_the_warning_of_heavy_tails_in_the_tones_is_true(reference):
+    """Student errors predict far better, and give a class another size than normal ones allow."""
+    table, formula = pd.read_csv(reference / "tonedata.csv"), "tuned ~ stretchratio"
+    normal = checked_fit(bm.Mixture(2, bm.Regression(formula)), table, expect=["family"])
+    student = checked_fit(bm.Mixture(2, bm.Regression(formula, bm.StudentT())), table)
+    assert [problem.kind for problem in normal.diagnostics.problems] == ["family"]
+    assert student.score_samples().sum() > normal.score_samples().sum() + 50
+    assert student.posterior["pi"][..., 0].mean() < normal.posterior["pi"][..., 0].quantile(0.055)
+    assert np.mean(np.asarray(normal.predict()) != np.asarray(student.predict())) > 0.2
 
 
 @pytest.mark.slow
