@@ -1,4 +1,8 @@
-"""Factorisations and solves of stacks of small matrices, a row or column at a time, so that they unroll into a tape."""
+"""Factorisations and solves of stacks of matrices, in steps that unroll into a tape.
+
+Small ones go a row or column at a time. Large ones are halved, which leaves most of the work to dense matrix products,
+each of which is one operation of the core.
+"""
 
 from typing import Any
 
@@ -7,9 +11,17 @@ import numpy as np
 from bayesmix.backends.native.nodes import writable
 from bayesmix.runtime.numerics import Array
 
+_MAX_WHOLE = 15  # rows of a matrix that is not halved
+
 
 def cholesky(a: Array) -> Array:
-    factor = writable(np.zeros(a.shape), a)
+    factor, half = writable(np.zeros(a.shape), a), a.shape[-1] // 2
+    if a.shape[-1] > _MAX_WHOLE:
+        factor[..., :half, :half] = corner = cholesky(a[..., :half, :half])
+        side = _forward(corner, np.swapaxes(a[..., half:, :half], -1, -2), False)
+        factor[..., half:, :half] = below = np.swapaxes(side, -1, -2)
+        factor[..., half:, half:] = cholesky(a[..., half:, half:] - below @ side)
+        return factor
     for j in range(a.shape[-1]):
         column = a[..., j:, j] - (factor[..., j:, :j] @ factor[..., j, :j, None])[..., 0]
         root = np.sqrt(np.where(column[..., :1] > 0, column[..., :1], np.nan))
@@ -23,13 +35,23 @@ def triangular_solve(
     """x with a x = b, or x a = b."""
     if transpose_a == left_side:
         a, lower = np.swapaxes(a, -1, -2), not lower
-    x = writable(b if left_side else np.swapaxes(b, -1, -2), a)
-    size = a.shape[-1]
-    for i in range(size) if lower else reversed(range(size)):
-        known = slice(0, i) if lower else slice(i + 1, size)
-        row = x[..., i, :] - (a[..., i : i + 1, known] @ x[..., known, :])[..., 0, :]
-        x[..., i, :] = row if unit_diagonal else row / a[..., i, i, None]
+    b, order = b if left_side else np.swapaxes(b, -1, -2), slice(None, None, 1 if lower else -1)
+    x = _forward(a[..., order, order], b[..., order, :], unit_diagonal)[..., order, :]
     return x if left_side else np.swapaxes(x, -1, -2)
+
+
+def _forward(lower: Array, b: Array, unit_diagonal: bool) -> Array:
+    """x with lower x = b."""
+    x, half = writable(b, lower), lower.shape[-1] // 2
+    if lower.shape[-1] > _MAX_WHOLE:
+        x[..., :half, :] = top = _forward(lower[..., :half, :half], b[..., :half, :], unit_diagonal)
+        rest = b[..., half:, :] - lower[..., half:, :half] @ top
+        x[..., half:, :] = _forward(lower[..., half:, half:], rest, unit_diagonal)
+        return x
+    for i in range(lower.shape[-1]):
+        row = x[..., i, :] - (lower[..., i : i + 1, :i] @ x[..., :i, :])[..., 0, :]
+        x[..., i, :] = row if unit_diagonal else row / lower[..., i, i, None]
+    return x
 
 
 def lu(a: Array) -> tuple[Array, Array, Array]:

@@ -36,10 +36,13 @@ Result<Id> matmul(Graph& graph, const Array<Id, 3>& a, const Array<Id, 3>& b) {
     require(a.shape(0) == b.shape(0) && a.shape(2) == b.shape(2), "the matrices don't conform");
     const std::size_t m = a.shape(1), n = b.shape(1), length = a.shape(2);
     if (1.0 * a.size() * n > 1e8) throw TooLong("the model has too many operations");
-    return each(a.shape(0) * m * n, [&](std::size_t i) {
-        return graph.dot(view(a).subspan(i / n * length, length),
-                         view(b).subspan((i / n / m * n + i % n) * length, length));
-    });
+    Result<Id> result = each(a.shape(0) * m * n, [](std::size_t) { return Graph::zero; });
+    for (std::size_t i = 0; length && i < a.shape(0); ++i) {
+        const auto left = view(a).subspan(i * m * length, m * length),
+                   right = view(b).subspan(i * n * length, n * length);
+        std::ranges::copy(graph.product(left, right, length), result.data() + i * m * n);
+    }
+    return result;
 }
 
 std::optional<Result<double>> values(const Graph& graph, const Array<Id, 1>& ids) {
@@ -115,8 +118,7 @@ void bind_graph(nb::module_& module) {
             "graph"_a, "inputs"_a, "group_inputs"_a, "features"_a, "table"_a, "seeds"_a, "log_likelihood"_a,
             "outputs"_a, "state"_a, "next_state"_a)
         .def_ro("row_work", &Tape::row_work)
-        .def_prop_ro("scalar_work",
-                     [](const Tape& tape) { return tape.start.size() + tape.end.size() + tape.terms.size() / 2; });
+        .def_prop_ro("scalar_work", [](const Tape& tape) { return tape.start.work() + tape.end.work(); });
 }
 
 }  // namespace bayesmix

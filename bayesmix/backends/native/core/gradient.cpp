@@ -130,12 +130,25 @@ Ids Graph::gradient(std::span<const Id> outputs, std::span<const Id> seeds, std:
         products[outputs[i]].push_back({seeds[i], one});
     }
     Ids adjoints(n_nodes, zero);
+    std::map<Id, Ids> of_entries;  // the adjoint of each matrix product
     for (Id id = n_nodes; id-- > 0;) {
-        if (!varies[id] || products[id].empty()) continue;
         const Node node = nodes_[id];
+        if (const auto found = of_entries.find(id); found != of_entries.end()) {
+            const Ids &left = list(node.args[0]), &right = list(node.args[1]), &g = found->second;
+            const std::size_t length = node.args[2], m = left.size() / length, n = right.size() / length;
+            const auto pass_on = [&](const Ids& own, auto slopes) {
+                if (std::ranges::none_of(own, [&](Id operand) { return varies[operand]; })) return;
+                for (std::size_t i = 0; Id slope : slopes()) products[own[i++]].push_back({slope, one});
+            };
+            pass_on(left, [&] { return product(g, right, n); });
+            pass_on(right, [&] { return product(transposed(left, length), transposed(g, n), m); });
+        }
+        if (!varies[id] || products[id].empty()) continue;
         const Id g = adjoints[id] = add_up(*this, std::exchange(products[id], {}), node.stage);
         if (is_zero(g) || node.op == Op::Input) continue;
-        if (node.op == Op::Dot) {
+        if (node.op == Op::Entry) {
+            of_entries.try_emplace(node.args[0], n_entries(node.args[0]), zero).first->second[node.args[1]] = g;
+        } else if (node.op == Op::Dot) {
             for (int side : {0, 1}) {
                 const Ids &own = list(node.args[side]), &other = list(node.args[1 - side]);
                 for (std::size_t i = 0; i < own.size(); ++i)

@@ -9,6 +9,8 @@ namespace {
 constexpr Id vacant = ~Id{0};
 constexpr std::size_t max_work = 12'000'000;  // nodes and terms; beyond this, compiling is quicker than building
 
+constexpr std::size_t fewest_terms = 400, max_sparsity = 8;  // of a dense product
+
 std::size_t hash(const Node& node) {
     auto mixed = static_cast<std::uint64_t>(node.op);
     for (Id arg : node.args) mixed = (std::rotl(mixed, 29) ^ arg) * 0x9E3779B97F4A7C15;
@@ -16,6 +18,13 @@ std::size_t hash(const Node& node) {
 }
 
 }  // namespace
+
+Ids transposed(std::span<const Id> matrix, std::size_t length) {
+    Ids result(matrix.size());
+    for (std::size_t i = 0; i < matrix.size(); ++i)
+        result[i % length * (matrix.size() / length) + i / length] = matrix[i];
+    return result;
+}
 
 Graph::Graph() : slots_(1024, vacant) {
     constant(0);
@@ -31,7 +40,7 @@ Id Graph::intern(Node node) {
     };
     Id& slot = slot_of(node);
     if (slot != vacant) return slot;
-    work_ += node.op == Op::Dot ? 4 + list(node.args[0]).size() : 4;
+    work_ += node.op == Op::Dot || node.op == Op::Product ? 4 + list(node.args[0]).size() : 4;
     if (work_ > max_work) throw TooLong("the model has too many operations");
     slot = size();
     nodes_.push_back(node);
@@ -142,6 +151,49 @@ Id Graph::dot(std::span<const Id> left, std::span<const Id> right) {
     Ids operands = first;
     operands.insert(operands.end(), second.begin(), second.end());
     return apply(Op::Add, rest, intern({Op::Dot, stage_of(operands), {intern(first), intern(second), 0}}));
+}
+
+// Its operands are gathered first, so it needs several terms for each. Rows have products of their own, in `Tape`.
+bool Graph::worth_a_product(std::span<const Id> left, std::span<const Id> right, std::size_t length) const {
+    std::vector<std::array<std::size_t, 2>> n_present(length);
+    for (int side : {0, 1}) {
+        std::optional<Stage> stage;
+        for (std::size_t i = 0; Id id : side ? right : left) {
+            n_present[i++ % length][side] += !is_zero(id);
+            if (value(id)) continue;
+            if (is_per_row(nodes_[id].stage) || nodes_[id].stage != stage.value_or(nodes_[id].stage)) return false;
+            stage = nodes_[id].stage;
+        }
+        if (!stage) return false;
+    }
+    std::size_t n_terms = 0;
+    for (const auto [of_left, of_right] : n_present) n_terms += of_left * of_right;
+    const std::size_t dense = left.size() * right.size() / length;
+    return n_terms >= std::max({fewest_terms, 2 * (left.size() + right.size()), dense / max_sparsity});
+}
+
+Ids Graph::product(std::span<const Id> left, std::span<const Id> right, std::size_t length) {
+    require(length && left.size() % length == 0 && right.size() % length == 0, "the matrices don't conform");
+    const std::size_t m = left.size() / length, n = right.size() / length;
+    const bool dense = worth_a_product(left, right, length);
+    if (dense && m > n) return transposed(product(right, left, length), m);  // vectors run along the longer side
+    Id whole = zero;
+    if (dense) {
+        const std::array stages{*std::ranges::max_element(left, {}, [&](Id id) { return nodes_[id].stage; }),
+                                *std::ranges::max_element(right, {}, [&](Id id) { return nodes_[id].stage; })};
+        const Id first = intern(Ids(left.begin(), left.end())), second = intern(transposed(right, length));
+        whole = intern({Op::Product, stage_of(stages), {first, second, static_cast<Id>(length)}});
+    }
+    Ids entries(m * n);
+    for (Id i = 0; i < entries.size(); ++i) {
+        const auto row = left.subspan(i / n * length, length), column = right.subspan(i % n * length, length);
+        const auto absent = [](Id a, Id b) { return is_zero(a) || is_zero(b); };
+        if (!dense)
+            entries[i] = dot(row, column);
+        else if (!std::ranges::equal(row, column, absent))
+            entries[i] = intern({Op::Entry, nodes_[whole].stage, {whole, i, 0}});
+    }
+    return entries;
 }
 
 Id Graph::override(Id value_of, Id proxy) {

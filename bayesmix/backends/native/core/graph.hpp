@@ -46,10 +46,15 @@ inline void require(bool holds, const char* message) {
 struct Node {
     Op op;
     Stage stage;
-    std::array<Id, 3> args;  // operands; for Dot two lists, for Constant its bits, for Input its own number
+    // Operands. For Dot, two lists; for Product, two and the length that they share; for Entry, a product and a place
+    // in it; for Constant, its bits; for Input, its own number.
+    std::array<Id, 3> args;
 
     bool operator==(const Node&) const = default;
 };
+
+// A matrix whose rows have this length, with its columns as rows.
+Ids transposed(std::span<const Id> matrix, std::size_t length);
 
 class Graph {
 public:
@@ -62,6 +67,8 @@ public:
     Id input(Stage stage);
     Id apply(Op op, Id a, Id b = zero, Id c = zero);
     Id dot(std::span<const Id> left, std::span<const Id> right);
+    // [m, n] from [m, length] and [n, length]. It is one dense operation if that pays, and otherwise dot products.
+    Ids product(std::span<const Id> left, std::span<const Id> right, std::size_t length);
     Id override(Id value, Id proxy);
     Id row_sum(Id a, Id b);
     Id group_sum(Id a);
@@ -73,11 +80,17 @@ public:
     const Ids& list(Id number) const { return *lists_[number]; }
     Id size() const { return static_cast<Id>(nodes_.size()); }
     std::optional<double> value(Id id) const;
+    std::size_t n_entries(Id product) const {
+        const auto [left, right, length] = nodes_[product].args;
+        return list(left).size() / length * (list(right).size() / length);
+    }
 
     // Calls `visit` with every node that this one reads.
     void for_operands(Id id, auto visit) const {
         const Node node = nodes_[id];
-        if (node.op == Op::Dot) {
+        if (node.op == Op::Entry) {
+            visit(node.args[0]);
+        } else if (node.op == Op::Dot || node.op == Op::Product) {
             for (int side : {0, 1})
                 for (Id operand : list(node.args[side])) visit(operand);
         } else if (node.op != Op::Constant && node.op != Op::Input) {
@@ -89,6 +102,7 @@ private:
     Id intern(Node node);
     Id intern(const Ids& list);
     Stage stage_of(std::span<const Id> operands) const;
+    bool worth_a_product(std::span<const Id> left, std::span<const Id> right, std::size_t length) const;
     std::optional<Id> simplified(Op op, Id a, Id b, Id c);
 
     std::vector<Node> nodes_;

@@ -80,62 +80,79 @@ void dot(const Operand* places, std::size_t n_terms, const Tile& tile) {
     }
 }
 
+// A stretch of the terms of a product or an outer product, from number `first` on among `n_terms`.
+struct Terms {
+    static constexpr std::size_t most = 40;  // which stay in the nearest cache while every block of results reads them
+    const double* columns[most];
+    std::size_t first, count, n_terms;
+};
+
 // A block of a product, sized so that its sums stay in the processor's registers.
 template <int height>
-void product(const Operand* results, const Operand* terms, std::size_t n_terms, const double* matrix,
-             const Tile& tile) {
-    constexpr int width = (height > 2 ? 2 : 4) * n_registers / 16;
-    for (int first = 0; first < tile_rows; first += width * lanes) {
-        Vector sums[height][width] = {};
-        for (std::size_t j = 0; j < n_terms; ++j) {
-            const double* const term = locate(terms[j], tile) + first;
+void product(const Operand* results, const Terms& terms, const double* matrix, const Tile& tile) {
+    constexpr int width = (height > 3 ? 2 : 4) * n_registers / 16;
+    for (int row = 0; row < tile_rows; row += width * lanes) {
+        const auto result = [&](int i, int v) { return tile.registers + results[i].offset + row + v * lanes; };
+        Vector sums[height][width];
+        for (int i = 0; i < height; ++i)
+            for (int v = 0; v < width; ++v) sums[i][v] = terms.first ? load(result(i, v)) : Vector{};
+        for (std::size_t j = 0; j < terms.count; ++j) {
             for (int v = 0; v < width; ++v) {
-                const Vector values = load(term + v * lanes);
-                for (int i = 0; i < height; ++i) sums[i][v] += matrix[i * n_terms + j] * values;
+                const Vector values = load(terms.columns[j] + row + v * lanes);
+                for (int i = 0; i < height; ++i) sums[i][v] += matrix[i * terms.n_terms + j] * values;
             }
         }
         for (int i = 0; i < height; ++i)
-            for (int v = 0; v < width; ++v) store(tile.registers + results[i].offset + first + v * lanes, sums[i][v]);
+            for (int v = 0; v < width; ++v) store(result(i, v), sums[i][v]);
     }
 }
 
 template <int height, int width>
-void outer_block(const Operand* left, const Operand* right, std::size_t n_terms, double* totals, const Tile& tile) {
-    const double *a[height], *b[width];
+void outer_block(const Operand* left, const double* const* b, std::size_t n_terms, double* totals, const Tile& tile) {
+    const double* a[height];
     Vector sums[height][width];
     for (int i = 0; i < height; ++i) a[i] = locate(left[i], tile);
-    for (int j = 0; j < width; ++j) b[j] = locate(right[j], tile);
     for (int i = 0; i < height; ++i)
-        for (int j = 0; j < width; ++j) sums[i][j] = load(totals + (i * n_terms + j) * max_lanes);
+        for (int j = 0; j < width; ++j) sums[i][j] = load(totals + (i * n_terms + j) * lanes);
 #pragma GCC unroll 1
     for (int row = 0; row < tile_rows; row += lanes)
         for (int i = 0; i < height; ++i)
             for (int j = 0; j < width; ++j) sums[i][j] += load(a[i] + row) * load(b[j] + row);
     for (int i = 0; i < height; ++i)
-        for (int j = 0; j < width; ++j) store(totals + (i * n_terms + j) * max_lanes, sums[i][j]);
+        for (int j = 0; j < width; ++j) store(totals + (i * n_terms + j) * lanes, sums[i][j]);
 }
 
 template <int height>
-void outer(const Operand* left, const Operand* right, std::size_t n_terms, double* totals, const Tile& tile) {
-    constexpr int width = n_registers == 32 || height < 3 ? 4 : 2;
+void outer(const Operand* left, const Terms& terms, double* totals, const Tile& tile) {
+    constexpr int width = n_registers == 32 || height < 4 ? 4 : 2;
     std::size_t j = 0;
-    for (; j + width <= n_terms; j += width)
-        outer_block<height, width>(left, right + j, n_terms, totals + j * max_lanes, tile);
-    for (; j < n_terms; ++j) outer_block<height, 1>(left, right + j, n_terms, totals + j * max_lanes, tile);
+    for (; j + width <= terms.count; j += width)
+        outer_block<height, width>(left, terms.columns + j, terms.n_terms, totals + j * lanes, tile);
+    for (; j < terms.count; ++j)
+        outer_block<height, 1>(left, terms.columns + j, terms.n_terms, totals + j * lanes, tile);
 }
 
 // Takes the results of a product or an outer product from number `first` on, in blocks as high as possible.
 template <int height = 5>
-void blocked(const RowInstruction& step, const Operand* places, const Tile& tile, std::size_t first = 0) {
-    const Operand* const terms = places + step.n_results;
+void blocked(const RowInstruction& step, const Operand* places, const Terms& terms, const Tile& tile,
+             std::size_t first = 0) {
     for (; first + height <= step.n_results; first += height) {
-        const std::size_t start = step.start + first * step.n_terms;
+        const std::size_t start = step.start + first * step.n_terms + terms.first;
         if (step.form == Form::Product)
-            product<height>(places + first, terms, step.n_terms, tile.coefficients + start, tile);
+            product<height>(places + first, terms, tile.coefficients + start, tile);
         else
-            outer<height>(places + first, terms, step.n_terms, tile.sums + start * max_lanes, tile);
+            outer<height>(places + first, terms, tile.sums + start * lanes, tile);
     }
-    if constexpr (height > 1) blocked<height - 1>(step, places, tile, first);
+    if constexpr (height > 1) blocked<height - 1>(step, places, terms, tile, first);
+}
+
+void in_stretches(const RowInstruction& step, const Operand* places, const Tile& tile) {
+    Terms terms;
+    for (terms.first = 0, terms.n_terms = step.n_terms; terms.first < step.n_terms; terms.first += terms.count) {
+        for (terms.count = 0; terms.count < Terms::most && terms.first + terms.count < step.n_terms; ++terms.count)
+            terms.columns[terms.count] = locate(places[step.n_results + terms.first + terms.count], tile);
+        blocked(step, places, terms, tile);
+    }
 }
 
 void run(const RowInstruction* instructions, std::size_t n, const Operand* operands, const Tile& tile) {
@@ -146,7 +163,7 @@ void run(const RowInstruction* instructions, std::size_t n, const Operand* opera
         else if (step->form == Form::Dot)
             dot(places, step->n_terms, tile);
         else
-            blocked(*step, places, tile);
+            in_stretches(*step, places, tile);
     }
 }
 
@@ -201,18 +218,51 @@ double normalise(const Normalisation& job, const Tile& tile) {
     return total(by_row ? result : result + log(joint));
 }
 
-void combine_rows(const double* matrix, const double* weights, std::size_t n, double* __restrict result) {
-    for (std::size_t j = 0; j < n; ++j) result[j] = 0;
+void collect(double* sums, const std::uint32_t* slots, std::size_t n, double* values) {
+    for (std::size_t i = 0; i < n; ++i) {
+        values[slots[i]] = total(load(sums + i * lanes));
+        store(sums + i * lanes, Vector{});
+    }
+}
+
+double inner(const double* a, const double* b, std::size_t n) {
+    constexpr int width = 4;
+    Vector sums[width] = {};
     std::size_t i = 0;
-    for (; i + 4 <= n; i += 4)
-        for (std::size_t j = 0; j < n; ++j)
-            for (std::size_t k = i; k < i + 4; ++k) result[j] += weights[k] * matrix[k * n + j];
-    for (; i < n; ++i)
-        for (std::size_t j = 0; j < n; ++j) result[j] += weights[i] * matrix[i * n + j];
+    for (; i + width * lanes <= n; i += width * lanes)
+        for (int v = 0; v < width; ++v) sums[v] += load(a + i + v * lanes) * load(b + i + v * lanes);
+    for (; i + lanes <= n; i += lanes) sums[0] += load(a + i) * load(b + i);
+    double sum = total((sums[0] + sums[1]) + (sums[2] + sums[3]));
+    for (; i < n; ++i) sum += a[i] * b[i];
+    return sum;
+}
+
+// Takes the columns from `first` on, as many vectors at a time as stay in the processor's registers.
+template <int width = 8>
+void combine_columns(const double* matrix, const double* weights, std::size_t n_rows, std::size_t n_columns,
+                     double* result, std::size_t first) {
+    for (; first < n_columns && n_columns >= width * lanes && (2 * (n_columns - first) > width * lanes || width == 1);
+         first += width * lanes) {
+        first = first + width * lanes > n_columns ? n_columns - width * lanes : first;  // the last block overlaps
+        Vector sums[width] = {};
+        for (std::size_t i = 0; i < n_rows; ++i)
+            for (int v = 0; v < width; ++v) sums[v] += weights[i] * load(matrix + i * n_columns + first + v * lanes);
+        for (int v = 0; v < width; ++v) store(result + first + v * lanes, sums[v]);
+    }
+    if constexpr (width > 1) combine_columns<width / 2>(matrix, weights, n_rows, n_columns, result, first);
+}
+
+void combine_rows(const double* matrix, const double* weights, std::size_t n_rows, std::size_t n_columns,
+                  double* result) {
+    if (n_columns >= lanes) return combine_columns(matrix, weights, n_rows, n_columns, result, 0);
+    for (std::size_t j = 0; j < n_columns; ++j) {
+        result[j] = 0;
+        for (std::size_t i = 0; i < n_rows; ++i) result[j] += weights[i] * matrix[i * n_columns + j];
+    }
 }
 
 }  // namespace
 
-const Kernels KERNELS{INSTRUCTION_SET, run, normalise, combine_rows};
+const Kernels KERNELS{INSTRUCTION_SET, lanes, run, normalise, collect, inner, combine_rows};
 
 }  // namespace bayesmix

@@ -41,7 +41,7 @@ struct Tile {
     const double* uniforms;
     double* state;
     const double* coefficients;
-    double* sums;  // max_lanes apart
+    double* sums;  // a vector for each
 };
 
 // The table of log joints becomes weighted responsibilities, in the registers `seeds`.
@@ -55,10 +55,15 @@ struct Normalisation {
 
 struct Kernels {
     const char* name;
+    int lanes;
     void (*run)(const RowInstruction* instructions, std::size_t n, const Operand* operands, const Tile&);
     double (*normalise)(const Normalisation&, const Tile&);  // returns the weighted sum of the rows' logsumexps
-    // result = sum_i weights[i] * matrix[i, :], for a square matrix
-    void (*combine_rows)(const double* matrix, const double* weights, std::size_t n, double* result);
+    // values[slots[i]] = the total of the vector sums[i], which is then 0 again
+    void (*collect)(double* sums, const std::uint32_t* slots, std::size_t n, double* values);
+    double (*inner)(const double* a, const double* b, std::size_t n);
+    // result = sum_i weights[i] * matrix[i, :]
+    void (*combine_rows)(const double* matrix, const double* weights, std::size_t n_rows, std::size_t n_columns,
+                         double* result);
 };
 
 extern const Kernels baseline_kernels, avx2_kernels, avx512_kernels;

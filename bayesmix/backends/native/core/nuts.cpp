@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 #include <utility>
 
 namespace bayesmix {
@@ -12,7 +11,7 @@ namespace {
 constexpr double max_step = 1.0, jitter = 0.15;
 constexpr double divergence = 1000;
 
-double dot(Values a, Values b) { return std::transform_reduce(a.begin(), a.end(), b.begin(), 0.0); }
+double dot(Values a, Values b) { return kernels().inner(a.data(), b.data(), a.size()); }
 
 double log_add(double a, double b) { return std::max(a, b) + std::log1p(std::exp(-std::abs(a - b))); }
 
@@ -35,6 +34,8 @@ Nuts::Nuts(Pass& pass, Preconditioner preconditioner, Values rest)
     : pass_(pass),
       size_(preconditioner.centre.size()),
       preconditioner_(preconditioner),
+      gains_(preconditioner.stretch.size()),
+      change_(size_),
       inputs_(size_),
       outputs_(2 + size_) {
     const Values scale = preconditioner.scale;
@@ -42,35 +43,31 @@ Nuts::Nuts(Pass& pass, Preconditioner preconditioner, Values rest)
             "each direction needs a stretch");
     require(scale.size() == size_ || scale.size() == size_ * size_, "the scale is neither a matrix nor a diagonal");
     inputs_.insert(inputs_.end(), rest.begin(), rest.end());
-    if (scale.size() == size_) return;
-    transposed_.resize(scale.size());
-    for (std::size_t i = 0; i < size_; ++i)
-        for (std::size_t j = 0; j < size_; ++j) transposed_[j * size_ + i] = scale[i * size_ + j];
 }
 
-// The directions are orthogonal, so they can be taken one after another.
-void Nuts::stretch(Vector& x) const {
-    for (std::size_t r = 0; r < preconditioner_.stretch.size(); ++r) {
-        const Values direction = preconditioner_.directions.subspan(r * size_, size_);
-        const double gain = (preconditioner_.stretch[r] - 1) * dot(direction, x);
-        for (std::size_t i = 0; i < size_; ++i) x[i] += gain * direction[i];
-    }
+void Nuts::stretch(Vector& x) {
+    const auto& [centre, scale, directions, stretch] = preconditioner_;
+    if (stretch.empty()) return;
+    for (std::size_t r = 0; r < stretch.size(); ++r)
+        gains_[r] = (stretch[r] - 1) * dot(directions.subspan(r * size_, size_), x);
+    kernels().combine_rows(directions.data(), gains_.data(), stretch.size(), size_, change_.data());
+    std::ranges::transform(x, change_, x.begin(), std::plus{});
 }
 
+// Both products read a dense scale by its rows, so that one copy of it has to stay in the cache.
 void Nuts::evaluate(Point& point) {
-    const Values scale = preconditioner_.scale;
-    const auto multiply = [&](Values matrix, const double* from, double* to) {
-        if (transposed_.empty())
-            std::transform(scale.begin(), scale.end(), from, to, std::multiplies{});
-        else
-            kernels().combine_rows(matrix.data(), from, size_, to);
-    };
+    const Values scale = preconditioner_.scale, gradient = std::span(outputs_).subspan(2);
+    const bool diagonal = scale.size() == size_;
     stretch(stretched_ = point.x);
-    multiply(transposed_, stretched_.data(), inputs_.data());
-    for (std::size_t i = 0; i < size_; ++i) inputs_[i] += preconditioner_.centre[i];
+    for (std::size_t i = 0; i < size_; ++i)
+        inputs_[i] = preconditioner_.centre[i] +
+                     (diagonal ? scale[i] * stretched_[i] : dot(scale.subspan(i * size_, size_), stretched_));
     pass_(inputs_, outputs_);
     point.log_density = outputs_[0];
-    multiply(scale, outputs_.data() + 2, point.gradient.data());
+    if (diagonal)
+        std::ranges::transform(scale, gradient, point.gradient.begin(), std::multiplies{});
+    else
+        kernels().combine_rows(scale.data(), gradient.data(), size_, size_, point.gradient.data());
     stretch(point.gradient);
 }
 

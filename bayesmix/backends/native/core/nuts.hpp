@@ -56,7 +56,7 @@ private:
         Vector momentum;
     };
 
-    void stretch(Vector& x) const;
+    void stretch(Vector& x);
     void evaluate(Point& point);
     std::optional<Tree> grow(End& end, double step, int depth);
     bool join(Tree& tree, Tree&& later, double log_chance);
@@ -64,7 +64,7 @@ private:
     Pass& pass_;
     const std::size_t size_;
     const Preconditioner preconditioner_;
-    Vector transposed_, stretched_, inputs_, outputs_;
+    Vector gains_, change_, stretched_, inputs_, outputs_;
     Random random_{0};
     Transition transition_;
     double initial_energy_ = 0;

@@ -25,6 +25,8 @@ enum class Op : std::uint8_t {
     Input,
     Override,  // the value of one operand, with the derivative of the other
     Dot,       // the sum of products of two lists
+    Product,   // of two matrices, which has no value of its own
+    Entry,     // one number of a product
     RowSum,    // a * b, summed over the rows of a group
     GroupSum,  // a, summed over the groups
 };

@@ -13,19 +13,8 @@ constexpr std::size_t work_for_a_thread = 300'000;  // multiplications; less is 
 std::atomic<const Kernels*> chosen = nullptr;
 
 std::size_t useful_threads(const Tape& tape, const Rows& rows, std::size_t allowed) {
-    const std::size_t work = rows.n_tiles * tile_rows * tape.row_work + 20 * rows.chunks.size() * tape.group_end.size();
+    const std::size_t work = rows.n_tiles * tile_rows * tape.row_work + 5 * rows.chunks.size() * tape.group_end.work();
     return std::max<std::size_t>(1, std::min({allowed, rows.chunks.size(), work / work_for_a_thread}));
-}
-
-// Two sums, so that each addition need not wait for the last.
-double dot(const double* values, const Id* pairs, Id n_pairs) {
-    const auto term = [&](Id i) { return values[pairs[2 * i]] * values[pairs[2 * i + 1]]; };
-    double even = n_pairs % 2 ? term(n_pairs - 1) : 0, odd = 0;
-    for (Id i = 1; i < n_pairs; i += 2) {
-        even += term(i - 1);
-        odd += term(i);
-    }
-    return even + odd;
 }
 
 void copy_column(Operand operand, const Tile& tile, double* to) {
@@ -104,29 +93,16 @@ Workspace::Workspace(const Tape& tape, const Rows& rows, std::span<double> state
     : tape_(tape),
       rows_(rows),
       state_(state),
-      values_(tape.initial),
+      values_(tape.n_values),
       coefficients_(tape.coefficients.size()),
       registers_(std::size_t{tape.n_registers} * tile_rows / max_lanes),
       uniforms_(tape.uniforms.size()),
-      sums_(tape.row_sums.size()) {
+      sums_((tape.row_sums.size() * kernels_.lanes + max_lanes - 1) / max_lanes) {
     require(rows.n_features == tape.ports.features.size(), "the rows and the tape differ in their features");
     require(rows.n_group_inputs == tape.ports.group_inputs.size(), "the rows and the tape differ in their groups");
     require(state.size() == rows.n_tiles * tape.ports.state.size() * tile_rows, "the state doesn't fill the tiles");
+    std::ranges::copy(tape.given_values, values_.begin());
     for (int line = 0; line < tile_rows / max_lanes; ++line) std::ranges::fill(registers_[line].values, 1);
-}
-
-void Workspace::run(const std::vector<ScalarInstruction>& instructions) {
-    double* const v = values_.data();
-    for (const auto& [op, result, a, b, c] : instructions) {
-        switch (op) {
-            case Op::Multiply: v[result] = v[a] * v[b]; break;
-            case Op::Add: v[result] = v[a] + v[b]; break;
-            case Op::Subtract: v[result] = v[a] - v[b]; break;
-            case Op::Divide: v[result] = v[a] / v[b]; break;
-            case Op::Dot: v[result] = dot(v, &tape_.terms[a], b); break;
-            default: v[result] = apply(op, v[a], v[b], v[c]);
-        }
-    }
 }
 
 void Workspace::start(Values inputs) {
@@ -146,7 +122,6 @@ void Workspace::enter(std::size_t group) {
 }
 
 Tile Workspace::forward(std::size_t number) {
-    const auto doubles = [](std::vector<Line>& lines) { return reinterpret_cast<double*>(lines.data()); };
     const Tile tile{doubles(registers_),  rows_.features.data() + number * rows_.n_features * tile_rows,
                     doubles(uniforms_),   state_.data() + number * tape_.ports.state.size() * tile_rows,
                     coefficients_.data(), doubles(sums_)};
@@ -173,10 +148,7 @@ void Workspace::sum_chunk(const Rows::Chunk& chunk, double* totals) {
         for (std::size_t i = 0; i < tape_.next_state.size(); ++i)
             copy_column(tape_.next_state[i], tile, tile.state + i * tile_rows);
     }
-    for (std::size_t i = 0; i < sums_.size(); ++i) {
-        const auto [v] = std::exchange(sums_[i], {});
-        values_[tape_.row_sums[i]] = ((v[0] + v[4]) + (v[2] + v[6])) + ((v[1] + v[5]) + (v[3] + v[7]));
-    }
+    kernels_.collect(doubles(sums_), tape_.row_sums.data(), tape_.row_sums.size(), values_.data());
     run(tape_.group_end);
     for (Id id : tape_.group_terms) *++totals = values_[id];
 }

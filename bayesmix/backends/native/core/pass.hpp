@@ -67,7 +67,8 @@ private:
         double values[max_lanes];
     };
 
-    void run(const std::vector<ScalarInstruction>& instructions);
+    static double* doubles(std::vector<Line>& lines) { return reinterpret_cast<double*>(lines.data()); }
+    void run(const Scalars& scalars) { scalars.run(values_.data(), scratch_, kernels_); }
     void enter(std::size_t group);
     Tile forward(std::size_t tile);
     Normalisation normalisation(std::size_t tile) const;
@@ -76,7 +77,7 @@ private:
     const Rows& rows_;
     std::span<double> state_;
     const Kernels& kernels_ = kernels();
-    std::vector<double> values_, coefficients_;
+    std::vector<double> values_, coefficients_, scratch_;
     std::vector<Line> registers_, uniforms_, sums_;
     std::optional<std::size_t> group_;
 };

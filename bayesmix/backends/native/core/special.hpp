@@ -8,9 +8,12 @@ constexpr int shift = 10;  // from here up, the asymptotic series reach full pre
 
 template <class T, int n>
 T polynomial(T x, const double (&highest_first)[n]) {
-    T sum = T{} + highest_first[0];
-    for (int i = 1; i < n; ++i) sum = sum * x + highest_first[i];
-    return sum;
+    // Horner's rule for all but the last term, as two chains in x^2, so that each step need not wait for the last.
+    const T square = x * x;
+    T sums[] = {T{} + highest_first[0], T{} + highest_first[1]};
+#pragma GCC unroll 16
+    for (int i = 2; i < n - 1; ++i) sums[i % 2] = sums[i % 2] * square + highest_first[i];
+    return (sums[(n - 1) % 2] * x + sums[n % 2]) * x + highest_first[n - 1];
 }
 
 // x (x + 1) ... (x + shift - 1) and its derivative for a small x, and x moved past them.

@@ -7,7 +7,8 @@ namespace bayesmix {
 namespace {
 
 constexpr Id none = ~Id{0};
-constexpr Id max_columns = 1 << 24;  // so that offsets fit in 32 bits
+constexpr Id max_columns = 1 << 24;    // so that offsets fit in 32 bits
+constexpr std::size_t max_unread = 6;  // entries of a dense product for each that is read
 
 // The nodes that the values of the table and the outputs depend on.
 std::vector<bool> needed(const Graph& graph, const Ports& ports) {
@@ -46,6 +47,22 @@ Ports rebuild(const Graph& source, const Ports& ports, Graph& graph) {
     declare(ports.log_likelihood, Stage::End);
     const auto live = needed(source, ports);
     renamed[Graph::zero] = Graph::zero;
+    std::map<Id, Ids> entries;  // of each product
+    std::map<Id, std::size_t> n_read;
+    for (Id id = 0; id < source.size(); ++id)
+        if (live[id] && source[id].op == Op::Entry) ++n_read[source[id].args[0]];
+    // Where few entries are read, such as a diagonal, each is a dot product of its own.
+    const auto entry = [&](Id whole, Id place) {
+        if (entries.contains(whole)) return entries[whole][place];
+        const auto [left, right, length] = source[whole].args;
+        const std::size_t n = source.list(right).size() / length;
+        Ids row, column;
+        for (std::size_t j = 0; j < length; ++j) {
+            row.push_back(renamed[source.list(left)[place / n * length + j]]);
+            column.push_back(renamed[source.list(right)[j * n + place % n]]);
+        }
+        return graph.dot(row, column);
+    };
     for (Id id = 0; id < source.size(); ++id) {
         if (!live[id]) continue;
         const Node& node = source[id];
@@ -55,6 +72,12 @@ Ports rebuild(const Graph& source, const Ports& ports, Graph& graph) {
             case Op::Constant: renamed[id] = graph.constant(*source.value(id)); break;
             case Op::Override: renamed[id] = renamed[a]; break;
             case Op::Dot: renamed[id] = graph.dot(rename(source.list(a)), rename(source.list(b))); break;
+            case Op::Product:
+                if (max_unread * n_read[id] >= source.n_entries(id))
+                    entries[id] = graph.product(rename(source.list(a)),
+                                                transposed(rename(source.list(b)), source.list(b).size() / c), c);
+                break;
+            case Op::Entry: renamed[id] = entry(a, b); break;
             case Op::RowSum: renamed[id] = graph.row_sum(renamed[a], renamed[b]); break;
             case Op::GroupSum: renamed[id] = graph.group_sum(renamed[a]); break;
             default: renamed[id] = graph.apply(node.op, renamed[a], renamed[b], renamed[c]);
@@ -63,22 +86,6 @@ Ports rebuild(const Graph& source, const Ports& ports, Graph& graph) {
     return {rename(ports.inputs),  rename(ports.group_inputs), rename(ports.features),
             rename(ports.table),   rename(ports.seeds),        rename(ports.log_likelihood),
             rename(ports.outputs), rename(ports.state),        rename(ports.next_state)};
-}
-
-void add_scalar(const Graph& graph, Id id, Tape& tape) {
-    const Node& node = graph[id];
-    ScalarInstruction step{node.op, id, node.args[0], node.args[1], node.args[2]};
-    if (node.op == Op::Dot) {
-        const Ids &first = graph.list(node.args[0]), &second = graph.list(node.args[1]);
-        step = {node.op, id, static_cast<Id>(tape.terms.size()), static_cast<Id>(first.size()), 0};
-        for (std::size_t i = 0; i < first.size(); ++i) tape.terms.insert(tape.terms.end(), {first[i], second[i]});
-    }
-    switch (node.stage) {
-        case Stage::Start: return tape.start.push_back(step);
-        case Stage::GroupStart: return tape.group_start.push_back(step);
-        case Stage::GroupEnd: return tape.group_end.push_back(step);
-        default: return tape.end.push_back(step);
-    }
 }
 
 // A row instruction that still names nodes.
@@ -209,18 +216,26 @@ Tape::Tape(const Graph& source, const Ports& given) {
         require(graph[id].stage == Stage::Start || graph[id].stage == Stage::End, "an output is of one row or group");
 
     const auto live = needed(graph, ports);
-    initial.resize(graph.size());
+    Ids slots(graph.size(), none);
+    std::map<Stage, Ids> computed;
     for (Id id = 0; id < graph.size(); ++id) {
         const Node& node = graph[id];
-        if (node.op == Op::Constant) {
-            initial[id] = *graph.value(id);
-        } else if (live[id] && node.op == Op::GroupSum) {
+        if (is_per_row(node.stage) || !(live[id] || node.op == Op::Input || node.op == Op::Constant)) continue;
+        if (node.op == Op::GroupSum) {
             group_terms.push_back(node.args[0]);
             group_sums.push_back(id);
-        } else if (live[id] && !is_per_row(node.stage) && node.op != Op::Input && node.op != Op::RowSum) {
-            add_scalar(graph, id, *this);
+        } else if (node.op != Op::Constant && node.op != Op::Input && node.op != Op::RowSum) {
+            computed[node.stage].push_back(id);
+            continue;
         }
+        slots[id] = static_cast<Id>(given_values.size());
+        given_values.push_back(graph.value(id).value_or(0));
     }
+    n_values = static_cast<Id>(given_values.size());
+    start = {graph, computed[Stage::Start], slots, n_values};
+    group_start = {graph, computed[Stage::GroupStart], slots, n_values};
+    group_end = {graph, computed[Stage::GroupEnd], slots, n_values};
+    end = {graph, computed[Stage::End], slots, n_values};
 
     const auto steps = row_steps(graph, live);
     Allocator allocator(graph, steps, *this);
@@ -233,6 +248,10 @@ Tape::Tape(const Graph& source, const Ports& given) {
         if (step.stage == Stage::Backward) backward.push_back(allocator.emit(step));
     for (Id id : ports.next_state) next_state.push_back(allocator.place(id));
     row_work += 30 * seeds.size();
+
+    for (Ids* ids : {&ports.inputs, &ports.group_inputs, &ports.log_likelihood, &ports.outputs, &uniforms,
+                     &coefficients, &row_sums, &group_terms, &group_sums})
+        for (Id& id : *ids) id = slots[id];
 }
 
 }  // namespace bayesmix

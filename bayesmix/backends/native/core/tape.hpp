@@ -1,8 +1,7 @@
 // A graph laid out as lists of instructions, one for each stage.
 #pragma once
 
-#include "graph.hpp"
-#include "kernels.hpp"
+#include "scalars.hpp"
 
 namespace bayesmix {
 
@@ -19,19 +18,14 @@ struct Ports {
     Ids next_state;      // what it carries on
 };
 
-// Reads and writes an array with one value for each node. A dot product reads `b` pairs of `terms`, from `a` on.
-struct ScalarInstruction {
-    Op op;
-    Id result, a, b, c;
-};
-
+// What is not of a row lies in one array of values. Its lists of such nodes, and those of its ports, hold their slots.
 struct Tape {
     Tape(const Graph& source, const Ports& ports);
 
     Ports ports;
-    std::vector<double> initial;  // the constants, in the array of values
-    std::vector<ScalarInstruction> start, group_start, group_end, end;
-    Ids terms;
+    std::vector<double> given_values;  // the first slots: constants, and room for inputs and sums
+    Id n_values = 0;
+    Scalars start, group_start, group_end, end;
 
     std::vector<RowInstruction> forward, backward;
     std::vector<Operand> operands, table, seeds, next_state;
