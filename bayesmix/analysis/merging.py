@@ -1,20 +1,51 @@
 """Join components that are parts of one cluster, as when a skewed or curved cluster takes several Gaussians.
 
-Two groups of components are one cluster if the rows can hardly tell them apart, or if they touch and the density
-doesn't dip between them. Both are read from the responsibilities and the rows' densities, so any family will do.
+Each component has a peak, the mixture's log density at its centre. Two that touch have a saddle, the lowest log
+density on the best path between their centres. The valley between two groups is their lower peak less their highest
+saddle, so a broad component that touches two clusters joins one, and is no bridge (Chazal and others 2013).
 """
 
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-import pandas as pd
+from scipy.linalg import eigh
+from scipy.optimize import isotonic_regression
+from scipy.special import expit
 
 from bayesmix.runtime.numerics import Array
 
-# The overlaps of two like normal components that are 2.1 and 3.9 sd apart. Below 2 sd they have one mode.
-_INSEPARABLE, _TOUCHING = 0.2, 0.04
-_RIPPLE = 0.15  # nats: Gaussians laid along a flat density leave dips about this deep
+# Nats. Gaussians laid along a flat density leave ripples of up to about 0.6. A deep valley is beyond those, with
+# half the density of its lower peak, as like normals have at 3.3 sd apart. A shallow one counts if the rows show it.
+DEEP, SHALLOW = float(np.log(2)), 0.05
+_PRIOR_LOG_ODDS = -1.5  # that it is real. The fit was tuned to these rows, which gives a ripple up to so much evidence
+# With fewer rows than this for each column and one more, a peak may be a chance clump, and no depth counts by itself.
+_FEW_ROWS, _ANY_DEPTH = 3, 100.0
+# An overlap; like normals have it at 4.4 sd apart. In many columns a narrow component within a wide one makes no
+# valley, and yet their rows lie in different shells.
+TOUCHING = 0.02
+_N_POINTS, _N_FINE_POINTS = 17, 200  # on a path
+_MAX_LOG_ODDS = 14.0
+_RIDGE = 1e-6  # of a column's variance
+_TIE = 1e-3  # nats for each unit of overlap, which decides between equal valleys
+_NO_PATH = 1e6  # nats
+
+
+class Grouping(NamedTuple):
+    """Components in named groups. `word` is what a group is called."""
+
+    members: list[tuple[int, ...]]
+    names: list[Any]
+    word: str = "cluster"
+
+    @classmethod
+    def of_components(cls, names: list[Any]) -> Self:
+        return cls([(k,) for k in range(len(names))], names, "component")
+
+    def summed(self, values: Array, axis: int) -> Array:
+        """From a value for each component along `axis` to each group's total."""
+        if self.members == [(k,) for k in range(values.shape[axis])]:
+            return values
+        return np.stack([values.take(own, axis).sum(axis) for own in self.members], axis)
 
 
 class Step(NamedTuple):
@@ -22,85 +53,117 @@ class Step(NamedTuple):
 
     first: tuple[int, ...]
     second: tuple[int, ...]
-    overlap: float  # the share of the smaller group's rows that the posterior would give to the other
-    valley: float  # how far the log density of the rows that they share lies below that of the sparser group's rows
-    one_cluster: bool
+    overlap: float
+    valley: float
 
 
-@dataclass(frozen=True, repr=False, eq=False)
-class Merged:
-    """Components joined into clusters: the result of `Fit.merge`. Clusters are numbered from 0, largest first.
+def overlaps(shared: Array) -> Array:
+    """The share of the smaller one's rows that the posterior would give to the other, from sum_n r_na r_nb [K, K]."""
+    smaller = np.minimum.outer(shared.sum(1), shared.sum(1))
+    return np.divide(shared, smaller, out=np.ones(shared.shape), where=smaller > 0)
 
-    Attributes
-    ----------
-    n_clusters : int
-        How many there are.
-    members : list of list
-        The components of each.
-    labels : array
-        Each row's most probable cluster.
-    proba : array
-        [rows, clusters]: the sums of the components' probabilities.
-    steps : DataFrame
-        Every joining down to one cluster, indexed by the number left: the two groups, their `overlap`, the depth of
-        the `valley` between them in nats, and whether that makes them `one_cluster`.
+
+def moments(y: Array, members: Array) -> tuple[Array, Array]:
+    """The mean [D] and covariance [D, D] of rows y [N, D] with weights `members` [N]. A gap counts at the mean."""
+    weight = (members + 1e-100)[:, None] * ~np.isnan(y)
+    mean = (weight * np.nan_to_num(y)).sum(0) / weight.sum(0)
+    deviations = np.nan_to_num(y - mean) * np.sqrt(weight / weight.sum(0))
+    return mean, deviations.T @ deviations
+
+
+def paths(y: Array, first: Array, second: Array) -> Array:
+    """Three ways [3, T, D] between the centres of two components, whose weights [N] on rows y [N, D] are given.
+
+    Between two normals the best is the ridgeline (Ray and Lindsay 2005). These are the ridgelines of the rows' own
+    covariances, of their diagonals, and of one covariance for both, so that one is near that of any form.
     """
-
-    n_clusters: int
-    members: list[list[Any]]
-    labels: Array
-    proba: Array
-    steps: pd.DataFrame
-
-    def __repr__(self) -> str:
-        lines = [f"cluster {number}: component(s) {own}" for number, own in enumerate(self.members)]
-        steps = ["", self.steps.to_string(float_format="{:.2f}".format)] if len(self.steps) else []
-        return "\n".join(
-            [f"{sum(map(len, self.members))} component(s) in {self.n_clusters} cluster(s)", *lines, *steps]
-        )
+    (start, a), (end, b), sizes = moments(y, first), moments(y, second), (first.sum(), second.sum())
+    pooled = _pooled(y, (a, b), np.array(sizes))
+    a, b = ((size * own + pooled) / (size + 1) for size, own in zip(sizes, (a, b), strict=True))
+    pairs = (a, b), (np.diag(np.diag(a)), np.diag(np.diag(b))), (pooled, pooled)
+    return np.array([_ridgeline(start, end, *pair) for pair in pairs])
 
 
-def hierarchy(responsibilities: Array, log_density: Array, weight: Array) -> list[Step]:
-    """The K - 1 joinings, from responsibilities r [N, K] and log densities l [N]. Those of one cluster come first.
+def _pooled(y: Array, covariances: tuple[Array, Array], sizes: Array) -> Array:
+    return np.average(covariances, 0, sizes + 1e-100) + np.diag(_RIDGE * np.nanvar(y, 0) + 1e-300)
 
-    overlap_ab = sum_n r_na r_nb / min(sum_n r_na, sum_n r_nb)
-    valley_ab = min(mean of l under r_a, mean of l under r_b) - mean of l under r_a r_b
+
+def _ridgeline(start: Array, end: Array, a: Array, b: Array) -> Array:
+    """[T, D], evenly spaced, of the points that maximise (1 - w) log N(x; start, a) + w log N(x; end, b)."""
+    share, axes = eigh(a, a + b)  # along these axes the variances are share and 1 - share
+    share, distance = share.clip(1e-12, 1 - 1e-12), (end - start) @ axes
+    log_odds = np.r_[-np.inf, np.linspace(-_MAX_LOG_ODDS, _MAX_LOG_ODDS, _N_FINE_POINTS), np.inf]
+    fine = expit(log_odds[:, None] + np.log(share / (1 - share))) * distance
+    length = np.r_[0, np.linalg.norm(np.diff(fine, axis=0), axis=1).cumsum()]
+    even = np.column_stack([np.interp(np.linspace(0, length[-1], _N_POINTS), length, own) for own in fine.T])
+    return start + even @ axes.T @ (a + b)
+
+
+def chance_of_valley(y: Array, first: Array, second: Array) -> float:
+    """That a valley between two components is in the rows y [N, D], and not only in the model.
+
+    Along the line that parts them best, two normals are held against the nearest density that has a single mode.
     """
-    log_density = log_density - np.average(log_density, weights=weight)
-    groups: list[tuple[int, ...]] = [(k,) for k in range(responsibilities.shape[1])]
-    steps: list[Step] = []
+    (start, a), (end, b), sizes = moments(y, first), moments(y, second), np.array([first.sum(), second.sum()])
+    direction, weight = np.linalg.solve(_pooled(y, (a, b), sizes), end - start), first + second
+    expected = (np.outer(first, start) + np.outer(second, end)) / (weight + 1e-300)[:, None]
+    means, sds = np.array([start, end]) @ direction, np.sqrt(np.array([a, b]) @ direction @ direction + 1e-300)
+    grid = np.linspace((means - 3 * sds).min(), (means + 3 * sds).max(), _N_FINE_POINTS)
+    density = np.exp(-(((grid[:, None] - means) / sds) ** 2) / 2) @ (sizes / sds) + 1e-300
+    rising, falling = np.split(density, [density.argmax()])
+    one_mode = np.r_[isotonic_regression(rising).x, isotonic_regression(falling, increasing=False).x]
+    evidence = weight @ np.interp(
+        np.where(np.isnan(y), expected, y) @ direction, grid, np.log(density / one_mode), 0, 0
+    )
+    return float(expit(_PRIOR_LOG_ODDS + evidence))
+
+
+def depths_needed(y: Array, first: Array, second: Array, uniform: Array) -> Array:
+    """For the valley between two components to count, in draws that each have a uniform variate [S]."""
+    few = min(first.sum(), second.sum()) < _FEW_ROWS * (y.shape[1] + 1)
+    return np.where(uniform < chance_of_valley(y, first, second), SHALLOW, _ANY_DEPTH if few else DEEP)
+
+
+def count_clusters(peaks: Array, levels: Array) -> Array:
+    """[S], from peaks [S, K] and the levels [S, K, K] above which both must rise for two components to be apart."""
+    peaks, levels, draws = peaks.copy(), levels.copy(), np.arange(len(peaks))
+    counts = np.full(len(peaks), peaks.shape[1])
+    while (joining := (margins := _valleys(peaks, levels).reshape(len(peaks), -1)).min(1) < 0).any():
+        _join(peaks, levels, draws[joining], *np.divmod(margins.argmin(1)[joining], peaks.shape[1]))
+        counts -= joining
+    return counts
+
+
+def hierarchy(peaks: Array, levels: Array, saddles: Array, shared: Array) -> list[Step]:
+    """The K - 1 joinings of one draw: first the pair that is least apart, and without a path that of most overlap."""
+    peaks, both, shared = np.array([peaks, peaks]), np.array([levels, saddles]), shared.copy()
+    groups: dict[int, tuple[int, ...]] = {k: (k,) for k in range(len(shared))}
+    steps = []
     while len(groups) > 1:
-        shares = np.column_stack([responsibilities[:, group].sum(1) for group in groups])
-        first, second = np.triu_indices(len(groups), 1)
-        overlap, valley, error = (figure[first, second] for figure in _between(shares, log_density, weight))
-        # In many columns the rows' densities vary so much that a real valley may not show.
-        flat = valley + 2 * np.maximum(error - _RIPPLE, 0) < _RIPPLE
-        joins = (overlap > _INSEPARABLE) | ((overlap > _TOUCHING) & flat)
-        joins &= not steps or steps[-1].one_cluster
-        pair = np.argmax(overlap + joins)
-        a, b = first[pair], second[pair]
-        steps.append(Step(groups[a], groups[b], float(overlap[pair]), float(valley[pair]), bool(joins[pair])))
+        left = np.ix_(list(groups), list(groups))
+        (margins, valleys), overlap = _valleys(peaks, both)[:, left[0], left[1]], overlaps(shared[left])
+        cost = np.where(np.isfinite(margins), margins - _TIE * overlap, _NO_PATH - np.log(overlap + 1e-300))
+        pair = np.unravel_index(np.where(np.tri(len(groups), dtype=bool), np.inf, cost).argmin(), cost.shape)
+        a, b = (list(groups)[place] for place in pair)
+        steps.append(Step(groups[a], groups[b], float(overlap[pair]), max(float(valleys[pair]), 0.0)))
+        _join(peaks, both, np.arange(2), np.array([a, a]), np.array([b, b]))
+        shared[a] += shared[b]
+        shared[:, a] += shared[:, b]
         groups[a] = tuple(sorted(groups[a] + groups.pop(b)))
     return steps
 
 
-def _between(shares: Array, log_density: Array, weight: Array) -> tuple[Array, Array, Array]:
-    """The overlap, the valley and the valley's standard error of each pair of groups, all [G, G]."""
-    members = shares.T * weight
-    sizes, shared = members.sum(1), members @ shares
-    smaller = np.minimum.outer(sizes, sizes)
-    with np.errstate(all="ignore"):
-        typical, boundary = members @ log_density / sizes, (members * log_density) @ shares / shared
-        variance = (members * log_density**2) @ shares / shared - boundary**2
-        error = np.sqrt(np.maximum(variance, 0) * ((members * shares.T) @ shares**2)) / shared
-        valley = np.minimum.outer(typical, typical) - boundary
-        overlap = np.where(smaller > 0, shared / smaller, 1.0)  # an empty component is no cluster
-    return overlap, np.where(np.isfinite(valley), valley, np.inf), np.nan_to_num(error)
+def _valleys(peaks: Array, saddles: Array) -> Array:
+    with np.errstate(invalid="ignore"):
+        valleys = np.minimum(peaks[:, :, None], peaks[:, None]) - saddles
+    return np.where(np.isfinite(valleys), valleys, np.inf)
 
 
-def proposed(steps: list[Step]) -> int:
-    """How many clusters are left once the parts of each have been joined."""
-    return 1 + sum(not step.one_cluster for step in steps)
+def _join(peaks: Array, saddles: Array, draws: Array, kept: Array, gone: Array) -> None:
+    """In each of these draws, one group takes in another."""
+    peaks[draws, kept] = np.maximum(peaks[draws, kept], peaks[draws, gone])
+    saddles[draws, kept] = saddles[draws, :, kept] = np.maximum(saddles[draws, kept], saddles[draws, gone])
+    saddles[draws, gone] = saddles[draws, :, gone] = saddles[draws, kept, kept] = -np.inf
 
 
 def cut(steps: list[Step], n_clusters: int) -> list[tuple[int, ...]]:

@@ -12,6 +12,8 @@ from bayesmix.engines.scoring import Scorer, as_sampled
 from bayesmix.runtime import Progress
 from bayesmix.runtime.numerics import Array, Params
 
+_NUMBERS_AT_ONCE = 4_000_000
+
 
 class Relabelled(NamedTuple):
     """Arrays lead with S draws, chain after chain."""
@@ -43,8 +45,18 @@ def report_widths(draws: Draws) -> Array:
 
 
 def _settled(target: Target, reported: Params, variables: dict[str, Variable], permutation: Array) -> Params:
-    """With the labels put in order, and then any other symmetry taken out."""
-    return target.aligned(target.relabelled(reported, permutation, variables))
+    """With the labels put in order, and then any other symmetry taken out. To spare memory, it reuses `reported`."""
+    stride = max(_NUMBERS_AT_ONCE * len(permutation) // max(sum(own.size for own in reported.values()), 1), 1)
+    if stride >= len(permutation):
+        return target.aligned(target.relabelled(reported, permutation, variables))
+    reported = {name: np.require(own, requirements="W") for name, own in reported.items()}
+    for first in range(0, len(permutation), stride):
+        part = slice(first, first + stride)
+        for name, own in target.relabelled(
+            {n: v[part] for n, v in reported.items()}, permutation[part], variables
+        ).items():
+            reported[name][part] = own
+    return target.aligned({name: reported[name] for name in variables})
 
 
 def relabel(draws: Draws, variables: dict[str, Variable], progress: Progress) -> Relabelled:

@@ -1,14 +1,20 @@
 """Tracing NumPyro's distributions without compiling anything."""
 
+import functools
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
+import numpy as np
 from numpyro.distributions import Distribution
 
 from bayesmix.runtime import tracing
+
+MAX_TRACES = 512  # that are kept: enough for a whole search by `cluster`, so that the next traces nothing
+
+Found = TypeVar("Found")
 
 
 @contextmanager
@@ -32,3 +38,23 @@ def quick_tracing(check_constants: bool = False) -> Iterator[None]:
             yield
         finally:
             Distribution.validate_args = check
+
+
+def from_shapes(function: Callable[[Any], Found]) -> Callable[[Any], Found]:
+    """Make a function that needs only the shapes in a tree run on tracers, once for all trees of one structure."""
+
+    @functools.lru_cache(MAX_TRACES)
+    def once(structure: Any, types: tuple[jax.ShapeDtypeStruct, ...]) -> Found:
+        found = []
+        with quick_tracing(check_constants=True):
+            jax.eval_shape(lambda *leaves: found.append(function(jax.tree.unflatten(structure, leaves))), *types)
+        return found[0]
+
+    @functools.wraps(function)
+    def of(tree: Any) -> Found:
+        leaves, structure = jax.tree.flatten(tree)
+        return once(
+            structure, tuple(jax.ShapeDtypeStruct(np.shape(leaf), jax.numpy.result_type(leaf)) for leaf in leaves)
+        )
+
+    return of

@@ -12,7 +12,6 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from bayesmix.analysis.merging import Merged
 from bayesmix.cli import models
 from bayesmix.cli.prediction import assignment_table
 from bayesmix.cli.roles import Roles
@@ -28,6 +27,7 @@ from bayesmix.fitting.selection import select
 from bayesmix.result.fit import Fit
 from bayesmix.result.selection import Search, Selection
 from bayesmix.runtime.devices import Placement
+from bayesmix.summaries.classes.clusters import Clusters
 from bayesmix.summaries.classes.distal import Distal
 from bayesmix.text import for_shell
 
@@ -43,7 +43,7 @@ class Analysis:
     enumeration: pd.DataFrame | None = None
     outcomes: dict[str, Distal] = field(default_factory=dict)
     predictors: pd.DataFrame | None = None
-    merged: Merged | None = None
+    merged: Clusters | None = None
 
     @classmethod
     def of(cls, fit: Fit) -> Self:

@@ -157,7 +157,7 @@ def _add_class_flags(group: Any) -> None:
     group.add_argument("--outcomes", "--distal", nargs="+", metavar="A,B", help="distal outcomes to compare by class")
     group.add_argument("--bootstrap", type=int, default=0, metavar="N", help="test each K against K - 1, with N draws")
     group.add_argument(
-        "--merge", nargs="?", type=int, const=0, metavar="N", help="join overlapping components, or down to N clusters"
+        "--merge", nargs="?", type=int, const=0, metavar="N", help="join components into clusters, or down to N"
     )
     group.add_argument("--names", metavar="A,B", help="names for the classes, in their order")
 

@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from numpyro.distributions import biject_to, constraints
+from numpyro.distributions import ImproperUniform, biject_to, constraints
 
 from bayesmix.runtime.numerics import Tensor
 
@@ -100,6 +100,11 @@ class PrecisionFactor:
 
 class Switch:
     """0 or 1, by the sign of u. The density of u peaks at -1 and 1, far from the step."""
+
+    @staticmethod
+    def prior(shape: tuple[int, ...]) -> ImproperUniform:
+        """For switches that are set by hand, and stay as they are set."""
+        return ImproperUniform(constraints.real, (), shape, validate_args=False)
 
     def __call__(self, u: Tensor) -> Tensor:
         return jnp.where(u >= 0, 1.0, 0.0)

@@ -173,6 +173,12 @@ def unconstrained(target: Target, params: Params) -> Array:
     return target.unconstrain(params)
 
 
+@for_each_draw
+def reported(target: Target, params: Params) -> Params:
+    """`Target.report` of draws [S, ...]."""
+    return target.report(params)
+
+
 def params_at(target: Target, u: Array) -> Params:
     """The parameters [S, ...] at points u [S, P], or those of one draw at u [P]."""
     params, _ = constrain_draws(target, np.atleast_2d(u)[None])

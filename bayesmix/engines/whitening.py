@@ -1,4 +1,6 @@
-"""Coordinates in which a posterior is near standard normal, learnt from its draws and their gradients."""
+"""Coordinates in which a posterior is near standard normal, learnt from its curvature, or its draws and gradients."""
+
+from collections.abc import Callable
 
 import numpy as np
 
@@ -7,6 +9,56 @@ from bayesmix.runtime.numerics import Array
 
 _PRIOR_DRAWS = 5
 _RANK, _LOW_RANK_SHRINKAGE = 64, 0.05
+_BLOCK, _KRYLOV_STEPS, _MAX_ROUNDS = 32, 8, 4
+_MISFIT = 3.0  # the factor by which a direction's curvature must differ from 1, to earn a place in the metric
+_JITTER = 1e-9
+_DIFFERENCE, _REACH = 1e-3, 3.0  # in sds
+
+Evaluate = Callable[[Array], tuple[Array, Array]]  # from points [n, P] to the log density [n] and its gradient
+
+
+def with_low_rank(diagonal: Preconditioner, evaluate: Evaluate, rng: np.random.Generator) -> Preconditioner:
+    """A diagonal scale, with a factor for the few directions whose curvature at the centre it fits worst.
+
+    They are the ends of the Hessian's spectrum, which block Krylov iteration finds from differences of the gradient. A
+    round finds a block of them at most, so rounds go on while they find many.
+    """
+    size, n_poor = len(diagonal.centre), [0]
+    basis, products = np.zeros((2, 0, size))
+    while len(n_poor) == 1 or (len(n_poor) <= _MAX_ROUNDS and n_poor[-1] - n_poor[-2] >= _BLOCK):
+        block = rng.normal(size=(_BLOCK, size))
+        for _ in range(min(_KRYLOV_STEPS, (size - len(basis)) // _BLOCK)):
+            block = block + _JITTER * np.abs(block).max() * rng.normal(size=block.shape)  # or it may lie in the basis
+            for _ in range(2):  # once leaves too much of the basis in a block that it nearly spans
+                block = np.linalg.qr((block - block @ basis.T @ basis).T)[0].T
+            below, above = np.split(evaluate(diagonal.position(_DIFFERENCE * np.vstack([-block, block])))[1], 2)
+            basis, block = np.vstack([basis, block]), diagonal.pull(below - above) / (2 * _DIFFERENCE)
+            products = np.vstack([products, block])
+            if not np.isfinite(block).all():
+                return diagonal
+        values, vectors = np.linalg.eigh((basis @ products.T + products @ basis.T) / 2)
+        values = np.maximum(np.abs(values), 1e-8)
+        n_poor.append(int((np.abs(np.log(values)) > np.log(_MISFIT)).sum()))
+    worst = np.argsort(-np.abs(np.log(values)))[: min(n_poor[-1], _MAX_ROUNDS * _BLOCK)]
+    found = diagonal._replace(directions=vectors[:, worst].T @ basis, stretch=values[worst] ** -0.5)
+    return _unbent(found, evaluate) if len(worst) else diagonal
+
+
+def _unbent(preconditioner: Preconditioner, evaluate: Evaluate) -> Preconditioner:
+    """A direction that is flat only as the tangent of a ring, such as a rotation of factors, gets the ring's width.
+
+    A chain that goes round finds that direction across the ring. It shows in a fall of the density far beyond a
+    normal's, and the mean of the gradients on both sides points across.
+    """
+    _, scale, directions, stretch = preconditioner
+    assert directions is not None and stretch is not None
+    heights, gradients = evaluate(preconditioner.position(_REACH * np.vstack([directions, -directions, 0 * scale])))
+    fall = heights[-1] - heights[:-1].reshape(2, -1).mean(0)
+    across = preconditioner.pull(gradients[:-1].reshape(2, *directions.shape).mean(0) - gradients[-1])
+    with np.errstate(all="ignore"):
+        width = np.linalg.norm(preconditioner.stretched(across), axis=1) / np.linalg.norm(across, axis=1)
+    bent = ~(fall < _MISFIT * _REACH**2 / 2)
+    return preconditioner._replace(stretch=np.where(bent, np.minimum(stretch, np.nan_to_num(width, nan=1.0)), stretch))
 
 
 def refit(preconditioner: Preconditioner, x: Array, gradient: Array) -> Preconditioner:
@@ -33,7 +85,7 @@ def refit(preconditioner: Preconditioner, x: Array, gradient: Array) -> Precondi
     factor = stretched(basis.T) @ basis
     correction = _matched_covariance(x @ basis, gradient @ basis, _LOW_RANK_SHRINKAGE)
     variances, vectors = np.linalg.eigh(factor @ correction @ factor)
-    worst = np.argsort(-np.abs(np.log(variances)))[:_RANK]
+    worst = np.argsort(-np.abs(np.log(variances)))[: max(_RANK, sum(map(len, known)))]
     return Preconditioner(centre, scale, (basis @ vectors[:, worst]).T, np.sqrt(variances[worst]))
 
 

@@ -124,7 +124,7 @@ class SetOption:
     """Give an argument of `fit`, of the `Mixture` or of its `Regression` this value."""
 
     name: str
-    value: str | int
+    value: str | int | None  # None leaves it out
 
     @property
     def text(self) -> str:

@@ -1,51 +1,53 @@
-"""`bm.cluster`: screen many models by BIC, sample the best few, and recommend one by LOO."""
+"""`bm.cluster`: screen many models by EM, fit the one that is preferred, and join its components into clusters."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from jax.sharding import Mesh
 
 from bayesmix import backends
-from bayesmix.data.align import Roster
-from bayesmix.data.annotations import coded, known_labels, read_weights
-from bayesmix.data.formulas.formula import parse
-from bayesmix.data.groups import Subjects
 from bayesmix.data.loading import loaded
-from bayesmix.data.schema import require_columns
-from bayesmix.data.screen.visits import per_subject
-from bayesmix.data.survey import Sampling, Survey
-from bayesmix.data.table import as_table, has_index, row_index
-from bayesmix.engines.base import Engine
-from bayesmix.errors import DataError, ModelError, require_count
-from bayesmix.findings import Kind
+from bayesmix.data.survey import Survey
+from bayesmix.engines.base import BUDGET, Engine
+from bayesmix.engines.em import EM
+from bayesmix.engines.feed import Guess
+from bayesmix.engines.nuts.engine import MAX_PRACTICAL_SIZE
+from bayesmix.errors import DataError, require_count
+from bayesmix.findings import Finding, Kind, SetOption, Severity
+from bayesmix.findings.remedies import BY_NUTS, BY_SVI
 from bayesmix.fitting.arguments import as_engine
-from bayesmix.fitting.design import without_design
-from bayesmix.fitting.intake import Annotations
-from bayesmix.fitting.screening import stages
-from bayesmix.fitting.screening.candidates import Candidate, Menu
-from bayesmix.fitting.screening.pilot import HardToSampleError, Piloted
-from bayesmix.fitting.screening.trials import HARD, Screener
-from bayesmix.fitting.selection import n_parameters, select_among
-from bayesmix.models.mixture.spec import MAX_COMPONENTS, Mixture
+from bayesmix.fitting.intake import Annotations, Bound
+from bayesmix.fitting.pipeline import bind, run
+from bayesmix.fitting.screening import account, finalists, stages
+from bayesmix.fitting.screening.candidates import Candidate
+from bayesmix.fitting.screening.preparation import prepare, read_families, read_k
+from bayesmix.fitting.screening.trials import Screener
+from bayesmix.fitting.screening.wary import HardToSampleError, Wary
+from bayesmix.fitting.selection import warn_of_choice
+from bayesmix.models.mixture.spec import Mixture
 from bayesmix.models.mixture.weights import Weights
 from bayesmix.models.specs import code
 from bayesmix.record.record import Record
-from bayesmix.result.selection import Search, Selection
+from bayesmix.result.fit import Fit
+from bayesmix.result.selection import Search
 from bayesmix.runtime import Progress
 from bayesmix.runtime.devices import Placement
-from bayesmix.summaries.classes.separation import proposed_clusters
-from bayesmix.text import either, listing, render
+from bayesmix.runtime.progress import JobProgress
+from bayesmix.summaries.classes.clusters import merge
+from bayesmix.text import either, listing
 
-_SCREENED_CELLS, _MIN_SCREENED_ROWS, _MAX_SCREENED_ROWS = 200_000, 3000, 20_000  # each trial reads them all
+_MAX_FINALISTS = 3
+_FIRST_BUDGET = BUDGET / 10  # while another model could stand in
 
 
 def cluster(
     data: Any,
-    k: int | Iterable[int] = range(1, 10),
+    k: int | Iterable[int] | None = None,
     engine: str | Engine | None = None,
     *,
+    families: Any = None,
     seed: int = 0,
     weights: Weights | None = None,
     sample_weight: Any = None,
@@ -59,131 +61,152 @@ def cluster(
 ) -> Search:
     """Cluster a table, choosing the family, the form of the covariances and the number of components.
 
-    The models that suit the columns are screened by EM and BIC. Up to three finalists are then sampled, and LOO
-    recommends the simplest that predicts about as well as any. One cluster is a possible answer.
+    The models that suit the columns are screened by EM. Of those that BIC can't tell apart, the simplest that predicts
+    about as well as any is sampled, and the next only if the checks reject it. Its components are then joined where no
+    valley of density parts them. One cluster is a possible answer.
 
     Parameters
     ----------
     data : table
         As in `bm.fit`. Every column is clustered on, but for those that `weights`, `groups` or `survey` name.
-    k : int or iterable of int, default 1 to 9
-        The numbers of components that may be tried.
+    k : int or iterable of int, optional
+        The numbers of components that may be tried. By default the search goes on while the data asks for more.
     engine : str or engine, optional
-        For the finalists. With "em" they are ranked by BIC, and there is no posterior.
+        For the chosen model. With "em" there is no posterior.
+    families : list of family or Columns, optional
+        Your own, which join those that suit the columns. Each must describe all the columns.
+    seed : int, default 0
+        For the chosen model's fit. The screening is the same for every seed.
     weights : Dirichlet, StickBreaking or Gated, optional
         As in `bm.Mixture`.
-    seed, sample_weight, labels, groups, survey, progress, mesh, precision, backend
+    sample_weight, labels, groups, survey, progress, mesh, precision, backend
         As in `bm.fit`.
 
     Returns
     -------
     Selection
-        `best` is the recommended fit, `reason` says why, `fits` holds the finalists, and `table` all that was tried.
+        `clusters` is the answer and `best` the fit behind it. `reason` says why, and `table` holds all that was tried.
 
     Examples
     --------
-    >>> found = bm.cluster(bm.datasets.faithful()["waiting"], k=range(1, 4), progress=False)
-    >>> found.best.model.n_components, found.best.diagnostics.ok
+    >>> found = bm.cluster(bm.datasets.faithful()["waiting"], progress=False)
+    >>> found.clusters.n_clusters, found.best.diagnostics.ok
     (2, True)
     """
-    ks = _read_k(k)
+    ks, own_families = read_k(k), read_families(families)
     require_count("seed", seed, 0)
     placement = Placement.of(mesh, precision)
     as_engine(engine, Mixture(1, weights=weights))  # bad options are refused before the search
     backends.preferred(backend)
     data = loaded(data, "Pass a random sample of the rows to bm.cluster, and fit its choice to all with bm.fit.")
     given = Annotations(sample_weight, labels, groups, survey)
-    screener, ks = _prepare(data, given, weights, ks, seed, backend)
-    with Progress(progress) as bar:
+    screener, ks = prepare(data, given, weights, own_families, ks, backend)
+
+    def bound_of(candidate: Candidate) -> Bound:
+        model = screener.model(candidate)
+        wary = engine is None and screener.can_do_without_nuts()
+        bound = bind(model, data, given, Wary() if wary else as_engine(engine, model), placement, bar, backend)
+        if engine is None and bound.binding.target.size > MAX_PRACTICAL_SIZE and not bound.binding.target.conjugate:
+            bound = replace(bound, engine=EM())
+        return _from_screening(bound, screener, candidate)
+
+    with JobProgress(progress) as bar:
         stages.screen(screener, ks, bar)
-    _require_sound(screener)
+        _require_sound(screener)
+        records, chosen, bound = _fit_finalists(screener, bound_of, seed, bar)
+    if engine is None and not bound.engine.has_posterior:
+        records[chosen] = records[chosen].with_findings([_too_large(bound.binding.target.size)])
+    if chosen.k == ks[-1] > ks[0]:
+        records[chosen] = records[chosen].with_findings([_at_the_top(screener, chosen)])
+    warn_of_choice(records[chosen], bound.findings)
 
-    names = {candidate: f"K={candidate.k} {screener.menu.describe(candidate)}" for candidate in screener.trials}
-
-    def among(finalists: list[Candidate], engine: str | Engine | None) -> Selection:
-        models: dict[Any, Mixture] = {names[candidate]: screener.model(candidate) for candidate in finalists}
-        return select_among(models, data, engine, None, seed, given, placement, progress, backend, _complexity)
-
-    can_fall_back = engine is None and any(screener.trials[one].conjugate for one in screener.ranking())
-    final = _piloted(screener, among) if can_fall_back else among(stages.finalists(screener), engine)
-    tried = _table(screener, names, final.table)
-    options = {"engine": engine, "seed": seed, "weights": weights, "groups": groups, "survey": survey}
-    reason = _reason(tried, final, screener, ks, as_table(data).shape[0])
-    return Search(tried, final.fits, final.best, reason, _call(ks, options, given))
+    tried, clusters = account.table(screener, records, chosen), merge(records[chosen])
+    fits = {screener.name(one): Fit(records[one]) for one in dict.fromkeys([chosen, *records])}
+    options = {"k": None if k is None else ks, "engine": engine, "families": families and list(own_families)}
+    call = _call(options | {"seed": seed, "weights": weights, "groups": groups, "survey": survey}, given)
+    return Search(
+        tried, fits, fits[screener.name(chosen)], account.reason(screener, tried, clusters, len(ks) > 1), call
+    )
 
 
-def _piloted(screener: Screener, among: Callable[[list[Candidate], Engine], Selection]) -> Selection:
-    """The selection among finalists that can be sampled."""
-    while True:
-        finalists = stages.finalists(screener)
+def _too_large(size: int) -> Finding:
+    text = (
+        f"Fitted by EM, so there is no posterior: with {size:,} parameters NUTS would take many minutes and gigabytes. "
+        f"Pass {BY_NUTS.text} to insist, or {BY_SVI.text} for an approximation."
+    )
+    return Finding(Kind.ENGINE, text, severity=Severity.NOTE)
+
+
+def _from_screening(bound: Bound, screener: Screener, candidate: Candidate) -> Bound:
+    """With the screening's partition as one of the starts, so that the fit is no worse than what was compared."""
+    if bound.full_data:
+        return bound
+    rows = bound.rows if screener.sample is None else bound.rows.take(screener.sample)
+    labels = screener.trials[candidate].solution.responsibilities.argmax(0).astype(np.int32)
+    return replace(bound, feed=replace(bound.feed, guess=Guess(replace(rows, label=labels).positive)))
+
+
+def _fit_finalists(
+    screener: Screener, bound_of: Callable[[Candidate], Bound], seed: int, bar: Progress
+) -> tuple[dict[Candidate, Record], Candidate, Bound]:
+    """Fit the preferred model, and the next for as long as one is close and the checks reject them.
+
+    A fault of the data is the same under every model, and rejects none. If all are rejected, the first stands.
+    """
+    records: dict[Candidate, Record] = {}
+    bound: dict[Candidate, Bound] = {}
+
+    def following(*rejected: Candidate) -> Candidate | None:
+        other = finalists.preferred(screener, rejected)
+        close = (
+            other
+            and len(rejected) < _MAX_FINALISTS
+            and (not rejected or finalists.is_close(screener, other, rejected[0]))
+        )
+        return other if close else None
+
+    while candidate := following(*records):
+        bound[candidate] = own = bound_of(candidate)
         try:
-            return among(finalists, Piloted())
-        except HardToSampleError as error:
-            suspects = [one for one in finalists if one.k == error.n_components and not screener.trials[one].conjugate]
-            screener.give_up_on(suspects[0])
+            records[candidate] = run(own, seed, bar, budget=_FIRST_BUDGET if following(*records, candidate) else BUDGET)
+        except HardToSampleError:
+            screener.give_up_on(candidate)
+            continue
+        if all(problem in own.findings for problem in records[candidate].diagnostics.problems):
+            return records, candidate, own
+    first = next(iter(records))
+    if records[first].draws.cut_short:
+        records[first] = run(bound[first], seed, bar)
+    return records, first, bound[first]
 
 
-def _call(ks: list[int], options: dict[str, Any], given: Annotations) -> str:
-    span = range(ks[0], ks[-1] + 1)
-    arguments = [f"k={span if len(ks) == len(span) else ks}"]
-    arguments += [f"{name}={code(value)}" for name, value in options.items() if value is not None]
+def _at_the_top(screener: Screener, chosen: Candidate) -> Finding:
+    """A look beyond the range shows whether it mattered."""
+    text = f"The choice has {chosen.k} components, which is the most that k allows."
+    if (better := stages.better_beyond(screener, chosen)) is None:
+        return Finding(Kind.LIMIT, f"{text} A few more do no better.", severity=Severity.NOTE)
+    k, gain = better
+    advice = f"{either('Leave k out', 'Leave -k out')}, and the search goes on while the data asks for more."
+    text = f"{text} With {k} its BIC is {gain:,.0f} lower, so some of its components hold several groups. {advice}"
+    return Finding(Kind.LIMIT, text, SetOption("k", None), figures={"n_components": k, "gain": gain})
+
+
+def _call(options: dict[str, Any], given: Annotations) -> str:
+    def written(value: Any) -> str:
+        is_range = isinstance(value, list) and isinstance(value[0], int) and value[-1] - value[0] < len(value)
+        return str(range(value[0], value[-1] + 1)) if is_range else code(value)
+
+    arguments = [f"{name}={written(value)}" for name, value in options.items() if value not in (None, [], ())]
     arguments += [f"{name}={name}" for name in ("sample_weight", "labels") if getattr(given, name) is not None]
     return f"bm.cluster(data, {', '.join(arguments)})"
 
 
-def _complexity(record: Record) -> tuple[bool, int, int]:
-    """A sound fit goes first. Slow mixing is no fault yet, since the chosen fit's chains may be lengthened."""
-    faulty = any(problem.kind is not Kind.MIXING for problem in record.diagnostics.problems)
-    return faulty, record.n_components, n_parameters(record)
-
-
-def _read_k(k: Any) -> list[int]:
-    ks = list(k) if isinstance(k, Iterable) and not isinstance(k, str) else [k]
-    if not ks:
-        raise ModelError("k is empty. Give the numbers of components to try, such as k=range(1, 10).")
-    for one in ks:
-        require_count("Each k", one, most=MAX_COMPONENTS)
-    return sorted(set(map(int, ks)))
-
-
-def _prepare(
-    data: Any, given: Annotations, weights: Weights | None, ks: list[int], seed: int, backend: str
-) -> tuple[Screener, list[int]]:
-    """The screener of all rows or of a sample, and the K that the known labels leave."""
-    table = as_table(data)
-    index = row_index(table)
-    reserved = [name for formula in (weights.formulas if weights else {}).values() for name in parse(formula).columns]
-    reserved += [given.groups] if isinstance(given.groups, str) else []
-    if reserved:
-        require_columns(table, reserved)
-    sampling = None
-    if (survey := given.survey) is not None:  # the screener keeps the design, so that it can take a sample of the rows
-        whole, _, weighted = without_design(Mixture(1), table, survey, given.groups)
-        sampling = Sampling.of(survey, whole, None if given.groups is None else Subjects.of(whole[given.groups]))
-        given = given._replace(sample_weight=weighted / weighted[weighted > 0].mean(), survey=None)
-        table = table.drop(columns=[name for name in survey.columns if name not in reserved])
-    if len(set(reserved)) == table.shape[1]:
-        raise DataError(f"The data has only {listing(reserved)}. Add the columns to cluster on.")
-    if given.groups is not None:
-        once = per_subject(table.drop(columns=reserved), Subjects.of(table[given.groups]))
-        menu = Menu.of(table, reserved, len(index), once)
-        return Screener(menu, table, given, weights, seed, backend, fewest=ks[0], sampling=sampling), ks
-    roster = Roster(index, None, table if isinstance(table, pd.DataFrame) else None, has_index(data))
-    weight = None if given.sample_weight is None else read_weights(given.sample_weight, roster)
-    known = None if given.labels is None else known_labels(given.labels, roster)
-    menu = Menu.of(table, reserved, len(index) if weight is None else weight.sum())
-    ks = ks if known is None else [k for k in ks if k >= len(coded(known, ks[-1])[1])]
-    size = int(np.clip(_SCREENED_CELLS // table.shape[1], _MIN_SCREENED_ROWS, _MAX_SCREENED_ROWS))
-    rows = np.arange(len(index))
-    if len(index) > size:
-        rows = np.sort(np.random.default_rng(seed).choice(len(index), size, replace=False))
-        table = table.iloc[rows] if isinstance(table, pd.DataFrame) else table[rows]
-        sampling = sampling and sampling.take(rows)
-    given = Annotations(None if weight is None else weight[rows], None if known is None else known.to_numpy()[rows])
-    return Screener(menu, table, given, weights, seed, backend, fewest=ks[0], sampling=sampling), ks
-
-
 def _require_sound(screener: Screener) -> None:
+    """Refuse a table that no model suits, and a family of the user's that could not be tried at all."""
+    for place in range(len(screener.menu.given)):
+        own = [trial for candidate, trial in screener.trials.items() if candidate.given == place]
+        if errors := [trial.error for trial in own if trial.error] * all(trial.error for trial in own):
+            raise errors[0]
     if screener.ranking():
         return
     trials = screener.trials.values()
@@ -191,54 +214,3 @@ def _require_sound(screener: Screener) -> None:
         raise next(trial.error for trial in trials if trial.error)
     faults = listing(dict.fromkeys(trial.fault for trial in trials))
     raise DataError(f"Every model that was tried had a fault: {faults}. Let k start lower, or add rows or columns.")
-
-
-def _table(screener: Screener, names: dict[Candidate, str], final: pd.DataFrame) -> pd.DataFrame:
-    """The finalists in their own order, then the sound candidates by BIC, and then those set aside."""
-    lines = {
-        names[candidate]: {
-            "n_components": candidate.k,
-            "family": screener.menu.describe(candidate),
-            **{name: getattr(trial, name) for name in ("log_likelihood", "n_parameters", "bic", "icl")},
-            "status": "finalist" if names[candidate] in final.index else "set aside" if trial.fault else "screened",
-            "problems": render(trial.error.text, rows=False) if trial.error else trial.fault,  # a report shows it
-        }
-        for candidate, trial in screener.trials.items()
-    }
-    table = pd.DataFrame.from_dict(lines, "index").rename_axis("model")
-    others = table.drop(final.index).sort_values(["status", "bic"], kind="stable")
-    table = table.loc[[*final.index, *others.index]].join(final.drop(columns=table.columns, errors="ignore"))
-    table.update(final["problems"])
-    table = table.assign(ok=table["ok"].astype("boolean"), recommended=table["recommended"].eq(True))
-    table.attrs["criterion"] = final.attrs["criterion"]
-    return table
-
-
-def _reason(table: pd.DataFrame, final: Selection, screener: Screener, ks: list[int], n_rows: int) -> str:
-    """What was chosen, what came close, and why."""
-    criterion, best = table.attrs["criterion"].upper(), final.best
-    chosen, top = table.index[table["recommended"]][0], table.index[0]
-    sample = f" on {screener.table.shape[0]:,} random rows" if screener.table.shape[0] < n_rows else ""
-    parts = [f"Recommended: {chosen}. {len(table)} model(s) were screened by BIC{sample}."]
-    if len(final.fits) == 1:
-        parts.append("No other came close.")
-    elif chosen == top:
-        parts.append(f"It is the best of {len(final.fits)} finalists by {criterion}.")
-    else:
-        simplest = "simplest sound" if final.table["problems"].any() and best.diagnostics.ok else "simplest"
-        parts.append(f"It is the {simplest} finalist within max(4, 2 dse) of the best by {criterion}, {top}.")
-    for name, line in final.table.drop([chosen, top]).iterrows():
-        parts.append(f"{name} trails the best by {-line['elpd_diff']:.1f} (dse {line['dse']:.1f}).")
-    if len(hard := table[table["problems"] == HARD]) and hard["bic"].iloc[0] < table.loc[chosen, "bic"]:
-        parts.append(f"{hard.index[0]} has a lower BIC, and was set aside because NUTS could not sample its form.")
-    n_components = best.record.n_components
-    if n_components == 1 < ks[-1]:
-        parts.append("There is no sign of more than one cluster.")
-    elif n_components == ks[-1] > ks[0]:
-        parts.append("Its K is the largest tried, so a larger one may do better.")
-    if (n_clusters := proposed_clusters(best.record)) < n_components:
-        merge = either("best.merge()", "--merge")
-        parts.append(f"Its components overlap, and {merge} joins them into {n_clusters} cluster(s).")
-    if not best.diagnostics.ok:
-        parts.append(f"Treat it with care, and read {either('best.diagnostics', 'its verdict')}.")
-    return " ".join(parts)

@@ -118,6 +118,9 @@ def fit(
 
     with Progress(progress) as bar:
         record = run(bound, seed, bar, checkpoint)
+    if init is not None:
+        note = Finding(Kind.INIT, "One start was init, which pins nothing.", severity=Severity.NOTE)
+        record = record.with_findings([note])
     if problems := [found for found in record.diagnostics.problems if found not in bound.findings]:
         warn("\n".join(found.text for found in problems), kinds=(found.kind for found in problems))
     return Fit(record)
@@ -178,8 +181,6 @@ def run(
             raise DataError(f"No start could be fitted. {likely_causes[0].text}") from error
         raise
     notes = [Finding(Kind.ENGINE, note, severity=Severity.NOTE)] if note else []
-    if feed.guess:
-        notes.append(Finding(Kind.INIT, "One start was init, which pins nothing.", severity=Severity.NOTE))
     record = Record(
         model=bound.model,
         engine=engine,

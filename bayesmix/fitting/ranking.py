@@ -24,6 +24,7 @@ from bayesmix.text import DRAWS, listing, option, row_listing
 
 CRITERIA = ("loo", "waic", "kfold", "evidence", *PENALISED)
 _FOLDS = 10
+_NEGLIGIBLE_ELPD = 4.0  # below this, the standard error of a difference is itself unreliable (Sivula et al. 2020)
 _MAX_EVIDENCE_ERROR = 0.5  # nats
 _MAX_WAIC_VARIANCE = 0.4  # of a row's log-likelihood (Vehtari, Gelman and Gabry 2017)
 
@@ -204,3 +205,8 @@ def rank(
     table = pd.DataFrame(columns, pd.Index(names, name="model", tupleize_cols=False))
     table.attrs["criterion"] = best.method
     return table
+
+
+def about_as_good(table: pd.DataFrame) -> pd.DataFrame:
+    """The lines of a ranking whose elpd is within max(4, 2 dse) of the best."""
+    return table[-table["elpd_diff"] <= (2 * table["dse"]).fillna(0).clip(lower=_NEGLIGIBLE_ELPD)]

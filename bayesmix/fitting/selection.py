@@ -1,6 +1,6 @@
 """`bm.select`: fit several models, and recommend the simplest that predicts about as well as any."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Collection, Container, Hashable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,11 +13,11 @@ from bayesmix.data.survey import Survey
 from bayesmix.engines.base import BUDGET, SCORING_BUDGET, Engine
 from bayesmix.engines.mixing import measure_mixing
 from bayesmix.errors import ModelError, require_count, warn
-from bayesmix.findings import Kind
+from bayesmix.findings import Finding, Kind
 from bayesmix.fitting.arguments import as_engine, require_model
 from bayesmix.fitting.intake import Annotations, Bound
 from bayesmix.fitting.pipeline import bind, run, warn_before_fit
-from bayesmix.fitting.ranking import caution, choose_criterion, rank, score
+from bayesmix.fitting.ranking import about_as_good, caution, choose_criterion, rank, score
 from bayesmix.fitting.same_data import require_same_data
 from bayesmix.models.mixture.unknown import read_k_prior
 from bayesmix.models.specs import Model, code
@@ -29,11 +29,8 @@ from bayesmix.runtime.progress import JobProgress
 from bayesmix.runtime.tasks import map_tasks
 from bayesmix.summaries.criteria.criteria import PENALISED
 
-_NEGLIGIBLE_ELPD = 4.0  # below this, the standard error of a difference is itself unreliable (Sivula et al. 2020)
 _MIN_ROWS = 2.5  # in a component. Fewer are outliers, and not a class
 _SMALL_WORK = 1e6  # rows x parameters
-
-Complexity = Callable[[Record], Any]
 
 
 def select(
@@ -84,10 +81,37 @@ def select(
     given, placement = Annotations(sample_weight, labels, groups, survey), Placement.of(mesh, precision)
     named = _name(models)
     prior = None if k_prior is None else _model_prior(named, k_prior, criterion)
-    found = select_among(named, data, engine, criterion, seed, given, placement, progress, backend, n_parameters, prior)
-    if k_prior is not None:
-        found.table.attrs["k_prior"] = code(k_prior)
-    return found
+    require_count("seed", seed, 0)
+    engines = {name: as_engine(engine, model) for name, model in named.items()}
+    criterion = choose_criterion(criterion, engines.values(), survey is not None)
+    with JobProgress(progress) as bar:
+        # All at once, so that bad input is refused before any long fit.
+        bound = {
+            name: bind(model, data, given, engines[name], placement, bar, backend) for name, model in named.items()
+        }
+        require_same_data(bound)
+        early = (finding for one in bound.values() for finding in one.findings)
+        ignored = {finding.text: finding for finding in early if finding.kind is Kind.IGNORED}
+        warn_before_fit(ignored.values())  # they change the ranking, whichever model is recommended
+        records, scores = _fit_and_score(bound, criterion, seed, bar, prior)
+    table = rank(scores, records, prior)
+    table = table.join(pd.DataFrame([health(records[name]) for name in table.index], table.index))
+    table.attrs = {"criterion": criterion} | ({} if k_prior is None else {"k_prior": code(k_prior)})
+    chosen, reason = _recommend(table, records, criterion)
+    table["recommended"] = [name == chosen for name in table.index]
+    best = records[chosen]
+    warn_of_choice(best, bound[chosen].findings, ignored, caution(chosen, best, scores[chosen]))
+    fits = {name: Fit(record) for name, record in records.items()}
+    return Selection(table, fits, fits[chosen], reason)
+
+
+def warn_of_choice(best: Record, early: Collection[Finding], told: Container[str] = (), of_score: str = "") -> None:
+    """Of the findings that needed no fit, unless their texts were `told`, and then of the others at once."""
+    warn_before_fit(finding for finding in early if finding.text not in told)
+    problems = [finding for finding in best.diagnostics.problems if finding not in early]
+    if texts := list(filter(None, [*(finding.text for finding in problems), of_score])):
+        lead = f"Treat the recommended fit, {best.model!r}, with care."
+        warn("\n".join([lead, *texts]), kinds=(finding.kind for finding in problems))
 
 
 def _model_prior(named: Mapping[Hashable, Any], k_prior: Any, criterion: str | None) -> pd.Series:
@@ -105,58 +129,11 @@ def _index(names: Iterable[Hashable]) -> pd.Index:
     return pd.Index(list(names), tupleize_cols=False)
 
 
-def n_parameters(record: Record) -> int:
-    return record.unconditional.draws.target.n_free
-
-
-def select_among(
-    named: Mapping[Hashable, Model],
-    data: Any,
-    engine: str | Engine | None,
-    criterion: str | None,
-    seed: int,
-    given: Annotations,
-    placement: Placement,
-    progress: bool,
-    backend: str,
-    complexity: Complexity,
-    prior: pd.Series | None = None,
-) -> Selection:
-    """`select`, where the least `complexity` decides among the models that predict about equally well."""
-    require_count("seed", seed, 0)
-    engines = {name: as_engine(engine, model) for name, model in named.items()}
-    criterion = choose_criterion(criterion, engines.values(), given.survey is not None)
-    with JobProgress(progress) as bar:
-        # All at once, so that bad input is refused before any long fit.
-        bound = {
-            name: bind(model, data, given, engines[name], placement, bar, backend) for name, model in named.items()
-        }
-        require_same_data(bound)
-        early = (finding for one in bound.values() for finding in one.findings)
-        ignored = {finding.text: finding for finding in early if finding.kind is Kind.IGNORED}
-        warn_before_fit(ignored.values())  # they change the ranking, whichever model is recommended
-        records, scores = _fit_and_score(bound, criterion, seed, bar, complexity, prior)
-    table = rank(scores, records, prior)
-    table = table.join(pd.DataFrame([_health(records[name]) for name in table.index], table.index))
-    table.attrs["criterion"] = criterion
-    chosen, reason = _recommend(table, records, criterion, complexity)
-    table["recommended"] = [name == chosen for name in table.index]
-    best = records[chosen]
-    warn_before_fit(finding for finding in bound[chosen].findings if finding.text not in ignored)
-    problems = [finding for finding in best.diagnostics.problems if finding not in bound[chosen].findings]
-    if texts := list(filter(None, [*(finding.text for finding in problems), caution(chosen, best, scores[chosen])])):
-        lead = f"Treat the recommended fit, {best.model!r}, with care."
-        warn("\n".join([lead, *texts]), kinds=(finding.kind for finding in problems))
-    fits = {name: Fit(record) for name, record in records.items()}
-    return Selection(table, fits, fits[chosen], reason)
-
-
 def _fit_and_score(
     bound: Mapping[Hashable, Bound],
     criterion: str,
     seed: int,
     bar: JobProgress,
-    complexity: Complexity,
     prior: pd.Series | None,
 ) -> tuple[dict[Hashable, Record], dict[Hashable, Elpd]]:
     """Every model gets the budget for a score. The recommended one then gets a full one, if it can use it."""
@@ -181,7 +158,7 @@ def _fit_and_score(
             bar.job = f"Model {number + 1} of {len(bound)}" if len(bound) > 1 else ""
             found[name] = attempt(name, bar, SCORING_BUDGET if len(bound) > 1 else BUDGET)
     records, scores = {name: found[name][0] for name in bound}, {name: found[name][1] for name in bound}
-    while records[chosen := _choose(rank(scores, records, prior), records, criterion, complexity)].draws.cut_short:
+    while records[chosen := _choose(rank(scores, records, prior), records, criterion)].draws.cut_short:
         bar.job = f"Model {chosen!r}, in full"
         records[chosen], scores[chosen] = attempt(chosen, bar, BUDGET)
     return records, scores
@@ -208,7 +185,7 @@ def _name(models: Any) -> dict[Hashable, Any]:
     return {f"{name} #{n + 1}" if names.count(name) > 1 else name: listed[n] for n, name in enumerate(names)}
 
 
-def _health(record: Record) -> dict[str, Any]:
+def health(record: Record) -> dict[str, Any]:
     """Spare components wander, which spoils `max_rhat`. `loglik_rhat` ignores labels, and so speaks for the elpd."""
     found, draws = record.diagnostics, record.unconditional.draws
     row: dict[str, Any] = {"n_parameters": draws.target.n_free}
@@ -225,20 +202,17 @@ def _spikes_on_a_weight(record: Record) -> bool:
     return bool(record.probabilities()[record.rows.weight > 0].sum(0).min() < _MIN_ROWS)
 
 
-def _choose(table: pd.DataFrame, records: Mapping[Any, Record], criterion: str, complexity: Complexity) -> Any:
+def _choose(table: pd.DataFrame, records: Mapping[Any, Record], criterion: str) -> Any:
     if criterion == "evidence":
         return table.index.tolist()[table["probability"].argmax()]
     if criterion in PENALISED:
         names = table.index.tolist()
         return next((name for name in names if not _spikes_on_a_weight(records[name])), names[0])
-    close = table[-table["elpd_diff"] <= (2 * table["dse"]).fillna(0).clip(lower=_NEGLIGIBLE_ELPD)]
-    return min(close.index.tolist(), key=lambda name: complexity(records[name]))
+    return min(about_as_good(table).index.tolist(), key=lambda name: records[name].unconditional.draws.target.n_free)
 
 
-def _recommend(
-    table: pd.DataFrame, records: Mapping[Any, Record], criterion: str, complexity: Complexity
-) -> tuple[Any, str]:
-    top, chosen = table.index.tolist()[0], _choose(table, records, criterion, complexity)
+def _recommend(table: pd.DataFrame, records: Mapping[Any, Record], criterion: str) -> tuple[Any, str]:
+    top, chosen = table.index.tolist()[0], _choose(table, records, criterion)
 
     def called(key: Any) -> str:
         return key if isinstance(key, str) else repr(records[key].model)

@@ -8,16 +8,18 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
+from bayesmix.analysis.merging import Grouping
 from bayesmix.data.scales import Scales
 from bayesmix.engines.scoring import Scorer
 from bayesmix.errors import ModelError
 from bayesmix.models.binding import Observed
 from bayesmix.plot import draws, style
-from bayesmix.plot.observed import Fitted, choose, per_cell, plot_function, record_of
+from bayesmix.plot.observed import Fitted, choose, grouped, per_cell, plot_function, record_of
 from bayesmix.plot.text import label, name_ticks, short
 from bayesmix.record.record import Record
 from bayesmix.runtime.numerics import Array, interval_ends
 from bayesmix.summaries.classes import profiles as profile
+from bayesmix.summaries.classes.clusters import Clusters
 from bayesmix.text import listing
 
 _STANDARD = "mean, in sds from the mean of all rows"
@@ -38,7 +40,7 @@ class Entry(NamedTuple):
 
 @plot_function
 def profiles(
-    fit: Fitted,
+    fit: Fitted | Clusters,
     columns: Any = None,
     *,
     kind: str = "auto",
@@ -53,6 +55,8 @@ def profiles(
 
     Parameters
     ----------
+    fit : Fit or Clusters
+        The result of `bm.fit`, or `found.clusters`.
     columns : names or positions, optional
         By default all.
     kind : {"auto", "means", "levels", "bars"}, default "auto"
@@ -65,23 +69,28 @@ def profiles(
         Of more lines than this, those on which the components differ most are kept. By default up to 60 lines are all
         shown, and 30 of any more.
     """
-    record = record_of(fit)
+    record, grouping = grouped(fit)
     if kind not in _KINDS:
         raise ModelError(f"kind must be one of {listing(_KINDS)}, not {kind!r}.")
     chosen = choose(record.modelled, columns)
     if var_name is not None or not record.parts:
-        return _points(record, _variable_entries(record, draws.main_variable(record, var_name), prob), most, ax)
-    lines = _lines(record, record.scorer.thinned(draws.MAX_DRAWS), chosen, False)
+        record = record_of(fit)  # a cluster has no parameters of its own
+        return _points(
+            record, grouping, _variable_entries(record, draws.main_variable(record, var_name), prob), most, ax
+        )
+    lines = _lines(record, grouping, record.scorer.thinned(draws.MAX_DRAWS), chosen, False)
     kind = _suited(record, lines, len(chosen), most) if kind == "auto" else kind
     if kind == "bars":
-        return _bars(record, lines, ax)
-    return _points(record, _column_entries(record, chosen, kind == "means", prob), most, ax)
+        return _bars(record, grouping, lines, ax)
+    return _points(record, grouping, _column_entries(record, grouping, chosen, kind == "means", prob), most, ax)
 
 
-def _lines(record: Record, scorer: Scorer, columns: list[Observed], means: bool) -> list[profile.Line]:
+def _lines(
+    record: Record, grouping: Grouping, scorer: Scorer, columns: list[Observed], means: bool
+) -> list[profile.Line]:
     """In the order of `columns`."""
     order = {column.name: place for place, column in enumerate(columns)}
-    found = profile.lines(record, scorer, means, {column.position for column in columns})
+    found = profile.lines(record, scorer, means, {column.position for column in columns}, grouping)
     return sorted(found, key=lambda line: order[line.item])
 
 
@@ -94,12 +103,15 @@ def _suited(record: Record, lines: list[profile.Line], n_items: int, most: int |
     return "bars" if only_levels and most is None and len(lines) / 2 > n_items <= _MAX_ITEMS else "means"
 
 
-def _sized_keys(record: Record) -> dict[str, Any]:
-    keys = style.component_keys(record.classes).items()
-    return {f"{name} ({share:.0%})": key for (name, key), share in zip(keys, draws.weights(record), strict=False)}
+def _sized_keys(record: Record, grouping: Grouping) -> dict[str, Any]:
+    keys = style.component_keys(grouping.names, grouping.word).items()
+    return {
+        f"{name} ({share:.0%})": key
+        for (name, key), share in zip(keys, grouping.summed(draws.weights(record), 0), strict=False)
+    }
 
 
-def _points(record: Record, entries: list[Entry], most: int | None, ax: Axes | None) -> Axes:
+def _points(record: Record, grouping: Grouping, entries: list[Entry], most: int | None, ax: Axes | None) -> Axes:
     most = most or (_MAX_ITEMS if len(entries) <= _MAX_ITEMS else _MAX_LINES)
     contrast = [np.ptp(np.ma.masked_invalid(entry.figures[0]).filled(0)) for entry in entries]
     kept = [entries[place] for place in np.sort(np.argsort(contrast, kind="stable")[::-1][:most])]
@@ -107,7 +119,7 @@ def _points(record: Record, entries: list[Entry], most: int | None, ax: Axes | N
 
     gap = 1.8  # lines, for the axis under each panel
     lines = len(kept) + gap * (len(groups) - 1)
-    line_height = min(0.22 + 0.04 * len(record.classes), 0.5, 10 / lines if lines < _MAX_ITEMS else 0.2)
+    line_height = min(0.22 + 0.04 * len(grouping.names), 0.5, 10 / lines if lines < _MAX_ITEMS else 0.2)
     ax, top = style.axes(ax, 7.2, max(2.6, 0.8 + line_height * lines)), 1.0
     for scale, group in groups.items():
         height = len(group) / lines
@@ -117,7 +129,7 @@ def _points(record: Record, entries: list[Entry], most: int | None, ax: Axes | N
         top -= height + gap / lines
     if len(kept) < len(entries):
         label(ax, title=f"The {len(kept)} of {len(entries):,} that differ most")
-    style.legend(ax, _sized_keys(record))
+    style.legend(ax, _sized_keys(record, grouping))
     return ax
 
 
@@ -137,7 +149,7 @@ def _draw_profile(ax: Axes, entries: list[Entry]) -> None:
         ax.axvline(0, color=style.GREY, linewidth=0.6, zorder=0)
 
 
-def _bars(record: Record, lines: list[profile.Line], ax: Axes | None) -> Axes:
+def _bars(record: Record, grouping: Grouping, lines: list[profile.Line], ax: Axes | None) -> Axes:
     """A panel for each class, with a bar for each item that its answers divide."""
     if numbers := [line.item for line in lines if line.kind != profile.PROBABILITY]:
         raise ModelError(f"Bars divide an item among its levels, and {listing(numbers)} has none. Pass columns=.")
@@ -146,14 +158,14 @@ def _bars(record: Record, lines: list[profile.Line], ax: Axes | None) -> Axes:
     shared = len(levels) <= _MAX_LEVELS_IN_LEGEND  # otherwise a colour stands for a place in each item's own list
     names = list(map(short, levels)) if shared else [f"level {n + 1}" for n in range(max(map(len, items.values())))]
     colours = matplotlib.colormaps["viridis"](np.linspace(0.05, 0.95, len(names)))
-    shares = np.zeros((len(record.classes), len(names), len(items)))
+    shares = np.zeros((len(grouping.names), len(names), len(items)))
     for row, own in enumerate(items.values()):
         for place, line in enumerate(own):
             shares[:, levels.index(line.level) if shared else place, row] = line.values.mean(0)
 
-    ax = style.axes(ax, 2.6 + 1.5 * len(record.classes), max(2.4, 1.1 + 0.24 * len(items)))
-    for k, (title, widths) in enumerate(zip(_sized_keys(record), shares, strict=False)):
-        panel = style.panel(ax, 0, k, (1, len(record.classes)), (0, 0.12))
+    ax = style.axes(ax, 2.6 + 1.5 * len(grouping.names), max(2.4, 1.1 + 0.24 * len(items)))
+    for k, (title, widths) in enumerate(zip(_sized_keys(record, grouping), shares, strict=False)):
+        panel = style.panel(ax, 0, k, (1, len(grouping.names)), (0, 0.12))
         for width, end, colour in zip(widths, widths.cumsum(0), colours, strict=True):
             panel.barh(range(len(items)), width, 0.8, end - width, color=colour)
         name_ticks(panel.yaxis, list(items) if k == 0 else [])
@@ -170,9 +182,13 @@ def _variable_entries(record: Record, name: str, prob: float) -> list[Entry]:
     return [Entry(entry, name, three) for entry, three in zip(record.entry_names(name), figures, strict=True)]
 
 
-def _column_entries(record: Record, columns: list[Observed], means: bool, prob: float) -> list[Entry]:
-    lines = _lines(record, record.first, columns, means)
-    figures = profile.figures(record, lambda scorer: _lines(record, scorer, columns, means), prob, draws.MAX_DRAWS)
+def _column_entries(
+    record: Record, grouping: Grouping, columns: list[Observed], means: bool, prob: float
+) -> list[Entry]:
+    lines = _lines(record, grouping, record.first, columns, means)
+    figures = profile.figures(
+        record, lambda scorer: _lines(record, grouping, scorer, columns, means), prob, draws.MAX_DRAWS
+    )
     y, by_name = record.rows.fields["y"], {column.name: column for column in columns}
     weight, entries = per_cell(record.rows.weight, record.rows), []
     scales = Scales.of(y, weight)

@@ -9,11 +9,12 @@ from matplotlib.colors import LightSource
 from bayesmix.errors import ModelError
 from bayesmix.models.binding import Observed
 from bayesmix.plot import bins, draws, style
-from bayesmix.plot.marginals import marginal
+from bayesmix.plot.draws import MAX_DRAWS
 from bayesmix.plot.observed import Fitted, choose, per_cell, plot_function, record_of, some_rows
 from bayesmix.plot.text import label
 from bayesmix.record.record import Record
 from bayesmix.runtime.numerics import Array, interval_ends
+from bayesmix.summaries.classes.marginals import marginal
 from bayesmix.text import listing
 
 _MAX_PANELS = 6
@@ -34,7 +35,9 @@ def density(fit: Fitted, columns: Any = None, *, prob: float = 0.89, ax: Axes | 
     modelled = record.modelled
     chosen = choose(modelled, columns, _MAX_PANELS)
     grids = [_line(column, column.cells(record.rows.fields)) for column in chosen]
-    marginals = [marginal(record, [column], grid[:, None]) for column, grid in zip(chosen, grids, strict=True)]
+    marginals = [
+        marginal(record, [column], grid[:, None], MAX_DRAWS) for column, grid in zip(chosen, grids, strict=True)
+    ]
     ax, panels = style.panels(ax, len(chosen), any(map(bins.crowded, chosen)))
     for panel, column, grid, fitted in zip(panels, chosen, grids, marginals, strict=True):
         bounds = bins.edges(column, record.rows)
@@ -160,5 +163,5 @@ def _plane(record: Record, columns: Any, follow_data: bool) -> tuple[list[Observ
     lines = [_line(column, column.cells(record.rows.fields), 80, 0.12) for column in pair]
     lines = lines if follow_data else [np.linspace(line[0], line[-1], 80) for line in lines]
     points = np.stack(np.meshgrid(*lines), -1)
-    components, total = marginal(record, pair, points.reshape(-1, 2))
+    components, total = marginal(record, pair, points.reshape(-1, 2), MAX_DRAWS)
     return pair, lines, components.reshape(*points.shape[:2], -1), total.mean(1).reshape(points.shape[:2])

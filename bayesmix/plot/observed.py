@@ -4,6 +4,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from bayesmix.analysis.merging import Grouping
 from bayesmix.data.groups import owners
 from bayesmix.data.rows import Rows
 from bayesmix.errors import DataError, ModelError
@@ -11,6 +12,7 @@ from bayesmix.glossary import Function, public
 from bayesmix.models.binding import Observed
 from bayesmix.record.record import HasRecord, Record
 from bayesmix.runtime.numerics import Array
+from bayesmix.summaries.classes.clusters import Clusters
 from bayesmix.text import listing
 
 Fitted: TypeAlias = HasRecord | Record  # a `Fit`, or from a report its record
@@ -30,10 +32,22 @@ def per_cell(values: Array, rows: Rows) -> Array:
     return values[owners(rows.fields)]
 
 
-def record_of(fit: Fitted) -> Record:
+def record_of(fit: Fitted | Clusters) -> Record:
+    if isinstance(fit, Clusters):
+        raise ModelError(
+            "This plot is of components, so give it the fit. Those that take clusters are plot.clusters, profiles, "
+            "assignments and n_clusters."
+        )
     if not isinstance(record := getattr(fit, "record", fit), Record):
         raise ModelError(f"A plot takes the result of bm.fit first, not a {type(fit).__name__}.")
     return record
+
+
+def grouped(fit: Fitted | Clusters) -> tuple[Record, Grouping]:
+    """For the plots that draw clusters as they draw components."""
+    if isinstance(fit, Clusters):
+        return fit.of_fit, fit.grouping
+    return record_of(fit), Grouping.of_components(record_of(fit).classes)
 
 
 def choose(columns: list[Observed], wanted: Any, most: int | None = None) -> list[Observed]:

@@ -21,7 +21,7 @@ def comparison(result: Any, *, ax: Axes | None = None) -> Axes:
     Parameters
     ----------
     result : DataFrame or Selection
-        The table from `bm.compare`, or the result of `bm.select`, whose recommendation is ringed.
+        The table from `bm.compare`, or the result of `bm.select` or `bm.cluster`, whose recommendation is ringed.
 
     Examples
     --------
@@ -32,7 +32,7 @@ def comparison(result: Any, *, ax: Axes | None = None) -> Axes:
     table = result if isinstance(result, pd.DataFrame) else getattr(result, "table", None)
     if not isinstance(table, pd.DataFrame) or not {"elpd_diff", "dse"} <= set(table.columns) or table.empty:
         raise ModelError("comparison takes the table from bm.compare, or the result of bm.select.")
-    table = table[table["status"] == "finalist"] if "status" in table else table
+    table = table[table["status"].isin(["finalist", "contender"])] if "status" in table else table
     gap, dse, places = table["elpd_diff"].to_numpy(), table["dse"].to_numpy(), np.arange(len(table))
     ax = style.axes(ax, 6.8, 1.3 + 0.36 * len(table))
     ax.axvline(0, color=style.PALE, zorder=0)
@@ -79,7 +79,7 @@ def search(result: Any, *, most: int = 6, ax: Axes | None = None) -> Axes:
     if not isinstance(table, pd.DataFrame) or not {"family", "status", "bic"} <= set(table.columns):
         raise ModelError("search takes the result of bm.cluster. For that of bm.select, use plot.comparison.")
     table = table[table["bic"].notna()].sort_values("bic")
-    sound = table["status"].isin(["finalist", "screened"])
+    sound = table["status"] != "set aside"
     table = table.assign(behind=table["bic"] - table["bic"][sound if sound.any() else ~sound].min())
     ax, keys = style.axes(ax, 8.0, 4.6), dict[str, Any]()
     for place, (family, own) in enumerate(table[sound].groupby("family", sort=False)):

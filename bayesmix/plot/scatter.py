@@ -8,14 +8,16 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.lines import Line2D
 
+from bayesmix.analysis.merging import Grouping
 from bayesmix.data.domains import REAL
 from bayesmix.engines.scoring import spaced
 from bayesmix.models.binding import Observed
 from bayesmix.plot import style
-from bayesmix.plot.observed import Fitted, choose, per_cell, plot_function, record_of, some_rows
+from bayesmix.plot.observed import Fitted, choose, grouped, per_cell, plot_function, some_rows
 from bayesmix.plot.text import label, name_ticks
 from bayesmix.record.record import Record
 from bayesmix.runtime.numerics import Array
+from bayesmix.summaries.classes.clusters import Clusters
 
 _MAX_COLUMNS = 4
 _MAX_POINTS = 5000
@@ -25,12 +27,14 @@ _SURE = 0.9
 
 @plot_function
 def clusters(
-    fit: Fitted, columns: Any = None, *, soft: bool = True, ellipses: bool = True, ax: Axes | None = None
+    fit: Fitted | Clusters, columns: Any = None, *, soft: bool = True, ellipses: bool = True, ax: Axes | None = None
 ) -> Axes:
     """The rows in their components' colours, with a panel for each pair beyond two columns.
 
     Parameters
     ----------
+    fit : Fit or Clusters
+        The result of `bm.fit`, or `found.clusters`.
     columns : names or positions, optional
         By default the first four, measurements first. One column is drawn against the probability of each row's
         component. Counts and answers are jittered.
@@ -40,21 +44,22 @@ def clusters(
         Draw Gaussian and Student t components at two standard deviations: the posterior mean in bold, among twenty
         draws.
     """
-    record = record_of(fit)
+    record, grouping = grouped(fit)
     chosen = _default_columns(record) if columns is None else choose(record.columns, columns)
     cells, responsibilities = points(record, chosen)
+    responsibilities = grouping.summed(responsibilities, 1)
 
     side = len(chosen) - 1
     ax = style.axes(ax, 6.4, 4.4) if side < 2 else style.axes(ax, 0.9 + 2.2 * side, 0.7 + 2.0 * side)
     if not side:
         draw_points(ax, cells[0], responsibilities.max(1), responsibilities, soft, 18)
         name_axes(ax, chosen[0], None)
-        ax.set(ylim=(0, 1.04), ylabel="probability of the row's component")
+        ax.set(ylim=(0, 1.04), ylabel=f"probability of the row's {grouping.word}")
     for i, j in itertools.combinations(range(len(chosen)), 2):
         panel = ax if side == 1 else style.panel(ax, j - 1, i, (side, side), (0.06, 0.06))
         draw_points(panel, cells[i], cells[j], responsibilities, soft, 18 if side == 1 else 10)
         if ellipses:
-            _draw_ellipses(panel, record, chosen[i], chosen[j])
+            _draw_ellipses(panel, record, grouping, chosen[i], chosen[j])
         name_axes(panel, chosen[i] if j == side else None, chosen[j] if i == 0 else None)
         panel.tick_params(labelbottom=j == side, labelleft=i == 0, bottom=j == side, left=i == 0)
         panel.set(xlim=_limits(cells[i]), ylim=_limits(cells[j]))
@@ -62,7 +67,9 @@ def clusters(
     if columns is None:
         style.note_columns(ax, len(chosen), len(record.columns))
     style.legend(
-        ax, style.component_keys(record.classes) | (ring_key(responsibilities) if soft else {}), outside=side < 2
+        ax,
+        style.component_keys(grouping.names, grouping.word) | (ring_key(responsibilities) if soft else {}),
+        outside=side < 2,
     )
     return ax
 
@@ -116,20 +123,21 @@ def draw_points(ax: Axes, x: Array, y: Array, responsibilities: Array, soft: boo
             )
 
 
-def _draw_ellipses(ax: Axes, record: Record, *pair: Observed) -> None:
+def _draw_ellipses(ax: Axes, record: Record, grouping: Grouping, *pair: Observed) -> None:
     mean, cov = _moments(record, pair)
+    colours = {k: style.colour(place) for place, own in enumerate(grouping.members) for k in own}
     angles = np.linspace(0, 2 * np.pi, 73)
     circle = 2 * np.stack([np.cos(angles), np.sin(angles)], 1)
 
     def outline(mean: Array, cov: Array) -> Array:
         return mean[..., None, :] + circle @ np.linalg.cholesky(cov).mT
 
-    for k in np.flatnonzero(np.isfinite(mean).all((0, 2)) & (np.linalg.det(np.nan_to_num(cov)) > 0).all(0)):
+    for k in np.flatnonzero(np.isfinite(mean).all((0, 2)) & (np.linalg.det(np.nan_to_num(cov)) > 0).all(0)).tolist():
         if len(mean) > 1:
             some = spaced(len(mean), _N_ELLIPSES)
             lines = list(outline(mean[some, k], cov[some, k]))
-            ax.add_collection(LineCollection(lines, colors=[style.colour(k)], linewidths=0.6, alpha=0.25, zorder=0.5))
-        ax.plot(*outline(mean[:, k].mean(0), cov[:, k].mean(0)).T, color=style.colour(k), linewidth=1.6)
+            ax.add_collection(LineCollection(lines, colors=[colours[k]], linewidths=0.6, alpha=0.25, zorder=0.5))
+        ax.plot(*outline(mean[:, k].mean(0), cov[:, k].mean(0)).T, color=colours[k], linewidth=1.6)
 
 
 def _moments(record: Record, pair: tuple[Observed, ...]) -> tuple[Array, Array]:

@@ -85,9 +85,9 @@ def note_columns(ax: Axes, n_shown: int, n_columns: int) -> None:
         ax.set_title(f"{n_shown} of {n_columns:,} columns", fontsize="medium")
 
 
-def component_keys(classes: Sequence[Any]) -> dict[str, Artist]:
+def component_keys(classes: Sequence[Any], word: str = "component") -> dict[str, Artist]:
     """Legend entries. Numbered components say so while there is room, and named ones go by their names."""
-    word = "component " if len(classes) <= _LEGEND_LINES else ""
+    word = f"{word} " if len(classes) <= _LEGEND_LINES else ""
     return {
         short(name) if isinstance(name, str) else f"{word}{name}": Line2D(
             [], [], color=colour(k), marker=marker(k), linestyle=""

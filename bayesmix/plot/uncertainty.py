@@ -7,24 +7,33 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from bayesmix.plot import style
-from bayesmix.plot.observed import Fitted, plot_function, record_of, representative
+from bayesmix.plot.observed import Fitted, grouped, plot_function, record_of, representative
 from bayesmix.plot.text import label, name_ticks
 from bayesmix.record.reading import read_rows
 from bayesmix.summaries.classes import memberships
 from bayesmix.summaries.classes.assignments import assignments as assignment_table
+from bayesmix.summaries.classes.clusters import Clusters
 
 _MAX_ROWS_IN_MATRIX = 500
 _NEGLIGIBLE = 0.005
 
 
 @plot_function
-def assignments(fit: Fitted, data: Any = None, *, most: int = 20, prob: float = 0.89, ax: Axes | None = None) -> Axes:
-    """The least certain rows: the probability of each one's component, with its credible interval."""
-    record = record_of(fit)
-    table = assignment_table(record.on_held_rows, data, prob).nsmallest(most, "probability")
+def assignments(
+    fit: Fitted | Clusters, data: Any = None, *, most: int = 20, prob: float = 0.89, ax: Axes | None = None
+) -> Axes:
+    """The least certain rows: the probability of each one's component or cluster, with its credible interval.
+
+    Parameters
+    ----------
+    fit : Fit or Clusters
+        The result of `bm.fit`, or `found.clusters`.
+    """
+    record, grouping = grouped(fit)
+    table = assignment_table(record.on_held_rows, data, prob, grouping).nsmallest(most, "probability")
     ax = style.axes(ax, 6.4, 1.2 + 0.18 * max(len(table), 8))
-    for k, name in enumerate(record.classes):
-        places = np.flatnonzero(table["component"] == name)
+    for k, name in enumerate(grouping.names):
+        places = np.flatnonzero(table[grouping.word] == name)
         own = table.iloc[places]
         ax.hlines(places, own["lower"], own["upper"], color=style.colour(k), linewidth=2)
         ax.plot(own["probability"].to_numpy(), places, style.marker(k), color=style.colour(k), markersize=5)
@@ -33,8 +42,8 @@ def assignments(fit: Fitted, data: Any = None, *, most: int = 20, prob: float = 
     name_ticks(ax.yaxis, list(table.index.to_flat_index().astype(str)), fontsize="small")
     interval = f", with {prob:.0%} interval" if record.engine.has_posterior else ""
     label(ax, y=table.index.name or "row")
-    ax.set_xlabel(f"probability of the {record.noun}'s component{interval}")
-    style.legend(ax, style.component_keys(record.classes))
+    ax.set_xlabel(f"probability of the {record.noun}'s {grouping.word}{interval}")
+    style.legend(ax, style.component_keys(grouping.names, grouping.word))
     return ax
 
 
@@ -69,17 +78,24 @@ def coclustering(fit: Fitted, rows: Any = None, *, ax: Axes | None = None) -> Ax
 
 
 @plot_function
-def n_clusters(fit: Fitted, *, ax: Axes | None = None) -> Axes:
-    """The posterior probability of each number of occupied components, beside its prior."""
-    posterior, prior = (memberships.n_clusters(record_of(fit), prior) for prior in (False, True))
+def n_clusters(fit: Fitted | Clusters, *, ax: Axes | None = None) -> Axes:
+    """The posterior probability of each number of occupied components, beside its prior, or of each number of clusters.
+
+    Parameters
+    ----------
+    fit : Fit or Clusters
+        The result of `bm.fit`, or `found.clusters`.
+    """
+    if isinstance(fit, Clusters):
+        counted, chances = "clusters", [fit.n_clusters_proba]
+    else:
+        counted, chances = "occupied components", [memberships.n_clusters(record_of(fit), one) for one in (False, True)]
     ax = style.axes(ax, 5.6, 3.2)
-    keys = {
-        "posterior": ax.bar(posterior.index, posterior.to_numpy(), color=style.GREY),
-        "prior": ax.plot(prior.index, prior.to_numpy(), "o:", color=style.INK, markersize=4)[0],
-    }
-    last = max(own.index[own > _NEGLIGIBLE].max() for own in (posterior, prior))
-    ax.set(xlim=(0.4, last + 0.6), ylim=(0, None))
-    ax.set(xlabel="occupied components", ylabel="probability")
+    keys: dict[str, Any] = {"posterior": ax.bar(chances[0].index, chances[0].to_numpy(), color=style.GREY)}
+    for prior in chances[1:]:
+        (keys["prior"],) = ax.plot(prior.index, prior.to_numpy(), "o:", color=style.INK, markersize=4)
+    last = max(own.index[own > _NEGLIGIBLE].max() for own in chances)
+    ax.set(xlim=(0.4, last + 0.6), ylim=(0, None), xlabel=counted, ylabel="probability")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     style.legend(ax, keys)
     return ax

@@ -15,7 +15,7 @@ from bayesmix.models.mixture.weights import Weights
 from bayesmix.record.record import Record
 from bayesmix.report import call, choice, markup, priors
 from bayesmix.report.families import described
-from bayesmix.report.study import Study
+from bayesmix.report.study import Selection, Study
 from bayesmix.report.wording import class_title, counted, joined
 from bayesmix.summaries.criteria.criteria import PENALISED
 
@@ -165,18 +165,24 @@ def _selection(study: Study) -> Iterator[str]:
     records = [fit.record for fit in selection.fits.values()]
     sizes = sorted({record.n_components for record in records if not record.unknown_k})
     span = f"{sizes[0]} to {sizes[-1]}" if len(sizes) > 2 and np.ptp(sizes) < len(sizes) else joined(sizes, 20)
-    criterion = selection.table.attrs.get("criterion", "")
     among = f" with {span} {'class' if sizes == [1] else 'classes'}" if sizes else ""
     compared = f"{counted(len(records), 'model')}{among}"
     if study.screened is not None:
         tried = study.screened["n_components"]
         yield (
             f"We screened {counted(len(tried), 'model')} with {tried.min()} to {tried.max()} classes, of different "
-            f"families and forms, by maximum likelihood and BIC. That left {compared}."
+            "families and forms, by maximum likelihood. Among those within 10 of the lowest BIC, we chose the simplest "
+            "whose elpd, by Akaike's estimate, was within 4, or two standard errors, of the best."
         )
-        compared = "these"
-    if len(records) == 1:
-        return
+        yield "The diagnostics rejected that one, so the next in line were fitted too." * (len(records) > 1)
+    elif len(records) > 1:
+        yield from _comparison(study, selection, compared)
+    if study.given_enumeration is not None and "blrt_p" in study.given_enumeration:
+        yield "Each was also tested against one class fewer by the parametric bootstrap of the likelihood ratio."
+
+
+def _comparison(study: Study, selection: Selection, compared: str) -> Iterator[str]:
+    criterion = selection.table.attrs.get("criterion", "")
     yield f"We compared {compared} by {choice.CRITERIA.get(criterion, criterion)}."
     if selection.table["recommended"].to_dict().get(study.chosen):
         if criterion in PENALISED:
@@ -184,8 +190,6 @@ def _selection(study: Study) -> Iterator[str]:
             yield f"We chose the one with the lowest value{passed_over}."
         else:
             yield "Of those whose elpd was within 4, or two standard errors, of the best, we chose the simplest."
-    if study.given_enumeration is not None and "blrt_p" in study.given_enumeration:
-        yield "Each was also tested against one class fewer by the parametric bootstrap of the likelihood ratio."
 
 
 def _criteria(study: Study) -> Iterator[str]:

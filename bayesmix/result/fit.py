@@ -11,7 +11,6 @@ import pandas as pd
 
 from bayesmix import report
 from bayesmix.analysis.criteria import Elpd, log_mean_density
-from bayesmix.analysis.merging import Merged
 from bayesmix.analysis.partition import Partition
 from bayesmix.engines.base import Engine
 from bayesmix.errors import ModelError, require_count, warn
@@ -24,7 +23,16 @@ from bayesmix.resampling import simulate
 from bayesmix.result import modes
 from bayesmix.runtime.numerics import Array
 from bayesmix.runtime.progress import JobProgress
-from bayesmix.summaries.classes import assignments, dependence, distal, memberships, predictors, profiles, separation
+from bayesmix.summaries.classes import (
+    assignments,
+    clusters,
+    dependence,
+    distal,
+    memberships,
+    predictors,
+    profiles,
+    separation,
+)
 from bayesmix.summaries.classes.classification import Classification, classification
 from bayesmix.summaries.classes.distal import Distal
 from bayesmix.summaries.criteria import criteria, stacked
@@ -383,11 +391,11 @@ class Fit:
         """
         return memberships.n_clusters(self.record, prior, occupied)
 
-    def merge(self, n_clusters: int | None = None, data: Any = None) -> Merged:
+    def merge(self, n_clusters: int | None = None, data: Any = None) -> clusters.Clusters:
         """Join components into clusters. A cluster that is skewed or curved takes several components.
 
-        The pair that overlaps most is joined first. By default joining stops when every pair that is left is either
-        apart, or has a valley of density between it.
+        Components are one cluster unless the density of the measurements falls between them to half that of the lower
+        peak. Classes that differ in discrete columns stay apart.
 
         Parameters
         ----------
@@ -398,8 +406,8 @@ class Fit:
 
         Returns
         -------
-        Merged
-            `n_clusters`, the `members` of each, the rows' `labels` and `proba`, and the `steps` that led there.
+        Clusters
+            Their number and its posterior, the `members` of each, their `summary()`, and the rows' `assignments()`.
 
         Examples
         --------
@@ -407,7 +415,7 @@ class Fit:
         >>> fit.merge().n_clusters
         2
         """
-        return separation.merge(self.record, n_clusters, data)
+        return clusters.merge(self.record, n_clusters, data)
 
     # The classes
 

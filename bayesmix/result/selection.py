@@ -5,6 +5,7 @@ import os
 import textwrap
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import pandas as pd
@@ -13,13 +14,14 @@ from bayesmix import report
 from bayesmix.errors import require_between
 from bayesmix.glossary import public
 from bayesmix.result.fit import Fit
+from bayesmix.summaries.classes.clusters import Clusters
 from bayesmix.summaries.classes.distal import Distal
 from bayesmix.summaries.criteria.enumeration import enumeration
 from bayesmix.summaries.notebook import for_notebook
 from bayesmix.text import render
 
 _DIGITS = {"weight": 2, "probability": 2, "max_rhat": 3, "loglik_rhat": 3, "min_ess": 0}
-_N_PRINTED = 10  # of the models that were screened
+_N_PRINTED = 6  # of the models that were screened
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -138,6 +140,19 @@ class Selection:
 @dataclass(frozen=True, repr=False, eq=False)
 class Search(Selection):
     """The result of `bm.cluster`: a `Selection` whose `table` goes on from the finalists to all that were screened."""
+
+    @cached_property
+    def clusters(self) -> Clusters:
+        """The components of `best`, joined where no valley of density parts them."""
+        return self.best.merge()
+
+    def __repr__(self) -> str:
+        tables = self.clusters.table_as_text(), self.formatted().to_string(line_width=140)
+        return "\n\n".join([textwrap.fill(self.reason, 100), *tables])
+
+    def _repr_html_(self) -> str:
+        tables = self.clusters.table_as_html(), self.formatted().to_html(border=0)
+        return for_notebook(f"<p>{html.escape(self.reason)}</p>", *tables)
 
     def formatted(self) -> pd.DataFrame:
         """The head of `table` as text, rounded for reading."""

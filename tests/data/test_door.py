@@ -170,7 +170,7 @@ NOT_DATA = {
     # Results of the fit's own methods, positions of its rows, and options.
     *("outcomes", "predictors", "enumeration", "rows", "subjects", "at", "names", "reference", "by_component", "prior"),
     *("refit", "folds", "subsample", "bootstrap", "n_clusters", "occupied", "means", "alone", "most", "soft"),
-    *("ellipses", "shape", "kind", "i", "k_prior"),
+    *("ellipses", "shape", "kind", "i", "k_prior", "families"),
 }
 
 

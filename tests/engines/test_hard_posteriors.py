@@ -8,7 +8,7 @@ from scipy.special import betaln, gammaln, softmax
 
 import bayesmix as bm
 from bayesmix.backends.base import Preconditioner
-from bayesmix.engines.whitening import refit
+from bayesmix.engines.whitening import refit, with_low_rank
 from tests.helpers import assert_same_posterior, blobs, checked_fit, mcse
 
 
@@ -80,3 +80,36 @@ def test_a_low_rank_metric_leaves_the_posterior_as_it_is(backend, monkeypatch):
     dense = checked_fit(bm.Mixture(2), y, "nuts", backend=backend)
     monkeypatch.setattr("bayesmix.engines.nuts.engine.MAX_DENSE", 0)
     assert_same_posterior(checked_fit(bm.Mixture(2), y, engine, backend=backend), dense)
+
+
+def test_the_curvature_gives_a_low_rank_metric_its_directions():
+    """More of them than one round finds, and many with one and the same width."""
+    rng, size = np.random.default_rng(0), 900
+    axes = np.linalg.qr(rng.normal(size=(size, size)))[0]
+    hessian = axes * np.r_[np.full(40, 1e-3), 30, 200, rng.uniform(0.7, 1.4, size - 42)] @ axes.T
+
+    def evaluate(u):
+        return -((u @ hessian) * u).sum(1) / 2, -u @ hessian
+
+    found = with_low_rank(Preconditioner(np.zeros(size), np.ones(size)), evaluate, rng)
+    root = found.position(np.eye(size))
+    assert len(found.stretch) == 42
+    assert (
+        0.65
+        < np.linalg.eigvalsh(root @ hessian @ root.T).min()
+        < np.linalg.eigvalsh(root @ hessian @ root.T).max()
+        < 1.5
+    )
+
+
+def test_the_tangent_of_a_ring_gets_the_rings_width():
+    size, radius, width = 700, 400.0, 5.0
+
+    def evaluate(u):
+        length = np.linalg.norm(u[:, :2], axis=1, keepdims=True)
+        across = (length - radius) / width
+        return -(across[:, 0] ** 2 + (u[:, 2:] ** 2).sum(1)) / 2, -np.c_[across / width * u[:, :2] / length, u[:, 2:]]
+
+    found = with_low_rank(Preconditioner(radius * np.eye(size)[0], np.ones(size)), evaluate, np.random.default_rng(0))
+    assert len(found.stretch) == 2
+    assert (found.stretch < 3 * width).all()

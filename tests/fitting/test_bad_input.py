@@ -62,7 +62,7 @@ def test_a_two_in_binary_data():
         (GOOD.assign(number=range(30)), bm.DataWarning, "'number' looks like an ID"),
         (GOOD.assign(c=GOOD.sum(axis=1), d=GOOD["a"] ** 2).round(2), bm.DataWarning, "'b' and 'c' are collinear but"),
         (GOOD[["a"]] > 0, bm.FitWarning, "can't identify"),
-        (np.random.default_rng(0).random((50, 1200)) < 0.5, bm.FitWarning, 'engine="svi"'),
+        (np.random.default_rng(0).random((50, 5200)) < 0.5, bm.FitWarning, 'engine="svi"'),
     ],
 )
 def test_doubts_come_first(data, warning, message):

@@ -2,6 +2,7 @@
 
 import warnings
 
+import jax
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
@@ -11,10 +12,14 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.mixture import GaussianMixture
 
 import bayesmix as bm
+from bayesmix.engines.nuts import warmup
+from bayesmix.families.gaussian.forms import CODES
+from bayesmix.findings import Finding, Kind, SetOption
 from bayesmix.fitting import clustering
-from bayesmix.fitting.screening import pilot
+from bayesmix.fitting.intake import Annotations
+from bayesmix.fitting.screening import preparation, wary
 from bayesmix.fitting.screening.candidates import Candidate, Menu
-from tests.helpers import blobs, expecting
+from tests.helpers import ANYTHING, blobs, expecting
 
 slow = pytest.mark.slow
 
@@ -46,7 +51,9 @@ def test_the_table_holds_all_that_was_tried_with_the_bic_of_scikit_learn(three, 
     table = found.table
     assert table.index[table["status"] == "finalist"].tolist() == table.index[: len(found.fits)].tolist()
     assert found.fits[table.index[table["recommended"]].item()] is found.best
-    assert table["elpd"].notna().sum() == len(found.fits) < len(table)
+    assert table["elpd"].notna().equals(table["status"].isin(["finalist", "contender"]))
+    assert len(found.fits) == 1
+    assert table["elpd"].iloc[0] == pytest.approx(found.best.loo().elpd, abs=2)
     assert set(table["n_components"]) == {1, 2, 3, 4}
     for code, theirs in {"VVI": "diag", "EEE": "tied", "VVV": "full"}.items():
         expected = GaussianMixture(3, covariance_type=theirs, tol=1e-8, random_state=0).fit(three[0]).bic(three[0])
@@ -54,17 +61,100 @@ def test_the_table_holds_all_that_was_tried_with_the_bic_of_scikit_learn(three, 
 
 
 def test_it_prints_and_plots_its_choice(found):
-    assert repr(found).startswith(f"Recommended: K=3 Gaussian({found.best.model.family.covariance!r}).")
+    form = found.best.model.family.covariance
+    assert found.reason.startswith(f"3 clusters. 3 components describe them, as Gaussian({form!r}). By BIC, so many")
+    assert repr(found).index("cluster 2") < repr(found).index("finalist")
     assert found.call == "bm.cluster(data, k=range(1, 5), seed=0)"
-    assert "finalist" in found._repr_html_()
+    assert found._repr_html_().index("cluster 2") < found._repr_html_().index("finalist")
     lines = bm.plot.search(found).lines
     drawn = {tuple(point) for line in lines for point in line.get_xydata()}
     behind = found.table["bic"] - found.table["bic"][found.table["status"] != "set aside"].min()
     assert drawn == {pair for pair in zip(found.table["n_components"], behind, strict=True) if np.isfinite(pair[1])}
-    assert len(bm.plot.comparison(found).get_yticks()) == len(found.fits)
+    assert len(bm.plot.comparison(found).get_yticks()) == found.table["elpd"].notna().sum()
     with pytest.raises(bm.ModelError, match=r"plot\.comparison"):
         bm.plot.search(found.best)
     plt.close("all")
+
+
+def test_a_second_call_traces_nothing(three, found, monkeypatch):
+    def refuse(*_, **__):
+        raise AssertionError("traced")
+
+    monkeypatch.setattr(jax, "make_jaxpr", refuse)
+    monkeypatch.setattr(jax, "eval_shape", refuse)
+    again = cluster(three[0], range(1, 5), seed=1)
+    pd.testing.assert_series_equal(again.table["bic"], found.table["bic"])
+    assert again.best.model == found.best.model
+    assert again.best.seed == 1
+
+
+def test_with_no_k_the_search_goes_past_ten():
+    centres = [[10 * i, 10 * j] for i in range(4) for j in range(3)]
+    result = cluster(blobs(centres, 30), engine="em")
+    assert adjusted_rand_score(np.repeat(range(12), 30), result.clusters.labels) == 1
+    assert result.call == "bm.cluster(data, engine='em', seed=0)"
+
+
+def test_the_top_of_a_range_is_a_fault_only_if_more_would_do_better(three):
+    with pytest.warns(bm.FitWarning, match="With 3 its BIC is"):
+        short = bm.cluster(three[0], [1, 2], "em", progress=False)
+    (limit,) = (one for one in short.best.diagnostics.problems if one.kind == "limit")
+    assert limit.remedy == SetOption("k", None)
+    assert short.table["n_components"].max() == 2
+    enough = cluster(three[0], [1, 2, 3], "em").best.diagnostics
+    assert enough.ok
+    assert enough.has(Kind.LIMIT)
+
+
+def test_a_family_of_the_users_joins_the_search():
+    rng = np.random.default_rng(0)
+    angles = np.angle(np.exp(1j * np.r_[rng.vonmises(np.pi, 8, 150), rng.vonmises(0, 8, 150)]))
+    result = cluster(angles, range(1, 5), "em", families=[bm.VonMises()])
+    assert result.best.model == bm.Mixture(2, bm.VonMises())
+    assert result.table["family"].str.startswith("Gaussian").any()
+    assert "families=[bm.VonMises()]" in result.call
+
+
+def test_a_model_that_its_checks_reject_gives_way_to_one_that_is_close(three, found, monkeypatch):
+    def run(bound, *args, **options):
+        record = really_run(bound, *args, **options)
+        return record.with_findings([Finding(Kind.MIXING, "Planted.")] * (bound.model in rejected))
+
+    really_run, rejected = clustering.run, [found.best.model]
+    monkeypatch.setattr(clustering, "run", run)
+    result = cluster(three[0], range(1, 5), "em")
+    assert result.best.diagnostics.ok
+    assert [fit.model for fit in result.fits.values()] == [result.best.model, found.best.model]
+    assert "was fitted too, and has problems: mixing" in result.reason
+
+    rejected = [bm.Mixture(3, family) for code in CODES for family in (bm.Gaussian(code), bm.StudentT(covariance=code))]
+    with pytest.warns(bm.FitWarning, match="Planted"):
+        result = bm.cluster(three[0], [3], "em", progress=False)
+    assert (result.best.model, len(result.fits)) == (found.best.model, 3)
+
+
+@pytest.mark.parametrize("tails", ["Gaussian", pytest.param("StudentT", marks=slow)])
+@pytest.mark.parametrize("form", [form if form in ("VEI", "EVE") else pytest.param(form, marks=slow) for form in CODES])
+def test_the_family_with_switches_reaches_the_maximum_of_each_form(switched, form, tails):
+    screener, classes = switched
+    candidate = Candidate(3, form, tails=tails)
+    screener.score(candidate, lambda _: True)
+    assert screener._host(candidate).target.n_components > 3
+    with expecting(*ANYTHING):
+        own = bm.fit(screener.model(candidate), screener.table, bm.EM(starts=1), init=classes, progress=False)
+    assert screener.trials[candidate].n_parameters == own.record.draws.target.n_free
+    assert screener.trials[candidate].bic == pytest.approx(own.bic, abs=0.05)
+
+
+@pytest.fixture(scope="module")
+def switched():
+    rng, z = np.random.default_rng(0), np.arange(300) % 3
+    noise = np.einsum(
+        "nij,nj->ni", (np.diag([3, 1.5, 0.5]) + 0.3 * rng.normal(size=(3, 3, 3)))[z], rng.normal(size=(300, 3))
+    )
+    table = pd.DataFrame(30 * np.eye(3)[z] + noise / np.sqrt(rng.chisquare(6, (300, 1)) / 6), columns=list("abc"))
+    table = table.mask(rng.random(table.shape) < 0.02).assign(yes=rng.random(300) < 0.2 + 0.3 * z)
+    return preparation.prepare(table, Annotations(), None, (), [3], "auto")[0], z
 
 
 def test_each_kind_of_column_gets_families_that_suit_it():
@@ -94,6 +184,9 @@ def test_each_kind_of_column_gets_families_that_suit_it():
         ([1.5, 2.5, 4.0], {"sample_weight": [1, 2]}, "sample_weight"),
         ({"a": [1.5, np.inf, 4.0]}, {}, "'a' holds inf"),
         ({"a": [1.5, 2.5, 4.0], "b": [2.5, 2.5, 2.5]}, {}, "'b'"),
+        ([1.5, 2.5, 4.0], {"families": [bm.Gaussian]}, "parentheses"),
+        ([-1.5, 2.5, 4.0, 3.2], {"families": [bm.Gamma()], "k": 1}, "above 0"),
+        ({"a": [1.5, 2.5, 4.0], "b": [2.5, 1.5, 7]}, {"families": bm.Columns({"a": bm.Gamma()}), "k": 1}, "column 'b'"),
         ([[0, 0], [0, 1], [1, 0], [1, 1]] * 20, {"k": 3}, "unidentified"),
     ],
 )
@@ -153,8 +246,8 @@ def test_subjects_and_sparse_rows():
 
 @slow
 def test_many_rows_are_screened_on_a_sample_and_fitted_in_full(monkeypatch):
-    monkeypatch.setattr(clustering, "_MIN_SCREENED_ROWS", 300)
-    monkeypatch.setattr(clustering, "_MAX_SCREENED_ROWS", 300)
+    monkeypatch.setattr(preparation, "_MIN_SCREENED_ROWS", 300)
+    monkeypatch.setattr(preparation, "_MAX_SCREENED_ROWS", 300)
     result = cluster(blobs([0, 6], 1500), range(1, 4), "em")
     assert (result.best.model.n_components, result.best.record.n_rows) == (2, 3000)
     assert "on 300 random rows" in result.reason
@@ -180,16 +273,27 @@ def test_the_relevant_columns_of_varsel_sim(reference):
 @slow
 def test_the_four_clusters_of_baudry(reference):
     result = cluster(pd.read_csv(reference / "baudry_ex41.csv"))
-    np.testing.assert_allclose(np.bincount(result.best.merge().labels), [228, 132, 122, 118], atol=4)
-    assert "into 4 cluster" in result.reason
+    np.testing.assert_allclose(np.bincount(result.clusters.labels), [228, 132, 122, 118], atol=4)
+    assert result.reason.startswith("4 clusters")
 
 
 @slow
 def test_a_form_that_nuts_fails_on_gives_way_to_one_that_gibbs_samples(monkeypatch):
-    monkeypatch.setattr(pilot, "_MAX_STEPS", 0)
+    monkeypatch.setattr(wary, "_MAX_STEPS", 0)
+    monkeypatch.setattr(warmup, "warm_up_briefly", lambda *_: False)
     rng = np.random.default_rng(0)
     heavy = blobs([0, 0], 200) / np.sqrt(rng.chisquare(3, 400) / 3) + np.repeat([0, 30], 200)
     result = cluster(heavy, 2)
     assert result.table.loc[result.table["bic"].idxmin(), "problems"] == "hard to sample"
     assert "StudentT(covariance='EEI') has a lower BIC" in result.reason
     assert isinstance(result.best.model.family, bm.Gaussian)
+
+
+@slow
+def test_the_penguins_are_three_clusters_whatever_the_seed_or_engine():
+    table = bm.datasets.penguins()
+    sizes = table[["bill_length_mm", "bill_depth_mm", "flipper_length_mm", "body_mass_g"]]
+    for options in {"seed": 0}, {"seed": 1}, {"engine": "em"}:
+        result = cluster(sizes, **options)
+        assert result.reason.startswith("3 clusters")
+        assert adjusted_rand_score(table["species"], result.clusters.labels) > 0.9

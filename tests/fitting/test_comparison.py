@@ -11,7 +11,7 @@ import bayesmix as bm
 from bayesmix.fitting.intake import Annotations
 from bayesmix.fitting.pipeline import bind
 from bayesmix.fitting.same_data import require_same_data
-from bayesmix.fitting.selection import _recommend, n_parameters
+from bayesmix.fitting.selection import _recommend
 from bayesmix.resampling.cross_validation import deal_folds
 from bayesmix.runtime import Progress
 from bayesmix.runtime.devices import Placement
@@ -177,7 +177,7 @@ def test_select_by_subject():
 def test_the_simplest_model_near_the_best_is_recommended(sampled, gap, dse, expected):
     table = pd.DataFrame({"elpd_diff": [0, -gap], "dse": [0, dse], "n_parameters": [5, 2]}, ["rich", "simple"])
     fits = {"rich": sampled.fits[2].record, "simple": sampled.fits[1].record}
-    assert _recommend(table, fits, "loo", n_parameters)[0] == expected
+    assert _recommend(table, fits, "loo")[0] == expected
 
 
 def test_only_doubts_about_the_recommended_fit_warn():

@@ -9,9 +9,8 @@ from scipy.special import entr
 from sklearn.metrics import adjusted_rand_score, mutual_info_score
 
 import bayesmix as bm
-from bayesmix.analysis.merging import hierarchy
 from bayesmix.analysis.relevance import information
-from tests.helpers import blobs, checked_fit
+from tests.helpers import checked_fit
 
 
 @pytest.mark.parametrize("second", [stats.norm(0, 1), stats.norm(1.5, 1), stats.norm(0, 3)])
@@ -59,36 +58,3 @@ def test_relevance_and_merge_take_subjects_sparse_rows_and_one_component():
     one = checked_fit(bm.Mixture(1), long[["a", "b"]], "em")
     assert one.relevance().tolist() == [0, 0]
     assert one.merge().members == [[0]]
-
-
-def test_overlap_is_the_integral_for_two_normals():
-    rng, n = np.random.default_rng(0), 40_000
-    y = rng.normal(3 * rng.integers(2, size=n))
-    joint = stats.norm.pdf(y[:, None], [0, 3]) / 2
-    (step,) = hierarchy(joint / joint.sum(1, keepdims=True), np.log(joint.sum(1)), np.ones(n))
-    exact = integrate.quad(lambda y: 1 / (1 / stats.norm.pdf(y) + 1 / stats.norm.pdf(y, 3)), -10, 13)[0]
-    assert step.overlap == pytest.approx(exact, abs=4 * 0.2 / np.sqrt(n))
-
-
-def test_merge_joins_the_parts_of_a_skewed_cluster_and_keeps_the_others_apart():
-    skewed = np.random.default_rng(0).lognormal(0, 0.6, (600, 2))
-    table, z = np.r_[skewed, blobs([[-8, 0], [-8, 6]], 150)], np.repeat([0, 1, 2], [600, 150, 150])
-    fit = checked_fit(bm.Mixture(5), table, bm.EM(starts=8))
-    merged = fit.merge()
-    assert merged.n_clusters == 3
-    assert sorted(k for members in merged.members for k in members) == list(range(5))
-    assert adjusted_rand_score(z, merged.labels) > 0.98
-    np.testing.assert_allclose(merged.proba[:, 0], fit.predict_proba()[:, merged.members[0]].sum(1))
-    np.testing.assert_allclose(fit.merge(data=table[:5]).proba, merged.proba[:5])
-    assert [len(fit.merge(n).members) for n in (1, 2, 5)] == [1, 2, 5]
-    for bad in 0, 6, 2.5:
-        with pytest.raises(bm.ModelError, match="n_clusters"):
-            fit.merge(bad)
-
-
-@pytest.mark.parametrize("k", [6, 8])
-def test_merge_finds_the_four_clusters_of_baudry(reference, k):
-    merged = checked_fit(
-        bm.Mixture(k), pd.read_csv(reference / "baudry_ex41.csv"), bm.EM(starts=8), expect=["search"]
-    ).merge()
-    np.testing.assert_allclose(np.bincount(merged.labels), [228, 132, 122, 118], atol=4)  # those of mclust's clustCombi

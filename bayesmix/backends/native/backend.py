@@ -1,6 +1,7 @@
 """The native core as a `Backend`. What it lacks after a fit, it quietly hands to XLA."""
 
 import functools
+import operator
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -61,12 +62,18 @@ class Native:
             tape, types = lowering.draws_tape(target, function, Types.of(draws, 1), Types.of(shared))
         except LIMITS:
             return self.call(_vectorised(function), target, draws, *shared)
-        n_draws = len(jax.tree.leaves(draws)[0])
-        rows = one_group(np.ascontiguousarray(by_draw(draws, n_draws)[in_order(n_draws)].swapaxes(1, 2)))
-        (table,) = core.tables(tape, rows, by_draw(shared, 1), allowance())
-        leaves = split_like(table[:, :n_draws].T, list(types.leaves))
-        typed = [leaf.astype(own.dtype, order="C") for leaf, own in zip(leaves, types.leaves, strict=True)]
-        return jax.tree.unflatten(types.structure, typed)
+        n_draws, inputs = len(jax.tree.leaves(draws)[0]), by_draw(shared, 1)
+        results = [np.empty((n_draws, *own.shape), own.dtype) for own in types.leaves]
+        stride = TILE * max(_NUMBERS_AT_ONCE // (TILE * max(types.size, 1) * 4), 1)
+        for first in range(0, n_draws, stride):  # in parts, since each is copied several times
+            part, size = slice(first, first + stride), min(stride, n_draws - first)
+            flat = by_draw(jax.tree.map(operator.itemgetter(part), draws), size)
+            (table,) = core.tables(
+                tape, one_group(np.ascontiguousarray(flat[in_order(size)].swapaxes(1, 2))), inputs, allowance()
+            )
+            for result, leaf in zip(results, split_like(table[:, :size].T, list(types.leaves)), strict=True):
+                result[part] = leaf
+        return jax.tree.unflatten(types.structure, results)
 
     def density(
         self, target: Target, rows: Rows, like: Rows | None, placement: Placement, block_size: int | None

@@ -15,11 +15,10 @@ from bayesmix.backends.native.nodes import Nodes, UnsupportedError, graph_of, st
 from bayesmix.backends.native.primitives import RULES
 from bayesmix.backends.native.random import variates
 from bayesmix.backends.native.special import BY_NAME
-from bayesmix.backends.tracing import quick_tracing
+from bayesmix.backends.tracing import MAX_TRACES, quick_tracing
 from bayesmix.runtime import tracing
 from bayesmix.runtime.numerics import Tensor, Tree
 
-MAX_TRACES = 96
 _MAX_MAPPED_IN_TURN = 8
 _KEY = np.dtype(np.uint64)
 _JAX_FUNCTION = re.compile(r"_?(\w+) at .*\bjax[/\\]_src\b")
@@ -199,8 +198,7 @@ def _scan(equation: Any, operands: list[Tensor], mode: _Mode) -> list[Tensor]:
         n_constants, n_carried = params["num_consts"], params["num_carry"]
     is_map = not n_carried and len(operands) > n_constants
     if is_map and params["length"] > _MAX_MAPPED_IN_TURN and not graph_of(*operands):
-        types = tuple((variable.aval.shape, variable.aval.dtype) for variable in equation.invars)
-        return _run(_vectorised(params["jaxpr"], n_constants, types), operands, mode)
+        return _run(_vectorised(params["jaxpr"], n_constants, tuple(_types_of(equation))), operands, mode)
     constants, carried, sequences = _take(operands, n_constants, n_carried)
     order, steps = slice(None, None, -1 if params["reverse"] else 1), []
     for i in range(params["length"])[order]:
@@ -251,13 +249,34 @@ def _custom_jvp(equation: Any, operands: list[Tensor], mode: _Mode) -> list[Tens
 
     The rule is linear in its tangents, so with the operands themselves as tangents it has the derivative wanted.
     """
-    params, types = equation.params, [(variable.aval.shape, variable.aval.dtype) for variable in equation.invars]
-    body = params.get("call_jaxpr") or _jaxpr(functools.partial(equation.primitive.to_lojax, **params), types)
-    values, graph = _run(body, operands, mode._replace(follow=False)), graph_of(*operands)
-    moving = [place for place, own in enumerate(operands) if isinstance(own, Nodes) and own.dtype.kind == "f"]
-    real = [place for place, own in enumerate(values) if own.dtype.kind == "f"]
+    values, graph = _run(_body_of(equation), operands, mode._replace(follow=False)), graph_of(*operands)
+    moving = tuple(place for place, own in enumerate(operands) if isinstance(own, Nodes) and own.dtype.kind == "f")
+    real = tuple(place for place, own in enumerate(values) if own.dtype.kind == "f")
     if not (mode.follow and graph and graph.differentiable and moving and real):
         return values
+    rule = _tangents_of(equation, moving, real)
+    proxies = _run(rule, [*map(stop_gradient, operands), *(operands[place] for place in moving)], _Mode(follow=False))
+    for place, proxy in zip(real, proxies, strict=True):
+        values[place] = graph.override(values[place], proxy)
+    return values
+
+
+def _types_of(equation: Any) -> list[tuple[Any, Any]]:
+    return [(variable.aval.shape, variable.aval.dtype) for variable in equation.invars]
+
+
+@functools.lru_cache(MAX_TRACES)
+def _body_of(equation: Any) -> Any:
+    params = equation.params
+    return params.get("call_jaxpr") or _jaxpr(
+        functools.partial(equation.primitive.to_lojax, **params), _types_of(equation)
+    )
+
+
+@functools.lru_cache(MAX_TRACES)
+def _tangents_of(equation: Any, moving: tuple[int, ...], real: tuple[int, ...]) -> Any:
+    """From the operands, and tangents of those at the places `moving`, to tangents of the results at `real`."""
+    body, types = _body_of(equation), _types_of(equation)
     variables = [jax_core.Var(variable.aval) for variable in equation.invars]
     alone = getattr(body, "jaxpr", body).replace(
         constvars=[], invars=variables, outvars=equation.outvars, eqns=[equation.replace(invars=variables)]
@@ -265,7 +284,7 @@ def _custom_jvp(equation: Any, operands: list[Tensor], mode: _Mode) -> list[Tens
     function = jax_core.jaxpr_as_fun(jax_core.ClosedJaxpr(alone, []))
 
     def tangents(*args: Tensor) -> list[Tensor]:
-        primals, directions = _take(args, len(operands))
+        primals, directions = _take(args, len(types))
 
         def of_moving(*own: Tensor) -> list[Tensor]:
             results = function(*(dict(enumerate(primals)) | dict(zip(moving, own, strict=True))).values())
@@ -274,13 +293,9 @@ def _custom_jvp(equation: Any, operands: list[Tensor], mode: _Mode) -> list[Tens
         return jax.jvp(of_moving, [primals[place] for place in moving], directions)[1]
 
     try:
-        rule = _jaxpr(tangents, types + [types[place] for place in moving])
+        return _jaxpr(tangents, types + [types[place] for place in moving])
     except (TypeError, NotImplementedError) as error:
         raise UnsupportedError("a derivative that JAX has in reverse mode only") from error
-    proxies = _run(rule, [*map(stop_gradient, operands), *(operands[place] for place in moving)], _Mode(follow=False))
-    for place, proxy in zip(real, proxies, strict=True):
-        values[place] = graph.override(values[place], proxy)
-    return values
 
 
 def _custom_vjp(equation: Any, operands: list[Tensor], mode: _Mode) -> list[Tensor]:

@@ -24,6 +24,7 @@ from bayesmix.runtime.tasks import map_tasks, raise_if_stopped
 _MIN_DRAWS = 40  # of an optimum with a proposal of its own. Rarer ones count by their share of the draws
 _MAX_DRAWS = 4000
 _N_REFITS = 3  # each shrinks toward the one before
+_LOW_RANK_DRAWS = 100  # in a refit, whose cost grows with their cube
 _BATCH, _WORK_IN_BATCH = 200, 2e7  # points, and points x rows x parameters
 _MARGIN = 50.0  # nats beyond every ratio, between which the estimate lies
 
@@ -88,9 +89,11 @@ def _evaluated(density: Density, u: Array, optimum: Array, log_copies: Array) ->
 def _normal(points: _Points) -> Preconditioner:
     sd = np.maximum(points.u.std(0), 1e-100)
     normal = Preconditioner(points.u.mean(0), np.diag(sd) if len(sd) <= MAX_DENSE else sd)
-    for _ in range(_N_REFITS):
-        normal = refit(normal, normal.coordinates(points.u), normal.pull(points.gradient))
-    return normal
+    stride = 1 if len(sd) <= MAX_DENSE else len(points.u) // _LOW_RANK_DRAWS + 1
+    for number in range(_N_REFITS):
+        some = points.take(np.arange(number % stride, len(points.u), stride))
+        normal = refit(normal, normal.coordinates(some.u), normal.pull(some.gradient))
+    return normal._replace(centre=points.u.mean(0))
 
 
 def _proposed(density: Density, regions: Regions, u: Array, optimum: Array) -> _Points:

@@ -9,10 +9,9 @@ import jax
 import numpy as np
 
 from bayesmix import backends
-from bayesmix.backends import for_each_draw
 from bayesmix.density.base import Target
 from bayesmix.density.relabel import match_draws, permute
-from bayesmix.engines.base import Draws, Optimum, Stats, params_at, unconstrained
+from bayesmix.engines.base import Draws, Optimum, Stats, params_at, reported, unconstrained
 from bayesmix.engines.mixing import measure_mixing
 from bayesmix.engines.modes import bridge
 from bayesmix.engines.modes.laplace import Modes, by_mass
@@ -154,11 +153,6 @@ def lengthened(chains: list[Any], factor: float) -> list[Any]:
     return chains if factor == 1 else backends.current().map_chains(lambda chain: chain.lengthened(factor), chains)
 
 
-@for_each_draw
-def _reported(target: Target, params: Params) -> Params:
-    return target.report(params)
-
-
 class _Sample(NamedTuple):
     """The draws [S, ...] of all chains, one chain after another."""
 
@@ -223,8 +217,8 @@ class _Sample(NamedTuple):
             return 1.0
         responsibilities, pivot = self.responsibilities[chosen.ravel()], int(log_likelihood[0].argmax())
         permutation = match_draws(responsibilities, regions.rows.weight, target.exchangeable, pivot)
-        reported = target.aligned(_reported(target, target.folded(draws.params, permutation)[0]))
-        mixing = measure_mixing(reported | {"": log_likelihood}, chosen.shape, draws.optimum)
+        values = target.aligned(reported(target, target.folded(draws.params, permutation)[0]))
+        mixing = measure_mixing(values | {"": log_likelihood}, chosen.shape, draws.optimum)
         wanted_error = _FINE_ERROR if spent < _FEW_SECONDS else thresholds.SHARE_ERROR
         of_shares = (weights.se[np.isfinite(weights.se)].max(initial=0) / wanted_error) ** 2
         return max(mixing.shortfall, of_shares) / _MARGIN

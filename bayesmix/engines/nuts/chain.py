@@ -21,8 +21,8 @@ class Chain:
         self, density: Density, preconditioner: Preconditioner, rng: np.random.Generator, progress: Progress
     ) -> None:
         self.density, self.preconditioner, self.rng, self.progress = density, preconditioner, rng, progress
-        self.size = density.target.size
-        self._steps_per_draw, self.retries = 32.0, 0
+        self.size, self.wide = density.target.size, preconditioner.scale.ndim == 1
+        self.steps_per_draw, self.retries = 32.0, 0
         # Start as spread out as the posterior is thought to be, or nearer if that lands far below the mode.
         x = rng.normal(size=self.size)
         lowest = self._state_at(0 * x).potential + 2 * self.size + 10
@@ -55,19 +55,21 @@ class Chain:
         self.restart_step_size(max(step_size, self.ideal_step_size / 4))
 
     def run(self, n_iterations: int, depth: int, target_accept: float | None = None, wary: bool = False) -> Trace:
-        """With `target_accept`, the step size adapts. A `wary` run stops soon after a divergence."""
+        """With `target_accept`, the step size adapts and gradients are kept. A `wary` run stops at a divergence."""
         pieces, jumps = [], self.density.target.jumps
         while n_iterations:
-            cost = self.density.n_slots * self.size * self._steps_per_draw
+            cost = self.density.n_slots * self.size * self.steps_per_draw
             n = int(np.clip(_WORK_BETWEEN_CHECKS / cost, 1, min(n_iterations, _BETWEEN_JUMPS if jumps else RUN_LENGTH)))
             momenta, keys = self.rng.normal(size=(n, self.size)), random_key(self.rng, RUN_LENGTH)
             controls = Controls(n, target_accept is not None, target_accept or 0.0, depth)
             advance = partial(self.density.nuts, self.preconditioner, self.state, controls, momenta, keys[:n])
             self.state, trace = checkpoint.step(keys, advance, (self.state, Trace(*Trace._fields)))
+            if not target_accept:  # copies, so that the gradients' memory is freed
+                trace = Trace(*map(np.array, trace._replace(gradient=np.zeros((n, 0)))))
             pieces.append(trace)
             if jumps:
                 self._jump()
-            self._steps_per_draw = float(pieces[-1].n_steps.mean())
+            self.steps_per_draw = float(pieces[-1].n_steps.mean())
             n_iterations -= n
             self.progress.advance(n)
             if wary and trace.diverging.any():

@@ -20,16 +20,20 @@ from bayesmix.engines.base import (
     Stats,
     constrain_draws,
     pass_seconds,
+    reported,
     require_room_for_draws,
     require_smooth,
 )
 from bayesmix.engines.convergence import largest_rhat
-from bayesmix.engines.feed import Feed
+from bayesmix.engines.feed import Feed, gradients_at
+from bayesmix.engines.mixing import measure_mixing
 from bayesmix.engines.modes.laplace import MAX_DENSE, Modes, weigh_modes
 from bayesmix.engines.modes.pooling import Pool, thinned
 from bayesmix.engines.nuts import warmup
 from bayesmix.engines.nuts.chain import Chain, compile_chain
+from bayesmix.engines.scoring import spaced
 from bayesmix.engines.starts import Settings, require_starts, search
+from bayesmix.engines.whitening import with_low_rank
 from bayesmix.errors import require_between, require_count, warn
 from bayesmix.findings import Kind, UseEngine
 from bayesmix.findings.remedies import BY_EM, BY_GIBBS, BY_SVI
@@ -39,12 +43,14 @@ from bayesmix.runtime.numerics import Array, Params
 from bayesmix.runtime.random import Purpose, generator
 from bayesmix.runtime.tasks import in_background
 
-_MAX_PRACTICAL_SIZE = 2000
+MAX_PRACTICAL_SIZE = 10_000  # parameters, whose draws then take over 2 GB
 _MAX_PRACTICAL_WORK = 5e7  # rows x parameters: about ten minutes on two cores
 # The largest of dozens of R-hats can pass 1.01 by chance. Within this range, twice the iterations settle it.
 _BORDERLINE = 1.008, 1.05
 _HIGH_ACCEPT = 0.98
 _RETRIES = 2  # with shorter steps, of a chain that diverges
+_WIDE_LENGTH = 3.3  # of a trajectory, at which draws and their squares are both least correlated
+_MAX_WATCHED = 1000  # entries of one variable
 _MAX_GROWTH = 8  # of chains that are lengthened to settle the shares of several modes
 
 
@@ -111,7 +117,7 @@ class NUTS(Engine):
 
     def find_modes(self, target: Target, feed: Feed, seed: int, progress: Progress) -> Modes:
         require_smooth(target, "NUTS")
-        if target.size > _MAX_PRACTICAL_SIZE or target.size * feed.n_rows > _MAX_PRACTICAL_WORK:
+        if target.size > MAX_PRACTICAL_SIZE or target.size * feed.n_rows > _MAX_PRACTICAL_WORK:
             gibbs = f" {BY_GIBBS.text} gives the same posterior, and copes with many parameters."
             warn(
                 f"With {target.size:,} parameters and {feed.n_rows:,} distinct rows, NUTS may take a very long time. "
@@ -123,7 +129,8 @@ class NUTS(Engine):
         ahead = backends.current().compiles and not (feed.placement.mesh is not None or on_accelerator())
         with in_background(lambda: compile_chain(density, dense) if ahead else None):
             found = search(feed, density, seed, progress, Settings(starts=self.starts))
-            return weigh_modes(found, dense, seed, progress)
+            modes = weigh_modes(found, dense, seed, progress)
+        return modes if dense else _with_low_rank(modes, seed, progress)
 
     def sample(self, modes: Modes, seed: int, progress: Progress, budget: float) -> Draws:
         def run(chain: Chain) -> _Run:
@@ -160,25 +167,51 @@ class NUTS(Engine):
             return None
         if enough:
             depth = min(depth, warmup.depth_for_normal(chain.step_size))
-        run = _Run(chain, depth, chain.run(self.draws, depth), depth_suffices=enough and depth < self.max_tree_depth)
-        if not self._further_warmup or warmup.mixed_well(run.trace):
+            if chain.wide:  # longer trajectories mirror a draw, and among so many spreads some would then lag
+                chain.restart_step_size(min(chain.step_size, _WIDE_LENGTH / (2**depth - 1)))
+        trace = chain.run(self.draws, depth, wary=bool(self._further_warmup))
+        run = _Run(chain, depth, trace, depth_suffices=enough and depth < self.max_tree_depth)
+        if not self._further_warmup or (
+            not trace.diverging.any() and all(map(warmup.mixed_well, run.watched.values()))
+        ):
             return run
-        chain.progress.extend(self.draws)  # the short warm-up was not enough after all, so these join it
+        chain.progress.extend(len(trace.x))  # the short warm-up was not enough after all, so these join it
         return None
 
-    def _after_full_warmup(self, chain: Chain) -> "_Run":
+    def _warm_up_fully(self, chain: Chain) -> None:
         chain.progress.extend(0 if self.warmup else warmup.FULL)
         warmup.warm_up_fully(chain, self._further_warmup, self.max_tree_depth, self.target_accept or 0.9)
+
+    def _after_full_warmup(self, chain: Chain) -> "_Run":
+        self._warm_up_fully(chain)
         chain.retries = _RETRIES if self.target_accept is None else 0
         return _Run(chain, self.max_tree_depth, chain.sample(self.draws, self.max_tree_depth))
 
     def _collect(self, pool: Pool, runs: list[Any], budget: float) -> Draws:
-        modes, rhat = pool.modes, largest_rhat(np.array([run.positions for run in runs]))
+        modes, rhat = pool.modes, _largest_rhat(runs)
         if modes.n_visible > 1 or (len(modes.preconditioners) > 1 and (modes.confined or rhat > _BORDERLINE[0])):
             return pool.settled(runs, min(BUDGET, _MAX_GROWTH * sum(run.seconds for run in runs)), budget)
         if _BORDERLINE[0] < rhat < _BORDERLINE[1]:
             runs = backends.current().map_chains(lambda run: run.lengthened(2), runs)
         return pool.unpooled(runs)
+
+
+def _largest_rhat(runs: list["_Run"]) -> float:
+    if not runs[0].chain.wide:
+        return largest_rhat(np.array([run.positions for run in runs]))
+    watched = jax.tree.map(lambda *own: np.concatenate(own), *(run.watched for run in runs))
+    return measure_mixing(watched, (len(runs), len(runs[0].trace.x))).max_rhat
+
+
+def _with_low_rank(modes: Modes, seed: int, progress: Progress) -> Modes:
+    """For the modes in which chains start."""
+
+    def evaluate(u: Array) -> tuple[Array, Array]:
+        return gradients_at(modes.found.sample, u, 1.0, progress)
+
+    rng, visible = generator(seed, Purpose.CURVATURE), modes.preconditioners[: modes.n_visible]
+    refined = [with_low_rank(diagonal, evaluate, rng) for diagonal in visible]
+    return modes._replace(preconditioners=[*refined, *modes.preconditioners[modes.n_visible :]])
 
 
 @dataclass(frozen=True)
@@ -192,6 +225,19 @@ class _Run:
     @property
     def positions(self) -> Array:
         return self.chain.preconditioner.position(self.trace.x)
+
+    @cached_property
+    def watched(self) -> Params:
+        """What must mix [draw, any]. A wide model's metric leaves a symmetry slow, so what that moves is left out."""
+        if not self.chain.wide:
+            return {"x": self.trace.x}
+        target, watched = self.chain.density.target, {}
+        values = reported(target, self.params)
+        few = {name: own[:2] for name, own in values.items()}
+        for name in (name for name, own in target.aligned(few).items() if own is few[name]):
+            flat = values[name].reshape(len(self.trace.x), -1)
+            watched[name] = flat[:, spaced(flat.shape[1], _MAX_WATCHED)]
+        return watched
 
     @cached_property
     def _constrained(self) -> tuple[Params, Array]:

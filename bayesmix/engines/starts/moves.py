@@ -54,6 +54,17 @@ class Moves:
         self._mean_rank = 1 + number // len(kinds)
         return self.seeder.with_known(kinds[number % len(kinds)](rng))
 
+    def resized(self, n_components: int) -> Array:
+        """Labels [N] for another K: those that most look like two are split, or the least missed go."""
+        if n_components < self.n_components:
+            fewer = np.delete(self.solution.responsibilities + np.float32(1e-30), self._least_missed[0], 0)
+            solution = self.solution._replace(responsibilities=fewer / fewer.sum(0))
+            return Moves(solution, self.seeder.for_components(len(fewer))).resized(n_components)
+        labels = self.labels.copy()
+        for new in range(self.n_components, min(n_components, self.n_components + len(self._splits))):
+            labels[self._splits[new - self.n_components].rows] = new
+        return labels
+
     def _split(self, rng: np.random.Generator) -> Array:
         """Split the component that most looks like two."""
         return self._make_split(self._pick(rng), self._pick(rng))

@@ -24,24 +24,35 @@ from bayesmix.runtime.tasks import limit_threads
 ROUND = 8  # starts
 _GIVEN = -1  # the number of the start that the user gave
 _BATCH = 4  # moves
-_SHORT_CLIMB, _MOVE_CLIMB, _FULL_CLIMB = 25, 15, 400  # iterations
+_GLANCE, _SHORT_CLIMB, _MOVE_CLIMB, _FULL_CLIMB = 8, 25, 15, 400  # iterations
 _ROUGH_TOLERANCE = 1e-6
 _JITTER = 0.25  # the sd of a first guess at u, for a climb by gradients
 _BLIND_JITTER = 1.0  # the same where no labels then steer it
+_WORTH_THREADS = 1e5  # rows x parameters, for a short climb
 _MAX_HELD = 48  # solutions
 _REPLICATES, _CONTESTED_REPLICATES = 3, 10  # starts that must reach the best optimum for the search to stop early
 
 
 class Explorer:
-    """Finds optima of the rows that `evaluator` holds."""
+    """Finds optima of the rows that `evaluator` holds. Starts set out from `origin` [P], which by default is 0."""
 
-    def __init__(self, optimiser: Optimiser, evaluator: Evaluator, seed: int, max_iter: int, tol: float) -> None:
+    def __init__(
+        self,
+        optimiser: Optimiser,
+        evaluator: Evaluator,
+        seed: int,
+        max_iter: int,
+        tol: float,
+        origin: Array | None = None,
+    ) -> None:
         self.optimiser, self.evaluator, self.seed = optimiser, evaluator, seed
         self.max_iter, self.tol = max_iter, max(tol, _ROUGH_TOLERANCE)
         target, rows = optimiser.target, evaluator.rows
         alike = {k for members in target.exchangeable if len(members) > 1 for k in members}
         unlike = tuple(k for k in range(target.n_components) if k not in alike)
-        self.seeder = Seeder(target.embed(rows.fields), rows.weight, rows.label, target.n_components, unlike)
+        n_active = evaluator.n_active or target.n_components
+        self.seeder = Seeder(target.embed(rows.fields), rows.weight, rows.label, n_active, unlike[:n_active])
+        self.origin = np.zeros(target.size) if origin is None else origin
         self.budget = Budget.suited_to(target, len(rows), self.seeder.crowded)
         self._solutions: list[Solution] = []  # distinct, and best first
         self._leading: list[tuple[bool, float]] = []  # the best ranks after a short climb
@@ -71,14 +82,34 @@ class Explorer:
                     break
         return self._solutions
 
-    def start(self, number: int) -> Solution | None:
-        """One first guess, and a climb from it that is short unless climbs are cheap."""
+    def glance(self, guesses: list[Array], numbers: range, with_moves: bool = False) -> Solution | None:
+        """The best optimum in sight of some guesses at z [N] and a few starts. Only the most promising climb far."""
+
+        def begin(way: Array | int) -> Solution | None:
+            if isinstance(way, int):
+                return self.start(way, _GLANCE)
+            optimum = self._climb_from(self.origin, self.seeder.with_known(way), _GLANCE)
+            return self.evaluator.examine(optimum, frozenset([_GIVEN]))
+
+        self.budget = self.budget._replace(n_followed=1, patience=1)
+        with limit_threads(None if self.optimiser.density.n_slots * len(self.origin) > _WORTH_THREADS else 1):
+            for begun in ranked(list(filter(None, _in_parallel(begin, [*guesses, *numbers])))):
+                self._record(list(filter(None, [self._finish(begun.optimum, begun.origins)])))
+                if self._solutions and not self._solutions[0].optimum.collapsed:
+                    break
+            if with_moves and self._solutions:
+                self._local_search(self._solutions[0], (numbers.start, 1))
+        return next(iter(self._solutions), None)
+
+    def start(self, number: int, n_iter: int | None = None) -> Solution | None:
+        """One first guess, and a climb from it that by default is short unless climbs are cheap."""
         rng, target = generator(self.seed, Purpose.STARTS, number), self.optimiser.target
         # The values of a latent count own no parameters, so no guess at z says where to start.
         labels = self.seeder(number, rng) if target.owns_parameters else None
         spread = _JITTER if target.owns_parameters else _BLIND_JITTER
-        u = np.zeros(target.size) if target.has_m_step or not number else spread * rng.normal(size=target.size)
-        optimum = self._climb_from(u, labels, _FULL_CLIMB if self.budget.cheap else _SHORT_CLIMB)
+        jitter = 0 if target.has_m_step or not number else spread * rng.normal(size=target.size)
+        u = np.where(self.origin, self.origin, jitter)
+        optimum = self._climb_from(u, labels, n_iter or (_FULL_CLIMB if self.budget.cheap else _SHORT_CLIMB))
         solution = self.evaluator.examine(optimum, frozenset([number]))
         if solution is not None and self.evaluator.collapsed_by_rounding(solution):
             self.lost_digits = True
@@ -152,7 +183,7 @@ class Explorer:
         first = self._n_tried.get(key, 0)
         self._n_tried[key] = first + _BATCH
         guesses = [moves(number, rng) for number in range(first, first + _BATCH)]
-        u = np.zeros(target.size) if target.has_m_step or solution.optimum.collapsed else solution.optimum.u
+        u = self.origin if target.has_m_step or solution.optimum.collapsed else solution.optimum.u
         self.optimiser.progress.extend(_BATCH)
         n_iter = _FULL_CLIMB if self.budget.cheap else _MOVE_CLIMB
         tried = _in_parallel(lambda labels: self._climb_from(u, labels, n_iter), guesses)

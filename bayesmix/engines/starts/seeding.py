@@ -1,5 +1,6 @@
 """Varied first guesses at z. Each kind finds optima that the others miss."""
 
+import copy
 from collections.abc import Callable
 from itertools import chain, cycle
 from typing import Any
@@ -38,7 +39,15 @@ class Seeder:
     ) -> None:
         self.views, self.weight, self.known = Views.of(points), weight, known
         self.n_components, self.unlike = n_components, unlike
-        self.crowded = self.views.principal.shape[1] >= _MANY_DIMENSIONS and n_components >= _MANY_COMPONENTS
+
+    @property
+    def crowded(self) -> bool:
+        return self.views.principal.shape[1] >= _MANY_DIMENSIONS and self.n_components >= _MANY_COMPONENTS
+
+    def for_components(self, n_components: int) -> "Seeder":
+        other = copy.copy(self)
+        other.n_components = n_components
+        return other
 
     def __call__(self, number: int, rng: np.random.Generator) -> Array:
         """Labels [N] for the start with this number."""

@@ -72,6 +72,8 @@ class Evaluator(NamedTuple):
     rows: Rows
     has_prior: bool  # a built-in prior leaves no spurious optimum to set aside
     scale: float  # how many rows of the table each row here stands for
+    n_active: int | None = None  # only the first so many components are switched on
+    fewest_rows: float = 0.0  # a component with less counts as collapsed
 
     @property
     def tolerance(self) -> float:
@@ -93,10 +95,12 @@ class Evaluator(NamedTuple):
         if not np.isfinite(optimum.objective):
             return None
         responsibilities, log_likelihood = self.density.responsibilities(optimum.u)
-        responsibilities, log_likelihood = responsibilities.copy(), log_likelihood.copy()
+        responsibilities, log_likelihood = responsibilities[: self.n_active].copy(), log_likelihood.copy()
         if not self.has_prior:
-            (spread,), _ = _spread_and_rounding_error(self.density.target, optimum.u[None])
+            spread = self._spread(optimum.u)[0]
             optimum = replace(optimum, collapsed=self._collapsed(responsibilities, log_likelihood, spread))
+        if self.fewest_rows and (responsibilities @ self.rows.weight).min() < self.fewest_rows:
+            optimum = replace(optimum, collapsed=True)
         # A prior that allows a width of 0 leaves spikes of great height and no mass.
         target = self.density.target
         if not target.unit_free and not (self._nudged(optimum.u, _NUDGE) > log_likelihood - 1).all():
@@ -119,15 +123,19 @@ class Evaluator(NamedTuple):
         """
         if not solution.optimum.collapsed:
             return False
-        (spread,), (error,) = _spread_and_rounding_error(self.density.target, solution.optimum.u[None])
+        spread, error = self._spread(solution.optimum.u)
         populous = solution.responsibilities.sum(1) > np.isfinite(spread).sum(1) + _SLIVER_ROWS
         return bool(error > _RUINOUS_ROUNDING_ERROR and (spread[populous] < 1).any())
 
     def _rounding_error(self, solution: Solution) -> float:
         if self.density.target.typical_rows is not None:  # it has no formula for that, so it is measured
             return float(np.abs(self._nudged(solution.optimum.u, _LAST_BITS) - solution.row_log_likelihood).max())
-        _, (error,) = _spread_and_rounding_error(self.density.target, solution.optimum.u[None])
-        return float(error)
+        return self._spread(solution.optimum.u)[1]
+
+    def _spread(self, u: Array) -> tuple[Array, float]:
+        """`Target.spread`, and the rounding error."""
+        (spread,), (error,) = _spread_and_rounding_error(self.density.target, u[None])
+        return spread[: self.n_active], float(error)
 
     def _collapsed(self, responsibilities: Array, log_likelihood: Array, spread: Array) -> bool:
         """The likelihood of a continuous mixture is unbounded, so its highest peaks may be artefacts."""

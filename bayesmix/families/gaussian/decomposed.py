@@ -10,6 +10,7 @@ together, and otherwise a uniform rotation.
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import jax.numpy as jnp
@@ -160,7 +161,7 @@ class Decomposed(Family):
     def has_m_step(self) -> bool:
         return has_conjugate_priors(self)
 
-    def _pooled(self, name: str, value: Array, rule: Rule) -> Array:
+    def _pooled(self, name: str, value: Array, rule: Rule) -> Tensor:
         """The sum over the components that share this volume, shape or orientation."""
         return rule.pool(value) if getattr(self.form, name) == "E" else value
 
@@ -233,7 +234,7 @@ class DecomposedCorrelated(Decomposed, CorrelatedGaussian):
         # A trace of the present covariance leaves an empty component's axes where they are.
         present = self._root(params)
         root = sd[:, None] * jnp.linalg.cholesky(scatter + 1e-12 * (1 + count) * present @ present.T)
-        pool = rule.pool if self.form.orientation == "E" else lambda own: own
+        pool = partial(self._pooled, "orientation", rule=rule)
         axes, along = jacobi_sweep(self.axes(params), root, self.along_axes(params), pool)
         return {"orientation": axes.T} | self.update_along_axes(params, count, along, rule)
 

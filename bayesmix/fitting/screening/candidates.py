@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -27,6 +27,7 @@ from bayesmix.families import (
     StudentT,
 )
 from bayesmix.families.base import FamilySpec
+from bayesmix.families.gaussian.any_form import AnyForm
 from bayesmix.families.gaussian.factors import Factors
 from bayesmix.families.gaussian.forms import CODES, Form
 
@@ -50,11 +51,18 @@ class Candidate(NamedTuple):
     ratings: str = "Categorical"  # that of ordered answers
     counts: str = "Gaussian"  # that of counts, which under "Gaussian" join the measurements
     shrink: bool = False
+    given: int | None = None  # the place of a family that the user gave, which replaces all of the above
 
     @property
     def kind(self) -> Self:
         """What the models along one line of the plot have in common."""
         return self._replace(k=0)
+
+    @property
+    def conjugate(self) -> bool:
+        """Whether its families are known to be, so that Gibbs can sample it."""
+        by_gradients = {self.tails, self.ratings, self.counts} & {"StudentT", "Ordinal", "NegativeBinomial"}
+        return not (by_gradients or self.n_factors) and self.given is None and Form.named(self.form).whole
 
 
 @dataclass(frozen=True)
@@ -69,6 +77,7 @@ class Menu:
     ratings_count: bool = False  # all ratings may be small counts
     only: FamilySpec | None = None  # a sparse matrix has one family that can read it
     limits: dict[str, dict[str, Any]] = field(default_factory=dict)  # the bounds that cells such as "<0.5" give
+    given: tuple[FamilySpec | Columns, ...] = ()  # the user's own
 
     @classmethod
     def of(cls, table: Table, reserved: Collection[str], n_rows: float, per_subject: Collection[str] = ()) -> Self:
@@ -86,6 +95,9 @@ class Menu:
         countable = all(cells.dtype.kind in "iuf" and cells.min() == 0 for cells in ratings)
         return cls(kinds, n_rows, not any((values <= 0).any() for values in numbers), countable, limits=censored)
 
+    def offering(self, given: tuple[FamilySpec | Columns, ...]) -> Self:
+        return replace(self, given=given)
+
     def columns(self, *kinds: str) -> list[str]:
         return [name for name, kind in self.kinds.items() if kind in kinds]
 
@@ -96,13 +108,28 @@ class Menu:
     def wide(self) -> bool:
         return len(self.kinds) >= _WIDE and self.only is None
 
+    @property
+    def fewest_charged(self) -> float:
+        """BIC charges each parameter the log of all rows, though a component's own are learnt from its rows alone.
+
+        With hundreds of parameters in each, that hides all but the largest clusters. So a table with too many columns
+        for a whole covariance charges them by their own rows (Zhao, Jin and Shi 2015), but by no fewer than this.
+        """
+        width = len(self.columns("measurement"))
+        return width if width > _MAX_FOR_GIBBS else np.inf
+
     def anchors(self, k: int) -> list[Candidate]:
         """The few unlike models with which the search begins. The first suits any table."""
         plain = Candidate(k)
         found = [plain, plain._replace(form="EEE"), plain._replace(form="VVV")]
         found += [plain._replace(shrink=True), plain._replace(form=SHARED_FACTORS, n_factors=N_FACTORS[0])]
+        if self.n_measured(plain) > _MAX_FOR_GIBBS:  # in place of whole matrices
+            found.append(plain._replace(form=FACTORS, n_factors=N_FACTORS[1]))
         found += [plain._replace(ratings="Ordinal"), plain._replace(counts="NegativeBinomial")]
-        return self.suitable(found)
+        return self.suitable([*found, *self._given(k)])
+
+    def _given(self, k: int) -> list[Candidate]:
+        return [Candidate(k, given=place) for place in range(len(self.given))]
 
     def variants(self, candidate: Candidate, n_factors: int) -> list[Candidate]:
         """The models with the same K that differ from this one in one respect. `n_factors` is the best so far."""
@@ -110,7 +137,8 @@ class Menu:
 
     def _changes(self, own: Candidate, n_factors: int) -> Iterator[Candidate]:
         yield from (Candidate(own.k, form, shrink=True) for form in ("VVI", "EEI"))
-        own = own._replace(shrink=False)
+        yield from self._given(own.k)
+        own = own._replace(shrink=False, given=None)
         # The freest forms go first, since their likelihoods bound the others'.
         for form in ("VVV", "VVI", *reversed(CODES)):
             yield own._replace(form=form, n_factors=0)
@@ -128,6 +156,8 @@ class Menu:
         return list(dict.fromkeys(one for one in map(self._simplest, candidates) if self._suits(one)))
 
     def _simplest(self, own: Candidate) -> Candidate:
+        if own.given is not None:
+            return own
         own = own if self.columns("rating") else own._replace(ratings="Categorical")
         own = own if self.columns("count") else own._replace(counts="Gaussian")
         if own.k == 1:
@@ -164,9 +194,18 @@ class Menu:
         return width <= widest and rows_for_a_matrix >= 2 * width
 
     def family(self, candidate: Candidate) -> FamilySpec | Columns:
+        return self._blocks(_families(candidate)) if candidate.given is None else self.given[candidate.given]
+
+    def with_switches(self, candidate: Candidate) -> FamilySpec | Columns | None:
+        """The same with the form and tails of its measurements left open, if it is a model of which those are all."""
+        if candidate.shrink or candidate.n_factors or candidate.given is not None:
+            return None
+        return self._blocks(_families(candidate, None if candidate.tails == "LogNormal" else AnyForm()))
+
+    def _blocks(self, families: dict[str, Any]) -> FamilySpec | Columns:
         if self.only is not None:
             return self.only
-        families, shared, apart = _families(candidate), dict[FamilySpec, list[str]](), dict[Any, FamilySpec]()
+        shared, apart = dict[FamilySpec, list[str]](), dict[Any, FamilySpec]()
         for name, kind in self.kinds.items():
             if kind != "apart":
                 shared.setdefault(families[kind], []).append(name)
@@ -179,20 +218,21 @@ class Menu:
         """The families as they would be written, without their columns."""
         family = self.family(candidate)
         text = " + ".join(repr(own) for _, own in family.blocks) if isinstance(family, Columns) else repr(family)
-        return re.sub(r"(?<=Gaussian\()covariance=|df=None(, )?", "", text)
+        text = re.sub(r"(?<=Gaussian\()covariance=|df=None(, )?", "", text)
+        return text if candidate.given is None else f"{text}, your family {candidate.given + 1}"
 
 
-def _families(own: Candidate) -> dict[str, Any]:
-    """The family for each kind of column."""
-    measurement: FamilySpec
+def _for_measurements(own: Candidate) -> FamilySpec:
     if own.n_factors:
-        measurement = Factors(own.n_factors, shared=own.form == SHARED_FACTORS)
-    elif own.tails == "Gaussian":
-        measurement = Gaussian(own.form, shrink=own.shrink)
-    elif own.tails == "StudentT":
-        measurement = StudentT(covariance=own.form)
-    else:
-        measurement = LogNormal()
+        return Factors(own.n_factors, shared=own.form == SHARED_FACTORS)
+    if own.tails == "Gaussian":
+        return Gaussian(own.form, shrink=own.shrink)
+    return StudentT(covariance=own.form) if own.tails == "StudentT" else LogNormal()
+
+
+def _families(own: Candidate, measurement: FamilySpec | None = None) -> dict[str, Any]:
+    """The family for each kind of column."""
+    measurement = measurement or _for_measurements(own)
     named: dict[str, FamilySpec] = {
         "Gaussian": measurement,
         "Categorical": Categorical(shrink=own.shrink),

@@ -1,34 +1,34 @@
 """The order in which candidates are tried. Most of them could not win, so a few dozen stand for hundreds.
 
-1. A few unlike families climb a ladder of K, for as long as they gain.
-2. The leader tries every change of family at its own K, and the best few families try the next K on either side.
-3. Stage 2 is repeated until the leader stays.
+1. A few unlike families climb a ladder of K, each for as long as they gain.
+2. The leader tries every change of family at its own K, and the best few families try other K on either side.
+3. Stage 2 is repeated until the leader stays, even when it is searched for thoroughly.
 """
 
+import bisect
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from bayesmix.fitting.screening.candidates import N_FACTORS, Candidate
-from bayesmix.fitting.screening.trials import Screener
+from bayesmix.fitting.screening import finalists
+from bayesmix.fitting.screening.candidates import N_FACTORS, SHARED_FACTORS, Candidate
+from bayesmix.fitting.screening.trials import DECISIVE, FAR, Screener, Trial
 from bayesmix.runtime import Progress
 
-_RUNG = 1.4  # the ratio of one K of the ladder to the last
+_RUNG = 1.4  # the ratio of one K of the ladder to the last, so that the whole ladder costs a few times its top
+_ALWAYS_TRIED = 8  # K, by the first family, since many clusters may gain nothing until nearly all are there
 _PATIENCE = 2  # rungs in a row without a gain
+_FORESIGHT = 4  # steps, over which a pace is projected
 _N_FOLLOWED = 3  # families
-_DECISIVE = 10.0  # in BIC (Kass and Raftery 1995)
-_SLIGHT = 6.0  # below this, they don't call the evidence strong
-_FAR = 50.0  # in BIC: a family that trails by more on every rung won't win between two
-_MAX_TRIALS = 150
+_MAX_TRIALS = 200
 _EXPECTED_TRIALS = 40
-_MAX_FINALISTS = 3
-_REACH, _LEAST_ERROR = 3.0, 2.0  # standard errors, and nats: a little beyond the margin within which LOO prefers less
 
 
 def screen(screener: Screener, ks: Sequence[int], progress: Progress) -> None:
     """Fill `screener.trials`. `ks` is sorted."""
-    menu, trials, passed_over = screener.menu, screener.trials, set[Candidate]()
+    menu, trials, passed_over, searched = screener.menu, screener.trials, set[Candidate](), set[Candidate]()
 
     def attempt(wanted: Candidate) -> float:
         """Its BIC, which is infinite if it is not sound."""
@@ -42,36 +42,66 @@ def screen(screener: Screener, ks: Sequence[int], progress: Progress) -> None:
                 return trials[candidate].bic
         return np.inf
 
-    def climb(anchor: Candidate) -> None:
-        """Up the ladder, for as long as the family gains, and at a pace that could bring it level with the leader."""
-        best, n_failed, rungs = np.inf, 0, _ladder(ks)
-        for n_done, k in enumerate(rungs, 1):
-            bic = attempt(anchor._replace(k=k))
-            n_failed = 0 if bic < best else n_failed + 1
-            gain, best = max(best - bic, 0) if np.isfinite(bic) else 0, min(best, bic)
-            if n_failed >= _PATIENCE or (
-                gain < np.inf and best - gain * (len(rungs) - n_done) > _least(screener) + screener.margin(_FAR)
-            ):
-                return
-
     progress.stage("Screening models", _EXPECTED_TRIALS)
-    first, *others = menu.anchors(max(ks[0], 2))
-    for k in _ladder(ks):  # to the top, since many clusters may gain nothing until nearly all are there
-        attempt(first._replace(k=k))
-    for anchor in others:
-        if anchor.n_factors:  # how many is first settled at the least K, where fits are quick
-            anchor = _descend(anchor._replace(k=ks[0]), ks[:1], attempt)
-        climb(anchor)
-    n_tried = 0
-    while n_tried < (n_tried := len(trials)):
+    anchors = menu.anchors(max(ks[0], 2))
+    # How many shared factors is first settled at the least K, where fits are quick.
+    climbers = [
+        _descend(screener, one._replace(k=ks[0]), ks[:1], attempt) if one.form == SHARED_FACTORS else one
+        for one in anchors
+    ]
+    _climb(screener, climbers, ks, attempt)
+    n_done = 0
+    while n_done < (n_done := len(trials) + len(searched)):
         for followed in _families(screener)[:_N_FOLLOWED]:
-            untried = followed.kind not in {anchor.kind for anchor in (first, *others)}
-            if untried or trials[followed].bic < _least(screener) + screener.margin(_FAR):
-                _descend(followed, ks, attempt)
+            untried = followed.kind not in {anchor.kind for anchor in anchors}
+            if untried or trials[followed].bic < _least(screener) + screener.margin(FAR):
+                _descend(screener, followed, ks, attempt)
         n_factors = next((one.n_factors for one in screener.ranking() if one.n_factors), N_FACTORS[0])
         for leader in _leaders(screener):
             for variant in menu.variants(leader, n_factors):
                 attempt(variant)
+        for contender in _families(screener)[:_N_FOLLOWED]:
+            if contender not in searched and trials[contender].bic < _least(screener) + screener.margin(FAR):
+                searched.add(contender)
+                _pass_on(screener, contender, screener.search_again(contender, thorough=True) > DECISIVE / 2)
+        if (choice := finalists.preferred(screener)) and choice.given is None and not choice.n_factors:
+            attempt(choice._replace(tails="StudentT"))  # or the check of its tails could reject it for this one
+
+
+def _climb(
+    screener: Screener, anchors: list[Candidate], ks: Sequence[int], attempt: Callable[[Candidate], float]
+) -> None:
+    """Up the ladder side by side. Each goes on while it gains, at a pace that could bring it level with the leader."""
+    best, n_failed = dict.fromkeys(anchors, np.inf), dict.fromkeys(anchors, 0)
+    for k in _ladder(ks):
+        found = {anchor: attempt(anchor._replace(k=k)) for anchor in best}
+        for anchor, bic in found.items():
+            n_failed[anchor] = 0 if bic < best[anchor] else n_failed[anchor] + 1
+            too_slow, best[anchor] = _too_slow(screener, best[anchor], bic), min(best[anchor], bic)
+            if (n_failed[anchor] >= _PATIENCE or too_slow) and (anchor != anchors[0] or k >= _ALWAYS_TRIED):
+                del best[anchor]
+        if not best:
+            return
+
+
+def better_beyond(screener: Screener, top: Candidate) -> tuple[int, float] | None:
+    """A K a little above that of `top` at which its family has a decisively lower BIC, and by how much."""
+    beyond = replace(screener, trials=dict(screener.trials))
+    for k in _ladder(range(top.k, 2 * top.k + 2))[1:]:
+        beyond.score(top._replace(k=k), lambda _: True)
+        trial = beyond.trials[top._replace(k=k)]
+        if not trial.fault and (gain := screener.trials[top].bic - trial.bic) > screener.margin(DECISIVE):
+            return k, gain
+    return None
+
+
+def _pass_on(screener: Screener, leader: Candidate, improved: bool) -> None:
+    """Its partition may serve the best other families at this K, and if it is new, its own at K - 1 and K + 1."""
+    alike = [one for one in screener.ranking() if one.k == leader.k][: 1 + _N_FOLLOWED]
+    beside = [one for one in screener.trials if improved and one.kind == leader.kind and abs(one.k - leader.k) == 1]
+    for other in *(one for one in alike if not screener.agree(one, leader)), *beside:
+        if screener.trials[other].solution is not None:
+            screener.search_again(other, thorough=False)
 
 
 def _least(screener: Screener) -> float:
@@ -105,65 +135,64 @@ def _leaders(screener: Screener) -> list[Candidate]:
     return list(dict.fromkeys([ranking[0], *several[:1], *freest[:1]]))
 
 
-def _descend(candidate: Candidate, ks: Sequence[int], attempt: Callable[[Candidate], float]) -> Candidate:
-    """Step to a neighbouring K or number of factors for as long as that lowers BIC."""
-    while (best := min([candidate, *_neighbours(candidate, ks)], key=attempt)) != candidate:
-        candidate = best
+def _descend(
+    screener: Screener, candidate: Candidate, ks: Sequence[int], attempt: Callable[[Candidate], float]
+) -> Candidate:
+    """Step to another K or number of factors while that lowers BIC, at a pace that could win.
+
+    Steps in K begin at half the gap that the ladder left. They double while they gain, and are halved when they fail.
+    """
+    gaps = [abs(other.k - candidate.k) for other in screener.trials if other.k != candidate.k]
+    stride, n_gains = max(min(gaps, default=1) // 2, 1), 0
+    while stride:
+        best = min([candidate, *_neighbours(candidate, ks, stride)], key=attempt)
+        if best != candidate and _too_slow(screener, attempt(candidate), attempt(best)):
+            return best
+        n_gains = n_gains + 1 if best.k != candidate.k else 0
+        candidate, stride = best, stride // 2 if best == candidate else stride * (2 if n_gains > 1 else 1)
     return candidate
 
 
-def _neighbours(candidate: Candidate, ks: Sequence[int]) -> Iterator[Candidate]:
-    def beside(value: int, values: Sequence[int]) -> list[int]:
-        place = values.index(value)
-        return [*values[max(place - 1, 0) : place], *values[place + 1 : place + 2]]
+def _too_slow(screener: Screener, before: float, after: float) -> bool:
+    """Whether a few more such steps in BIC would still leave it out of the leader's sight."""
+    if not np.isfinite(before):
+        return False
+    return min(before, after) - _FORESIGHT * max(before - after, 0) > _least(screener) + screener.margin(FAR)
 
-    yield from (candidate._replace(k=k) for k in beside(candidate.k, ks))
+
+def _neighbours(candidate: Candidate, ks: Sequence[int], stride: int) -> Iterator[Candidate]:
+    def beside(value: int, values: Sequence[int], step: int) -> list[int]:
+        place = bisect.bisect_left(values, value)
+        return [values[max(place - step, 0)], values[min(place + step, len(values) - 1)]]
+
+    yield from (candidate._replace(k=k) for k in beside(candidate.k, ks, stride))
     if candidate.n_factors:
-        yield from (candidate._replace(n_factors=size) for size in beside(candidate.n_factors, N_FACTORS))
+        yield from (candidate._replace(n_factors=size) for size in beside(candidate.n_factors, N_FACTORS, 1))
 
 
 def _could_win(screener: Screener, candidate: Candidate, penalty: float) -> bool:
     """False if a freer form with the same K fits so badly that this one, which can't fit better, must trail far."""
-    ranking = screener.ranking()
-    if candidate.n_factors or candidate.shrink or candidate in screener.menu.anchors(candidate.k):
+    ranking, trials, anchored = screener.ranking(), screener.trials, candidate in screener.menu.anchors(candidate.k)
+    if candidate.shrink:
+        return _worth_shrinking(screener, candidate, anchored)
+    if candidate.n_factors or anchored:
         return True
     bounds = [
-        screener.trials[other].log_likelihood
+        trials[other].log_likelihood
         for other in ranking
         if other._replace(form=candidate.form) == candidate and _contains(other.form, candidate.form)
     ]
-    return not bounds or penalty - 2 * min(bounds) < _least(screener) + screener.margin(_DECISIVE)
+    return not bounds or penalty - 2 * min(bounds) < _least(screener) + screener.margin(DECISIVE)
+
+
+def _worth_shrinking(screener: Screener, candidate: Candidate, anchored: bool) -> bool:
+    """At best it fits as the unshrunk model does, with the parameters of one component. Each costs a trace."""
+    trials, in_sight = screener.trials, _least(screener) + screener.margin(FAR)
+    if not anchored:
+        return any(trials[one].bic < in_sight for one in screener.ranking() if one.shrink or one.form.endswith("I"))
+    plain = trials.get(Candidate(candidate.k), Trial())
+    return not (plain.bic + 2 * plain.log_likelihood) / candidate.k - 2 * plain.log_likelihood > in_sight
 
 
 def _contains(freer: str, form: str) -> bool:
     return all("IEV".index(a) >= "IEV".index(b) for a, b in zip(freer, form, strict=True))
-
-
-def finalists(screener: Screener) -> list[Candidate]:
-    """The best by BIC, and those that LOO might prefer: a smaller one of lower K, the best by ICL, or a near rival."""
-    (leader, *others), trials = screener.ranking(), screener.trials
-
-    def within_reach(other: Candidate) -> bool:
-        gap, error = screener.lead(leader, other)
-        return gap < _REACH * max(error, _LEAST_ERROR)
-
-    simpler = [one for one in others if one.k < leader.k and trials[one].n_parameters < trials[leader].n_parameters]
-    simpler = list(filter(within_reach, simpler))[:1]
-    clearest = [one for one in screener.ranking("icl")[:1] if within_reach(one)]
-    close = [one for one in others if trials[one].bic < trials[leader].bic + screener.margin(_DECISIVE)]
-    # The forms of one K give much the same answer, so each K has one place.
-    chosen: dict[int, Candidate] = {}
-    for candidate in leader, *simpler, *clearest, *close:
-        chosen.setdefault(candidate.k, _simplest_like(candidate, screener))
-    # BIC only approximates the priors of these, so one that comes close is worth sampling.
-    unlike = [one for one in close if (one.shrink, bool(one.n_factors)) != (leader.shrink, bool(leader.n_factors))]
-    return list(dict.fromkeys([*chosen.values(), *unlike[:1]]))[:_MAX_FINALISTS]
-
-
-def _simplest_like(candidate: Candidate, screener: Screener) -> Candidate:
-    """The model with this K and the fewest parameters, among those that BIC can hardly tell from this one."""
-    trials = screener.trials
-    alike = [one for one in screener.ranking() if one.k == candidate.k]
-    alike = [one for one in alike if trials[one].bic < trials[candidate].bic + screener.margin(_SLIGHT)]
-    alike = alike[alike.index(candidate) :]
-    return min(alike, key=lambda one: trials[one].n_parameters)

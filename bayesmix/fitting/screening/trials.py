@@ -2,46 +2,42 @@
 
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 from scipy.special import entr
 
 from bayesmix import backends
-from bayesmix.analysis.criteria import standard_error
+from bayesmix.analysis.criteria import Elpd, total
 from bayesmix.analysis.penalties import cost_of_parameter, criterion, design_effect
-from bayesmix.backends.base import EmState
-from bayesmix.backends.choice import for_fit
-from bayesmix.data.rows import Rows
 from bayesmix.data.survey import Sampling, with_mean_one
 from bayesmix.density.base import Target
-from bayesmix.engines.base import Optimum, params_at
-from bayesmix.engines.em import EM
-from bayesmix.engines.feed import Feed
-from bayesmix.engines.starts.optimiser import Optimiser
+from bayesmix.density.relabel import share_moved
+from bayesmix.engines.base import params_at
+from bayesmix.engines.starts.moves import Moves
 from bayesmix.engines.starts.rounds import ROUND, Explorer
-from bayesmix.engines.starts.solutions import Evaluator, Solution, ranked
-from bayesmix.errors import BayesmixError, BayesmixWarning, NoFiniteStartError
-from bayesmix.findings import Kind
-from bayesmix.fitting.intake import Annotations, Bound
-from bayesmix.fitting.pipeline import bind
+from bayesmix.engines.starts.solutions import Solution
+from bayesmix.errors import BayesmixError, BayesmixWarning, ModelError, NoFiniteStartError
+from bayesmix.fitting.intake import Annotations
 from bayesmix.fitting.screening.candidates import Candidate, Menu
+from bayesmix.fitting.screening.hosts import MIN_ROWS, Host, n_slots
+from bayesmix.models.mixture.slots import Slots
 from bayesmix.models.mixture.spec import Mixture
 from bayesmix.models.mixture.weights import Weights
-from bayesmix.runtime import Progress
-from bayesmix.runtime.devices import Placement
 from bayesmix.runtime.numerics import Array
-from bayesmix.runtime.tasks import limit_threads
+from bayesmix.text import listing
 
 HARD = "hard to sample"
+DECISIVE = 10.0  # in BIC (Kass and Raftery 1995)
+FAR = 50.0  # in BIC: a model that trails by more won't win by another K or a better start
 
-_STARTS, _COSTLY_STARTS = 8, 3
-_MAX_ITERATIONS, _TOLERANCE = 300, 1e-6
-_MIN_ROWS = 2.5  # in a component. Fewer are outliers, and not a cluster
+_SEED = 0  # of the starts. The user's is left to the posterior, so that a table has one answer
+_STARTS, _N_BORROWED = 3, 3  # guesses in all, and the most that come from other models with the same K
+_ALIKE = 0.03  # partitions that differ in a smaller share of the rows make one guess
 _DIFFERS = "_differs"  # ends the name of a shrunk parameter's switches
 
 
@@ -53,9 +49,7 @@ class Trial(NamedTuple):
     n_parameters: float = np.nan
     bic: float = np.nan
     icl: float = np.nan
-    responsibilities: Any = None  # [K, N]
-    row_log_likelihood: Any = None  # [N]
-    conjugate: bool = False  # Gibbs can sample it
+    solution: Any = None  # for all the table's rows
     design_effect: float = 1.0
     error: BayesmixError | None = None
 
@@ -68,19 +62,24 @@ class Screener:
     table: Any
     given: Annotations
     weights: Weights | None
-    seed: int
     backend: str
     fewest: int = 1  # the least K
     sampling: Sampling | None = None  # of the table's rows, whose weights in `given` are then the survey's
+    sample: Array | None = None  # the positions of the table's rows among all, if it is a sample
     trials: dict[Candidate, Trial] = field(default_factory=dict)
+    _shared: dict[Any, Host | None] = field(default_factory=dict)
+    _n_started: Counter[int] = field(default_factory=Counter)  # for each K, so that each start is of a new kind
 
     def model(self, candidate: Candidate) -> Mixture:
         return Mixture(candidate.k, self.menu.family(candidate), weights=self.weights)
 
-    def ranking(self, criterion: str = "bic") -> list[Candidate]:
+    def name(self, candidate: Candidate) -> str:
+        return f"K={candidate.k} {self.menu.describe(candidate)}"
+
+    def ranking(self) -> list[Candidate]:
         """The sound candidates, best first."""
         sound = [candidate for candidate, trial in self.trials.items() if not trial.fault]
-        return sorted(sound, key=lambda candidate: getattr(self.trials[candidate], criterion))
+        return sorted(sound, key=lambda candidate: self.trials[candidate].bic)
 
     def margin(self, difference: float) -> float:
         """A difference in BIC between independent rows, as the leader's design effect inflates it."""
@@ -89,79 +88,153 @@ class Screener:
     def score(self, candidate: Candidate, worthwhile: Callable[[float], bool]) -> None:
         """Try a candidate, unless `worthwhile` refuses the least that BIC could charge for its parameters."""
         try:
-            bound = self._bind(candidate)
-            if worthwhile(bound.binding.target.n_free * cost_of_parameter("bic", self._n_rows)):
-                self.trials[candidate] = self._fit(bound, self._guesses(candidate), candidate.shrink)
+            host = self._host(candidate)
+            if missing := [name for name in self.menu.kinds if name not in host.binding.schema.names]:
+                raise ModelError(
+                    f"{self.menu.describe(candidate)} leaves out column {listing(missing)}, so it can't be compared "
+                    "with models of them all. Give each column a family, or drop it from the table."
+                )
+            if (n_free := host.n_free(candidate)) >= host.binding.n_cells and not host.target.sparse:
+                self.trials[candidate] = Trial("unidentified", n_parameters=n_free)
+            elif worthwhile(n_free * cost_of_parameter("bic", min(self._n_rows, self.menu.fewest_charged))):
+                self.trials[candidate] = self._fit(host, candidate, thorough=False)
         except BayesmixError as error:
             self.trials[candidate] = Trial("refused", error=error)
+
+    def search_again(self, candidate: Candidate, thorough: bool) -> float:
+        """From what others have found since, and if `thorough` with new starts and moves. Returns the gain in BIC."""
+        before, found = self.trials[candidate], self._fit(self._host(candidate), candidate, thorough)
+        if found.fault or not (before.fault or found.bic < before.bic):
+            return 0.0
+        self.trials[candidate] = found
+        return np.inf if before.fault else before.bic - found.bic
+
+    def can_do_without_nuts(self) -> bool:
+        """Whether Gibbs could sample some sound model."""
+        return self._whole.target.conjugate and any(one.conjugate for one in self.ranking())
 
     def give_up_on(self, failed: Candidate) -> None:
         """Set aside the models of this form that need NUTS too, or after a second failure all that do."""
         again = any(trial.fault == HARD for trial in self.trials.values())
         for candidate in self.ranking():
-            if not self.trials[candidate].conjugate and (again or candidate.form == failed.form):
+            if candidate == failed or (not candidate.conjugate and (again or candidate.form == failed.form)):
                 self.trials[candidate] = self.trials[candidate]._replace(fault=HARD)
 
-    def lead(self, first: Candidate, second: Candidate) -> tuple[float, float]:
-        """Akaike's estimate of how far the first's elpd is above the second's, and the standard error of that."""
-        a, b, weight = self.trials[first], self.trials[second], self._whole.rows.weight
-        gap = (
-            a.log_likelihood - b.log_likelihood - (a.n_parameters * a.design_effect - b.n_parameters * b.design_effect)
-        )
-        return gap, standard_error(a.row_log_likelihood - b.row_log_likelihood, weight, self.sampling)
+    def agree(self, first: Candidate, second: Candidate) -> bool:
+        """Whether two with one K found nearly the same partition."""
+        a, b = (self.trials[one].solution.responsibilities for one in (first, second))
+        return share_moved(a, b, self._whole.rows.weight) < _ALIKE
 
-    def _bind(self, candidate: Candidate) -> Bound:
+    def elpd(self, candidate: Candidate) -> Elpd:
+        """Akaike's estimate, shared out over the rows so that differences have standard errors."""
+        trial, rows = self.trials[candidate], self._whole.binding.without_blanks(self._whole.rows)
+        p_i, fitted = (
+            np.full(len(rows), trial.n_parameters * trial.design_effect / self._n_rows),
+            trial.solution.row_log_likelihood,
+        )
+        return Elpd("aic", rows.index, fitted - p_i, p_i, rows.weight)
+
+    def _host(self, candidate: Candidate) -> Host:
+        """A design effect, a gate or a prior would count the spare slots, and a user's family may not bear them."""
+        n_measured = self.menu.n_measured(candidate)
+        slots = n_slots(candidate.k, len(self._whole.rows.distinct), n_measured, len(self.menu.kinds) - n_measured)
+        plain = self.sampling is None and not (self.weights and (self.weights.formulas or self.weights.sparse))
+        if slots and plain and (family := self.menu.with_switches(candidate)):
+            if (key := (slots, repr(family))) not in self._shared:
+                try:
+                    self._shared[key] = self._bind(Mixture(slots, family, weights=Slots()))
+                except BayesmixError:  # such as collinear columns, which the diagonal forms can take
+                    self._shared[key] = None
+            if shared := self._shared[key]:
+                return shared
+        return self._bind(self.model(candidate))
+
+    def _bind(self, model: Mixture) -> Host:
         """The finalists are bound again, and warn then."""
-        with warnings.catch_warnings(action="ignore", category=BayesmixWarning):
-            model = self.model(candidate)
-            bound = bind(model, self.table, self.given, EM(), Placement(), Progress(False), self.backend)
-        if self.sampling is None:
-            return bound
-        rows = replace(bound.rows, weight=with_mean_one(bound.rows.weight))
-        return replace(bound, rows=rows, feed=Feed(rows.distinct))
+        with (
+            warnings.catch_warnings(action="ignore", category=BayesmixWarning),
+            backends.using(backends.preferred(self.backend)),
+        ):
+            binding, rows = model._bind(self.table, self.given.sample_weight, self.given.labels, self.given.groups)
+            binding.require_fit(rows, False, False)
+        return Host(
+            binding, rows if self.sampling is None else replace(rows, weight=with_mean_one(rows.weight)), self.backend
+        )
 
     @cached_property
-    def _whole(self) -> Bound:
+    def _whole(self) -> Host:
         """All columns, under a model that suits any table."""
-        return self._bind(Candidate(self.fewest))
+        return self._bind(self.model(Candidate(self.fewest)))
 
     @cached_property
     def _n_rows(self) -> float:
         return float(self._whole.binding.without_blanks(self._whole.rows).weight.sum())
 
-    def _guesses(self, candidate: Candidate) -> list[Array]:
-        """Labels from the two best models with this K, and from the best with one more, less its smallest component."""
-        found = [(other.k - candidate.k, self.trials[other].responsibilities) for other in self.ranking()]
-        guesses = [own.argmax(0) for extra, own in found if extra == 0][:2]
-        for own in [own for extra, own in found if extra == 1][:1]:
-            guesses.append(np.delete(own, own.sum(1).argmin(), 0).argmax(0))
-        return guesses if candidate.k > 1 else []
+    def _guesses(self, host: Host, candidate: Candidate, explorer: Explorer) -> Iterator[Array]:
+        """Labels from the best unlike solutions with this K, and from the best with the nearest K on either side."""
+        found = [(other.k, _of_rows(self.trials[other].solution, host.copies[1])) for other in self._tutors(candidate)]
+        borrowed: list[Array] = []
+        for k, solution in found:
+            own, weight = solution.responsibilities, explorer.seeder.weight
+            if k != candidate.k:
+                yield Moves(solution, explorer.seeder.for_components(k)).resized(candidate.k)
+            elif len(borrowed) < _N_BORROWED and all(share_moved(own, other, weight) > _ALIKE for other in borrowed):
+                borrowed.append(own)
+                yield own.argmax(0)
 
-    def _fit(self, bound: Bound, guesses: Sequence[Array], shrink: bool) -> Trial:
-        """Only a prior can shrink, so such a model is scored at its posterior mode."""
-        target, rows = bound.binding.target, bound.rows
-        if any(finding.kind is Kind.UNIDENTIFIED for finding in bound.findings):
-            return Trial("unidentified", n_parameters=target.n_free)
-        kept = np.flatnonzero(rows.weight)
-        codes = np.zeros(len(rows), int)
-        codes[kept], first = _copies(rows.take(kept))
-        distinct, first = bound.feed.rows, kept[first]
-        backend = for_fit(self.backend, Placement(), target, distinct, lambda own: _dry_run(target, own))
-        with backends.using(backend):
-            best = _maximise(target, distinct, [guess[first] for guess in guesses], float(shrink), self.seed)
-            n_shared, cost, any_differs = _shrunk_away(target, best.optimum.u) if shrink else (0, 0.0, True)
-            effect = design_effect(target, best.optimum.u, rows, self.sampling) if self.sampling else 1.0
+    def _tutors(self, candidate: Candidate) -> list[Candidate]:
+        ranking = self.ranking()
+        alike = [other for other in ranking if other.k == candidate.k][: 2 * _N_BORROWED]
+        kin = [other for other in ranking if other.kind == candidate.kind] or ([] if alike else ranking)
+        below = max((other for other in kin if other.k < candidate.k), key=lambda other: other.k, default=None)
+        above = min((other for other in kin if other.k > candidate.k), key=lambda other: other.k, default=None)
+        return [*alike, *filter(None, (below, above))] if candidate.k > 1 else []
+
+    def _maximise(self, host: Host, candidate: Candidate, thorough: bool) -> tuple[Solution | None, bool]:
+        """The best of the optima above the guesses and some fresh starts, and whether rounding may have spoilt any."""
+        explorer = host.explorer(candidate, _SEED)
+        guesses = list(self._guesses(host, candidate, explorer))
+        # Where few columns matter, most starts and most other models see only noise.
+        n_starts = ROUND if candidate.shrink else _STARTS if thorough else max(_STARTS - len(guesses), 0)
+        first = 0 if candidate.shrink or candidate.k == 1 else self._n_started[candidate.k]
+        self._n_started[candidate.k] += n_starts
+        numbers = range(first, first + (1 if candidate.k == 1 else n_starts))
+        return explorer.glance(guesses, numbers, thorough and candidate.k > 1), explorer.lost_digits
+
+    def _fit(self, host: Host, candidate: Candidate, thorough: bool) -> Trial:
+        target, weight = host.target, host.rows.distinct.weight
+        with backends.using(host.backend):
+            best, lost_digits = self._maximise(host, candidate, thorough)
+            if lost_digits:
+                best, _ = self._maximise(host.exact(), candidate, thorough)
+            if best is None:
+                raise NoFiniteStartError(
+                    "The model's density is not finite at any start. Look for extreme cells in the data."
+                )
+            n_shared, cost, any_differs = _shrunk_away(target, best.optimum.u) if candidate.shrink else (0, 0.0, True)
+            effect = design_effect(target, best.optimum.u, host.rows, self.sampling) if self.sampling else 1.0
+        sizes = best.responsibilities @ weight
+        if not candidate.shrink:  # whose components have few parameters of their own
+            cost = (
+                host.n_in_component
+                * np.log(np.minimum(np.maximum(sizes, self.menu.fewest_charged) / self._n_rows, 1)).sum()
+            )
         faults = {
+            "tiny component": candidate.k > 1 and sizes.min() < MIN_ROWS,
             "collapsed": best.optimum.collapsed,
-            "tiny component": target.n_components > 1 and (best.responsibilities @ distinct.weight).min() < _MIN_ROWS,
             "no column differs": not any_differs,
-            "every column differs": shrink and not n_shared,
+            "every column differs": candidate.shrink and not n_shared,
         }
-        fault, n_free = next((name for name, found in faults.items() if found), ""), target.n_free - n_shared
-        fitted, entropy = (best.optimum.log_likelihood, n_free), entr(best.responsibilities).sum(0) @ distinct.weight
+        fault, n_free = next((name for name, found in faults.items() if found), ""), host.n_free(candidate) - n_shared
+        fitted, entropy = (best.optimum.log_likelihood, n_free), total(entr(best.responsibilities).sum(0), weight)
         bic, icl = (criterion(name, *fitted, self._n_rows, effect, entropy) + cost * effect for name in ("bic", "icl"))
-        by_row = best.responsibilities[:, codes], best.row_log_likelihood[codes]
-        return Trial(fault, *fitted, bic, icl, *by_row, target.conjugate, effect)
+        return Trial(fault, *fitted, bic, icl, _of_rows(best, host.copies[0]), effect)
+
+
+def _of_rows(solution: Solution, rows: Array) -> Solution:
+    return solution._replace(
+        responsibilities=solution.responsibilities[:, rows], row_log_likelihood=solution.row_log_likelihood[rows]
+    )
 
 
 def _shrunk_away(target: Target, u: Array) -> tuple[int, float, bool]:
@@ -179,52 +252,3 @@ def _shrunk_away(target: Target, u: Array) -> tuple[int, float, bool]:
             cost += 2 * math.log(math.comb(size, n_alike))
             any_differs |= n_alike < size
     return n_shared, cost, any_differs
-
-
-def _copies(rows: Rows) -> tuple[Array, Array]:
-    """Each row's place in `rows.distinct`, and the first row at each place."""
-    codes = pd.factorize(rows.hashes())[0]
-    return codes, np.unique(codes, return_index=True)[1]
-
-
-def _dry_run(target: Target, rows: Rows) -> None:
-    """Only the step that the climb takes, since tracing one costs more than the climb itself."""
-    density, u = Feed(rows).density(target), np.zeros(target.size)
-    if target.has_m_step:
-        density.em_steps(EmState.at(u), 1.0, 1, 0.0)
-    else:
-        density.value_and_gradient(u, 1.0)
-
-
-def _maximise(
-    target: Target, rows: Rows, guesses: list[Array], prior_weight: float, seed: int, exact: bool = False
-) -> Solution:
-    """The best of the optima above the guesses and a few fresh starts."""
-    density = Feed(rows).density(target).pinned(rows.label, rows.weight)
-    optimiser = Optimiser(density, float(rows.weight.sum()), prior_weight, Progress(False))
-    evaluator = Evaluator(density, rows, False, 1.0)
-    explorer = Explorer(optimiser, evaluator, seed, _MAX_ITERATIONS, _TOLERANCE)
-
-    def climb(u: Array) -> Solution | None:
-        optimum: Optimum = optimiser.climb(u, _MAX_ITERATIONS, _TOLERANCE)
-        return evaluator.examine(optimum, frozenset())
-
-    n_starts = max((_STARTS if explorer.budget.cheap else _COSTLY_STARTS) - 2 * len(guesses), 1)
-    if target.n_components == 1:
-        n_starts = 1
-    elif prior_weight:  # where few columns matter, most starts and most other models see only noise
-        n_starts = _STARTS
-    with limit_threads(1 if explorer.budget.cheap else None):
-        if explorer.budget.cheap and target.conjugate and target.n_components > 1:
-            begun = explorer.explore(ROUND)  # with its moves, which here cost less than tracing the model did
-        else:
-            begun = ranked([solution for solution in map(explorer.start, range(n_starts)) if solution])
-        found = [*begun, *(climb(leader.optimum.u) for leader in begun[:1] if not leader.optimum.converged)]
-        for guess in guesses:
-            labels = explorer.seeder.with_known(guess)
-            found.append(climb(optimiser.from_labels(np.zeros(target.size), labels, rows.weight)))
-    if explorer.lost_digits and not exact:
-        return _maximise(target.exact(), rows, guesses, prior_weight, seed, exact=True)
-    if not (solutions := ranked([solution for solution in found if solution])):
-        raise NoFiniteStartError("The model's density is not finite at any start. Look for extreme cells in the data.")
-    return solutions[0]

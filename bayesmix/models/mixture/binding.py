@@ -6,11 +6,13 @@ from functools import cached_property
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
 from bayesmix.backends import traced
+from bayesmix.backends.tracing import from_shapes
 from bayesmix.data.domains import BINARY, LEVEL, REAL, Domain
 from bayesmix.data.groups import GATE, totals
 from bayesmix.data.rows import SUBJECT, UNLABELLED, WIDTH, Rows
@@ -29,9 +31,15 @@ from bayesmix.models.mixture.part import Part
 from bayesmix.models.mixture.remarks import ordinal_hint
 from bayesmix.models.mixture.target import MixtureTarget
 from bayesmix.models.mixture.weights import CONCENTRATION, Weights
-from bayesmix.runtime import tracing
 from bayesmix.runtime.numerics import Array, Params
 from bayesmix.text import listing
+
+
+@from_shapes
+def _reported_shapes(target: MixtureTarget) -> list[dict[str, tuple[int, ...]]]:
+    """Of one component's values, in each part."""
+    params = target.visit(lambda _name, prior, _bijection: jnp.ones(prior.shape()))
+    return [{name: own.shape[1:] for name, own in part.each(part.report_one, params).items()} for part in target.parts]
 
 
 @dataclass(frozen=True)
@@ -210,21 +218,16 @@ class MixtureBinding(Binding):
 
     @cached_property
     def variables(self) -> dict[str, Variable]:
-        def report(target: MixtureTarget, u: Array) -> Any:
-            params = target.constrain(u)[0]
-            for part in target.parts:
-                for name, value in part.each(part.report_one, params).items():
-                    dims = part.family.dims.get(name, ("feature", "feature_2")[: value.ndim - 1])
-                    if name not in part.family.dims and set(value.shape[1:]) - {len(part.columns)}:
-                        dims = tuple(f"{name}_dim_{axis}" for axis in range(1, value.ndim))
-                    dims = (self._component_dim(part), *(part.prefix + dim for dim in dims))
-                    variables[part.prefix + name] = Variable(dims, 0, part.components)
-
         variables = {"pi": Variable(("component",), 0, tuple(range(len(self.classes))))}
         if GATE in self.schema.designs:
             variables["gate"] = variables["pi"]._replace(dims=("component", "gate_term"))
-        with tracing:
-            jax.eval_shape(report, self.target, np.zeros(self.target.size))
+        for part, shapes in zip(self.parts, _reported_shapes(self.target), strict=True):
+            for name, shape in shapes.items():
+                dims = part.family.dims.get(name, ("feature", "feature_2")[: len(shape)])
+                if name not in part.family.dims and set(shape) - {len(part.columns)}:
+                    dims = tuple(f"{name}_dim_{axis}" for axis in range(1, 1 + len(shape)))
+                dims = (self._component_dim(part), *(part.prefix + dim for dim in dims))
+                variables[part.prefix + name] = Variable(dims, 0, part.components)
         if self.weights.learned:
             variables[self.target.concentration_name] = variables["pi"]
         return variables

@@ -4,12 +4,13 @@ With groups, a row is a subject, and each part's log density is summed over the 
 with random effects gives the density of the whole subject itself.
 """
 
-from typing import ClassVar, Self
+from typing import ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from bayesmix.backends.tracing import from_shapes
 from bayesmix.data.groups import lengths, padded, totals
 from bayesmix.data.rows import SUBJECT, count_rows
 from bayesmix.density.base import Chooser, Target, log_labellings
@@ -23,6 +24,31 @@ from bayesmix.models.mixture.weights import CONCENTRATION, Weights
 from bayesmix.runtime.numerics import Array, Params, Tensor, Tree
 
 
+class Site(NamedTuple):
+    """A parameter's stretch of u, in all components."""
+
+    name: str
+    size: int
+    n_free: int  # of those, the directions along which the likelihood changes
+    per_component: bool  # it has a component axis, and is not of the weights
+
+
+@from_shapes
+def _sites(target: "MixtureTarget") -> tuple[Site, ...]:
+    """In the order of u, with held parameters last."""
+    declared = {p.prefix + name: (one, p) for p in target.parts for name, one in p.family.parameters().items()}
+
+    def site(name: str, size: int) -> Site:
+        if name not in declared:
+            return Site(name, size, size * (name not in target.weights.hyperparameters), False)
+        one, part = declared[name]
+        redundant = one.redundant * (1 if one.shared else len(part.components))
+        return Site(name, size, 0 if one.hyper or not size else size - redundant, not one.shared)
+
+    sizes = target.site_sizes()
+    return tuple(site(name, sizes.get(name, 0)) for name in sizes | declared)
+
+
 class MixtureTarget(Target):
     traced: ClassVar[tuple[str, ...]] = ("weights", "parts")
     spaces = Spaces()
@@ -31,22 +57,9 @@ class MixtureTarget(Target):
         self, n_components: int, weights: Weights, parts: tuple[Part, ...], exchangeable: tuple[tuple[int, ...], ...]
     ) -> None:
         self.n_components, self.weights, self.parts, self.exchangeable = (n_components, weights, parts, exchangeable)
-        hyper = {CONCENTRATION}
-        redundant: dict[str, int] = {}
-        unshared: list[str] = []
-
-        def note_hyperparameters(parts: tuple[Part, ...]) -> None:
-            hyper.update(p.prefix + name for p in parts for name, v in p.family.parameters().items() if v.hyper)
-            for part in parts:
-                for name, one in part.family.parameters().items():
-                    redundant[part.prefix + name] = one.redundant * (1 if one.shared else len(part.components))
-                    unshared.extend([] if one.shared else [part.prefix + name])
-
-        jax.eval_shape(note_hyperparameters, parts)
-        self.per_component = tuple(unshared)  # the parameters with a component axis, other than the weights
-        sizes = self.site_sizes()
-        self.size = sum(sizes.values())
-        self.n_free = sum(size - redundant.get(name, 0) for name, size in sizes.items() if name not in hyper)
+        self.sites = _sites(self)
+        self.per_component = tuple(site.name for site in self.sites if site.per_component)
+        self.size, self.n_free = sum(site.size for site in self.sites), sum(site.n_free for site in self.sites)
 
     def visit(self, choose: Chooser) -> Params:
         params = self.weights.visit(choose, self.n_components)

@@ -32,6 +32,7 @@ class Weights(Node, ABC):
     conjugate: ClassVar[bool] = True
     symmetric: ClassVar[bool] = True  # components that it calls alike have the same prior
     prior_name: ClassVar[str]  # in a report's methods
+    hyperparameters: ClassVar[tuple[str, ...]] = (CONCENTRATION,)  # which AIC and BIC don't count
 
     @abstractmethod
     def visit(self, choose: Chooser, n_components: int) -> Params:

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from bayesmix.analysis.assignments import COLUMNS, assess
+from bayesmix.analysis.merging import Grouping
 from bayesmix.record import labelled
 from bayesmix.record.reading import read_rows, reduce_data
 from bayesmix.record.record import Record
@@ -38,11 +39,12 @@ def responsibilities(record: Record, data: Any, rows: Any) -> "xr.DataArray":
     return labelled.dataset(values, dims, coords, record.draws.shape)["responsibility"]
 
 
-def assignments(record: Record, data: Any, prob: float) -> pd.DataFrame:
-    index, component, *rest = reduce_data(
-        record, data, lambda responsibilities, _: assess(responsibilities, prob), "Assigning rows"
+def assignments(record: Record, data: Any, prob: float, grouping: Grouping | None = None) -> pd.DataFrame:
+    groups = grouping or Grouping.of_components(record.classes)
+    index, group, *rest = reduce_data(
+        record, data, lambda responsibilities, _: assess(groups.summed(responsibilities, 1), prob), "Assigning rows"
     )
-    columns = np.array(record.classes)[component], *rest
-    if index.name in COLUMNS:  # pandas refuses to group by, or reset, a name that it has twice
-        index = index.rename(labelled.unused(index.name, COLUMNS))
-    return pd.DataFrame(dict(zip(COLUMNS, columns, strict=True)), index)
+    names, columns = (groups.word, *COLUMNS[1:]), (np.array(groups.names)[group], *rest)
+    if index.name in names:  # pandas refuses to group by, or reset, a name that it has twice
+        index = index.rename(labelled.unused(index.name, names))
+    return pd.DataFrame(dict(zip(names, columns, strict=True)), index)

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from bayesmix.analysis.merging import Grouping
 from bayesmix.backends import traced
 from bayesmix.data.domains import BINARY
 from bayesmix.density.base import Target
@@ -41,8 +42,17 @@ def _expected_rows(target: Target, params: Params, blank: Params) -> Tensor:
     return jnp.where(jnp.isinf(means), jnp.nan, means)
 
 
-def lines(record: Record, scorer: Scorer, means: bool, columns: Collection[int] | None = None) -> list[Line]:
-    """In the table's order. With `means`, an item with ordered levels has one line, and not one for each level."""
+def lines(
+    record: Record,
+    scorer: Scorer,
+    means: bool,
+    columns: Collection[int] | None = None,
+    grouping: Grouping | None = None,
+) -> list[Line]:
+    """In the table's order. With `means`, an item with ordered levels has one line, and not one for each level.
+
+    A group of components has their mean, by their sizes.
+    """
     record.binding.require_families("A profile of the items", "summary()")
     values, expected = record.reported(scorer), None
     found: list[Line] = []
@@ -81,7 +91,10 @@ def lines(record: Record, scorer: Scorer, means: bool, columns: Collection[int] 
                 found.append(Line(column.name, (column.levels or (0, 1))[1], PROBABILITY, expected[..., position]))
             else:
                 found.append(Line(column.name, MEAN, MEAN, expected[..., position]))
-    return found
+    if grouping is None or grouping.word == "component":
+        return found
+    sizes = values["pi"] + 1e-300
+    return [line._replace(values=grouping.summed(sizes * line.values, 1) / grouping.summed(sizes, 1)) for line in found]
 
 
 def table(record: Record, means: bool, prob: float) -> pd.DataFrame:
@@ -96,4 +109,4 @@ def table(record: Record, means: bool, prob: float) -> pd.DataFrame:
 def figures(record: Record, chosen: Callable[[Scorer], list[Line]], prob: float, most_draws: int | None) -> Array:
     """[lines, K, STATISTICS] of the lines that a function picks."""
     found = tabulate(record, lambda scorer: np.hstack([line.values for line in chosen(scorer)]), prob, most_draws)
-    return found[STATISTICS].to_numpy().reshape(-1, record.n_components, len(STATISTICS))
+    return found[STATISTICS].to_numpy().reshape(len(chosen(record.first)), -1, len(STATISTICS))

@@ -1,24 +1,19 @@
-"""What separates a fit's classes: which columns, and whether components are apart at all."""
+"""Which columns separate a fit's classes."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from bayesmix.analysis import merging
-from bayesmix.analysis.criteria import log_mean_density
 from bayesmix.analysis.relevance import class_entropy, information, without_echoes
 from bayesmix.data.domains import LEVEL
 from bayesmix.data.groups import owners
 from bayesmix.data.rows import Rows
-from bayesmix.errors import ModelError, require_count
 from bayesmix.models.binding import Binding
 from bayesmix.record.record import Record
 from bayesmix.runtime import Progress
 from bayesmix.runtime.numerics import Array
-from bayesmix.summaries.classes.assignments import predict_proba
 
 _MAX_ROWS, _MAX_DRAWS = 100_000, 200  # beyond which no merge or rank would change
 _MAX_FOLLOWED = 10  # of the most relevant columns, which the others may echo
@@ -26,7 +21,7 @@ _MAX_FOLLOWED = 10  # of the most relevant columns, which the others may echo
 
 def relevance(record: Record, alone: bool) -> pd.Series:
     """The result of `Fit.relevance`."""
-    rows, responsibilities, _ = _scored(record)
+    rows, responsibilities = scored_rows(record)
     most = class_entropy(responsibilities, rows.weight)
     shares = informations(record.binding, rows, responsibilities, alone) / (most if most > 1e-9 else np.inf)
     return shares.clip(upper=1).sort_values(ascending=False, kind="stable").rename("relevance").rename_axis("column")
@@ -61,49 +56,13 @@ def _columns(binding: Binding, rows: Rows) -> Iterator[tuple[str, Array]]:
         yield name, np.asarray(cells, float)
 
 
-def merge(record: Record, n_clusters: int | None, data: Any) -> merging.Merged:
-    """The result of `Fit.merge`."""
-    _require_cluster_count(record, n_clusters)
-    probabilities = predict_proba(record, data)
-    rows, responsibilities, log_density = _scored(record)
-    steps = merging.hierarchy(responsibilities, log_density, rows.weight)
-    sizes = rows.weight @ responsibilities
-    groups = merging.cut(steps, n_clusters or merging.proposed(steps))
-    groups.sort(key=lambda group: -sizes[list(group)].sum())
-    proba = np.column_stack([probabilities[:, list(group)].sum(1) for group in groups])
-
-    def named(group: tuple[int, ...]) -> list[Any]:
-        return [record.classes[k] for k in group]
-
-    lines = [(named(step.first), named(step.second), *step[2:]) for step in steps]
-    table = pd.DataFrame(lines, pd.RangeIndex(len(steps), 0, -1, name="n_clusters"), list(merging.Step._fields))
-    return merging.Merged(len(groups), list(map(named, groups)), proba.argmax(1), proba, table)
-
-
-def proposed_clusters(record: Record) -> int:
-    """How many clusters `Fit.merge` would propose."""
-    rows, responsibilities, log_density = _scored(record)
-    return merging.proposed(merging.hierarchy(responsibilities, log_density, rows.weight))
-
-
-def _require_cluster_count(record: Record, n_clusters: int | None) -> None:
-    if n_clusters is None:
-        return
-    require_count("n_clusters", n_clusters)
-    if n_clusters > record.n_components:
-        raise ModelError(
-            f"n_clusters is {n_clusters}, and the fit has {record.n_components} component(s) to join. Ask for fewer."
-        )
-
-
-def _scored(record: Record) -> tuple[Rows, Array, Array]:
-    """Training rows with weights that count, their mean responsibilities [N, K], and their log densities [N]."""
-    counted = record.counted.positive
-    rows = counted.subsample(_MAX_ROWS, np.random.default_rng(record.seed))
-    if record.full_data or len(rows) < len(counted):  # a sample knows no more than its own rows do
-        rows = Rows(rows.fields, rows.weight / rows.weight.mean(), rows.label, rows.index)
+def scored_rows(record: Record, rows: Rows | None = None) -> tuple[Rows, Array]:
+    """Rows, by default training ones with weights that count, and their mean responsibilities [N, K]."""
+    if rows is None:
+        counted = record.counted.positive
+        rows = counted.subsample(_MAX_ROWS, np.random.default_rng(record.seed))
+        if record.full_data or len(rows) < len(counted):  # a sample knows no more than its own rows do
+            rows = Rows(rows.fields, rows.weight / rows.weight.mean(), rows.label, rows.index)
     with record.computing():
-        responsibilities, log_density = record.scorer.thinned(_MAX_DRAWS).map(
-            rows, lambda table, values: (table.mean(0).T, log_mean_density(values)), Progress(False)
-        )
-    return rows, responsibilities, log_density
+        scorer = record.scorer.thinned(_MAX_DRAWS)
+        return rows, scorer.map(rows, lambda table, _: (table.mean(0).T,), Progress(False))[0]
