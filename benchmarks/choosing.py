@@ -1,6 +1,7 @@
 """`bm.cluster` against its peers. `SECTIONS` has the timings, for `benchmarks.run`.
 
-`python -m benchmarks.choosing [METHOD ...] [TABLE ...]` prints the labelled tables of docs/reference/validation.md.
+`python -m benchmarks.choosing [held-out] [METHOD ...] [TABLE ...]` prints the labelled tables of
+docs/reference/validation.md.
 """
 
 import io
@@ -9,9 +10,10 @@ import sys
 import warnings
 
 import numpy as np
+import pandas as pd
 from sklearn.metrics import adjusted_rand_score
 
-from benchmarks import labelled_tables
+from benchmarks import labelled_tables, workloads
 from benchmarks.scoring import timed
 from benchmarks.table import compare_costs, duration, measure, row
 
@@ -24,22 +26,33 @@ seconds <- system.time(found <- Mclust(table, modelNames = forms, verbose = FALS
 cat(seconds, found$modelName, found$G, "\\n", found$classification)
 """
 
+SIMULATED = {
+    f"gaussian({n_rows}, {size}, 4)": (n_rows, size, 4) for n_rows, size in ((2000, 4), (2000, 8), (10_000, 4))
+}
+HARD = "grid", "skewed", "embeddings"
+
+
+def _load(name):
+    if name not in (*SIMULATED, *HARD):
+        return labelled_tables.load(name)
+    table, classes = getattr(workloads, name)() if name in HARD else workloads.gaussian(*SIMULATED[name])
+    return pd.DataFrame(table), classes
+
 
 def ours(name):
     import bayesmix as bm
 
-    cluster, (table, classes) = bm.cluster, labelled_tables.load(name)
+    cluster, (table, classes) = bm.cluster, _load(name)
     with warnings.catch_warnings(action="ignore", category=bm.BayesmixWarning):
         seconds, found = timed(lambda: cluster(table, progress=False))
-    figures = _figures(seconds, repr(found.best.model), classes, found.best.predict())
-    return figures | {
-        "ok": found.best.diagnostics.ok,
-        "merged": adjusted_rand_score(classes, found.best.merge().labels),
-    }
+    clusters, family = found.clusters, found.table["family"].iloc[0]
+    model = f"{clusters.n_clusters} of {found.best.model.n_components}, {family}"
+    figures = {"ok": found.best.diagnostics.ok, "components": adjusted_rand_score(classes, found.best.predict())}
+    return _figures(seconds, model, classes, clusters.labels) | figures
 
 
 def mclust(name):
-    table, classes = labelled_tables.load(name)
+    table, classes = _load(name)
     command = ["Rscript", "-e", _MCLUST]
     printed = subprocess.run(command, input=table.to_csv(index=False), capture_output=True, text=True, check=True)
     heading, labels = printed.stdout.splitlines()
@@ -80,11 +93,11 @@ def ratings():
 
 
 def timings():
-    for name, target in (("iris", "at most 10"), ("wdbc", "at most 3")):
+    for name in SIMULATED:
         figures = measure("choosing.ours", name), measure("choosing.mclust", name)
-        compare_costs(f"{name}, cluster; Mclust", *figures, target)
-    found = measure("choosing.ratings")
-    row("bfi, cluster", duration(found["seconds"]), "", "", "", found["check"], f"{found['peak_mb']:.0f}")
+        compare_costs(f"{name}, cluster; Mclust", *figures, "under 1")
+    for name, found in ("bfi", measure("choosing.ratings")), *((name, measure("choosing.ours", name)) for name in HARD):
+        row(f"{name}, cluster", duration(found["seconds"]), "", "", "", found["check"], f"{found['peak_mb']:.0f}")
 
 
 SECTIONS = {"cluster": timings}
@@ -93,22 +106,34 @@ METHODS = ["ours", "mclust", "scikit_learn"]
 
 def main(arguments):
     methods = [method for method in METHODS if method in arguments] or METHODS
-    names = [name for name in labelled_tables.NAMES if name in arguments] or labelled_tables.NAMES
+    every = labelled_tables.HELD_OUT if "held-out" in arguments else labelled_tables.NAMES
     row("Table", "Rows x columns, classes", *methods)
     row(*["---"] * (2 + len(methods)))
-    scores = []
-    for name in names:
+    found = {method: [] for method in methods}
+    for name in [name for name in every if name in arguments] or every:
         table, classes = labelled_tables.load(name)
-        found = [measure(f"choosing.{method}", name) for method in methods]
-        scores.append([one["ari"] for one in found])
-        row(name, f"{len(table)} x {table.shape[1]}, {len(set(classes))}", *map(_describe, found))
-    row("Mean", "", *(f"{mean:.3f}" for mean in np.mean(scores, 0)))
+        for method in methods:
+            found[method].append(measure(f"choosing.{method}", name))
+        row(
+            name,
+            f"{len(table)} x {table.shape[1]}, {len(set(classes))}",
+            *(_describe(own[-1]) for own in found.values()),
+        )
+    row("Mean", "", *(_describe_all(pd.DataFrame(own)) for own in found.values()))
+    if {"ours", "mclust"} <= set(methods):
+        ratios = np.divide(*(pd.DataFrame(found[method])["seconds"] for method in ("ours", "mclust")))
+        print(f"Time over Mclust's: median {ratios.median():.1f}; each {ratios.round(1).tolist()}")
 
 
 def _describe(figures):
-    merged = f", merged {figures['merged']:.2f}" if "merged" in figures else ""
+    components = f", components {figures['components']:.2f}" if "components" in figures else ""
     doubt = "" if figures.get("ok", True) else ", warns"
-    return f"{figures['ari']:.2f} ({figures['model']}{doubt}{merged}, {duration(figures['seconds'])})"
+    return f"{figures['ari']:.2f} ({figures['model']}{doubt}{components}, {duration(figures['seconds'])})"
+
+
+def _describe_all(figures):
+    ours = f" (components {figures['components'].mean():.3f}, {figures['ok'].sum()} ok)" if "ok" in figures else ""
+    return f"{figures['ari'].mean():.3f}{ours}"
 
 
 if __name__ == "__main__":

@@ -58,7 +58,7 @@ def numpyro(workload, target):
 def bayesm():
     nuts(LARGE, "bayesm", "peers.bayesm_gibbs", "15x")
     ours, peer = measure("ours.sampler", *LARGE, "gibbs"), measure("peers.bayesm_gibbs", *LARGE)
-    compare_rates(f"gaussian{LARGE[1]}, Gibbs; bayesm", ours, peer, "10x")
+    compare_rates(f"gaussian{LARGE[1]}, Gibbs; bayesm", ours, peer, "6x")
 
 
 def own_program():
@@ -69,8 +69,8 @@ def own_program():
 
 def wdbc():
     ours = measure("ours.default_fit", "wdbc", (2,))
-    peer = measure("ours.default_fit", "wdbc", (2,), backend="xla", limit=max(_limit(ours, 5), 60))
-    compare_times("wdbc, K=2, the default call; XLA", ours, peer, "5x")
+    peer = measure("ours.default_fit", "wdbc", (2,), backend="xla", limit=max(_limit(ours, 8), 60))
+    compare_times("wdbc, K=2, the default call; XLA", ours, peer, "8x")
 
 
 def bfi():

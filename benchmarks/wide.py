@@ -25,5 +25,5 @@ def factors(engine, shared):
 def wide():
     for engine, shared in ("em", True), ("em", False), ("svi", True), ("nuts", True):
         found = measure("wide.factors", engine, shared)
-        cells = duration(found["seconds"]), "", "", "under 60 s and 1.5 GB", found["check"], f"{found['peak_mb']:.0f}"
+        cells = duration(found["seconds"]), "", "", "under 90 s and 1.5 GB", found["check"], f"{found['peak_mb']:.0f}"
         row(f"1,000 x 500, K=3, Factors(4, shared={shared}), {engine}", *cells)

@@ -54,6 +54,32 @@ def regression(n_rows, _n_columns, n_components, seed=0):
     return np.column_stack([x, intercepts[z] + slopes[z] * x + rng.normal(scale=0.5, size=n_rows)]), z
 
 
+def grid(n_components=30, seed=0):
+    """2,000 rows of round groups, ten sd apart on a lattice, and two more columns of noise."""
+    rng, side = np.random.default_rng(seed), np.ceil(np.sqrt(n_components))
+    z = rng.integers(n_components, size=2000)
+    return rng.normal(size=(2000, 4)) + np.column_stack([10 * (z % side), 10 * (z // side), 0 * z, 0 * z]), z
+
+
+def skewed(seed=7):
+    """1,500 rows of three columns, from four skew-t groups at alternate corners of a cube."""
+    rng = np.random.default_rng(seed)
+    z = rng.choice(4, 1500, p=[0.5, 0.3, 0.17, 0.03])
+    slant = np.abs(rng.normal(size=(1500, 1))) * rng.choice([-1.5, 1.5], (4, 3))[z]
+    spread = (slant + 0.6 * rng.normal(size=slant.shape)) / np.sqrt(rng.gamma(4, 0.25, (1500, 1)))
+    return spread + 9.0 * np.array([[0, 0, 0], [1, 1, 0], [1, 0, 1], [0, 1, 1]])[z], z
+
+
+def embeddings(seed=2):
+    """2,000 points on a sphere in 128 dimensions, from 24 groups with three factors each."""
+    rng = np.random.default_rng(seed)
+    z = rng.choice(24, 2000, p=rng.dirichlet([3.0] * 24))
+    centres, loadings = 0.55 * rng.normal(size=(24, 128)), 0.45 * rng.normal(size=(24, 128, 3))
+    rows = centres[z] + (loadings[z] @ rng.normal(size=(2000, 3, 1)))[..., 0]
+    rows += rng.normal(size=rows.shape)
+    return rows / np.linalg.norm(rows, axis=1, keepdims=True), z
+
+
 def mnist(*_shape, seed=0):
     """The 10,000 test digits of LeCun, Cortes and Burges, binarised."""
     with gzip.open(REFERENCE / "t10k-images-idx3-ubyte.gz") as file:

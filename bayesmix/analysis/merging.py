@@ -18,8 +18,9 @@ from bayesmix.runtime.numerics import Array
 # half the density of its lower peak, as like normals have at 3.3 sd apart. A shallow one counts if the rows show it.
 DEEP, SHALLOW = float(np.log(2)), 0.05
 _PRIOR_LOG_ODDS = -1.5  # that it is real. The fit was tuned to these rows, which gives a ripple up to so much evidence
-# With fewer rows than this for each column and one more, a peak may be a chance clump, and no depth counts by itself.
-_FEW_ROWS, _ANY_DEPTH = 3, 100.0
+# With fewer rows than this for each column and one more, a peak may be the tightest of many chance clumps. A posterior
+# allows for that. Under a point estimate its valley must be deeper by so many standard errors of its height.
+_FEW_ROWS, _CLUMP_ERRORS = 3, 4.0
 # An overlap; like normals have it at 4.4 sd apart. In many columns a narrow component within a wide one makes no
 # valley, and yet their rows lie in different shells.
 TOUCHING = 0.02
@@ -120,8 +121,10 @@ def chance_of_valley(y: Array, first: Array, second: Array) -> float:
 
 def depths_needed(y: Array, first: Array, second: Array, uniform: Array) -> Array:
     """For the valley between two components to count, in draws that each have a uniform variate [S]."""
-    few = min(first.sum(), second.sum()) < _FEW_ROWS * (y.shape[1] + 1)
-    return np.where(uniform < chance_of_valley(y, first, second), SHALLOW, _ANY_DEPTH if few else DEEP)
+    n_rows, size = min(first.sum(), second.sum()) + 1e-9, y.shape[1]
+    suspect = len(uniform) == 1 and n_rows < _FEW_ROWS * (size + 1)
+    allowance = _CLUMP_ERRORS * np.sqrt((1 + size / 2) / n_rows) if suspect else 0.0
+    return np.where(uniform < chance_of_valley(y, first, second), SHALLOW, DEEP + allowance)
 
 
 def count_clusters(peaks: Array, levels: Array) -> Array:

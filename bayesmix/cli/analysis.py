@@ -53,7 +53,13 @@ class Analysis:
     def assignments(self) -> pd.DataFrame:
         """Of the rows that the fit holds."""
         table = assignment_table(Fit(self.fit.record.on_held_rows), None)
-        return table if self.merged is None else table.assign(cluster=np.asarray(self.merged.labels))
+        return table if self.clusters is None else table.assign(cluster=np.asarray(self.clusters.labels))
+
+    @property
+    def clusters(self) -> Clusters | None:
+        """Those that were asked for, or that a search reported if they are not just its components."""
+        searched = self.selection.clusters if self.merged is None and isinstance(self.selection, Search) else None
+        return searched if searched and searched.n_clusters < self.fit.record.n_components else self.merged
 
     @cached_property
     def shown(self) -> Fit:

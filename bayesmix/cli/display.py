@@ -80,6 +80,7 @@ def as_json(found: Analysis, options: Namespace, files: list[Path]) -> str:
         "columns": fit.record.binding.schema.names or None,
         "n_rows": int(fit.record.n_rows),
         "n_components": int(fit.record.n_components),
+        "clusters": found.clusters and found.clusters.members,
         **_finite(figures),
         "divergences": int(checks.divergences),
         **{name: records(table) for name, table in named.items()},

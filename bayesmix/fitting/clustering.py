@@ -10,7 +10,7 @@ from jax.sharding import Mesh
 from bayesmix import backends
 from bayesmix.data.loading import loaded
 from bayesmix.data.survey import Survey
-from bayesmix.engines.base import BUDGET, Engine
+from bayesmix.engines.base import Engine
 from bayesmix.engines.em import EM
 from bayesmix.engines.feed import Guess
 from bayesmix.engines.nuts.engine import MAX_PRACTICAL_SIZE
@@ -39,7 +39,6 @@ from bayesmix.summaries.classes.clusters import merge
 from bayesmix.text import either, listing
 
 _MAX_FINALISTS = 3
-_FIRST_BUDGET = BUDGET / 10  # while another model could stand in
 
 
 def cluster(
@@ -156,27 +155,18 @@ def _fit_finalists(
     records: dict[Candidate, Record] = {}
     bound: dict[Candidate, Bound] = {}
 
-    def following(*rejected: Candidate) -> Candidate | None:
-        other = finalists.preferred(screener, rejected)
-        close = (
-            other
-            and len(rejected) < _MAX_FINALISTS
-            and (not rejected or finalists.is_close(screener, other, rejected[0]))
-        )
-        return other if close else None
-
-    while candidate := following(*records):
+    while len(records) < _MAX_FINALISTS and (candidate := finalists.preferred(screener, records)):
+        if records and not finalists.is_close(screener, candidate, next(iter(records))):
+            break
         bound[candidate] = own = bound_of(candidate)
         try:
-            records[candidate] = run(own, seed, bar, budget=_FIRST_BUDGET if following(*records, candidate) else BUDGET)
+            records[candidate] = run(own, seed, bar)
         except HardToSampleError:
             screener.give_up_on(candidate)
             continue
         if all(problem in own.findings for problem in records[candidate].diagnostics.problems):
             return records, candidate, own
     first = next(iter(records))
-    if records[first].draws.cut_short:
-        records[first] = run(bound[first], seed, bar)
     return records, first, bound[first]
 
 

@@ -9,8 +9,10 @@ from bayesmix.report import markup
 from bayesmix.report.figures import figure
 from bayesmix.report.study import Study
 from bayesmix.report.wording import counted, number
+from bayesmix.summaries.classes.clusters import merge
 from bayesmix.summaries.classes.memberships import n_clusters
 from bayesmix.summaries.criteria.criteria import PENALISED
+from bayesmix.text import joined
 
 CRITERIA = {
     "loo": "leave-one-out cross-validation (PSIS-LOO)",
@@ -57,6 +59,7 @@ def section(study: Study) -> Iterator[str]:
     elif selection is None and study.enumeration is None:
         yield markup.paragraph("The model and its number of classes were given. This report compares it with no other.")
     if study.screened is not None:
+        yield from _clusters(study)
         yield from _screening(study, study.screened)
     if study.enumeration is not None:
         yield from _enumeration(study, study.enumeration)
@@ -87,6 +90,20 @@ def _unknown_k(study: Study) -> Iterator[str]:
         marked=[shown.index.tolist().index(count)],
     )
     yield figure("The same probabilities, beside their prior.", plot.n_clusters, study.titled)
+
+
+def _clusters(study: Study) -> Iterator[str]:
+    """Only where they are not just the classes."""
+    if (found := merge(study.titled)).n_clusters == study.record.n_components:
+        return
+    sizes = found.summary(study.prob).iloc[:, :3].to_numpy()
+    yield markup.table(
+        f"The clusters: classes that no real valley of density parts are one. Sizes have {study.interval}s.",
+        ["Cluster", "Classes", "Size"],
+        ([n, joined(own, 20), "{:.1%} [{:.1%}, {:.1%}]".format(*sizes[n])] for n, own in enumerate(found.members)),
+        [0, 1],
+    )
+    yield figure("What each cluster is like.", plot.profiles, found)
 
 
 def _screening(study: Study, table: pd.DataFrame) -> Iterator[str]:

@@ -5,13 +5,14 @@ more starts keeps every solution that fewer would have found.
 """
 
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from bayesmix import backends
-from bayesmix.engines.base import Optimum
+from bayesmix.engines.base import Optimum, pass_seconds
 from bayesmix.engines.starts.budget import Budget
 from bayesmix.engines.starts.moves import Moves
 from bayesmix.engines.starts.optimiser import Optimiser
@@ -28,7 +29,7 @@ _GLANCE, _SHORT_CLIMB, _MOVE_CLIMB, _FULL_CLIMB = 8, 25, 15, 400  # iterations
 _ROUGH_TOLERANCE = 1e-6
 _JITTER = 0.25  # the sd of a first guess at u, for a climb by gradients
 _BLIND_JITTER = 1.0  # the same where no labels then steer it
-_WORTH_THREADS = 1e5  # rows x parameters, for a short climb
+_WORTH_THREADS = 1.5e-5  # a step, by `pass_seconds`
 _MAX_HELD = 48  # solutions
 _REPLICATES, _CONTESTED_REPLICATES = 3, 10  # starts that must reach the best optimum for the search to stop early
 
@@ -59,6 +60,13 @@ class Explorer:
         self._n_tried: dict[int, int] = {}  # moves from each optimum
         self.lost_digits = False  # whether a start may have failed only through rounding in the target's fast form
 
+    def threads(self) -> AbstractContextManager[None]:
+        """Where a climb takes a millisecond, threads only wait for each other's Python."""
+        seconds = pass_seconds(self.optimiser.density.n_slots, len(self.origin))
+        return limit_threads(
+            None if (self.optimiser.target.has_m_step and seconds > _WORTH_THREADS) or not self.budget.cheap else 1
+        )
+
     def consider(self, points: list[Array]) -> None:
         """Climb from a user's guesses at u, which count as one start."""
         climbed = (self.optimiser.climb(u, min(_FULL_CLIMB, self.max_iter), self.tol) for u in points)
@@ -70,8 +78,7 @@ class Explorer:
         several = self.seeder.n_components > 1
         limit = n_starts or (self.budget.max_starts if several else 1)
         self.optimiser.progress.extend(limit)
-        # Where a climb takes a millisecond, threads only wait for each other's Python.
-        with limit_threads(1 if self.budget.cheap else None):
+        with self.threads():
             for first in range(0, limit, ROUND):
                 numbers = range(first, min(first + ROUND, limit))
                 reached = self._round(numbers)
@@ -91,8 +98,8 @@ class Explorer:
             optimum = self._climb_from(self.origin, self.seeder.with_known(way), _GLANCE)
             return self.evaluator.examine(optimum, frozenset([_GIVEN]))
 
-        self.budget = self.budget._replace(n_followed=1, patience=1)
-        with limit_threads(None if self.optimiser.density.n_slots * len(self.origin) > _WORTH_THREADS else 1):
+        with self.threads():
+            self.budget = self.budget._replace(n_followed=1, patience=1)
             for begun in ranked(list(filter(None, _in_parallel(begin, [*guesses, *numbers])))):
                 self._record(list(filter(None, [self._finish(begun.optimum, begun.origins)])))
                 if self._solutions and not self._solutions[0].optimum.collapsed:

@@ -67,9 +67,10 @@ def reason(screener: Screener, tried: pd.DataFrame, clusters: Clusters, one_of_m
     if len(hard := ahead[ahead["problems"] == HARD]):
         parts.append(f"{hard.index[0]} has a lower BIC, and was set aside because NUTS could not sample its form.")
     if len(close := ahead[ahead["status"] == "contender"]):
-        gap, rival = chosen["bic"] - close["bic"].iloc[0], close.iloc[0]
-        why = "predicts worse" if rival["elpd"] < chosen["elpd"] else "predicts hardly better"
-        parts.append(f"{close.index[0]} is lower in BIC by {gap:.1f}, and {why}.")
+        gap, worse = chosen["bic"] - close["bic"].iloc[0], close["elpd"].iloc[0] < chosen["elpd"]
+        parts.append(
+            f"{close.index[0]} is only {gap:.1f} lower in BIC, and {'predicts worse' if worse else 'is larger'}."
+        )
     parts += [
         one.text for one in record.diagnostics.findings if one.kind is Kind.ENGINE and not record.engine.has_posterior
     ]

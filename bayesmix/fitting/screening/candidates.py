@@ -109,6 +109,11 @@ class Menu:
         return len(self.kinds) >= _WIDE and self.only is None
 
     @property
+    def narrow(self) -> bool:
+        """Whether every form is tried, at little cost."""
+        return len(self.columns("measurement", "count")) <= _MAX_FOR_NUTS
+
+    @property
     def fewest_charged(self) -> float:
         """BIC charges each parameter the log of all rows, though a component's own are learnt from its rows alone.
 

@@ -14,6 +14,8 @@ from bayesmix.fitting.ranking import about_as_good
 from bayesmix.fitting.screening.candidates import Candidate
 from bayesmix.fitting.screening.trials import DECISIVE, FAR, Screener
 
+_ROWS_FOR_A_PARAMETER = 2
+
 
 def contenders(screener: Screener, rejected: Collection[Candidate] = ()) -> list[Candidate]:
     """The sound models that BIC can't tell decisively from the best of them, best first."""
@@ -38,17 +40,22 @@ def predictions(screener: Screener, candidates: list[Candidate]) -> pd.DataFrame
 
 
 def preferred(screener: Screener, rejected: Collection[Candidate] = ()) -> Candidate | None:
-    """Of the contenders that predict about as well as any, the one with fewest components, and then parameters."""
-    if not (close := contenders(screener, rejected)):
-        return None
-    good = [close[place] for place in about_as_good(predictions(screener, close)).index]
-    return min(good, key=lambda one: (one.k, screener.trials[one].n_parameters))
+    """Of the contenders that predict about as well as any, the one with fewest components, and then parameters.
+
+    Akaike's estimate flatters a model that has few rows for each parameter, so such a one can't win by it.
+    """
+    trials = screener.trials
+    close = sorted(contenders(screener, rejected), key=lambda one: (one.k, trials[one].n_parameters))
+    close[1:] = [one for one in close[1:] if _ROWS_FOR_A_PARAMETER * trials[one].n_parameters < screener.n_rows]
+    return close[about_as_good(predictions(screener, close)).index[0]] if close else None
 
 
 def is_close(screener: Screener, other: Candidate, first: Candidate) -> bool:
-    """Whether it could stand in for the first choice: BIC leaves it in sight, or it predicts about as well."""
-    in_sight = screener.trials[other].bic < screener.trials[first].bic + screener.margin(FAR)
-    return in_sight or 0 in about_as_good(predictions(screener, [other, first])).index
+    """Whether it could stand in for the first choice: BIC leaves it in sight, or it is smaller and predicts as well."""
+    own, firsts = screener.trials[other], screener.trials[first]
+    if own.bic < firsts.bic + screener.margin(FAR):
+        return True
+    return own.n_parameters < firsts.n_parameters and 0 in about_as_good(predictions(screener, [other, first])).index
 
 
 def chances_of_k(screener: Screener) -> pd.Series:

@@ -14,11 +14,11 @@ import numpy as np
 
 from bayesmix.fitting.screening import finalists
 from bayesmix.fitting.screening.candidates import N_FACTORS, SHARED_FACTORS, Candidate
-from bayesmix.fitting.screening.trials import DECISIVE, FAR, Screener, Trial
+from bayesmix.fitting.screening.trials import DECISIVE, FAR, NONE_SHARED, Screener, Trial
 from bayesmix.runtime import Progress
 
 _RUNG = 1.4  # the ratio of one K of the ladder to the last, so that the whole ladder costs a few times its top
-_ALWAYS_TRIED = 8  # K, by the first family, since many clusters may gain nothing until nearly all are there
+_ALWAYS_TRIED = 8  # K, by the tightest families, since many clusters may gain nothing until nearly all are there
 _PATIENCE = 2  # rungs in a row without a gain
 _FORESIGHT = 4  # steps, over which a pace is projected
 _N_FOLLOWED = 3  # families
@@ -78,7 +78,8 @@ def _climb(
         for anchor, bic in found.items():
             n_failed[anchor] = 0 if bic < best[anchor] else n_failed[anchor] + 1
             too_slow, best[anchor] = _too_slow(screener, best[anchor], bic), min(best[anchor], bic)
-            if (n_failed[anchor] >= _PATIENCE or too_slow) and (anchor != anchors[0] or k >= _ALWAYS_TRIED):
+            patient = anchor == anchors[0] or (anchor.form == "EEE" and screener.menu.narrow)
+            if (n_failed[anchor] >= _PATIENCE or too_slow) and (k >= _ALWAYS_TRIED or not patient):
                 del best[anchor]
         if not best:
             return
@@ -128,11 +129,14 @@ def _families(screener: Screener) -> list[Candidate]:
 
 
 def _leaders(screener: Screener) -> list[Candidate]:
-    """The models to change. A freer form needs fewer components, so the best K of the freest counts too."""
+    """The models to change. A freer form needs fewer components and a tighter more, so each one's best K counts."""
     ranking = screener.ranking() or list(screener.trials)
     several = [candidate for candidate in ranking if candidate.k > 1]  # at K = 1, most changes are none
     freest = [several[0]._replace(k=one.k) for one in several if one.form == "VVV" and one.k < several[0].k]
-    return list(dict.fromkeys([ranking[0], *several[:1], *freest[:1]]))
+    tightest = [one for one in several if one.form == "EEE" and screener.menu.narrow][:1]
+    return list(
+        dict.fromkeys([ranking[0], *several[:1], *freest[:1], *(one for one in tightest if one.k > several[0].k)])
+    )
 
 
 def _descend(
@@ -188,9 +192,11 @@ def _could_win(screener: Screener, candidate: Candidate, penalty: float) -> bool
 def _worth_shrinking(screener: Screener, candidate: Candidate, anchored: bool) -> bool:
     """At best it fits as the unshrunk model does, with the parameters of one component. Each costs a trace."""
     trials, in_sight = screener.trials, _least(screener) + screener.margin(FAR)
+    plain = trials.get(Candidate(candidate.k), Trial())
+    if plain.fault or any(one.k <= candidate.k and trial.fault == NONE_SHARED for one, trial in trials.items()):
+        return False
     if not anchored:
         return any(trials[one].bic < in_sight for one in screener.ranking() if one.shrink or one.form.endswith("I"))
-    plain = trials.get(Candidate(candidate.k), Trial())
     return not (plain.bic + 2 * plain.log_likelihood) / candidate.k - 2 * plain.log_likelihood > in_sight
 
 

@@ -31,7 +31,7 @@ from bayesmix.models.mixture.weights import Weights
 from bayesmix.runtime.numerics import Array
 from bayesmix.text import listing
 
-HARD = "hard to sample"
+HARD, NONE_SHARED = "hard to sample", "every column differs"  # two of the faults
 DECISIVE = 10.0  # in BIC (Kass and Raftery 1995)
 FAR = 50.0  # in BIC: a model that trails by more won't win by another K or a better start
 
@@ -96,7 +96,7 @@ class Screener:
                 )
             if (n_free := host.n_free(candidate)) >= host.binding.n_cells and not host.target.sparse:
                 self.trials[candidate] = Trial("unidentified", n_parameters=n_free)
-            elif worthwhile(n_free * cost_of_parameter("bic", min(self._n_rows, self.menu.fewest_charged))):
+            elif worthwhile(n_free * cost_of_parameter("bic", min(self.n_rows, self.menu.fewest_charged))):
                 self.trials[candidate] = self._fit(host, candidate, thorough=False)
         except BayesmixError as error:
             self.trials[candidate] = Trial("refused", error=error)
@@ -129,7 +129,7 @@ class Screener:
         """Akaike's estimate, shared out over the rows so that differences have standard errors."""
         trial, rows = self.trials[candidate], self._whole.binding.without_blanks(self._whole.rows)
         p_i, fitted = (
-            np.full(len(rows), trial.n_parameters * trial.design_effect / self._n_rows),
+            np.full(len(rows), trial.n_parameters * trial.design_effect / self.n_rows),
             trial.solution.row_log_likelihood,
         )
         return Elpd("aic", rows.index, fitted - p_i, p_i, rows.weight)
@@ -167,7 +167,7 @@ class Screener:
         return self._bind(self.model(Candidate(self.fewest)))
 
     @cached_property
-    def _n_rows(self) -> float:
+    def n_rows(self) -> float:
         return float(self._whole.binding.without_blanks(self._whole.rows).weight.sum())
 
     def _guesses(self, host: Host, candidate: Candidate, explorer: Explorer) -> Iterator[Array]:
@@ -217,17 +217,17 @@ class Screener:
         if not candidate.shrink:  # whose components have few parameters of their own
             cost = (
                 host.n_in_component
-                * np.log(np.minimum(np.maximum(sizes, self.menu.fewest_charged) / self._n_rows, 1)).sum()
+                * np.log(np.minimum(np.maximum(sizes, self.menu.fewest_charged) / self.n_rows, 1)).sum()
             )
         faults = {
             "tiny component": candidate.k > 1 and sizes.min() < MIN_ROWS,
             "collapsed": best.optimum.collapsed,
             "no column differs": not any_differs,
-            "every column differs": candidate.shrink and not n_shared,
+            NONE_SHARED: candidate.shrink and not n_shared,
         }
         fault, n_free = next((name for name, found in faults.items() if found), ""), host.n_free(candidate) - n_shared
         fitted, entropy = (best.optimum.log_likelihood, n_free), total(entr(best.responsibilities).sum(0), weight)
-        bic, icl = (criterion(name, *fitted, self._n_rows, effect, entropy) + cost * effect for name in ("bic", "icl"))
+        bic, icl = (criterion(name, *fitted, self.n_rows, effect, entropy) + cost * effect for name in ("bic", "icl"))
         return Trial(fault, *fitted, bic, icl, _of_rows(best, host.copies[0]), effect)
 
 

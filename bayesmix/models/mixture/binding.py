@@ -38,7 +38,11 @@ from bayesmix.text import listing
 @from_shapes
 def _reported_shapes(target: MixtureTarget) -> list[dict[str, tuple[int, ...]]]:
     """Of one component's values, in each part."""
-    params = target.visit(lambda _name, prior, _bijection: jnp.ones(prior.shape()))
+
+    def ones(_name: str, prior: Any, _bijection: Any) -> Any:
+        return jnp.ones(prior.shape())
+
+    params = target.visit(ones)
     return [{name: own.shape[1:] for name, own in part.each(part.report_one, params).items()} for part in target.parts]
 
 
