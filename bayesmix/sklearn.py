@@ -32,7 +32,7 @@ class BayesianMixture(DensityMixin, BaseEstimator):
     Parameters
     ----------
     n_components : int or "auto", default 1
-        The number of components. "auto" chooses it from 1 to 9.
+        The number of components. "auto" chooses it from 1 to 9, or with no ceiling if the covariance is "auto" too.
     covariance_type : {"full", "tied", "diag", "spherical", "auto"} or code, default "full"
         As in `GaussianMixture`, or one of mclust's codes such as "VEV". With "auto", `bayesmix.cluster` chooses the
         family, which need not be Gaussian.
@@ -94,7 +94,7 @@ class BayesianMixture(DensityMixin, BaseEstimator):
         ks: Any = range(1, min(_MAX_AUTO, len(table) // 2) + 1) if self.n_components == "auto" else [self.n_components]
         self.selection_: Selection | None = None
         if family is None:
-            self.selection_ = cluster(table, ks, **options)
+            self.selection_ = cluster(table, None if self.n_components == "auto" else ks, **options)
         elif self.n_components == "auto":
             self.selection_ = select([Mixture(k, family) for k in ks], table, **options)
         self.result_ = (

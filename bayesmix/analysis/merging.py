@@ -72,21 +72,18 @@ def moments(y: Array, members: Array) -> tuple[Array, Array]:
     return mean, deviations.T @ deviations
 
 
-def paths(y: Array, first: Array, second: Array) -> Array:
-    """Three ways [3, T, D] between the centres of two components, whose weights [N] on rows y [N, D] are given.
+def paths(start: Array, a: Array, end: Array, b: Array) -> Array:
+    """Two ways [2, T, D] between components with these centres [D] and covariances [D, D].
 
-    Between two normals the best is the ridgeline (Ray and Lindsay 2005). These are the ridgelines of the rows' own
-    covariances, of their diagonals, and of one covariance for both, so that one is near that of any form.
+    Between two normals or t's the best is the ridgeline (Ray and Lindsay 2005). The other is straight, and so stays
+    within any family's support.
     """
-    (start, a), (end, b), sizes = moments(y, first), moments(y, second), (first.sum(), second.sum())
-    pooled = _pooled(y, (a, b), np.array(sizes))
-    a, b = ((size * own + pooled) / (size + 1) for size, own in zip(sizes, (a, b), strict=True))
-    pairs = (a, b), (np.diag(np.diag(a)), np.diag(np.diag(b))), (pooled, pooled)
-    return np.array([_ridgeline(start, end, *pair) for pair in pairs])
+    return np.array([_ridgeline(start, end, a, b), np.linspace(start, end, _N_POINTS)])
 
 
-def _pooled(y: Array, covariances: tuple[Array, Array], sizes: Array) -> Array:
-    return np.average(covariances, 0, sizes + 1e-100) + np.diag(_RIDGE * np.nanvar(y, 0) + 1e-300)
+def steadied(y: Array, covariance: Array) -> Array:
+    """The covariance of some of the rows y [N, D], which may be too few or too alike, made positive definite."""
+    return covariance + np.diag(_RIDGE * np.nanvar(y, 0) + 1e-300)
 
 
 def _ridgeline(start: Array, end: Array, a: Array, b: Array) -> Array:
@@ -106,7 +103,7 @@ def chance_of_valley(y: Array, first: Array, second: Array) -> float:
     Along the line that parts them best, two normals are held against the nearest density that has a single mode.
     """
     (start, a), (end, b), sizes = moments(y, first), moments(y, second), np.array([first.sum(), second.sum()])
-    direction, weight = np.linalg.solve(_pooled(y, (a, b), sizes), end - start), first + second
+    direction, weight = np.linalg.solve(steadied(y, np.average([a, b], 0, sizes + 1e-100)), end - start), first + second
     expected = (np.outer(first, start) + np.outer(second, end)) / (weight + 1e-300)[:, None]
     means, sds = np.array([start, end]) @ direction, np.sqrt(np.array([a, b]) @ direction @ direction + 1e-300)
     grid = np.linspace((means - 3 * sds).min(), (means + 3 * sds).max(), _N_FINE_POINTS)

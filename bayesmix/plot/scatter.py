@@ -9,7 +9,6 @@ from matplotlib.collections import LineCollection
 from matplotlib.lines import Line2D
 
 from bayesmix.analysis.merging import Grouping
-from bayesmix.data.domains import REAL
 from bayesmix.engines.scoring import spaced
 from bayesmix.models.binding import Observed
 from bayesmix.plot import style
@@ -18,6 +17,7 @@ from bayesmix.plot.text import label, name_ticks
 from bayesmix.record.record import Record
 from bayesmix.runtime.numerics import Array
 from bayesmix.summaries.classes.clusters import Clusters
+from bayesmix.summaries.classes.ellipsoids import ellipsoids
 
 _MAX_COLUMNS = 4
 _MAX_POINTS = 5000
@@ -124,7 +124,8 @@ def draw_points(ax: Axes, x: Array, y: Array, responsibilities: Array, soft: boo
 
 
 def _draw_ellipses(ax: Axes, record: Record, grouping: Grouping, *pair: Observed) -> None:
-    mean, cov = _moments(record, pair)
+    reported = {str(name): draws.to_numpy().reshape(-1, *draws.shape[2:]) for name, draws in record.posterior.items()}
+    mean, cov = ellipsoids(record, reported, pair)
     colours = {k: style.colour(place) for place, own in enumerate(grouping.members) for k in own}
     angles = np.linspace(0, 2 * np.pi, 73)
     circle = 2 * np.stack([np.cos(angles), np.sin(angles)], 1)
@@ -138,23 +139,3 @@ def _draw_ellipses(ax: Axes, record: Record, grouping: Grouping, *pair: Observed
             lines = list(outline(mean[some, k], cov[some, k]))
             ax.add_collection(LineCollection(lines, colors=[colours[k]], linewidths=0.6, alpha=0.25, zorder=0.5))
         ax.plot(*outline(mean[:, k].mean(0), cov[:, k].mean(0)).T, color=colours[k], linewidth=1.6)
-
-
-def _moments(record: Record, pair: tuple[Observed, ...]) -> tuple[Array, Array]:
-    """Means [S, K, 2] and covariances [S, K, 2, 2], with NaN where an ellipse would misdescribe a component."""
-    mean, cov = np.full((*record.permutation.shape, 2), np.nan), np.zeros((*record.permutation.shape, 2, 2))
-    reported = {str(name): draws.to_numpy().reshape(-1, *draws.shape[2:]) for name, draws in record.posterior.items()}
-    for part in record.parts:
-        sides = [side for side, column in enumerate(pair) if column.modelled and column.position in part.columns]
-        mu, sigma, matrix = (reported.get(part.prefix + name) for name in ("mu", "sigma", "cov"))
-        if not sides or part.family.domain != REAL or mu is None or (sigma is None and matrix is None):
-            continue
-        own, places = list(part.components), [list(part.columns).index(pair[side].position) for side in sides]
-        for side, place in zip(sides, places, strict=True):
-            mean[:, own, side] = mu[..., place]
-            if matrix is not None:
-                for other_side, other_place in zip(sides, places, strict=True):
-                    cov[:, own, side, other_side] = matrix[..., place, other_place]
-            elif sigma is not None:
-                cov[:, own, side, side] = sigma[..., place] ** 2
-    return mean, cov

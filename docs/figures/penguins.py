@@ -7,10 +7,11 @@ from PIL import Image
 
 import bayesmix as bm
 
-fit = bm.cluster(bm.datasets.penguins()[["bill_length_mm", "bill_depth_mm", "flipper_length_mm"]].dropna()).best
+columns = ["bill_length_mm", "bill_depth_mm", "flipper_length_mm", "body_mass_g"]
+found = bm.cluster(bm.datasets.penguins()[columns].dropna()).clusters
 figure, (left, right) = plt.subplots(1, 2, figsize=(10, 3.8), width_ratios=(5, 4), layout="constrained")
-bm.plot.clusters(fit, ["bill_length_mm", "bill_depth_mm"], ax=left).set_title("Clusters, with posterior ellipses")
-bm.plot.assignments(fit, most=12, ax=right).set_title("The least certain birds")
+bm.plot.clusters(found, columns[:2], ax=left).set_title("Clusters, with their components' ellipses")
+bm.plot.assignments(found, most=12, ax=right).set_title("The least certain birds")
 right.set_xlabel("probability, with 89% interval")
 right.get_legend().remove()
 path = Path(__file__).with_suffix(".png")

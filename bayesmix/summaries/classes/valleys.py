@@ -12,6 +12,7 @@ from bayesmix.models.binding import Observed
 from bayesmix.record.record import Record, cached
 from bayesmix.runtime.numerics import Array
 from bayesmix.summaries.classes import marginals
+from bayesmix.summaries.classes.ellipsoids import ellipsoids
 from bayesmix.summaries.classes.separation import scored_rows
 
 _MAX_DRAWS = 400  # give the probability of a number of clusters to about 0.02
@@ -41,14 +42,15 @@ def landscape(record: Record) -> Landscape:
     for alike in record.draws.target.exchangeable:
         joinable[np.ix_(alike, alike)] = True
     joinable = np.triu(joinable & (merging.overlaps(shared) > merging.TOUCHING), 1)
-    if not (joinable.any() and (columns := _measurements(record))):
+    if not (record.finite and joinable.any() and (columns := _measurements(record))):
         return found
     if len(columns) < len(record.modelled):
         joinable &= _alike_otherwise(record, rows, columns, members)
     if not len(pairs := np.argwhere(joinable)):
         return found
     y = np.column_stack([column.cells(rows.fields) for column in columns])
-    points = np.array([merging.paths(y, members[a], members[b]) for a, b in pairs])
+    shapes = _shapes(record, columns, y, members)
+    points = np.array([merging.paths(*shapes[a], *shapes[b]) for a, b in pairs])
     heights = marginals.log_density(record, columns, points.reshape(-1, len(columns)), _MAX_DRAWS)
     heights = heights.reshape(n_draws, *points.shape[:-1])
     first, second = pairs.T
@@ -58,6 +60,24 @@ def landscape(record: Record) -> Landscape:
     needed = [merging.depths_needed(y, members[a], members[b], rng.permutation(evenly)) for a, b in pairs]
     found.levels[:, first, second] = found.levels[:, second, first] = lowest + np.transpose(needed)
     return found
+
+
+def _shapes(record: Record, columns: list[Observed], y: Array, members: Array) -> list[tuple[Array, Array]]:
+    """Each component's centre and scale matrix: its own if it has them, since outliers pull those of its rows."""
+    means = {
+        name: own.mean(0, keepdims=True) for name, own in record.reported(record.scorer.thinned(_MAX_DRAWS)).items()
+    }
+    (centres,), (matrices,) = ellipsoids(record, means, columns)
+    shapes = []
+    for centre, matrix, weight in zip(centres, matrices, members, strict=True):
+        if (lacking := np.isnan(centre)).any():
+            centre[lacking], of_rows = merging.moments(y[:, lacking], weight)
+            joint = not record.parts or any(part.family.joint for part in record.parts if not part.family.normal)
+            matrix[np.ix_(lacking, lacking)] = merging.steadied(
+                y[:, lacking], of_rows if joint else np.diag(np.diag(of_rows))
+            )
+        shapes.append((centre, matrix))
+    return shapes
 
 
 def _measurements(record: Record) -> list[Observed]:
