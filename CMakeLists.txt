@@ -27,7 +27,8 @@ if(BAYESMIX_SANITIZE)
   add_link_options(-fsanitize=address,undefined)
 endif()
 
-set(sources module.cpp bind_graph.cpp ops.cpp graph.cpp gradient.cpp expansion.cpp scalars.cpp tape.cpp pass.cpp nuts.cpp)
+set(sources module.cpp bind_graph.cpp ops.cpp graph.cpp gradient.cpp expansion.cpp scalars.cpp tape.cpp
+            links.cpp pass.cpp nuts.cpp)
 list(TRANSFORM sources PREPEND ${core}/)
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS NOMINSIZE ${sources})
 target_compile_options(_core PRIVATE ${warnings} -fno-math-errno)

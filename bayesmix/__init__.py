@@ -37,6 +37,8 @@ if TYPE_CHECKING:  # `X as X` tells a type checker that X is exported
     from bayesmix.fitting.simulation import prior_predictive as prior_predictive, simulate as simulate
     from bayesmix.models.mixture.gates import Gated as Gated
     from bayesmix.models.mixture.spec import Mixture as Mixture
+    from bayesmix.models.mixture.structures.markov import Markov as Markov
+    from bayesmix.models.mixture.structures.nested import Nested as Nested
     from bayesmix.models.mixture.weights import Dirichlet as Dirichlet, StickBreaking as StickBreaking
     from bayesmix.models.numpyro.user import from_numpyro as from_numpyro
 
@@ -66,6 +68,8 @@ _MODULES = {
     "simulate": "fitting.simulation",
     "Gated": "models.mixture.gates",
     "Mixture": "models.mixture.spec",
+    "Markov": "models.mixture.structures.markov",
+    "Nested": "models.mixture.structures.nested",
     "Dirichlet": "models.mixture.weights",
     "StickBreaking": "models.mixture.weights",
     "from_numpyro": "models.numpyro.user",

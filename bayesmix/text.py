@@ -87,6 +87,7 @@ def render(text: str, rows: bool = True) -> str:
 
 # What many messages name.
 AUTO = either('Mixture("auto")', "-k auto")
+BY = option("by")
 DRAWS = either("draws", "--draws")
 FEWER_COMPONENTS = either("fewer components", "a smaller -k")
 GROUPS = option("groups")
@@ -96,3 +97,4 @@ LABELS = either("labels", "--labels")
 OWN_BLOCK = either("a block of its own in Columns", "a --family flag of its own")
 SAMPLE_WEIGHT = either("sample_weight", "--frequencies")
 SELECT = either("bm.select", "a range such as -k 1-6")
+VARYING = option("varying")

@@ -12,7 +12,7 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
-from benchmarks import choosing, growth, programs, reports, shell, wide
+from benchmarks import chains, choosing, growth, programs, reports, shell, wide
 from benchmarks.table import SkippedError, compare_costs, compare_rates, compare_times, duration, header, measure, row
 
 LARGE, SMALL = ("gaussian", (10_000, 4, 4)), ("gaussian", (500, 4, 4))
@@ -188,6 +188,7 @@ MAIN = {
     "shell": shell.first_answer,
     **choosing.SECTIONS,
     **growth.SECTIONS,
+    **chains.SECTIONS,
     "wide": wide.wide,
     "pass": one_pass,
     "small": lambda: numpyro(SMALL, "40x"),

@@ -21,7 +21,7 @@ ENGINES = [
     bm.Gibbs(draws=10, chains=2, warmup=5, thin=1, starts=2),
     bm.SVI(draws=30, max_steps=200, starts=2),
 ]
-QUICK = "gaussian_nuts", "random_effects", "cure", "own_program", "counts_and_noise"
+QUICK = "gaussian_nuts", "random_effects", "cure", "own_program", "counts_and_noise", "chain", "nested"
 MARKS = re.compile("[\ufdd0-\ufdef]")
 
 
@@ -90,4 +90,5 @@ def assert_rows_score_alike_when_new(fit, kind):
         np.testing.assert_allclose(fit.predict_proba(kind.data), fit.predict_proba(), atol=1e-9)
         np.testing.assert_allclose(fit.score_samples(kind.data), fit.score_samples())
     if not fit.engine.has_posterior:
-        assert fit.score_samples() @ fit.record.rows.weight == pytest.approx(fit.log_likelihood, abs=1e-4)
+        scored = fit.record.rows if fit.record.binding.unit_noun == "series" else fit.record.rows.units
+        assert fit.score_samples() @ scored.weight == pytest.approx(fit.log_likelihood, abs=1e-4)

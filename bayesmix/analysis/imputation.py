@@ -10,10 +10,11 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 from jax import lax
 
 from bayesmix.backends import traced
-from bayesmix.data.rows import Rows
+from bayesmix.data.rows import Rows, take_rows
 from bayesmix.density.base import Target
 from bayesmix.density.splitmix import as_key
 from bayesmix.engines.base import random_key
@@ -85,15 +86,16 @@ class Imputer:
 
     def likeliest(self, rows: Rows, column: int, n_levels: int) -> Array:
         """The most probable level [N] of a column that is a gap in all these rows, by scoring each level."""
-        step = max(1, _MAX_NUMBERS // ((n_levels + 1) * max(len(self.scorer.permutation), rows.fields["y"].shape[1])))
+        step = max(1, _MAX_NUMBERS // ((n_levels + 1) * max(self.scorer.permutation.size, rows.fields["y"].shape[1])))
         best = []
         for start in range(0, len(rows), step):
-            positions = np.arange(len(rows))[start : start + step]
-            trials = rows.take(np.tile(positions, n_levels + 1))
-            y = trials.fields["y"].copy()
-            y[len(positions) :, column] = np.repeat(np.arange(n_levels), len(positions))
-            trials = replace(trials, fields=trials.fields | {"y": y})
-            (scores,) = self.scorer.map(trials, lambda _, values: (values.T,), Progress(False))
-            scores = scores.reshape(n_levels + 1, len(positions), -1)
-            best.append(np.exp(scores[1:] - scores[0]).mean(-1).argmax(0))
+            own = rows.take(np.arange(len(rows))[start : start + step])
+            fields = take_rows(own.fields, np.tile(np.arange(len(own)), n_levels + 1))
+            fields["y"][len(own) :, column] = np.repeat(np.arange(n_levels), len(own))
+            # Each row is scored alone, which gives the level's probability within each component.
+            alone = Rows.of(fields, pd.RangeIndex(len(fields["y"])))
+            shares, scores = self.scorer.map(alone, lambda table, values: (table.T, values.T), Progress(False))
+            shares, scores = (one.reshape(n_levels + 1, len(own), -1, scores.shape[1]) for one in (shares, scores))
+            within = shares[1:] / np.maximum(shares[0], 1e-300) * np.exp(scores[1:] - scores[0])
+            best.append((within * self._responsibilities(own).T).sum((2, 3)).argmax(0))
         return np.concatenate(best)

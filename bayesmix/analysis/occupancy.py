@@ -6,7 +6,9 @@ from typing import Any
 import jax
 import numpy as np
 
+from bayesmix.analysis import paths
 from bayesmix.backends import for_each_draw, traced
+from bayesmix.data.links import LinkedRows
 from bayesmix.data.rows import Rows
 from bayesmix.density.base import Target
 from bayesmix.density.splitmix import as_key
@@ -46,7 +48,10 @@ def draw_assignments(scorer: Scorer, rows: Rows, rng: np.random.Generator) -> Ar
     """One joint draw of the rows' z [S, N] under each of the scorer's draws, with its labels."""
     n_draws, target = len(scorer.permutation), scorer.target
     if target.coupled:
-        raw = _draw_coupled(target, (scorer.params, random_key(rng, n_draws)), target.features(rows.fields, False))
+        if isinstance(rows, LinkedRows):
+            raw = paths.draw(scorer, rows, rng)
+        else:
+            raw = _draw_coupled(target, (scorer.params, random_key(rng, n_draws)), target.features(rows.fields, False))
         return np.take_along_axis(np.argsort(scorer.permutation, axis=1), raw, 1)
     n_chunks = min(len(rows), 1 + len(rows) * scorer.permutation.size // _CHUNK_NUMBERS)
     chunks = np.array_split(np.arange(len(rows)), n_chunks)
@@ -70,7 +75,7 @@ def prior_occupied(target: Target, n_rows: int, rng: np.random.Generator) -> Arr
     """Draws of the number of components that `n_rows` rows occupy under the prior on pi."""
     weights: Any = getattr(target, "weights", None)
     prior_on_k = target.prior_on_k
-    if not hasattr(weights, "concentration"):
+    if weights is None or weights.columns:
         raise ModelError(
             "The prior on the number of clusters is known for Dirichlet and StickBreaking weights only. Count the "
             "distinct values of z in draws from bm.simulate."

@@ -190,6 +190,17 @@ class Density(Protocol):
         """With a first-order correction added to the log-likelihood."""
 
 
+class LinkedDensity(Density, Protocol):
+    """That of a target whose rows are `linked`. It reads all of them for any `Minibatch`."""
+
+    def smoothed(self, params: Params, messages: Array, n_kept: int) -> tuple[Array, Array]:
+        """Under draws [S, ...], the posterior probabilities of the first entries, and then each step's log-likelihood.
+
+        That is [S, n_kept + 1, steps]. `messages` [S, 2, M] are the logs of what a unit's earlier and later steps say
+        of the state, or 0. With the table come the messages for the steps that follow, and for those that precede.
+        """
+
+
 class Backend(Protocol):
     name: str
     compiles: bool  # so it pays to make the first call of each function early, and alone

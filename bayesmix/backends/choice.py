@@ -63,7 +63,7 @@ def for_fit(
             if not obstacle and has_users_code(target):
                 from bayesmix.backends.native.comparison import disagreement
 
-                obstacle, costly = disagreement(target, rows, backend, preferred("xla")), True
+                obstacle, costly = disagreement(target.marginal(), rows, backend, preferred("xla")), True
     if not obstacle:
         return backend
     if requested == "native":

@@ -110,7 +110,7 @@ def _short_follow_up(record: Record, rows: Rows) -> Iterator[Finding]:
     if len(record.parts) < 2 or not (columns := [d for part in record.parts if part.bounds for d in part.columns]):
         return
     scorer, rng = record.scorer.thinned(_N_DRAWS), generator(record.seed, Purpose.NOISE)
-    like = rows.take(rng.choice(len(rows), _N_SIMULATED // len(scorer.permutation), p=rows.weight / rows.weight.sum()))
+    like = rows.resampled(_N_SIMULATED // len(scorer.permutation), rng)
     true = np.concatenate([fields["y"] for _, fields in tables(scorer.target.latent(), scorer.params, like, rng)])
     for d in (d for d in columns if np.isposinf(true[:, d]).any() and np.isfinite(true[:, d]).any()):
         last = rows.fields["y"][np.isfinite(rows.fields["y"][:, d]), d].max()

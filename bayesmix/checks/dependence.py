@@ -27,7 +27,7 @@ def findings(record: Record) -> Iterator[Finding]:
     if not len((pairs := Pairs.of(record, _MAX_BINS)).first):
         return
     rng, rows = generator(record.seed, Purpose.DEPENDENCE), record.rows.positive
-    rows = record.effective(rows.take(np.sort(rng.permutation(len(rows))[:_MAX_ROWS])))
+    rows = record.effective(rows.pick(_MAX_ROWS, rng))
     scorer = record.scorer.thinned(_N_DRAWS)
     found = pairs.residuals(rows, scorer, np.nan_to_num(scorer.responsibilities(rows).mean(1).T), rng)
     beyond_chance = special.chdtrc(np.maximum(found.df, 1), found.deviance) < thresholds.DEPENDENCE_P / len(found.df)

@@ -32,10 +32,15 @@ def findings(record: Record) -> Iterator[Finding]:
     binding = record.binding
     if not (record.parts and record.diagnostics.ok and record.draws.optima) or record.n_components == 1:
         return
-    if binding.groups is not None or sparse.issparse(binding.table) or binding.target.size > _MAX_SIZE:
+    if (
+        binding.groups is not None
+        or binding.varies
+        or sparse.issparse(binding.table)
+        or binding.target.size > _MAX_SIZE
+    ):
         return
     rows = record.effective(record.rows.positive)
-    rows = rows.take(np.sort(generator(record.seed, Purpose.FAMILY).permutation(len(rows))[:_MAX_ROWS]))
+    rows = rows.pick(_MAX_ROWS, generator(record.seed, Purpose.FAMILY))
     scorer = record.first.at(record.draws.optima[0].u[None])
     responsibilities, log_likelihood = _scored(scorer, rows)
     params, found = {name: values[0] for name, values in scorer.params.items()}, []

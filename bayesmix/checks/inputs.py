@@ -12,7 +12,7 @@ from bayesmix.data.column import distinct
 from bayesmix.data.domains import LEVEL, REAL
 from bayesmix.data.formulas.formula import parse
 from bayesmix.data.groups import Subjects
-from bayesmix.data.rows import GATE, Rows
+from bayesmix.data.rows import OF_SUBJECT, Rows
 from bayesmix.data.schema import Schema
 from bayesmix.data.screen import Input, blanks, visits, weights
 from bayesmix.data.survey import Sampling
@@ -30,6 +30,8 @@ def of_table(binding: Binding, rows: Rows, sample_weight: Any = None) -> Iterato
         yield from blanks.signs(binding.schema, table)
     if subjects is not None:
         yield from _of_visits(binding.schema, table, subjects)
+    if (links := binding.schema.links) and links.unit:
+        yield from visits.respelt_ids(links.units(table), links.noun)
     yield from screen.signs(columns, subjects)
     if sample_weight is not None:
         counts = pd.to_numeric(as_column(sample_weight, "sample_weight"), errors="coerce")
@@ -38,7 +40,12 @@ def of_table(binding: Binding, rows: Rows, sample_weight: Any = None) -> Iterato
 
 
 def _of_visits(schema: Schema, table: pd.DataFrame, subjects: Subjects) -> Iterator[Finding]:
-    read = {name for key, design in schema.designs.items() if key != GATE for name in parse(design.formula).columns}
+    read = {
+        name
+        for key, design in schema.designs.items()
+        if key not in OF_SUBJECT
+        for name in parse(design.formula).columns
+    }
     yield from visits.repeated_times(table[[name for name in schema.used if name in read]], subjects)
     yield from visits.respelt_ids(subjects)
     for name in schema.names:

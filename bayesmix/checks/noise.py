@@ -37,7 +37,7 @@ def findings(record: Record) -> Iterator[Finding]:
         return
     rng, rows = generator(record.seed, Purpose.NOISE), record.effective(record.rows.positive)
     n_rows, best = rows.weight.sum(), record.draws.optima[0]
-    penalty = target.n_free * (1 - 1 / target.n_components) * np.log(max(n_rows, 1)) / 2
+    penalty = target.n_free * (1 - 1 / target.n_components) * np.log(max(rows.sampled.weight.sum(), 1)) / 2
     with refitting(record):
         sample = rows.distinct.subsample(SAMPLE_ROWS, rng)
         one = _one_class(record, sample)
@@ -77,7 +77,7 @@ def _one_class(record: Record, rows: Rows) -> Optimum:
 
 def _gain_in_noise(record: Record, rows: Rows, one: Optimum, rng: np.random.Generator) -> float:
     target, n_rows = record.draws.target, int(np.clip(rows.weight.sum(), record.n_components, SAMPLE_ROWS))
-    like = rows if len(rows) == n_rows else rows.take(rng.choice(len(rows), n_rows, p=rows.weight / rows.weight.sum()))
+    like = rows if len(rows) == n_rows and rows.units is rows else rows.resampled(n_rows, rng)
     feed = Feed(replicate(target, params_at(target, one.u[None]), replace(like, weight=np.ones(n_rows)), rng).distinct)
     settings = Settings(float(record.engine.uses_prior), _N_STARTS, _MAX_ITERATIONS, _TOLERANCE)
     found = search(feed, feed.density(target), int(rng.integers(2**31)), Progress(False), settings)

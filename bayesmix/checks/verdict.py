@@ -19,6 +19,7 @@ from bayesmix.checks import (
     optima,
     priors,
     subjects,
+    units,
     unknown_k,
 )
 from bayesmix.engines.base import Draws, Engine
@@ -31,6 +32,7 @@ from bayesmix.text import listing
 _OF_ASSUMPTIONS = (
     dependence.findings,
     subjects.findings,
+    units.findings,
     bounds.findings,
     identifiers.findings,
     model.ridge,

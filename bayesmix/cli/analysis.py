@@ -23,6 +23,7 @@ from bayesmix.errors import BayesmixError, DataWarning, FitWarning, ModelError
 from bayesmix.findings import Finding, Kind, warn_of
 from bayesmix.fitting import pipeline
 from bayesmix.fitting.clustering import cluster
+from bayesmix.fitting.ranking import compare
 from bayesmix.fitting.selection import select
 from bayesmix.result.fit import Fit
 from bayesmix.result.selection import Search, Selection
@@ -44,6 +45,7 @@ class Analysis:
     outcomes: dict[str, Distal] = field(default_factory=dict)
     predictors: pd.DataFrame | None = None
     merged: Clusters | None = None
+    invariance: pd.DataFrame | None = None
 
     @classmethod
     def of(cls, fit: Fit) -> Self:
@@ -84,6 +86,9 @@ def analyse(options: Namespace, data: Any, roles: Roles) -> Analysis:
                 _ladder(options, data, roles, fit) if isinstance(selection, Search) and options.bootstrap else selection
             )
             found.enumeration = ladder.enumeration(options.bootstrap)
+    if options.criterion == "lrt":
+        with _or_finding("--criterion lrt", findings):
+            found.invariance = _invariance(options, data, roles, fit)
     for name in roles.outcomes:
         with _or_finding(f"--outcomes {name}", findings):
             found.outcomes[name] = fit.distal(name, data)
@@ -113,7 +118,7 @@ def _fit(options: Namespace, data: Any, roles: Roles) -> tuple[Fit, Selection | 
     engine = models.engine(options, candidates[0])
     if len(candidates) == 1:
         return pipeline.fit(candidates[0], data, engine, **given), None
-    if options.k is None and candidates[0].family is None:
+    if options.k is None and candidates[0].family is None and not (options.time or options.by or options.nested):
         selection: Selection = cluster(data, engine=engine, weights=candidates[0].weights, **given)
     else:
         selection = select(_able_to_hold_labels(candidates, given), data, engine, criterion=options.criterion, **given)
@@ -127,6 +132,14 @@ def _ladder(options: Namespace, data: pd.DataFrame, roles: Roles, fit: Fit) -> S
     given = models.annotations(options, data)
     with warnings.catch_warnings(action="ignore", category=FitWarning):  # about the choice among these, which is unused
         return select(candidates, data[roles.modelled], "em", seed=options.seed, backend=options.backend, **given)
+
+
+def _invariance(options: Namespace, data: pd.DataFrame, roles: Roles, fit: Fit) -> pd.DataFrame:
+    model: Any = fit.model
+    given = {**models.annotations(options, data), "seed": options.seed, "backend": options.backend}
+    with warnings.catch_warnings(action="ignore", category=FitWarning):  # the table says whether it is ok
+        equal = pipeline.fit(replace(model, varying=False), data[roles.modelled], "em", **given)
+    return compare({"equal": equal, "varying": fit}, "lrt")
 
 
 def _able_to_hold_labels(candidates: list[Any], given: dict[str, Any]) -> list[Any]:

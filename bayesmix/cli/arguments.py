@@ -17,6 +17,7 @@ _EXAMPLES = """examples:
   bayesmix fit data.csv -k 1-6 --columns height,weight --out results
   bayesmix fit survey.sav --index id --family ordinal --predictors age,sex --outcomes income --out results
   bayesmix fit visits.xlsx -k 1-4 --regression 'weight ~ day + (1 + day | animal)'
+  bayesmix fit panel.csv -k 3 --groups id --time wave --out results
   bayesmix predict results/fit.nc new.csv
 """
 _DATA = (
@@ -50,6 +51,7 @@ def build_parser() -> argparse.ArgumentParser:
     fit.add_argument("data", help=_DATA)
     _add_column_flags(fit)
     _add_model_flags(fit.add_argument_group("the model"))
+    _add_structure_flags(fit.add_argument_group("classes over time, across groups and within units"))
     _add_row_flags(fit.add_argument_group("what is known of the rows"))
     _add_class_flags(fit.add_argument_group("about the classes"))
     _add_engine_flags(fit.add_argument_group("fitting"))
@@ -143,8 +145,20 @@ def _add_model_flags(group: Any) -> None:
     group.add_argument("--max-components", type=int, metavar="N", help="the most that -k auto allows (default: 20)")
 
 
+def _add_structure_flags(group: Any) -> None:
+    group.add_argument("--time", metavar="COLUMN", help="a class for each row, in a Markov chain within --groups")
+    group.add_argument("--transitions", metavar="A,B", help="what the transitions vary with, such as 'C(wave)'")
+    group.add_argument("--initial", metavar="A,B", help="what the first class varies with")
+    group.add_argument("--by", metavar="COLUMN", help="known groups, each with its own class sizes")
+    group.add_argument(
+        "--varying", nargs="*", metavar="A,B", help="the columns that differ by group too, or with none named, all"
+    )
+    group.add_argument("--nested", metavar="COLUMN", help="units, such as schools, that have classes of their own")
+    group.add_argument("--n-classes", type=int, metavar="N", help="of those units (default: 2)")
+
+
 def _add_row_flags(group: Any) -> None:
-    group.add_argument("--groups", metavar="COLUMN", help="each row's subject; a subject's rows share one class")
+    group.add_argument("--groups", metavar="COLUMN", help="each row's subject; without --time its rows share a class")
     group.add_argument("--labels", metavar="COLUMN", help="the class of the rows where it is known")
     group.add_argument("--frequencies", metavar="COLUMN", help="how many times each row counts")
     group.add_argument("--weights", metavar="COLUMN", help="a survey's sampling weights, on any scale")
@@ -167,7 +181,9 @@ def _add_engine_flags(group: Any) -> None:
         "--engine", choices=["nuts", "svi", "em", "gibbs"], type=str.lower, help="default: nuts, or gibbs if faster"
     )
     group.add_argument(
-        "--criterion", metavar="NAME", help="compare by loo, waic, kfold or evidence; with EM bic, aic or icl"
+        "--criterion",
+        metavar="NAME",
+        help="compare by loo, waic, kfold or evidence; with EM bic, aic or icl. lrt tests --varying",
     )
     group.add_argument("--draws", type=int, metavar="N", help="posterior draws from each chain")
     group.add_argument("--warmup", type=int, metavar="N", help="steps before the draws that are kept")

@@ -64,14 +64,27 @@ def _require_agreement(options: Namespace) -> None:
         return [f"--{name.replace('_', '-')}" for name in names if getattr(options, name)]
 
     survey = given("weights", "strata", "psu")
-    built_in = given("family", "regression", "censored", "event", "gated", "groups") + survey
+    built_in = given("family", "regression", "censored", "event", "gated", "groups", "time", "by", "nested") + survey
     if options.model and built_in:
         raise ModelError(f"--model is a whole model, so it takes no {built_in[0]}. Leave one of them out.")
     if not options.regression and (flags := given("shared", "random_covariance")):
         raise ModelError(f"{flags[0]} is about a regression. Give its formula with --regression.")
-    if fits_one_model(options) and (flags := given("bootstrap", "criterion")):
+    if not options.time and (flags := given("transitions", "initial")):
+        raise ModelError(f"{flags[0]} is about classes over time. Name the column of waves with --time.")
+    if options.time and (flags := given("gated", "nested")):
+        raise ModelError(f"--time can't go with {flags[0]}. Give covariates to --initial or --transitions.")
+    if options.n_classes is not None and not options.nested:
+        raise ModelError("--n-classes counts classes of units. Name those with --nested, or give -k for the rows'.")
+    if options.criterion == "lrt":
+        if options.varying is None or not fits_one_model(options):
+            raise ModelError("--criterion lrt tests --varying against equal items. Give --by, --varying and one -k.")
+    elif fits_one_model(options) and (flags := given("bootstrap", "criterion")):
         raise ModelError(f"{flags[0]} compares numbers of components. Give a range, such as -k 1-6.")
-    if options.criterion and options.k is None and not given("family", "regression", "censored", "event"):
+    if (
+        options.criterion
+        and options.k is None
+        and not given("family", "regression", "censored", "event", "time", "by", "nested")
+    ):
         raise ModelError("With no -k, the criterion is part of the search. To use --criterion, give a range: -k 1-6.")
     if options.bootstrap and (flags := survey + given("labels")):
         raise ModelError(f"--bootstrap draws independent rows of unknown class, so it can't go with {flags[0]}.")

@@ -42,6 +42,8 @@ def _paragraphs(found: Analysis) -> Iterator[str]:
         yield f"Probability of each number of clusters\n{', '.join(likely)}"
     if found.merged is not None:
         yield str(found.merged)
+    if found.invariance is not None:
+        yield f"Test of equal items\n{found.invariance.to_string(float_format='{:.6g}'.format, na_rep='')}"
     yield from map(str, found.outcomes.values())
     if found.predictors is not None:
         yield f"Class predictors\n{found.predictors.to_string(float_format='{:.3g}'.format)}"

@@ -25,6 +25,9 @@ from bayesmix.fitting.arguments import as_engine
 from bayesmix.models.mixture.choice import guess_family
 from bayesmix.models.mixture.gates import Gated
 from bayesmix.models.mixture.spec import Mixture
+from bayesmix.models.mixture.structures.markov import Markov
+from bayesmix.models.mixture.structures.nested import Nested
+from bayesmix.models.mixture.weights import Weights
 from bayesmix.models.numpyro.user import Program, from_numpyro
 from bayesmix.text import listing
 
@@ -34,8 +37,16 @@ _COMPARED = range(1, 7)  # when flags give the model, and no -k
 def mixtures(options: Namespace, roles: Roles, table: pd.DataFrame) -> list[Mixture]:
     sizes: Any = [options.k] if isinstance(options.k, str) else options.k or _COMPARED
     family = family_of_table(roles, table, options.shared, options.random_covariance)
-    weights = Gated(roles.gated) if roles.gated else None
-    return [Mixture(size, family, weights=weights, max_components=options.max_components) for size in sizes]
+    others = {"by": options.by, "varying": roles.varying, "max_components": options.max_components}
+    return [Mixture(size, family, weights=_weights(options, roles), **others) for size in sizes]
+
+
+def _weights(options: Namespace, roles: Roles) -> Weights | None:
+    if options.time:
+        return Markov(options.time, **roles.chain)
+    if options.nested:
+        return Nested(options.nested, 2 if options.n_classes is None else options.n_classes, roles.gated or "~ 1")
+    return Gated(roles.gated) if roles.gated else None
 
 
 def family_of_table(

@@ -22,7 +22,10 @@ from bayesmix.data.readers.numbers import MAX_DIGITS
 from bayesmix.errors import BayesmixError, TooLargeError
 from bayesmix.text import listing
 
-TABLES = "classes", "profiles", "enumeration", "outcomes", "predictors", "random_effects"
+TABLES = (
+    *("classes", "profiles", "enumeration", "outcomes", "predictors", "random_effects"),
+    *("transitions", "groups", "invariance", "units"),
+)
 _NOT_WRITTEN = ".xls", ".xlsm", ".xlsb", ".ods", *READERS, ".sas7bcat", ".nc", ".json", ".html", ".gz"
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
@@ -33,6 +36,8 @@ def result_files(options: Namespace) -> dict[str, Path]:
     """Where `fit --out` puts each result. A workbook holds all the tables."""
     asked = {"outcomes": options.outcomes, "predictors": options.predictors, "enumeration": not fits_one_model(options)}
     asked["random_effects"] = any(parse(formula).random for formula in options.regression)
+    asked |= {"transitions": options.time, "groups": options.by, "invariance": options.criterion == "lrt"}
+    asked["units"] = options.nested
     tables = {
         name: options.out / f"{'assignments' if options.format == 'xlsx' else name}.{options.format}"
         for name in ("assignments", *TABLES)

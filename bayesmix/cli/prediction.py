@@ -15,10 +15,11 @@ from bayesmix.data.readers.base import Opened, Wanted, require_names
 from bayesmix.data.readers.parquet import Batched
 from bayesmix.errors import warn
 from bayesmix.models.numpyro.user import Program
+from bayesmix.record.labelled import unused
 from bayesmix.result.fit import Fit, load
 from bayesmix.runtime import Progress
 
-_OF_A_POSTERIOR = ["lower", "upper", "overlap", "parameter_uncertainty"]
+OF_A_POSTERIOR = ["lower", "upper", "overlap", "parameter_uncertainty"]
 
 
 def load_fit(options: Namespace) -> Fit:
@@ -28,8 +29,13 @@ def load_fit(options: Namespace) -> Fit:
 
 def assignment_table(fit: Fit, data: Any) -> pd.DataFrame:
     """With every class's probability. A point estimate has no interval, and one of no width would read as certainty."""
-    table = fit.assignments(data).drop(columns=[] if fit.engine.has_posterior else _OF_A_POSTERIOR)
+    table = fit.assignments(data).drop(columns=[] if fit.engine.has_posterior else OF_A_POSTERIOR)
+    if links := fit.record.binding.schema.links:  # a row number alone would not say whose row it is
+        cells = (fit.record.binding.table if data is None else data)[links.columns]
+        table = pd.concat([cells.rename(columns=lambda name: unused(name, table)), table], axis="columns")
     names = [f"probability_{name}" for name in fit.record.classes]
+    if links and links.waves:
+        table["path"] = fit.path(data).to_numpy()
     return pd.concat([table, pd.DataFrame(fit.predict_proba(data), table.index, names)], axis="columns")
 
 
@@ -48,7 +54,7 @@ def predict(options: Namespace, opened: Opened) -> tuple[bool, Iterable[str]]:
         warn("The saved fit is in doubt, and so are these assignments. `bayesmix summary` gives the reasons.")
     wanted = _wanted(fit, options, opened.names)
     pieces: Iterable[pd.DataFrame]
-    if isinstance(opened, Batched) and fit.record.parts and fit.record.noun == "row":
+    if isinstance(opened, Batched) and fit.record.parts and fit.record.binding.unit_noun == "row":
         pieces, n_rows = assigned_in_batches(fit, opened.only(wanted)), opened.n_rows
     else:
         table = opened.read(wanted)
@@ -80,15 +86,18 @@ def _wanted(fit: Fit, options: Namespace, names: list[str]) -> Wanted:
     columns = (*schema.columns, *schema.covariates)
     words = {c.name: {level for level in c.levels or () if isinstance(level, str)} for c in columns}
     texts = {name for name, levels in words.items() if levels}
-    subjects = set() if schema.groups is None else {schema.groups}
-    if pd.api.types.is_string_dtype(fit.record.rows.index):  # "100" is the same subject with or without "001" beside it
+    subjects = {name for name in (schema.groups, schema.links and schema.links.unit) if name}
+    times = {schema.links.waves.name} if schema.links and schema.links.waves else set()
+    if pd.api.types.is_string_dtype(
+        fit.record.rows.units.index
+    ):  # "100" is the same subject with or without "001" beside it
         texts |= subjects
     return Wanted(
         schema.used,
         index,
         codes=subjects,
         texts=texts,
-        numbers=set(schema.used) - texts - subjects,
+        numbers=set(schema.used) - texts - subjects - times,
         not_na=not_na | {name: levels | not_na.get(name, set()) for name, levels in words.items()},
     )
 

@@ -11,8 +11,10 @@ from bayesmix import report
 from bayesmix.cli.analysis import Analysis
 from bayesmix.cli.messages import tell
 from bayesmix.cli.output import TABLES, result_files, write_table, write_workbook
-from bayesmix.cli.prediction import assigned_in_batches
+from bayesmix.cli.prediction import OF_A_POSTERIOR, assigned_in_batches
 from bayesmix.errors import FitWarning
+from bayesmix.record.labelled import unused
+from bayesmix.record.uncertainty import tabulate
 from bayesmix.result.fit import Fit
 from bayesmix.storage.atomic import replacing
 from bayesmix.summaries.parameters.display import PROB
@@ -29,6 +31,7 @@ def tables(found: Analysis) -> dict[str, pd.DataFrame]:
         if responses := [fit.record.modelled[part.columns[0]].name for part in fit.record.parts if part.effects]:
             effects = {response: fit.random_effects(response=response) for response in responses}
             made["random_effects"] = pd.concat(effects, axis="columns")
+    made |= structure(fit) | {"invariance": found.invariance}
     if found.outcomes:
         parts = {name: own.means.reset_index().assign(p_value=own.p_value) for name, own in found.outcomes.items()}
         outcomes = pd.concat(parts, names=["outcome"]).droplevel(1)
@@ -36,6 +39,22 @@ def tables(found: Analysis) -> dict[str, pd.DataFrame]:
             [name for name in ("component", "level") if name in outcomes], append=True
         )
     return {name: table for name in TABLES if (table := made.get(name)) is not None}
+
+
+def structure(fit: Fit) -> dict[str, pd.DataFrame]:
+    """The tables of known groups, of transitions and of units, where the model has them."""
+    record, schema, made = fit.record, fit.record.binding.schema, {}
+    if schema.by:
+        sizes = tabulate(
+            record, lambda at: record.reported(at)["pi_by_group"].swapaxes(1, 2).reshape(len(at.permutation), -1), PROB
+        )
+        names = [unused(schema.by.name, ["component"]), "component"]
+        made["groups"] = sizes.set_axis(pd.MultiIndex.from_product([schema.known_groups, record.classes], names=names))
+    if schema.links and schema.links.waves:
+        made["transitions"] = fit.transitions()
+    elif schema.links:
+        made["units"] = fit.assignments(units=True).drop(columns=[] if fit.engine.has_posterior else OF_A_POSTERIOR)
+    return made
 
 
 def write(found: Analysis, options: Namespace) -> list[Path]:

@@ -5,7 +5,7 @@ import re
 from argparse import Namespace
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from bayesmix.cli.arguments import FAMILIES
 from bayesmix.data.formulas.formula import parse, spelled
@@ -56,6 +56,8 @@ class Roles:
     gated: str | None
     predictors: str | None
     outcomes: list[str]
+    chain: dict[str, Any]  # the formulas of `Markov`
+    varying: bool | list[str]
 
     @classmethod
     def of(cls, options: Namespace, names: Sequence[str]) -> Self:
@@ -69,9 +71,12 @@ class Roles:
             raise ModelError("Two --regression flags have one response. Join their terms in one formula.")
         outcomes = column_list(options.outcomes or [], names)
         subjects = [random.groups for formula in options.regression if (random := parse(formula).random)]
-        design = _given(options.groups, *subjects, options.strata, options.psu)
-        terms = _read_by([*regressions.values(), gated])
-        covariates = _distinct([*terms, *_bounds(censored), *design, *_given(options.weights)])
+        design = _given(options.groups, *subjects, options.strata, options.psu, options.by, options.nested)
+        chain = {
+            name: own for name in ("transitions", "initial") if (own := _right_side(getattr(options, name), names))
+        }
+        terms = _read_by([*regressions.values(), gated, *chain.values()])
+        covariates = _distinct([*terms, *_bounds(censored), *design, *_given(options.weights, options.time)])
         beside = _distinct([*_read_by([predictors]), *outcomes, *_given(options.labels, options.frequencies)])
         require_names([*regressions, *covariates, *beside, *_given(options.index)], names)
 
@@ -90,9 +95,27 @@ class Roles:
         if lost := [name for name in described if name in dropped or (chosen and name not in {*chosen, *regressions})]:
             raise ModelError(f"Column {listing(lost)} has a family, and --columns or --drop leaves it out.")
         items = [name for name in items if name not in dropped]
-        codes = {*design, *_given(options.labels), *_categorical([*regressions.values(), gated, predictors])}
+        codes = {
+            *design,
+            *_given(options.labels),
+            *_categorical([*regressions.values(), gated, predictors, *chain.values()]),
+        }
+        codes -= {options.time}
+        varying = options.varying is not None and (column_list(options.varying, names) or True)
         return cls(
-            items, named, covariates, beside, codes, families, regressions, censored, gated, predictors, outcomes
+            items,
+            named,
+            covariates,
+            beside,
+            codes,
+            families,
+            regressions,
+            censored,
+            gated,
+            predictors,
+            outcomes,
+            chain,
+            varying,
         )
 
     @property

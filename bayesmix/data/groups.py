@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bayesmix.data.column import distinct
-from bayesmix.data.rows import GATE, OF_SUBJECT, SUBJECT, WIDTH, Rows, count_rows
+from bayesmix.data.rows import OF_SUBJECT, SUBJECT, WIDTH, Rows, count_rows
 from bayesmix.errors import DataError
 from bayesmix.runtime.numerics import Array, Params
 from bayesmix.text import row_listing
@@ -28,12 +28,12 @@ class Subjects:
     codes: Array  # [N]: the subject of each measurement
 
     @classmethod
-    def of(cls, cells: pd.Series) -> Self:
+    def of(cls, cells: pd.Series, noun: str = "subject") -> Self:
         blank = ~cells.isin(distinct(cells)).to_numpy()
         if blank.any():
             raise DataError(
-                f"The groups column {cells.name!r} is missing in row {row_listing(cells.index[blank])}. "
-                "Give every row its subject."
+                f"The {'groups ' * (noun == 'subject')}column {cells.name!r} is missing in row "
+                f"{row_listing(cells.index[blank])}. Give every row its {noun}."
             )
         codes, names = pd.factorize(cells)
         return cls(pd.Index(names.tolist(), name=cells.name, tupleize_cols=False), cells.index, codes)
@@ -42,7 +42,7 @@ class Subjects:
         """A row for each subject, from fields [N, ...]. A subject's measurements keep their order."""
         order, counts = np.argsort(self.codes, kind="stable"), np.bincount(self.codes)
         first = order[np.cumsum(counts) - counts]
-        gathered = {name: field[first if name == GATE else order] for name, field in fields.items()}
+        gathered = {name: field[first if name in OF_SUBJECT else order] for name, field in fields.items()}
         return Rows.of(gathered | {SUBJECT: self.codes[order], WIDTH: _widths(counts)}, self.index)
 
     def one_each(self, name: str, values: Array, remedy: str) -> Array:

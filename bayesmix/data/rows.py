@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -16,10 +16,11 @@ from bayesmix.text import FEWER_COMPONENTS
 UNLABELLED = -1
 
 GATE = "gate"  # the field of the class predictors, which belongs to a subject and not to a measurement
+GROUP = "known group"  # [rows, groups + 1]: the design of `by`, which marks each row's group
 # With groups only. The spaces keep these apart from the arguments of a user's program.
 SUBJECT = "subject of measurement"  # [measurements], in rising order
 WIDTH = "width of subject"  # [subjects]: how many measurements a block pads it to
-OF_SUBJECT = GATE, WIDTH
+OF_SUBJECT = GATE, GROUP, WIDTH
 
 
 @dataclass(frozen=True)
@@ -44,16 +45,35 @@ class Rows:
 
     def take(self, positions: Array) -> Self:
         fields = take_rows(self.fields, np.arange(len(self))[positions] if WIDTH in self.fields else positions)
-        return type(self)(fields, self.weight[positions], self.label[positions], self.index[positions])
+        weight, label, index = self.weight[positions], self.label[positions], self.index[positions]
+        return replace(self, fields=fields, weight=weight, label=label, index=index)
+
+    @property
+    def units(self) -> "Rows":
+        """A row for each independent unit. Unless rows are linked, they are the units themselves."""
+        return self
+
+    @property
+    def sampled(self) -> "Rows":
+        """The rows or the units, whichever a sample size counts."""
+        return self
+
+    def of_units(self, units: "Rows") -> "Rows":
+        """The rows of some of its `units`, with their weights. One that is taken twice becomes two."""
+        return units
+
+    def steps(self) -> Any:
+        """Linked rows, in the order in which back ends sum them out."""
+        raise TypeError("These rows are not linked.")
 
     def hashes(self) -> Array:
         """A 64-bit fingerprint of each row's cells and label."""
         if WIDTH not in self.fields:
-            return _hashes([*self.fields.values(), self.label])
+            return hashed([*self.fields.values(), self.label])
         cells = [field for name, field in self.fields.items() if name not in (SUBJECT, *OF_SUBJECT)]
         first = np.searchsorted(self.fields[SUBJECT], np.arange(len(self)))
-        series = np.add.reduceat(_hashes([*cells, visit_numbers(self.fields)]), first)
-        return _hashes([series, *(self.fields[name] for name in OF_SUBJECT if name in self.fields), self.label])
+        series = np.add.reduceat(hashed([*cells, visit_numbers(self.fields)]), first)
+        return hashed([series, *(self.fields[name] for name in OF_SUBJECT if name in self.fields), self.label])
 
     @property
     def positive(self) -> Self:
@@ -86,6 +106,24 @@ class Rows:
         rows = self.take(np.sort(rng.choice(len(self), size, replace=False)))
         return replace(rows, weight=rows.weight * self.weight.sum() / rows.weight.sum())
 
+    def stratified(self, certain: Array, size: int, rng: np.random.Generator) -> Self:
+        """`size` rows: those at the positions `certain`, and random ones that are weighted up to the rest."""
+        rest, weight = np.delete(np.arange(len(self)), certain), self.weight.copy()
+        drawn = rest[rng.choice(len(rest), size - len(certain), replace=False)]
+        weight[drawn] *= weight[rest].sum() / weight[drawn].sum()
+        chosen = np.sort(np.r_[certain, drawn])
+        return replace(self.take(chosen), weight=weight[chosen])
+
+    def pick(self, size: int, rng: np.random.Generator) -> Self:
+        """At most `size` random rows with their own weights, as a table that could be fitted."""
+        return self.take(np.sort(rng.permutation(len(self))[:size]))
+
+    def resampled(self, size: int, rng: np.random.Generator | None) -> Self:
+        """`size` rows of weight 1: drawn by their weights, or without `rng` taken in turn."""
+        share = self.weight / self.weight.sum()
+        chosen = np.arange(size) % len(self) if rng is None else rng.choice(len(self), size, p=share)
+        return replace(self.take(chosen), weight=np.ones(size))
+
 
 def count_rows(fields: Params) -> int:
     return fields.get(WIDTH, next(iter(fields.values()))).shape[0]
@@ -107,12 +145,17 @@ def take_rows(fields: Params, positions: Array) -> Params:
     return taken | {SUBJECT: subject}
 
 
+def group_codes(fields: Params) -> Array:
+    """The known group of each row."""
+    return fields[GROUP][:, :-1].argmax(1)
+
+
 def visit_numbers(fields: Params) -> Array:
     """The place of each measurement among its subject's, from 0."""
     return np.arange(len(fields[SUBJECT])) - np.searchsorted(fields[SUBJECT], fields[SUBJECT])
 
 
-def _hashes(arrays: list[Array]) -> Array:
+def hashed(arrays: list[Array]) -> Array:
     frame = pd.concat([pd.DataFrame(_flat(array), copy=False) for array in arrays], axis=1)
     return pd.util.hash_pandas_object(frame, index=False).to_numpy()
 

@@ -12,8 +12,9 @@ from bayesmix.data.censoring import Bounds, censor
 from bayesmix.data.column import Column, without_limits
 from bayesmix.data.formulas.design import Design, as_frame, encode_covariate, learn_covariate
 from bayesmix.data.formulas.formula import parse
-from bayesmix.data.groups import GATE, Subjects, owners
-from bayesmix.data.rows import Rows
+from bayesmix.data.groups import Subjects, owners
+from bayesmix.data.links import INITIAL, TRANSITION, UNIT, WAVE, Links
+from bayesmix.data.rows import GATE, GROUP, Rows
 from bayesmix.data.table import (
     Table,
     as_table,
@@ -48,6 +49,7 @@ class Schema:
     `designs` holds each formula's encoding, under the name of the field that it makes.
     `labels` are the table's own for its `inputs`, where those are x0, x1, ... because it was numbered.
     `bounds` are those of each censored column.
+    `groups` names subjects that are one row each, and `links` ties rows that stay apart.
     """
 
     columns: tuple[Column, ...]
@@ -58,6 +60,7 @@ class Schema:
     labels: tuple[str, ...] | None = None
     bounds: Mapping[str, Bounds] = field(default_factory=dict)
     recording: Recording = field(default_factory=Recording)
+    links: Links | None = None
 
     def with_formulas(self, formulas: Mapping[str, str], table: Table, saved: bool = False) -> Self:
         if not formulas:
@@ -79,15 +82,30 @@ class Schema:
     def names(self) -> list[str]:
         return [column.name for column in self.columns]
 
+    @property
+    def by(self) -> Column | None:
+        """The column of known groups."""
+        return self.covariates_of(GROUP)[0] if GROUP in self.designs else None
+
+    @property
+    def known_groups(self) -> tuple[Any, ...]:
+        return (self.by and self.by.levels) or ()
+
+    @property
+    def subject_column(self) -> str | None:
+        """What was passed as `groups=`."""
+        return self.links.unit if self.links and self.links.waves else self.groups
+
     def bound_columns_of(self, name: str) -> list[str]:
         """The columns that hold a censored column's bounds or its event."""
         return list(map(str, self.bounds[name].columns.values())) if name in self.bounds else []
 
     @property
     def used(self) -> list[str]:
-        """The modelled columns, their bounds, the covariates and the groups column, in the training table's order."""
+        """The modelled columns, their bounds, the covariates, subjects and times, in the training table's order."""
         of_bounds = [column for name in self.bounds for column in self.bound_columns_of(name)]
         wanted = {*self.names, *of_bounds, *(c.name for c in self.covariates), self.groups}
+        wanted |= set(self.links.columns if self.links else ())
         return [name for name in self.inputs if name in wanted]
 
     def align(self, data: Any) -> Table:
@@ -139,13 +157,13 @@ class Schema:
         found = {name: censor(y[name], table[name], bounds, table, 0.0)[2] for name, bounds in self.bounds.items()}
         return replace(self, recording=self.recording._replace(round_off=found))
 
-    def _covariates_of(self, design: str) -> tuple[Column, ...]:
+    def covariates_of(self, design: str) -> tuple[Column, ...]:
         read = parse(self.designs[design].formula).columns
         return tuple(column for column in self.covariates if column.name in read)
 
     def design_matrix(self, name: str, table: Table) -> Array:
         """One formula's [N, P + 1], for which the table needs no other columns."""
-        own = self._covariates_of(name)
+        own = self.covariates_of(name)
         return self.designs[name].matrix(as_frame(own, _codes(own, table), table.index))
 
     def measurements(self, table: Table) -> Rows:
@@ -165,6 +183,31 @@ class Schema:
             fields |= {name: design.matrix(frame) for name, design in self.designs.items()}
         return Rows.of(fields, row_index(table))
 
+    def linked(self, rows: Rows, table: Table) -> Rows:
+        """`measurements`, tied together if they have links."""
+        if self.links is None:
+            return rows
+        require_columns(table, self.links.columns)
+        if self.by and self.links.unit:
+            remedy = "A subject stays in one known group. For a covariate that changes, use the formula of transitions."
+            self.links.units(table).one_each(f"Column {self.by.name!r}", _codes((self.by,), table)[:, 0], remedy)
+        return self.links.linked(rows, table, self.at_waves)
+
+    def at_waves(self, fields: Params) -> Params:
+        """Rows whose waves were changed, with the chain's designs for those."""
+        waves = self.links and self.links.waves
+        timed = [
+            name
+            for name in (INITIAL, TRANSITION)
+            if waves and name in self.designs and waves.name in parse(self.designs[name].formula).columns
+        ]
+        if not (waves and timed):
+            return fields
+        place, codes = [column.name for column in self.covariates].index(waves.name), fields[COVARIATES].copy()
+        codes[:, place] = self.covariates[place].encode(pd.Series(waves.decode(fields[WAVE]), name=waves.name))
+        frame = as_frame(self.covariates, codes, pd.RangeIndex(len(codes)))
+        return fields | {COVARIATES: codes} | {name: self.designs[name].matrix(frame) for name in timed}
+
     def _repeats(self, name: str, values: Array, table: pd.DataFrame) -> Array:
         """Which of a subject's values [N] follow its first. They must agree, and so must their bounds."""
         require_columns(table, [str(self.groups)])
@@ -182,9 +225,12 @@ class Schema:
             return None
         require_columns(table, [self.groups])
         subjects = Subjects.of(table[self.groups])
-        for column in self._covariates_of(GATE) if GATE in self.designs else ():
+        for column in self.covariates_of(GATE) if GATE in self.designs else ():
             remedy = "A subject has one class, so Gated needs one value for each, such as the first or the mean."
             subjects.one_each(f"Column {column.name!r}", _codes((column,), table)[:, 0], remedy)
+        if self.by:
+            remedy = "A subject has one class, so it must be in one known group."
+            subjects.one_each(f"Column {self.by.name!r}", _codes((self.by,), table)[:, 0], remedy)
         return subjects
 
     def write(self, fields: Params) -> pd.DataFrame:
@@ -200,7 +246,11 @@ class Schema:
             table[column.name] = column.decode(fields[COVARIATES][:, place])
         if self.groups is not None:
             table[self.groups] = owner
-        return table[self.used] if self.designs or self.groups or self.bounds else table
+        if self.links and self.links.unit:
+            table[self.links.unit] = fields[UNIT]
+        if self.links and self.links.waves:
+            table[self.links.waves.name] = self.links.waves.decode(fields[WAVE])
+        return table[self.used] if self.designs or self.groups or self.bounds or self.links else table
 
     def decode(self, values: Array, index: pd.Index | None = None) -> pd.DataFrame:
         return pd.DataFrame({c.name: c.decode(v) for c, v in zip(self.columns, values.T, strict=True)}, index)

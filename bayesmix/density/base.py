@@ -16,6 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
+from bayesmix.density.coupling import Coupling
 from bayesmix.density.relabel import permute
 from bayesmix.density.rules import TRACE_OF_PRIOR, Rule
 from bayesmix.errors import ModelError
@@ -36,6 +37,8 @@ class Target(Node, ABC):
     prior_on_k: Array | None = None  # P(K = 1), P(K = 2), ..., where K is unknown
     holds_rows = False  # it has its data inside, and a row only says which part of that is meant
     coupled = False  # the rows' z are not independent. The table then has their marginals, and shares out the total
+    linked = False  # they are coupled by a `coupling`, for which the table has further entries
+    n_label_sets = 1  # how many sets of labels can each be permuted alone: one for all, or more for `matched` to order
     jumps = False
     proper = True  # every prior integrates to one
     same_optimum = 0.0  # optima that cluster a smaller share of the rows differently are one, however high each is
@@ -71,6 +74,22 @@ class Target(Node, ABC):
     def other_terms(self, coefficients: Tree) -> Tensor | None:
         """The log-likelihood of any data that belongs to no row."""
         return None
+
+    @property
+    def coupling(self) -> Coupling:
+        raise TypeError(f"The rows of {type(self).__name__} are not linked.")
+
+    def marginal(self) -> Self:
+        """The model of one row whose unit is not known."""
+        return self
+
+    def seeded(self, u: Array, label: Array) -> Array:
+        """u [P], with a start for any parameters that a guess at z [N] would leave at a saddle."""
+        return u
+
+    def matched(self, params: Params, responsibilities: Array, fields: Params, weight: Array) -> Params:
+        """Draws [S, ...] whose further sets of labels agree, by some rows' responsibilities [S, K, N], in NumPy."""
+        return params
 
     def joint_log_likelihood(self, coefficients: Tree, features: Tree, label: Tensor | None) -> Tensor:
         """Of all coupled rows, where those with these features and a label are held to it."""

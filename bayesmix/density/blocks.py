@@ -49,6 +49,7 @@ class Blocks(NamedTuple):
     count: Any
     placement: Placement = _HERE
     correction: FirstOrderCorrection | None = None
+    order: Any = None  # of linked rows
 
 
 class Layout(NamedTuple):

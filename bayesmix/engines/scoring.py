@@ -6,7 +6,7 @@ Draws x rows x components is far too large to hold, so each block of rows is red
 import functools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -15,10 +15,12 @@ import pandas as pd
 from bayesmix import backends
 from bayesmix.backends import for_each_draw
 from bayesmix.backends.base import BlockScorer
+from bayesmix.data.links import LinkedRows, Units
 from bayesmix.data.rows import Rows, take_rows
 from bayesmix.density.base import Target
 from bayesmix.density.blocks import Layout, has_gaps, plan
 from bayesmix.engines.base import Draws, params_at
+from bayesmix.engines.smoothing import Smoother
 from bayesmix.runtime import Progress
 from bayesmix.runtime.numerics import Array, Params, Tree
 from bayesmix.runtime.tasks import map_tasks
@@ -69,6 +71,12 @@ class Scorer:
 
     def map(self, rows: Rows, reduce: Reducer, progress: Progress, stage: str = "Scoring rows") -> tuple[Array, ...]:
         """`reduce` over all rows, in their order. Rows that repeat are scored once."""
+        if isinstance(rows, LinkedRows | Units):
+            smoother = Smoother(self.target, self.params, self.permutation)
+            scores: Any = smoother.of_units if isinstance(rows, Units) else smoother.of_rows
+            return scores(rows, reduce, progress, stage)
+        if self.target.linked:
+            return replace(self, target=self.target.marginal()).map(rows, reduce, progress, stage)
         codes, _ = pd.factorize(rows.hashes())
         distinct = rows.take(np.unique(codes, return_index=True)[1]) if codes.max() + 1 < len(rows) else rows
         backend, gaps, labelled = backends.current(), has_gaps(distinct), distinct.label.max() >= 0
@@ -104,6 +112,19 @@ class Scorer:
         store(0, first)
         map_tasks(store, range(1, len(blocks)))
         return tuple(results if distinct is rows else [result[codes] for result in results])
+
+
+def responsibilities_of(target: Target, rows: Rows, params: Params) -> Array:
+    """[S, K, N] under draws [S, ...], with their own labels."""
+    identity = np.tile(np.arange(target.n_components), (len(next(iter(params.values()))), 1))
+    return Scorer(target, params, identity).compact_responsibilities(rows, Progress(False))
+
+
+def matched(target: Target, rows: Rows, params: Params) -> Params:
+    """`Target.matched` of draws [S, ...]."""
+    if target.n_label_sets == 1:
+        return params
+    return target.matched(params, responsibilities_of(target, rows, params), rows.fields, rows.weight)
 
 
 def as_sampled(draws: Draws) -> Scorer:

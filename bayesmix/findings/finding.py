@@ -19,6 +19,7 @@ class Kind(StrEnum):
     DEGREES = "degrees"
     DESIGN = "design"
     DUMMIES = "dummies"
+    GROUPS = "groups"
     IDENTIFIER = "identifier"
     LABELS = "labels"
     OUTLYING = "outlying"

@@ -95,3 +95,7 @@ VISIT_REPEATS, VISIT_SHARE = 1.5, 0.2  # rows at each time, and the share of the
 # grades, and is the share that is missing if each series was due at each time.
 REGULAR_VISITS = 0.25
 VARYING_SUBJECTS, VARYING_SHARE = 10, 0.1  # those whose values would vary if drawn afresh, and the share that do
+
+# `groups=` that may be meant as `by=`: as few subjects as a study has sites, each as large as a small sample.
+FEW_GROUPS, LARGE_GROUP = 12, 30
+ROWS_FOR_A_CLASS = 4  # with fewer subjects for each class, that is a warning

@@ -5,7 +5,6 @@ from typing import Any
 
 import pandas as pd
 
-from bayesmix.data.formulas.formula import parse
 from bayesmix.data.groups import Subjects
 from bayesmix.data.loading import loaded
 from bayesmix.data.survey import Sampling, Survey, survey_weights
@@ -37,8 +36,8 @@ def _named_columns(model: Mixture, names: list[str]) -> Iterator[str]:
     kinds = model.family if isinstance(model.family, tuple) else [model.family]
     if any(isinstance(kind, Columns | Regression) for kind in kinds):
         yield from names  # such a model uses only what it names, and may name columns by position
-    for formula in model.weights.formulas.values() if model.weights else ():
-        yield from parse(formula).columns
+    yield from model.weights.columns if model.weights else ()
+    yield from [model.by] if model.by else ()
 
 
 def read_sampling(survey: Survey, table: pd.DataFrame, binding: Binding, engine: Engine) -> Sampling:

@@ -66,7 +66,11 @@ def read(
     model: Model, data: Any, given: Annotations, engine: Engine, placement: Placement, progress: Progress
 ) -> Reading:
     """Hold the rows in memory where possible. Large files, and rows spread over processes, are bound by a sample."""
-    by_rows = isinstance(model, Mixture) and model._groups(given.groups) is None
+    by_rows = isinstance(model, Mixture) and model._groups(given.groups) is None and not _is_linked(model)
+    if _is_linked(model) and (placement.mesh is not None or placement.single):
+        raise ModelError(
+            "Rows under Markov or Nested are summed out on one device, in float64. Leave mesh and precision out."
+        )
     if placement.n_processes > 1:
         if not by_rows:
             raise ModelError("groups= and your own programs need one process. Use a mesh of its local devices.")
@@ -75,10 +79,18 @@ def read(
         return _bind_digest(model, source, given, engine, streamed, placement, progress)
     if by_rows and engine.streams and (source := as_source(data)) is not None and is_large(source):
         return _bind_digest(model, source, given, engine, True, placement, progress)
-    data = loaded(data, f"Only {BY_EM.text} and {BY_SVI.text} read in batches, for a built-in model without {GROUPS}.")
+    data = loaded(
+        data,
+        f"Only {BY_EM.text} and {BY_SVI.text} read in batches, for a built-in model of independent rows, without "
+        f"{GROUPS}.",
+    )
     binding, rows = model._bind(data, given.sample_weight, given.labels, given.groups)
     binding.require_fit(rows, engine.uses_prior, engine.has_posterior)
     return binding, rows, Feed(rows.distinct, placement), None
+
+
+def _is_linked(model: Any) -> bool:
+    return isinstance(model, Mixture) and model.weights is not None and model.weights.linked
 
 
 def read_survey(
@@ -89,6 +101,8 @@ def read_survey(
         raise ModelError("sample_weight counts copies of rows, and a survey has its own weights. Pass one of the two.")
     if placement.n_processes > 1:
         raise ModelError("survey= needs one process. Use a mesh of its local devices.")
+    if _is_linked(model):
+        raise ModelError("A survey's design can't be allowed for under Markov or Nested. Leave it out.")
     survey: Any = given.survey
     whole, table, weight = without_design(model, data, survey, given.groups)
     binding, rows = model._bind(table, weight, given.labels, given.groups)

@@ -14,7 +14,7 @@ from jax.sharding import Mesh
 
 from bayesmix import backends
 from bayesmix.backends.choice import for_fit
-from bayesmix.checks import inputs, verdict
+from bayesmix.checks import inputs, units, verdict
 from bayesmix.checks import model as model_checks
 from bayesmix.data.survey import Survey
 from bayesmix.engines.base import BUDGET, Engine
@@ -74,7 +74,8 @@ def fit(
         The class of each row where it is known, and a gap or -1 elsewhere.
     groups : str, optional
         A column that names each row's subject. A subject's rows share one component, and the results
-        (assignments, LOO) have one row for each subject, in order of first appearance.
+        (assignments, LOO) have one row for each subject, in order of first appearance. Under `Markov` each row
+        keeps a class of its own. For known groups such as sexes, see `by` in `Mixture`.
     survey : Survey, optional
         A sampling design: weights, strata and clusters. Intervals and standard errors then allow for it.
     init : array-like, dict or Fit, optional
@@ -151,6 +152,7 @@ def bind(
         findings = (
             *inputs.of_table(binding, rows, given.sample_weight),
             *inputs.of_labels(given.labels, binding.target.n_components),
+            *units.known_groups(binding, rows),
             *model_checks.findings(model, binding, rows, engine),
             *(inputs.of_design(sampling, of_survey) if sampling else ()),
         )

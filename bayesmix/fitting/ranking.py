@@ -1,6 +1,6 @@
 """`bm.compare`: fits to the same data, ranked by how well they would predict new rows."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,9 +9,10 @@ from scipy.special import softmax
 
 from bayesmix.analysis.criteria import Elpd, standard_error
 from bayesmix.analysis.stacking import stacking_weights
-from bayesmix.engines.base import Engine
 from bayesmix.errors import ModelError, require_count, warn
 from bayesmix.findings.remedies import BY_EM
+from bayesmix.fitting import likelihood_ratio
+from bayesmix.fitting.intake import Bound
 from bayesmix.fitting.same_data import require_same_data
 from bayesmix.record.record import Record
 from bayesmix.resampling import cross_validation
@@ -45,9 +46,10 @@ def compare(
     ----------
     fits : dict
         The fits, by name.
-    criterion : {"loo", "waic", "kfold", "evidence", "bic", "aic", "icl"}, optional
-        By default "loo", or "bic" for EM, or "kfold" for a survey's posterior. The last three are for EM, and "kfold"
-        suits every engine. "evidence" is `Fit.evidence`, which depends on the priors far more than LOO does.
+    criterion : {"loo", "waic", "kfold", "evidence", "bic", "aic", "icl", "lrt"}, optional
+        By default "loo", or "bic" for EM, "kfold" for a survey's posterior, and "evidence" for that of one series.
+        BIC, AIC and ICL are for EM, and "kfold" suits every engine. "evidence" is `Fit.evidence`, which depends on
+        the priors far more than LOO does. "lrt" tests fits with one K, of which each is a special case of the next.
     refit : bool, default False
         Under LOO, fit again without each row whose Pareto k is too high.
     folds : int, default 10
@@ -66,6 +68,8 @@ def compare(
         is minus half the criterion, and `weight` is proportional to exp(elpd). These allow for a survey's design.
         Under the evidence, `elpd` is `log_evidence`, `se` is its Monte Carlo error, and `weight` is each model's
         posterior `probability`, if all were equally likely before.
+        Under "lrt" the smallest model comes first, and each line has its maximum `log_likelihood`, `n_parameters`, and
+        the `statistic`, `df` and `p` of its test against the line above.
 
     Examples
     --------
@@ -76,8 +80,7 @@ def compare(
     if not isinstance(fits, Mapping) or not fits or not all(isinstance(fit, Fit) for fit in fits.values()):
         raise ModelError('compare takes a dict of results of bm.fit, such as {"two": fit2, "three": fit3}.')
     records = {name: fit.record for name, fit in fits.items()}
-    surveyed = any(record.sampling for record in records.values())
-    criterion = choose_criterion(criterion, [fit.engine for fit in fits.values()], surveyed)
+    criterion = "lrt" if str(criterion).lower() == "lrt" else choose_criterion(criterion, records.values())
     if refit and criterion != "loo":
         raise ModelError(f'refit mends LOO, and the criterion is {criterion!r}. Leave it out, or use "loo".')
     require_count("seed", seed, 0)
@@ -87,7 +90,9 @@ def compare(
         warn(
             f"subsample is ignored, because {'refit=True' if refit else repr(criterion)} takes all rows. Leave it out."
         )
-    require_same_data(records)
+    require_same_data(records, leaves_out(criterion))
+    if criterion == "lrt":
+        return likelihood_ratio.tests(records)
     with JobProgress(progress and (refit or criterion == "kfold")) as bar:
         scores = {
             name: score(name, record, criterion, bar, refit, folds, seed, subsample) for name, record in records.items()
@@ -99,12 +104,20 @@ def compare(
     return rank(scores, records)
 
 
-def choose_criterion(criterion: str | None, engines: Iterable[Engine], surveyed: bool = False) -> str:
-    by_em = [not engine.has_posterior for engine in engines]
-    usual = "bic" if all(by_em) else "kfold" if surveyed else "loo"
+def leaves_out(criterion: str) -> bool:
+    """Whether it scores each independent unit by the others."""
+    return criterion in ("loo", "waic", "kfold")
+
+
+def choose_criterion(criterion: str | None, fitted: Collection[Record | Bound]) -> str:
+    by_em = [not own.engine.has_posterior for own in fitted]
+    one_unit = any(own.binding.schema.links and len(own.rows.units) == 1 for own in fitted)
+    usual = (
+        "bic" if all(by_em) else "kfold" if any(own.sampling for own in fitted) else "evidence" if one_unit else "loo"
+    )
     chosen = usual if criterion is None else str(criterion).lower()
     if chosen not in CRITERIA:
-        raise ModelError(f"criterion must be one of {listing(CRITERIA)}, not {criterion!r}.")
+        raise ModelError(f"criterion must be one of {listing(CRITERIA, 9)}, or in compare 'lrt', not {criterion!r}.")
     if chosen != "kfold" and any(by_em) != all(by_em):
         raise ModelError(
             f"Some of the fits are by EM and some are not. Use {option('criterion', 'kfold')}, which suits both."
@@ -134,8 +147,9 @@ def score(
     if criterion == "loo":
         return criteria.refitted_loo(record, bar) if refit else criteria.loo(record, subsample, seed)
     if criterion == "evidence":
-        found, none = evidence(record), np.zeros(len(record.rows))
-        return Elpd(criterion, record.rows.index, none, none, record.rows.weight, None, found.log_evidence, found.se)
+        found, rows = evidence(record), record.rows.sampled
+        none = np.zeros(len(rows))
+        return Elpd(criterion, rows.index, none, none, rows.weight, None, found.log_evidence, found.se)
     if criterion == "waic":
         return criteria.waic(record, subsample, seed)
     return criteria.penalised_by_row(record, criterion)
@@ -156,8 +170,8 @@ def caution(name: Hashable, record: Record, elpd: Elpd) -> str:
         return f"LOO of model {name!r} is unreliable {criteria.why_unreliable(record, elpd)}"
     if elpd.method == "waic" and len(rows := elpd.index[(elpd.p_i > _MAX_WAIC_VARIANCE) & (elpd.weight > 0)]):
         return (
-            f"WAIC of model {name!r} is unreliable for {len(rows):,} {record.noun}(s) whose log-likelihood "
-            f"has a variance above {_MAX_WAIC_VARIANCE}, at index {row_listing(rows)}. Use "
+            f"WAIC of model {name!r} is unreliable for {len(rows):,} {record.binding.unit_noun}(s) whose "
+            f"log-likelihood has a variance above {_MAX_WAIC_VARIANCE}, at index {row_listing(rows)}. Use "
             f"{option('criterion', 'loo')}."
         )
     return ""

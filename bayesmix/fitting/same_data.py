@@ -1,6 +1,7 @@
 """Whether fits give a density to the same numbers, however each model names and arranges them."""
 
 from collections.abc import Hashable, Mapping
+from dataclasses import replace
 from numbers import Real
 from typing import NamedTuple, Protocol
 
@@ -8,6 +9,8 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import maximum_bipartite_matching
 
+from bayesmix.data.groups import Subjects
+from bayesmix.data.links import UNIT, LinkedRows, Units
 from bayesmix.data.rows import SUBJECT, Rows, count_rows, visit_numbers
 from bayesmix.errors import DataError
 from bayesmix.models.binding import Binding
@@ -35,10 +38,11 @@ class _Columns(NamedTuple):
     all_modelled: bool  # False if some may be covariates
 
 
-def require_same_data(bound: Mapping[Hashable, Seen]) -> None:
+def require_same_data(bound: Mapping[Hashable, Seen], by_units: bool = False) -> None:
+    """`by_units` says that each independent unit is to be scored, and not what a sample size counts."""
     (first_name, first), *others = bound.items()
     for name, other in others:
-        if reason := _difference(first, other):
+        if reason := _difference(first, other, by_units):
             raise DataError(
                 f"{first_name!r} and {name!r} are models of different data: {reason}. Scores compare only on the "
                 "same rows, in the same order and units. Fit every model to one table; for a transformed column "
@@ -46,11 +50,24 @@ def require_same_data(bound: Mapping[Hashable, Seen]) -> None:
             )
 
 
-def _difference(one: Seen, other: Seen) -> str:
-    a, b = one.rows, other.rows
-    counts = [own.full_data.n_rows if own.full_data else len(own.rows) for own in (one, other)]
+def _as_scored(rows: Rows, by_units: bool) -> Rows:
+    """Linked rows whose units are scored, gathered as subjects are."""
+    if not isinstance(rows, LinkedRows) or not isinstance(units := rows.units if by_units else rows.sampled, Units):
+        return rows
+    gathered = Subjects(rows.names, rows.index, rows.fields[UNIT]).gather({"y": rows.fields["y"]})
+    return replace(gathered, weight=units.weight)
+
+
+def _difference(one: Seen, other: Seen, by_units: bool) -> str:
+    a, b = _as_scored(one.rows, by_units), _as_scored(other.rows, by_units)
+    counts = [own.full_data.n_rows if own.full_data else len(rows) for own, rows in ((one, a), (other, b))]
     if counts[0] != counts[1]:
-        return f"one has {counts[0]:,} rows and the other {counts[1]:,}"
+        first, second = (
+            "row" if SUBJECT not in rows.fields else own.binding.unit_noun for own, rows in ((one, a), (other, b))
+        )
+        return f"one has {counts[0]:,} {first}s and the other {counts[1]:,}" + f" {second}s" * (first != second)
+    if len(one.rows) == len(other.rows) and not (np.array_equal(one.rows.label, other.rows.label)):
+        return "their known labels differ"
     if len(a) != len(b) or bool(one.full_data) != bool(other.full_data):
         return "they hold different samples of the rows, as when only one is read from a file in batches"
     if not np.allclose(a.weight, b.weight, rtol=1e-12, atol=0):

@@ -17,7 +17,7 @@ from bayesmix.findings import Finding, Kind
 from bayesmix.fitting.arguments import as_engine, require_model
 from bayesmix.fitting.intake import Annotations, Bound
 from bayesmix.fitting.pipeline import bind, run, warn_before_fit
-from bayesmix.fitting.ranking import about_as_good, caution, choose_criterion, rank, score
+from bayesmix.fitting.ranking import about_as_good, caution, choose_criterion, leaves_out, rank, score
 from bayesmix.fitting.same_data import require_same_data
 from bayesmix.models.mixture.unknown import read_k_prior
 from bayesmix.models.specs import Model, code
@@ -83,13 +83,13 @@ def select(
     prior = None if k_prior is None else _model_prior(named, k_prior, criterion)
     require_count("seed", seed, 0)
     engines = {name: as_engine(engine, model) for name, model in named.items()}
-    criterion = choose_criterion(criterion, engines.values(), survey is not None)
     with JobProgress(progress) as bar:
         # All at once, so that bad input is refused before any long fit.
         bound = {
             name: bind(model, data, given, engines[name], placement, bar, backend) for name, model in named.items()
         }
-        require_same_data(bound)
+        criterion = choose_criterion(criterion, bound.values())
+        require_same_data(bound, leaves_out(criterion))
         early = (finding for one in bound.values() for finding in one.findings)
         ignored = {finding.text: finding for finding in early if finding.kind is Kind.IGNORED}
         warn_before_fit(ignored.values())  # they change the ranking, whichever model is recommended

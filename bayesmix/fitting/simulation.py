@@ -20,7 +20,7 @@ from bayesmix.models.mixture.spec import Mixture
 from bayesmix.models.mixture.stand_ins import with_stand_ins
 from bayesmix.models.specs import Model
 from bayesmix.record.labelled import posterior_dataset
-from bayesmix.resampling.simulate import prior_draws, tables
+from bayesmix.resampling.simulate import prior_draws, resampled, tables
 from bayesmix.runtime import computing, require_memory
 from bayesmix.runtime.numerics import Array, Params
 from bayesmix.summaries.parameters.arviz_bridge import to_idata
@@ -99,7 +99,7 @@ def simulate(
         else:
             draw = prior_draws(binding.target, random_key(rng)[None])
         values = {name: value[0] for name, value in draw.items()}
-        rows = rows.take(np.arange(n) % len(rows))
+        rows = resampled(rows, n, None)
         ((z, fields),) = tables(binding.target, draw, rows, rng)
         reported = traced(type(binding.target).report)(binding.target, values)
     masked = {name: not binding.parts and np.isnan(rows.fields[name]) for name in binding.observed_fields}

@@ -126,6 +126,20 @@ class Binding(ABC):
         return "row" if self.groups is None else "subject"
 
     @property
+    def unit_noun(self) -> str:
+        """What is independent of the others."""
+        return self.schema.links.noun if self.schema.links else self.noun
+
+    @property
+    def varies(self) -> bool:
+        """Whether some column has other parameters in each known group."""
+        return len({part.group for part in self.parts} - {None}) > 1
+
+    def in_group(self, group: int) -> Self:
+        """With only the parts that describe one known group."""
+        return self
+
+    @property
     @abstractmethod
     def n_cells(self) -> float:
         """How many different rows are possible; infinite unless every column has few values."""

@@ -15,6 +15,8 @@ from bayesmix.families.priors.scale import FlooredGamma
 from bayesmix.families.regression import Regression
 from bayesmix.models.mixture.gates import Gated
 from bayesmix.models.mixture.spec import Mixture
+from bayesmix.models.mixture.structures.markov import Markov
+from bayesmix.models.mixture.structures.nested import Nested
 from bayesmix.models.mixture.unknown import read_k_prior
 from bayesmix.models.mixture.weights import Dirichlet, StickBreaking
 from bayesmix.models.numpyro.user import Program
@@ -24,7 +26,7 @@ Model: TypeAlias = Mixture | Program
 _FAMILIES: list[Any] = [kind for name in families.__all__ if is_dataclass(kind := getattr(families, name))]
 # The public classes that a model is written with. Their names are part of the file format.
 CLASSES: dict[str, Any] = {
-    kind.__name__: kind for kind in (*_FAMILIES, Regression, Mixture, Dirichlet, StickBreaking, Gated)
+    kind.__name__: kind for kind in (*_FAMILIES, Regression, Mixture, Dirichlet, StickBreaking, Gated, Markov, Nested)
 }
 PRIORS: dict[str, Any] = vars(dist) | {"FlooredGamma": FlooredGamma}  # where a file's priors are looked up
 _IMPLIED = "self", "validate_args", "covariance_matrix", "precision_matrix", "scale_matrix", "rate_matrix"

@@ -9,6 +9,7 @@ from bayesmix.plot.components import profiles
 from bayesmix.plot.convergence import elbo, trace
 from bayesmix.plot.covariates import class_probability, curves, trajectories
 from bayesmix.plot.densities import contours, density, surface
+from bayesmix.plot.flows import transitions
 from bayesmix.plot.pictures import images
 from bayesmix.plot.predictive import ppc
 from bayesmix.plot.ranking import comparison, search
@@ -37,4 +38,5 @@ __all__ = [
     "surface",
     "trace",
     "trajectories",
+    "transitions",
 ]

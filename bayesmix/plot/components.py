@@ -153,7 +153,7 @@ def _bars(record: Record, grouping: Grouping, lines: list[profile.Line], ax: Axe
     """A panel for each class, with a bar for each item that its answers divide."""
     if numbers := [line.item for line in lines if line.kind != profile.PROBABILITY]:
         raise ModelError(f"Bars divide an item among its levels, and {listing(numbers)} has none. Pass columns=.")
-    items = {item: list(own) for item, own in itertools.groupby(lines, lambda line: line.item)}
+    items = {item: list(own) for item, own in itertools.groupby(lines, lambda line: line.label)}
     levels = list(dict.fromkeys(line.level for own in sorted(items.values(), key=len, reverse=True) for line in own))
     shared = len(levels) <= _MAX_LEVELS_IN_LEGEND  # otherwise a colour stands for a place in each item's own list
     names = list(map(short, levels)) if shared else [f"level {n + 1}" for n in range(max(map(len, items.values())))]
@@ -193,11 +193,11 @@ def _column_entries(
     weight, entries = per_cell(record.rows.weight, record.rows), []
     scales = Scales.of(y, weight)
     for line, values in zip(lines, figures.swapaxes(1, 2), strict=True):
-        column, name = by_name[line.item], line.item
+        column, name = by_name[line.item], line.label
         if line.kind == profile.MEAN:
             values = (values - scales.mean[column.position]) / (scales.sd[column.position] or 1)
         elif line.kind == profile.COEFFICIENT:
-            name = f"{line.item}.coef[{line.level}]" if y.shape[-1] > 1 else f"coef[{line.level}]"
+            name = f"{name}.coef[{line.level}]" if y.shape[-1] > 1 or line.group is not None else f"coef[{line.level}]"
         elif line.kind == profile.PROBABILITY and column.levels is not None:
             if len(column.levels) == 2 and line.level != column.levels[1]:
                 continue

@@ -12,8 +12,9 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from bayesmix.data.formulas.formula import parse
-from bayesmix.data.groups import GATE, lengths
-from bayesmix.data.rows import visit_numbers
+from bayesmix.data.groups import lengths
+from bayesmix.data.links import INITIAL
+from bayesmix.data.rows import GATE, GROUP, visit_numbers
 from bayesmix.errors import ModelError
 from bayesmix.models.binding import Observed
 from bayesmix.plot import scatter, style
@@ -78,7 +79,7 @@ def class_probability(
     prob: float = 0.89,
     ax: Axes | None = None,
 ) -> Axes:
-    """Each class's probability under `Gated`, before any response is seen.
+    """Each class's probability under `Gated` or in each known group, before any response is seen.
 
     Parameters
     ----------
@@ -93,8 +94,8 @@ def class_probability(
     <Axes...>
     """
     record = record_of(fit)
-    require_gate(record)
-    x = _covariate(record, [GATE], along)
+    require_gate(record, any_formula=True)
+    x = _covariate(record, [name for name in (GATE, INITIAL, GROUP) if name in record.binding.schema.designs], along)
     table = class_probabilities(record, None, x.name, at, prob)
     ax = style.axes(ax, 6.4, 3.6)
     keys = _draw_means(ax, record, x, table, ("lower", "upper"), prob)
@@ -139,6 +140,8 @@ def trajectories(
     <Axes...>
     """
     record = record_of(fit)
+    if record.binding.unit_noun == "subject" and record.binding.groups is None:
+        raise ModelError("These subjects change class, so they have no class's trajectory. Use plot.transitions.")
     if record.binding.groups is None:
         raise ModelError("A trajectory joins one subject's rows. Pass groups= to bm.fit, or use plot.curves.")
     (y,) = choose(record.modelled, response, 1)

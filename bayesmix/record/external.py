@@ -28,6 +28,12 @@ _NUMBERS_AT_ONCE = 8_000_000
 def require_classes(record: Record, what: str) -> None:
     if record.n_components < 2:
         raise ModelError(f"{what} compares classes, and this fit has one. Fit two or more components.")
+    if links := record.binding.schema.links:
+        remedy = "the formula of Nested" if links.waves is None else "Markov's initial or transitions"
+        raise ModelError(
+            f"{what} takes rows as independent, and these are linked. Put predictors in {remedy}. For outcomes, use "
+            "draw_assignments() as multiple imputations."
+        )
     if record.draws.target.coupled:
         record.binding.require_scores(what)
     if record.full_data:

@@ -13,7 +13,8 @@ import numpy as np
 from bayesmix import backends
 from bayesmix.analysis.occupancy import draw_assignments
 from bayesmix.analysis.posterior import report
-from bayesmix.data.rows import Rows
+from bayesmix.data.links import Units
+from bayesmix.data.rows import Rows, group_codes
 from bayesmix.data.stream import Stream
 from bayesmix.data.survey import Sampling
 from bayesmix.engines.base import Draws, Engine, random_key
@@ -30,7 +31,7 @@ from bayesmix.runtime import Progress
 from bayesmix.runtime.devices import Placement
 from bayesmix.runtime.numerics import Array, Params
 from bayesmix.runtime.random import Purpose, generator
-from bayesmix.text import KFOLD, private, row_listing, with_class_names
+from bayesmix.text import KFOLD, option, private, row_listing, with_class_names
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -160,6 +161,11 @@ class Record:
         """The record with a density that integrates to one, where a `Uniform()` reaches further to assign rows."""
         return replace(self, draws=replace(self.draws, target=self.draws.target.normalised()))
 
+    def in_group(self, group: int) -> Self:
+        """The record with only one known group's rows and parts, for summaries that go column by column."""
+        rows = self.rows.take(np.flatnonzero(group_codes(self.rows.fields) == group))
+        return replace(self, binding=self.binding.in_group(group), rows=rows)
+
     def take(self, draws: Array) -> Self:
         """The record with the draws at these positions, as one chain."""
         params = {name: values[None, draws] for name, values in self.draws.flat.items()}
@@ -266,6 +272,8 @@ class Record:
         with self.computing(), self.progress(len(rows)) as progress:
             *results, broken = self.scorer.map(rows, checked, progress, stage)
         if broken.any() and self.finite:
+            if isinstance(rows, Units):
+                self.reduce(rows.rows, lambda *_: ())  # names the row
             remedy = "Correct its values."
             if largest := self.binding.largest_cell(rows.take(np.flatnonzero(broken)[:1])):
                 size = private(f"{largest[1]:.3g}")
@@ -287,6 +295,15 @@ class Record:
             raise ModelError(
                 f"{what} takes rows as independent draws, and this fit has a survey design. Use "
                 f"{KFOLD}, which leaves out whole clusters, or BIC after EM."
+            )
+
+    def require_units(self, what: str) -> None:
+        """Of criteria that leave out one independent unit at a time."""
+        self.binding.require_scores(what)
+        if self.binding.schema.links and len(self.rows.units) == 1:
+            raise ModelError(
+                f"{what} leaves out one {self.binding.unit_noun} at a time, and there is only one. Compare by "
+                f"{option('criterion', 'evidence')}, which scores each row from those before it, or by BIC after EM."
             )
 
     def require_posterior(self, what: str, instead: str) -> None:

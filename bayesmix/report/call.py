@@ -64,7 +64,7 @@ def _arguments(model: str, record: Record, every: list[Record]) -> str:
     """`every` holds all the records that the call makes. Where it chose their engines, it must choose again."""
     noted = any(other.diagnostics.has(Kind.ENGINE) for other in every)
     engine = None if noted or any(other.engine != record.engine for other in every) else record.engine
-    groups = record.binding.groups
+    groups = record.binding.schema.subject_column
     options = {
         "seed": str(record.seed),
         "sample_weight": _has_weights(record) and "sample_weight",

@@ -73,7 +73,10 @@ def cautions(study: Study) -> list[str]:
         return []
     if not (count := table["high_k"].to_dict()[study.chosen]):
         return []
-    return [f"This model's LOO score is unreliable for {count:,} of the {study.noun}s, whose Pareto k is too high."]
+    return [
+        f"This model's LOO score is unreliable for {count:,} of the {study.record.binding.unit_noun}s, whose Pareto k "
+        "is too high."
+    ]
 
 
 def _unknown_k(study: Study) -> Iterator[str]:
@@ -141,7 +144,11 @@ def _ranking(study: Study, table: pd.DataFrame) -> Iterator[str]:
         yield markup.note(f"The diagnostics found problems in some of these fits ({listed}).") if listed else ""
         return
     caption = f"The models by {CRITERIA.get(criterion, criterion)}, best first. elpd is "
-    caption += "its log." if criterion == "evidence" else f"the expected log density of new {study.record.noun}s."
+    caption += (
+        "its log."
+        if criterion == "evidence"
+        else f"the expected log density of new {study.record.binding.unit_noun.replace('series', 'row')}s."
+    )
     by_k = all(isinstance(name, int) for name in table.index)
     yield _table(study, caption, table, _RANKING, "Classes" if by_k else "Model")
     if len(table) > 1:

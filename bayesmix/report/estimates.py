@@ -10,7 +10,6 @@ from bayesmix import plot
 from bayesmix.data.groups import owners
 from bayesmix.data.scales import Scales
 from bayesmix.engines.scoring import Scorer
-from bayesmix.models.mixture.part import OF_WEIGHTS
 from bayesmix.record.record import Record
 from bayesmix.record.uncertainty import tabulate
 from bayesmix.report import markup
@@ -79,15 +78,15 @@ def _profile_table(
     record = study.titled
     kept = [place for place, line in enumerate(lines) if items is None or line.item in items]
     if len(kept) <= min(_MAX_LINES, _MAX_CELLS // record.n_components):
-        figures = profile.table(record, means, study.prob).to_numpy().reshape(len(lines), -1, 3)[kept]
+        figures = profile.figures(record, lambda scorer: profile.lines(record, scorer, means), study.prob, None)[kept]
     else:
         caption += f", in the {min(_KEPT_LINES, len(kept))} of {len(kept):,} lines that differ most"
         kept, figures = _most_different(study, lines, kept, means)
     shown = [lines[place] for place in kept]
     # A long question is written once. A short name is repeated, so that each printed page can be read alone.
     labels = [
-        [line.item if len(line.item) <= _SHORT_NAME or line.item != before else "", _statistic(line)]
-        for line, before in zip(shown, [None, *(line.item for line in shown)], strict=False)
+        [line.label if len(line.item) <= _SHORT_NAME or line.label != before else "", _statistic(line)]
+        for line, before in zip(shown, [None, *(line.label for line in shown)], strict=False)
     ]
     heads = ["Item", "Estimate of"]
     if all(label[1] == "mean" for label in labels):
@@ -95,7 +94,7 @@ def _profile_table(
     are_probabilities = np.array([line.kind == profile.PROBABILITY for line in shown])
     rare = are_probabilities.any() and np.nanmean(figures[are_probabilities, :, 0]) < _SMALL_PROBABILITY
     styles = [".2f" if is_probability and not rare else None for is_probability in are_probabilities]
-    yield from _by_class(study, caption, heads, labels, figures, styles)
+    yield from by_class(study, caption, heads, labels, figures, styles)
 
 
 def _most_different(study: Study, lines: list[profile.Line], among: list[int], means: bool) -> tuple[list[int], Array]:
@@ -109,10 +108,11 @@ def _most_different(study: Study, lines: list[profile.Line], among: list[int], m
         return (np.nanmax(line.values) - np.nanmin(line.values)) / (unit or 1)
 
     kept = sorted(sorted(among, key=lambda place: -spread(lines[place]))[:_KEPT_LINES])
-    names, positions = {lines[place][:2] for place in kept}, {columns[lines[place].item].position for place in kept}
+    names = {(lines[place].label, lines[place].level) for place in kept}
+    positions = {columns[lines[place].item].position for place in kept}
 
     def chosen(scorer: Scorer) -> list[profile.Line]:
-        return [line for line in profile.lines(record, scorer, means, positions) if line[:2] in names]
+        return [line for line in profile.lines(record, scorer, means, positions) if (line.label, line.level) in names]
 
     return kept, profile.figures(record, chosen, study.prob, _MAX_DRAWS)
 
@@ -123,7 +123,7 @@ def _statistic(line: profile.Line) -> str:
     return str(line.level) if line.kind == profile.COEFFICIENT else "mean"
 
 
-def _by_class(
+def by_class(
     study: Study, caption: str, heads: list[str], labels: Sequence[list[str]], figures: Array, styles: Sequence[Any]
 ) -> Iterator[str]:
     """Tables with a column for each class, of `figures` [lines, K, 3]."""
@@ -153,7 +153,7 @@ def _parameters(study: Study, caption: str) -> Iterator[str]:
         common = np.isclose(figures[..., 0], figures[:, :1, 0], 1e-9, 0).all(1) & (record.n_components > 1)
         if not common.all():
             own = [[label] for label in labels[~common]]
-            yield from _by_class(study, caption, ["Parameter"], own, figures[~common], [None] * len(own))
+            yield from by_class(study, caption, ["Parameter"], own, figures[~common], [None] * len(own))
         if common.any():
             rows = ([label, *estimates(own[:1])] for label, own in zip(labels[common], figures[common], strict=True))
             caption = f"The parameters that are common to the classes, with {study.interval}s."
@@ -175,7 +175,7 @@ def _unshown_entries(record: Record) -> tuple[Params, list[str]]:
         if name.rpartition(".")[2] == "cov" and first[name].ndim == 4:  # it is symmetric
             has_sds = f"{name.removesuffix('cov')}sigma" in first
             wanted &= np.triu(np.ones(first[name].shape[2:], bool), int(has_sds)).ravel()
-        if (record.parts and name in OF_WEIGHTS) or not wanted.any():
+        if (record.parts and name in record.parts[0].of_weights) or not wanted.any():
             continue
         if wanted.sum() > _MAX_PARAMETER_LINES:
             too_large.append(name)

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from bayesmix.data.rows import GATE, SUBJECT, UNLABELLED
+from bayesmix.data.rows import SUBJECT, UNLABELLED
 from bayesmix.findings import thresholds
 from bayesmix.models.binding import Binding
 from bayesmix.models.mixture.weights import Weights
 from bayesmix.record.record import Record
-from bayesmix.report import call, choice, markup, priors
+from bayesmix.report import call, choice, markup, priors, structure
 from bayesmix.report.families import described
 from bayesmix.report.study import Selection, Study
 from bayesmix.report.wording import class_title, counted, joined
@@ -61,6 +61,7 @@ def _model(record: Record) -> Iterator[str]:
         rows += f" with {counted(len(record.rows.fields[SUBJECT]), 'measurement')}, each subject being in one class"
     yield f"We fitted a mixture model with {size} to {rows}."
     yield from _blocks(record.binding)
+    yield from structure.sentences(record)
     yield _weights(record, weights)
 
 
@@ -68,6 +69,8 @@ def _blocks(binding: Binding) -> Iterator[str]:
     """A sentence for each set of like classes. Independent blocks that are described alike share a clause."""
     alike: dict[tuple[int, ...], dict[tuple[str, int | None], list[str]]] = {}
     for number, (block, part) in enumerate(zip(binding.choices, binding.parts, strict=True)):
+        if block.group:  # like the first group's
+            continue
         joint = (part.family.joint or part.family.given_total) and len(block.columns) > 1
         key = described(block.family, len(block.columns)), number if joint else None
         alike.setdefault(block.components, {}).setdefault(key, []).extend(block.columns)
@@ -86,9 +89,7 @@ def _blocks(binding: Binding) -> Iterator[str]:
 
 
 def _weights(record: Record, weights: Weights) -> str:
-    if formula := weights.formulas.get(GATE):
-        return f"Class probabilities followed a multinomial logistic regression, {formula}."
-    if not record.engine.uses_prior or (record.n_components == 1 and not record.unknown_k):
+    if weights.written.columns or not record.engine.uses_prior or (record.n_components == 1 and not record.unknown_k):
         return ""
     if weights.learned:
         return f"The classes' shares had a {weights.prior_name} prior, whose concentration had a prior of its own."

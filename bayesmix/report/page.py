@@ -10,7 +10,7 @@ from bayesmix import plot
 from bayesmix.checks.approximation import pareto_limit
 from bayesmix.errors import BayesmixError, BayesmixWarning
 from bayesmix.findings import Kind, thresholds
-from bayesmix.report import auxiliary, budget, choice, estimates, markup, methods, quality
+from bayesmix.report import auxiliary, budget, choice, estimates, markup, methods, quality, structure
 from bayesmix.report.figures import figure
 from bayesmix.report.markup import element, text
 from bayesmix.report.study import Study
@@ -22,6 +22,9 @@ def render(study: Study, title: str) -> str:
     sections: dict[str, Callable[[Study], Iterator[str]]] = {
         "Choice of model": choice.section,
         "Profiles": estimates.profiles,
+        "Known groups": structure.known_groups,
+        "Transitions": structure.transitions,
+        "Classes of units": structure.unit_classes,
         "Classification quality": quality.classification,
         "Local dependence": quality.local_dependence,
         "Outcomes": auxiliary.outcomes,

@@ -143,7 +143,8 @@ class Study:
         if not self.record.finite:
             return None
         try:
-            if not len(dependence.Pairs.of(self.record, 4 * budget.MAX_CHECKED_COLUMNS).first):
+            pairs = dependence.Pairs.of(self.record, 4 * budget.MAX_CHECKED_COLUMNS)
+            if not len(pairs.first) and not pairs.with_covariates:
                 return None
             if len(self.record.modelled) > budget.MAX_CHECKED_COLUMNS:
                 return "There are too many pairs of columns for a report. fit.local_dependence() lists them."

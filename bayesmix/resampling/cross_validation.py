@@ -22,14 +22,15 @@ MAX_REFITS = 100  # ten times the cost of K-fold
 
 
 def held_out_density(record: Record, left_out: Array, progress: Progress) -> Array:
-    """log p(y_n | the rest) of the rows where `left_out` [N] is positive, after taking it off their weights."""
+    """log p(y_n | the rest) of the units where `left_out` [N] is positive, after taking it off their weights."""
     if record.stacked:
         raise ModelError("A stacked fit can't be refitted. Use loo() as it is, or the fit from before stack_chains().")
-    rest = replace(record.rows, weight=np.maximum(record.rows.weight - left_out, 0))
+    units = record.rows.units
+    rest = record.rows.of_units(replace(units, weight=np.maximum(units.weight - left_out, 0)))
     require_rows(rest.distinct, 1 if record.unknown_k else record.n_components)
     draws = Refit(record, rest).run(record.engine, progress)
     with refitting(record):
-        held_out = record.rows.take(np.flatnonzero(left_out))
+        held_out = units.take(np.flatnonzero(left_out))
         return as_sampled(draws).map(held_out, lambda _, values: (log_mean_density(values),), progress)[0]
 
 
@@ -43,10 +44,12 @@ def require_all_rows(record: Record) -> None:
 
 def mend_loo(record: Record, loo: Elpd, progress: JobProgress) -> Elpd:
     """`loo` of all rows, with an exact value for each doubtful one: one refit for each distinct row."""
-    doubtful, left_out = loo.doubtful, np.minimum(record.rows.weight, 1)
+    doubtful, left_out = loo.doubtful, np.minimum(record.rows.units.weight, 1)
     if not len(doubtful):
         return loo
-    kinds, distinct = pd.MultiIndex.from_arrays([record.rows.take(doubtful).hashes(), left_out[doubtful]]).factorize()
+    kinds, distinct = pd.MultiIndex.from_arrays(
+        [record.rows.units.take(doubtful).hashes(), left_out[doubtful]]
+    ).factorize()
     if len(distinct) > MAX_REFITS:
         raise TooLargeError(
             f"Exact LOO would take {len(distinct):,} refits, and the limit is {MAX_REFITS}. "
@@ -76,7 +79,8 @@ def deal_folds(weight: Array, n_folds: int, seed: int, noun: str = "row") -> Arr
 def folds_of(record: Record, n_folds: int, seed: int) -> Array:
     """`deal_folds` of a fit's rows. A survey's clusters stay whole (Wieczorek, Guerin and McMahon 2022)."""
     if record.sampling is None:
-        return deal_folds(record.counted.weight, n_folds, seed, record.noun)
+        record.require_units("K-fold")
+        return deal_folds(record.counted.units.weight, n_folds, seed, record.binding.unit_noun)
     by_cluster = deal_folds(np.ones(len(record.sampling.stratum)), n_folds, seed, "sampling unit")
     return by_cluster[:, record.sampling.cluster]
 
@@ -84,12 +88,12 @@ def folds_of(record: Record, n_folds: int, seed: int) -> Array:
 def kfold(record: Record, folds: Array, progress: JobProgress, name: str) -> Elpd:
     """K-fold cross-validation over `folds` from `deal_folds`."""
     require_all_rows(record)
-    record.binding.require_scores("K-fold")
-    weight = record.counted.weight
-    (in_sample,) = record.reduce(record.rows, lambda _, values: (log_mean_density(values),))
+    units = record.counted.units
+    weight = units.weight
+    (in_sample,) = record.reduce(units, lambda _, values: (log_mean_density(values),))
     elpd_i = np.where(weight > 0, 0, in_sample)
     for number, share in enumerate(folds):
         progress.job = f"{name}, fold {number + 1} of {len(folds)}"
         if (held_out := share * weight > 0).any():
             elpd_i[held_out] += share[held_out] * held_out_density(record, share * weight, progress)
-    return Elpd("kfold", record.rows.index, elpd_i, in_sample - elpd_i, weight)
+    return Elpd("kfold", units.index, elpd_i, in_sample - elpd_i, weight)

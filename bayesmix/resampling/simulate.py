@@ -9,8 +9,10 @@ import jax
 import numpy as np
 import pandas as pd
 
+from bayesmix.analysis import paths
 from bayesmix.backends import traced
 from bayesmix.data.groups import by_width, padded, present
+from bayesmix.data.links import GIVEN_Z, UNIT, LinkedRows
 from bayesmix.data.rows import SUBJECT, UNLABELLED, Rows, count_rows, numbers_in_row, take_rows
 from bayesmix.density.base import Target, is_proper
 from bayesmix.density.splitmix import as_key
@@ -23,6 +25,7 @@ from bayesmix.runtime import require_memory
 from bayesmix.runtime.numerics import Array, Params, Tensor
 
 _MAX_DEALT = 256  # draws that new rows are dealt out among
+_MAX_DRAWS_FOR_UNITS = 16  # the same for linked rows, where each draw is a call of its own
 _CHUNK_NUMBERS, _MAX_CHUNK = 2_000_000, 100  # cells x components, and draws, in one call
 
 
@@ -58,9 +61,9 @@ def tables(target: Target, params: Params, like: Rows, rng: np.random.Generator)
     size = max(1, min(n_draws, _MAX_CHUNK, affordable))
     for start in range(0, n_draws, size):
         chunk = np.resize(np.arange(n_draws)[start : start + size], size)  # all chunks share compiled code
-        z, drawn = _draw(
-            target, random_key(rng, size), {name: values[chunk] for name, values in params.items()}, fields, {}
-        )
+        scorer = Scorer(target, params, np.tile(np.arange(target.n_components), (n_draws, 1))).take(chunk)
+        given = {GIVEN_Z: paths.draw(scorer, like, rng, given_data=False)} if isinstance(like, LinkedRows) else {}
+        z, drawn = _draw(target, random_key(rng, size), scorer.params, fields, given)
         for place in range(min(size, n_draws - start)):
             yield z[place], {name: values[place] for name, values in drawn.items()}
 
@@ -81,11 +84,31 @@ def sample(record: Record, n_rows: int, rng: np.random.Generator) -> pd.DataFram
     """The result of `Fit.sample`."""
     rows, width = record.rows, numbers_in_row(record.rows.fields)
     require_memory(n_rows * width * (record.n_components + 3), f"Drawing {n_rows:,} rows", "Draw fewer at a time.")
-    like = rows.take(rng.choice(len(rows), n_rows, p=rows.weight / rows.weight.sum()))
+    like = resampled(rows, n_rows, rng)
     with record.computing():
-        z, fields = _predictive_rows(record.scorer, like.dense_fields, record.binding.observed_fields, rng)
+        if isinstance(like, LinkedRows):
+            z, fields = _predictive_units(record.scorer, like, rng)
+        else:
+            z, fields = _predictive_rows(record.scorer, like.dense_fields, record.binding.observed_fields, rng)
     table = record.binding.write(fields)  # with groups, a subject has several rows in it
     return table.set_axis(pd.Index(np.array(record.classes)[z[table.index]], name=labelled.unused("component", table)))
+
+
+def resampled(rows: Rows, size: int, rng: np.random.Generator | None) -> Rows:
+    """`Rows.resampled`, where for a panel the size counts subjects."""
+    panel = isinstance(rows, LinkedRows) and rows.links.noun == "subject"
+    return rows.of_units(rows.units.resampled(size, rng)) if panel else rows.resampled(size, rng)
+
+
+def _predictive_units(scorer: Scorer, rows: LinkedRows, rng: np.random.Generator) -> tuple[Array, Params]:
+    """As `_predictive_rows`. Whole units are dealt out among some draws."""
+    n_draws = min(len(rows.names), len(scorer.permutation), _MAX_DRAWS_FOR_UNITS)
+    z, y = np.empty(len(rows), int), rows.fields["y"].copy()
+    for turn, draw in enumerate(rng.choice(len(scorer.permutation), n_draws, replace=False)):
+        own, one = np.flatnonzero(rows.fields[UNIT] % n_draws == turn), scorer.take(np.array([draw]))
+        ((raw, fields),) = tables(scorer.target, one.params, rows.take(own), rng)
+        z[own], y[own] = np.argsort(one.permutation[0])[raw], fields["y"]
+    return z, rows.fields | {"y": y}
 
 
 def _predictive_rows(

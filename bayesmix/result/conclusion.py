@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from bayesmix.analysis.posterior import relabel
 from bayesmix.checks import verdict
+from bayesmix.engines.scoring import matched
 from bayesmix.errors import ModelError
 from bayesmix.record.record import Record
 from bayesmix.result import sandwich
@@ -21,6 +22,7 @@ def conclude(record: Record, progress: Progress) -> Record:
         if record.unknown_k:
             record = condition(verdict.of_unknown_k(record), progress)
         else:
+            record = _matched(record)
             relabelled = relabel(record.draws, record.binding.variables, progress)
             progress.stage("Checking")
             record = verdict.of_draws(replace(record, permutation=relabelled.permutation), relabelled)
@@ -28,3 +30,13 @@ def conclude(record: Record, progress: Progress) -> Record:
         if record.sampling is not None and record.engine.has_posterior:
             record = sandwich.corrected(record, record.sampling, progress)
     return record
+
+
+def _matched(record: Record) -> Record:
+    """The search has matched an estimate's further labels already, and on more rows."""
+    draws = record.draws
+    if draws.target.n_label_sets == 1 or not record.engine.has_posterior:
+        return record
+    flat = matched(draws.target, draws.relabelling_rows, draws.flat)
+    params = {name: flat[name].reshape(own.shape) for name, own in draws.params.items()}
+    return replace(record, draws=replace(draws, params=params))

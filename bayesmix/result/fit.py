@@ -32,6 +32,7 @@ from bayesmix.summaries.classes import (
     predictors,
     profiles,
     separation,
+    transitions,
 )
 from bayesmix.summaries.classes.classification import Classification, classification
 from bayesmix.summaries.classes.distal import Distal
@@ -282,8 +283,13 @@ class Fit:
         """
         return assignments.responsibilities(self.record, data, rows)
 
-    def assignments(self, data: Any = None, prob: float = 0.89) -> pd.DataFrame:
+    def assignments(self, data: Any = None, prob: float = 0.89, *, units: bool = False) -> pd.DataFrame:
         """Each row's component, and how sure it is.
+
+        Parameters
+        ----------
+        units : bool, default False
+            Under `Nested`, give each unit's `unit_class` in place of each row's component.
 
         Returns
         -------
@@ -297,7 +303,7 @@ class Fit:
         >>> fit.assignments().nlargest(1, "entropy").index.tolist()
         [243]
         """
-        return assignments.assignments(self.record, data, prob)
+        return assignments.assignments(self.record, data, prob, units=units)
 
     def draw_assignments(self, n: int, data: Any = None, *, seed: int = 0) -> Array:
         """Joint draws of every row's z from the posterior, each under its own draw of the parameters.
@@ -447,7 +453,7 @@ class Fit:
         -------
         DataFrame
             A line for each `item` and `level`; a regression has one for each term. `table[k]` has the `mean`, `lower`
-            and `upper` for component k.
+            and `upper` for component k. Where items are `varying`, the index leads with the known group.
 
         Examples
         --------
@@ -485,7 +491,8 @@ class Fit:
         """The bivariate residual of each pair of columns that the model holds independent within a class.
 
         A residual is Pearson's chi-squared of the pair's table against the model's, over its degrees of freedom.
-        Measurements are cut at each class's quartiles.
+        Measurements are cut at each class's quartiles. Each column is also paired with the known groups, the class
+        predictors and the waves, to show an item that differs with those within a class.
 
         Parameters
         ----------
@@ -601,6 +608,8 @@ class Fit:
     ) -> pd.DataFrame:
         """P(z = k | covariates) under `Gated`, before any response is seen.
 
+        With `by`, these are the class sizes in each known group. Under `Markov` they are those of the first wave.
+
         Returns
         -------
         DataFrame
@@ -614,6 +623,77 @@ class Fit:
         [1.0, 0.0]
         """
         return regressions.class_probabilities(self.record, data, along, at, prob)
+
+    def transitions(
+        self, data: Any = None, *, along: str | None = None, at: Mapping[str, Any] | None = None, prob: float = 0.89
+    ) -> pd.DataFrame:
+        """Under `Markov`, the probability of moving from each class to each in one step.
+
+        Parameters
+        ----------
+        data : table, optional
+            Covariates to give them at. By default there is a block for each wave, group or other category that they
+            vary with, and numeric covariates are averaged over the training rows.
+
+        Returns
+        -------
+        DataFrame
+            Any covariates, and then `from`, `to`, `mean`, `lower` and `upper`.
+
+        Examples
+        --------
+        >>> geyser = bm.datasets.faithful().assign(eruption=range(272))
+        >>> fit = bm.fit(bm.Mixture(2, weights=bm.Markov("eruption")), geyser, "em", progress=False)
+        >>> fit.transitions().pivot(index="from", columns="to", values="mean").round(1).to_numpy()
+        array([[0.5, 0.5],
+               [0.9, 0.1]])
+        """
+        return transitions.transitions(self.record, data, along, at, prob)
+
+    def path(self, data: Any = None) -> pd.Series:
+        """Under `Markov`, each subject's most probable sequence of classes, by Viterbi's algorithm.
+
+        `predict` takes each row's most probable class alone, and so may string together a move that hardly happens.
+
+        Returns
+        -------
+        Series
+            A class for each row, with the table's index.
+
+        Examples
+        --------
+        >>> geyser = bm.datasets.faithful().assign(eruption=range(272))
+        >>> fit = bm.fit(bm.Mixture(2, weights=bm.Markov("eruption")), geyser, "em", progress=False)
+        >>> fit.path().head(4).tolist()
+        [0, 1, 0, 1]
+        """
+        return transitions.path(self.record, data)
+
+    def forecast(self, steps: int = 1, data: Any = None, *, prob: float = 0.89) -> pd.DataFrame:
+        """Under `Markov`, each subject's class and expected answers in the waves after its last row.
+
+        Covariates keep their last values. For other values, or the range of a single outcome, add blank rows to the
+        table and pass it to `assignments`, `impute` or `predict_response`.
+
+        Parameters
+        ----------
+        steps : int, default 1
+            How many waves ahead.
+
+        Returns
+        -------
+        DataFrame
+            A line for each subject and time. Each class's probability, each column's mean and each answer's
+            probability has its `mean`, `lower` and `upper`.
+
+        Examples
+        --------
+        >>> geyser = bm.datasets.faithful().assign(eruption=range(272))
+        >>> fit = bm.fit(bm.Mixture(2, weights=bm.Markov("eruption")), geyser, "em", progress=False)
+        >>> fit.forecast(2)["waiting", "mean"].round().to_dict()
+        {272: 67.0, 273: 73.0}
+        """
+        return transitions.forecast(self.record, steps, data, prob)
 
     def contrasts(self, reference: Any = None, *, prob: float = 0.89) -> pd.DataFrame:
         """The gate's coefficients, as log odds of each class against one.
@@ -696,7 +776,7 @@ class Fit:
         Parameters
         ----------
         n : int
-            How many rows.
+            How many rows, or with `groups=` how many subjects.
 
         Returns
         -------
@@ -747,7 +827,8 @@ class Fit:
         Returns
         -------
         array
-            [rows].
+            [rows]. Subjects, and the units of `Nested`, are scored whole, in order of first appearance. A row of one
+            series is scored given the rows before it.
 
         Examples
         --------
@@ -757,7 +838,9 @@ class Fit:
         """
         record = self.record.unconditional.normalised
         record.binding.require_scores("score_samples")
-        return reduce_data(record, data, lambda _, values: (log_mean_density(values),))[1]
+        return reduce_data(
+            record, data, lambda _, values: (log_mean_density(values),), units=record.binding.unit_noun != "series"
+        )[1]
 
     @property
     def log_likelihood(self) -> float:

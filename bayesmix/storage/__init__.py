@@ -168,6 +168,6 @@ def _arviz_groups(record: Record) -> dict[str, Any]:
     """For other programs; `read` uses none of it."""
     groups = arviz_groups.of_parameters(record)
     plain = (record.rows.weight == 1).all() and not (
-        arviz_groups.obstacle(record, _MAX_POINTWISE) or record.binding.why_no_scores
+        arviz_groups.obstacle(record, _MAX_POINTWISE) or not arviz_groups.has_scores(record)
     )
     return groups | arviz_groups.of_rows(record) if plain else groups

@@ -53,11 +53,11 @@ def _write_table(model: Mixture, binding: MixtureBinding, arrays: Arrays) -> Jso
     return {
         "table": write_table(table, arrays),
         "inputs": list(binding.schema.inputs),
-        "groups": binding.groups,
+        "groups": binding.schema.subject_column,
         "schema": _schema(binding),
         # The automatic choices are written out, because a later release may choose otherwise.
         "chosen_family": write_spec(binding.family) if model.family is None else None,
-        "chosen_weights": write_spec(binding.target.weights) if model.weights is None else None,
+        "chosen_weights": write_spec(binding.weights.written) if model.weights is None else None,
         "column_labels": to_json(binding.schema.labels),
         "format_1_densities": isinstance(binding.target.spaces, SeparateSpaces),
         "remarks": list(map(render, binding.remarks)),
@@ -89,7 +89,7 @@ def _bind_table(model: Mixture, saved: Json, arrays: Arrays, weights: Any, label
     for column in saved["schema"]["covariates"]:
         if column["levels"] is None:  # text that is digits was once read as numbers
             whole[column["name"]] = as_numbers(whole[column["name"]])
-    if saved["groups"] is not None:
+    if saved["groups"] is not None and not (model.weights and model.weights.linked):
         subjects = Subjects.of(table[saved["groups"]]).index
         weights, labels = (None if own is None else pd.Series(own, subjects) for own in (weights, labels))
     recording = Recording({name: float(own) for name, own in saved["round_off"].items()}, tuple(saved["per_subject"]))

@@ -10,8 +10,8 @@ import bayesmix as bm
 from bayesmix.engines.feed import Feed
 from bayesmix.engines.gibbs.chains import Sweeper
 from bayesmix.engines.modes.bridge import Estimate
-from bayesmix.engines.modes.regions import responsibilities_of
 from bayesmix.engines.modes.shares import shares
+from bayesmix.engines.scoring import responsibilities_of
 from bayesmix.findings import thresholds
 from bayesmix.runtime import Progress
 from bayesmix.runtime.tasks import map_tasks

@@ -87,6 +87,7 @@ _FIXED = {
 _FOLLOWED = TABLE[["x", "subject"]].assign(end=TABLE.groupby("subject")["amount"].transform("first") / 3)
 _FOLLOWED["time"] = np.minimum(TABLE.groupby("subject")["size"].transform("first"), _FOLLOWED["end"]).astype("float32")
 _JOINT = bm.Mixture(2, bm.Columns({"x": bm.Gaussian(), "time": bm.Censored(bm.Weibull(), upper="end")}))
+_PANEL = TABLE.assign(wave=TABLE.groupby("subject").cumcount()).drop(index=[2, 9])
 
 KINDS = {
     "gaussian_nuts": Kind(bm.Mixture(2), TABLE[["x", "gappy"]], bm.NUTS(**_FEW)),
@@ -133,6 +134,19 @@ KINDS = {
     "numbered": Kind(bm.Mixture(2), pd.DataFrame(TABLE[["x", "y", "gappy"]].to_numpy()).iloc[:, ::-1]),
     "event": Kind(bm.Mixture(2, bm.Censored(bm.Weibull(), event="member")), TABLE[["amount", "member"]]),
     "once_per_subject": Kind(_JOINT, _FOLLOWED, options={"groups": "subject"}),
+    "chain": Kind(
+        bm.Mixture(2, weights=bm.Markov("wave", "~ C(wave)", "~ dose")),
+        _PANEL[["x", "gappy", "dose", "subject", "wave"]],
+        options={"groups": "subject"},
+    ),
+    "series": Kind(
+        bm.Mixture(2, bm.Poisson(), weights=bm.Markov("day")),
+        _DATED.reset_index()[["day"]].assign(n=TABLE["visits"]),
+        bm.NUTS(**_FEW),
+    ),
+    "nested": Kind(bm.Mixture(2, weights=bm.Nested("subject", 2)), TABLE[["x", "member", "subject"]]),
+    "known_groups": Kind(bm.Mixture(2, by="region", varying=["x"]), TABLE[["x", "member", "region"]]),
+    "free_groups": Kind(bm.Mixture(2, by="member", varying=True), TABLE[["x", "member"]], bm.Gibbs(**_FEW)),
 }
 # Models and tables that are now refused, or read otherwise. Their files still open, with the answers that they gave.
 _RANKED = bm.Mixture(2, bm.Regression("y ~ x.rank()"))

@@ -11,8 +11,10 @@ _Floats: TypeAlias = NDArray[np.float64]
 _Ids: TypeAlias = NDArray[np.uint32]  # of nodes in a graph
 _Limits: TypeAlias = tuple[int, NDArray[np.uint8]]  # threads, and a flag that stops the call
 _Addends: TypeAlias = Sequence[tuple[Tape, Rows]]  # rows of other forms, whose sums join those of the main tape
+_Links: TypeAlias = tuple[Enum, int, int, _Ids, _Floats, _Floats]
 
 TILE_ROWS: int
+Coupling: type[Enum]
 Op: type[Enum]
 Stage: type[Enum]
 
@@ -38,11 +40,20 @@ class Tape:
 
 class Rows:
     def __init__(
-        self, features: _Floats, weight: _Floats, label: _Floats, group: _Ids, group_inputs: _Floats, /
+        self,
+        features: _Floats,
+        weight: _Floats,
+        label: _Floats,
+        group: _Ids,
+        group_inputs: _Floats,
+        links: _Links | None = None,
     ) -> None: ...
 
 def evaluate(tape: Tape, rows: Rows, inputs: _Floats, limits: _Limits, addends: _Addends = ...) -> _Floats: ...
 def tables(tape: Tape, rows: Rows, inputs: _Floats, limits: _Limits, /) -> _Floats: ...
+def smoothed(
+    tape: Tape, rows: Rows, inputs: _Floats, messages: _Floats, n_kept: int, limits: _Limits, /
+) -> tuple[_Floats, _Floats]: ...
 def iterate(
     tape: Tape,
     rows: Rows,

@@ -12,6 +12,7 @@ from bayesmix.backends.base import Backend, BlockScorer, Density
 from bayesmix.backends.native import core, interpreter, lowering
 from bayesmix.backends.native.comparison import require_exact_scores
 from bayesmix.backends.native.density import NativeDensity, by_draw
+from bayesmix.backends.native.linked import NativeLinked
 from bayesmix.backends.native.lowering import LIMITS, Types
 from bayesmix.backends.native.nodes import UnsupportedError, split_like
 from bayesmix.backends.native.tiles import TILE, FeatureForm, in_order, one_group, require_worth_filling
@@ -78,7 +79,7 @@ class Native:
     def density(
         self, target: Target, rows: Rows, like: Rows | None, placement: Placement, block_size: int | None
     ) -> Density:
-        return NativeDensity.of(target, rows)
+        return NativeLinked.of_steps(target, rows.steps()) if target.linked else NativeDensity.of(target, rows)
 
     def scorer(self, target: Target, kernels: Tree, permutation: Array) -> BlockScorer:
         (n_draws, n_components), types = permutation.shape, Types.of(kernels, 1)

@@ -118,7 +118,12 @@ class NativeDensity:
         source, real = own.source[tiles], own.real[tiles]
         label = np.where(real, self.label[source], -1.0) if self._labelled else np.zeros((0, TILE))
         features = own.columns(self.target) if expanded else own.tiles
-        return core.Rows(features[tiles], times * self.weight[source] * real, label, own.group[tiles], own.patterns)
+        weight = times * self.weight[source] * real
+        return core.Rows(features[tiles], weight, label, own.group[tiles], own.patterns, self._links)
+
+    @property
+    def _links(self) -> Any:
+        return None
 
     def _tape(self, build: Callable[..., Any], form: RowForm) -> Any:
         if self.correction is None or form.role is Role.ADDEND:

@@ -14,6 +14,7 @@ from bayesmix.backends.base import BlockScorer
 from bayesmix.backends.xla import lockstep
 from bayesmix.backends.xla.compiled import Compiled
 from bayesmix.backends.xla.density import XlaDensity
+from bayesmix.backends.xla.linked import XlaLinked
 from bayesmix.data.groups import width_of
 from bayesmix.data.rows import Rows
 from bayesmix.density.base import Target, pin
@@ -78,6 +79,8 @@ class Xla:
     def density(
         self, target: Target, rows: Rows, like: Rows | None, placement: Placement, block_size: int | None
     ) -> XlaDensity:
+        if target.linked:
+            return XlaLinked.of(target, rows.steps())
         layouts = plan(target, rows, block_size, like, placement)
         return XlaDensity(target, arrange(target, rows, layouts), layouts)
 

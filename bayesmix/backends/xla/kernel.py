@@ -15,6 +15,7 @@ from jax import lax
 from jax.sharding import PartitionSpec
 
 from bayesmix.backends.xla.compiled import Compiled
+from bayesmix.backends.xla.coupling import log_likelihoods
 from bayesmix.data.rows import UNLABELLED
 from bayesmix.density.base import Target, pin
 from bayesmix.density.blocks import Blocks
@@ -23,13 +24,34 @@ from bayesmix.runtime.numerics import Params, Tensor, Tree
 
 
 def block_at(blocks: Blocks, position: Tensor) -> Blocks:
-    return jax.tree.map(lambda leaf: leaf[position], blocks._replace(count=None, correction=None))
+    return jax.tree.map(lambda leaf: leaf[position], blocks._replace(count=None, correction=None, order=None))
 
 
 def block_table(target: Target, params: Params, block: Blocks) -> Tensor:
     """log_joint [K, B] of one block."""
     kernel = target.restrict(target.coefficients(params), block.pattern)
     return pin(target.log_joint(kernel, block.features), block.label)
+
+
+def linked_table(target: Target, coefficients: Tree, blocks: Blocks) -> Tensor:
+    """[entries, steps], in order."""
+
+    def of(position: Tensor) -> Tensor:
+        block = block_at(blocks, jnp.minimum(position, blocks.count - 1))  # the rest may not be finite
+        table, size = (
+            target.log_joint(target.restrict(coefficients, block.pattern), block.features),
+            target.n_components,
+        )
+        return jnp.concatenate([pin(table[:size], block.label), table[size:]])
+
+    tables = jax.vmap(of, out_axes=1)(jnp.arange(len(blocks.weight)))
+    return tables.reshape(len(tables), -1)[:, blocks.order.slot]
+
+
+def _linked_log_likelihood(coefficients: Tree, target: Target, blocks: Blocks) -> Tensor:
+    return blocks.order.weight @ log_likelihoods(
+        target.coupling, linked_table(target, coefficients, blocks), blocks.order
+    )
 
 
 def on_each_device(work: Callable[..., tuple[Tree, Tree]], blocks: Blocks, *shared: Tree) -> tuple[Tree, Tree]:
@@ -90,11 +112,14 @@ def _first_order(gradient: Tree, here: Tree, there: Tree) -> Tensor:
 
 def sweep(target: Target, coefficients: Tree, blocks: tuple[Blocks, ...]) -> tuple[Tensor, Tree]:
     """The log-likelihood, and its gradient with respect to the coefficients."""
-    if target.coupled:
+    if target.coupled and not target.linked:
         (own,) = blocks
         label = None if own.label is None else jnp.where(own.weight > 0, own.label, UNLABELLED)
         return jax.value_and_grad(target.joint_log_likelihood)(coefficients, own.features, label)
-    terms = [on_each_device(_sweep_own, own, target, coefficients)[1] for own in blocks]
+    if target.linked:
+        terms: list[Tree] = [jax.value_and_grad(_linked_log_likelihood)(coefficients, target, *blocks)]
+    else:
+        terms = [on_each_device(_sweep_own, own, target, coefficients)[1] for own in blocks]
     others, pull_back = jax.vjp(target.other_terms, coefficients)
     if others is not None:
         terms.append((others, *pull_back(jnp.ones(()))))

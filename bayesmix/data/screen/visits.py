@@ -38,14 +38,14 @@ def repeated_times(covariates: pd.DataFrame, subjects: Subjects) -> Iterator[Fin
         )
 
 
-def respelt_ids(subjects: Subjects) -> Iterator[Finding]:
+def respelt_ids(subjects: Subjects, noun: str = "subject") -> Iterator[Finding]:
     if subjects.index.dtype.kind in "biuf":
         return
     if n_twice := pd.Index(map(spelling, subjects.index)).duplicated().sum():
         yield Finding(
             Kind.SPELLING,
             f"Column {subjects.index.name!r} spells {n_twice:,} id(s) in two ways, as a number and as text or with "
-            "and without spaces, and each counts as two subjects. Give the column one type, and strip it.",
+            f"and without spaces, and each counts as two {noun}s. Give the column one type, and strip it.",
         )
 
 

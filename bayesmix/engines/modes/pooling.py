@@ -15,9 +15,9 @@ from bayesmix.engines.base import Draws, Optimum, Stats, params_at, reported, un
 from bayesmix.engines.mixing import measure_mixing
 from bayesmix.engines.modes import bridge
 from bayesmix.engines.modes.laplace import Modes, by_mass
-from bayesmix.engines.modes.regions import Located, Regions, responsibilities_of
+from bayesmix.engines.modes.regions import Located, Regions
 from bayesmix.engines.modes.shares import Shares, shares
-from bayesmix.engines.scoring import spaced
+from bayesmix.engines.scoring import matched, responsibilities_of, spaced
 from bayesmix.errors import ModelError
 from bayesmix.findings import thresholds
 from bayesmix.findings.remedies import POSTERIOR_MODE
@@ -164,6 +164,7 @@ class _Sample(NamedTuple):
     @classmethod
     def of(cls, chains: list[Chain], regions: Regions) -> Self:
         params, stats = jax.tree.map(np.concatenate, _stacked([(chain.params, chain.stats) for chain in chains]))
+        params = matched(regions.target, regions.rows, params)
         responsibilities = responsibilities_of(regions.target, regions.rows, params)
         return cls(regions.locate(params, responsibilities), stats, responsibilities, len(chains))
 

@@ -12,8 +12,7 @@ import numpy as np
 from bayesmix.data.rows import Rows
 from bayesmix.density.base import Target
 from bayesmix.density.relabel import Groups, best_permutation
-from bayesmix.engines.scoring import Scorer
-from bayesmix.runtime import Progress
+from bayesmix.engines.scoring import responsibilities_of
 from bayesmix.runtime.numerics import Array, Params
 
 
@@ -72,9 +71,3 @@ def _nearest(distances: Array, groups: Groups) -> tuple[Array, Array, Array]:
         matched[pairs] = np.take_along_axis(distances[pairs], permutations[pairs][:, None], 1)[:, 0]
         totals[pairs] = matched[pairs].sum(1)
     return optimum, permutations[draws, optimum], matched[draws, optimum].max(1)
-
-
-def responsibilities_of(target: Target, rows: Rows, params: Params) -> Array:
-    """[S, K, N] under draws [S, ...], with their own labels."""
-    identity = np.tile(np.arange(target.n_components), (len(next(iter(params.values()))), 1))
-    return Scorer(target, params, identity).compact_responsibilities(rows, Progress(False))

@@ -58,6 +58,7 @@ class Optimiser(NamedTuple):
         pinned = self._replace(density=self.density.pinned(label, weight), prior_weight=1.0)
         gradient_steps = _PINNED_GRADIENT_STEPS if self.target.unit_free else _PINNED_UNSCALED_STEPS
         em_steps = _PINNED_EM_STEPS if self.target.conjugate else _PINNED_PARTIAL_STEPS
+        u = self.target.seeded(u, label)
         return pinned.climb(u, em_steps if self.target.has_m_step else gradient_steps, _PINNED_TOLERANCE).u
 
     def _by_em(self, u: Array, max_iter: int, tol: float) -> Optimum:

@@ -1,7 +1,5 @@
 """The rows on which a large table is searched."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from bayesmix.backends.base import Density
@@ -32,13 +30,8 @@ def with_worst_rows(rows: Rows, density: Density, u: Array, size: int, rng: np.r
 
     A group of 20 rows in 200,000 would be in few simple samples. `density` is of all `rows`.
     """
-    order = np.argpartition(_row_log_likelihoods(rows, density, u), _N_WORST)
-    worst, rest = order[:_N_WORST], np.sort(order[_N_WORST:])
-    drawn = rest[rng.choice(len(rest), size - _N_WORST, replace=False)]
-    weight = rows.weight.copy()
-    weight[drawn] *= weight[rest].sum() / weight[drawn].sum()
-    chosen = np.sort(np.r_[worst, drawn])
-    return replace(rows.take(chosen), weight=weight[chosen])
+    worst = np.argpartition(_row_log_likelihoods(rows, density, u), _N_WORST)[:_N_WORST]
+    return rows.stratified(worst, size, rng)
 
 
 def _row_log_likelihoods(rows: Rows, density: Density, u: Array) -> Array:

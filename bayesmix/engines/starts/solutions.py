@@ -11,7 +11,7 @@ from bayesmix.backends.base import Density
 from bayesmix.data.rows import Rows
 from bayesmix.density.base import Target
 from bayesmix.density.relabel import share_moved
-from bayesmix.engines.base import Optimum
+from bayesmix.engines.base import Optimum, params_at, unconstrained
 from bayesmix.runtime.numerics import Array
 
 _N_RELABELLING_ROWS = 384
@@ -94,6 +94,8 @@ class Evaluator(NamedTuple):
         """The optimum as a solution, marked if it has collapsed. None if the climb broke down."""
         if not np.isfinite(optimum.objective):
             return None
+        if self.density.target.n_label_sets > 1:
+            optimum = replace(optimum, u=self._matched(optimum.u))
         responsibilities, log_likelihood = self.density.responsibilities(optimum.u)
         responsibilities, log_likelihood = responsibilities[: self.n_active].copy(), log_likelihood.copy()
         if not self.has_prior:
@@ -111,6 +113,12 @@ class Evaluator(NamedTuple):
         if not target.proper and target.owns_parameters and (responsibilities @ self.rows.weight).min() < _NO_ROWS:
             optimum = replace(optimum, collapsed=True)
         return Solution(optimum, responsibilities.astype(np.float32), log_likelihood, origins)
+
+    def _matched(self, u: Array) -> Array:
+        """The one of an optimum's equal copies that stands for all."""
+        target, responsibilities = self.density.target, self.density.responsibilities(u)[0]
+        params = target.matched(params_at(target, u[None]), responsibilities[None], self.rows.fields, self.rows.weight)
+        return unconstrained(target, params)[0]
 
     def precise(self, solution: Solution) -> bool:
         """Whether the target's fast form keeps its digits here. A collapse may be a sign that it doesn't."""
@@ -205,7 +213,8 @@ class Evaluator(NamedTuple):
 
     def relabelling_rows(self, solution: Solution, rng: np.random.Generator) -> Rows:
         """Rows drawn evenly from the components, weighted to stand for all, so that small ones are seen."""
-        size = max(_N_RELABELLING_ROWS, _RELABELLING_ROWS_FOR_A_COMPONENT * self.density.target.n_components)
+        target = self.density.target
+        size = target.n_label_sets * max(_N_RELABELLING_ROWS, _RELABELLING_ROWS_FOR_A_COMPONENT * target.n_components)
         if len(self.rows) <= size:
             return self.rows
         responsibilities, weight = solution.responsibilities.astype(float), self.rows.weight

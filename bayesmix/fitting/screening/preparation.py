@@ -8,7 +8,6 @@ import pandas as pd
 
 from bayesmix.data.align import Roster
 from bayesmix.data.annotations import coded, known_labels, read_weights
-from bayesmix.data.formulas.formula import parse
 from bayesmix.data.groups import Subjects
 from bayesmix.data.schema import require_columns
 from bayesmix.data.screen.visits import per_subject
@@ -23,7 +22,7 @@ from bayesmix.fitting.screening.candidates import Menu
 from bayesmix.fitting.screening.trials import Screener
 from bayesmix.models.mixture.spec import MAX_COMPONENTS, Mixture
 from bayesmix.models.mixture.weights import Weights
-from bayesmix.text import listing
+from bayesmix.text import SELECT, listing
 
 _SCREENED_CELLS, _MIN_SCREENED_ROWS, _MAX_SCREENED_ROWS = 200_000, 3000, 20_000  # each trial reads them all
 
@@ -52,9 +51,11 @@ def prepare(
     data: Any, given: Annotations, weights: Weights | None, families: tuple[Any, ...], ks: Sequence[int], backend: str
 ) -> tuple[Screener, Sequence[int]]:
     """The screener of all rows or of a sample, and the K that the known labels leave."""
+    if weights and weights.linked:
+        raise ModelError(f"cluster chooses among models of independent rows. Under {weights!r}, choose K by {SELECT}.")
     table = as_table(data)
     index = row_index(table)
-    reserved = [name for formula in (weights.formulas if weights else {}).values() for name in parse(formula).columns]
+    reserved = weights.columns if weights else []
     reserved += [given.groups] if isinstance(given.groups, str) else []
     if reserved:
         require_columns(table, reserved)

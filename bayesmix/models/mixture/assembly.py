@@ -3,14 +3,15 @@
 from dataclasses import replace
 from typing import Any, cast
 
+import numpy as np
 from scipy import sparse
 
 from bayesmix.data.align import Roster
 from bayesmix.data.annotations import name_classes, read_labels, read_weights
 from bayesmix.data.column import Column
 from bayesmix.data.domains import BINARY, LEVEL
-from bayesmix.data.formulas.formula import parse
 from bayesmix.data.groups import Subjects
+from bayesmix.data.links import COPIES, LinkedRows
 from bayesmix.data.rows import Rows
 from bayesmix.data.schema import Recording, Schema, require_columns
 from bayesmix.data.screen.visits import per_subject
@@ -19,7 +20,14 @@ from bayesmix.errors import DataError, ModelError
 from bayesmix.families.base import Cells, Family
 from bayesmix.families.regression import Regression
 from bayesmix.models.mixture.binding import MixtureBinding
-from bayesmix.models.mixture.checks import check_atoms, check_bounds, check_subjects, check_support, check_variation
+from bayesmix.models.mixture.checks import (
+    check_atoms,
+    check_bounds,
+    check_groups,
+    check_subjects,
+    check_support,
+    check_variation,
+)
 from bayesmix.models.mixture.choice import Choice, blocks_of, bounds_of, choose, guess_family, share_bounds
 from bayesmix.models.mixture.effects import NormalEffects, RandomIntercept, random_field
 from bayesmix.models.mixture.fixing import fix_parameters
@@ -28,11 +36,12 @@ from bayesmix.models.mixture.named_priors import with_whole_priors
 from bayesmix.models.mixture.observation import observation_of
 from bayesmix.models.mixture.part import Part
 from bayesmix.models.mixture.predictor import ByFormula, Predictor, design_field
-from bayesmix.models.mixture.remarks import describe_table
+from bayesmix.models.mixture.remarks import describe_links, describe_table
 from bayesmix.models.mixture.spaces import Spaces
+from bayesmix.models.mixture.structures import varying as by_groups
 from bayesmix.models.mixture.target import MixtureTarget
 from bayesmix.models.mixture.weights import Weights
-from bayesmix.text import GROUPS, either, listing
+from bayesmix.text import GROUPS, SAMPLE_WEIGHT, either, listing
 
 _GATED = either("Gated", "--gated")
 
@@ -47,6 +56,7 @@ def bind(
     spaces: Spaces | None = None,
     recording: Recording | None = None,
     labelled: bool = True,
+    varying: bool | tuple[str, ...] = False,
 ) -> tuple[MixtureBinding, Rows]:
     """`families` has one entry for each component; None is chosen from the columns.
 
@@ -55,6 +65,8 @@ def bind(
     require_few_columns(table)
     n_components, guessed = len(families), families[0] is None
     reserved = _reserved_columns(weights, groups, table)
+    links = weights.links(table, groups)
+    groups = None if links else groups  # a chain's subjects are units, and their rows stay apart
     if guessed:
         free = table.drop(columns=reserved) if reserved else table
         families = [guess_family(free, _per_subject(table, list(column_names(free)), groups))] * n_components
@@ -63,33 +75,41 @@ def bind(
     if both := [name for name in of_bounds if any(name in choice.columns for choice in choices)]:
         raise ModelError(f"Column {listing(both)} holds bounds for Censored, so it can't have a family too.")
     if both := [name for name in reserved if any(name in choice.columns for choice in choices)]:
-        raise ModelError(f"Column {listing(both)} is used by {_GATED} or {GROUPS}, so it can't have a family too.")
-    formulas = _formulas(choices) | weights.formulas
-    schema = replace(_learn_schema(table, choices), groups=groups, bounds=bounds).with_formulas(
-        formulas, table, saved=recording is not None
-    )
+        raise ModelError(f"Column {listing(both)} is used by {_role(weights)}, so it can't have a family too.")
+    schema = replace(_learn_schema(table, choices), groups=groups, bounds=bounds, links=links)
+    written, saved = choices, recording is not None
+    if varying:
+        choices = by_groups.by_group(
+            written, varying, schema.with_formulas(weights.formulas, table, saved).known_groups
+        )
+    schema = schema.with_formulas(_formulas(choices) | weights.formulas, table, saved)
     require_room(choices, schema, table)
     if recording is None:
         schema = replace(schema, recording=Recording(per_subject=_per_subject(table, schema.names, groups)))
     schema = schema.with_round_off(table) if recording is None else replace(schema, recording=recording)
 
     measured, subjects = schema.measurements(table), schema.subjects(table)
-    rows = measured if subjects is None else subjects.gather(measured.fields)
+    rows = schema.linked(measured, table) if subjects is None else subjects.gather(measured.fields)
     roster = Roster(row_index(table), subjects, None if sparse.issparse(table) else table, labelled)
     rows, known = _annotated(rows, roster, sample_weight, labels, n_components)
     if subjects is None:
-        measured = rows
+        measured = replace(measured, weight=rows.weight, label=rows.label) if links else rows
     else:
         measured = replace(measured, weight=rows.weight[subjects.codes], label=rows.label[subjects.codes])
     spaces = spaces or Spaces()
     choices = spaces.share(choices, measured.distinct.fields["y"], schema.names)
     parts = _bind_parts(choices, schema, measured, n_components)
+    if isinstance(varying, tuple):
+        by_groups.require_separable(written, _bind_parts(written, schema, measured, n_components), parts, varying)
+    if varying:
+        check_groups(measured, parts, schema)
     if subjects is not None:
         check_subjects(measured, subjects, parts, schema)
     for part in parts:
         if part.effects:
             part.effects.require_identified(part, rows, groups)
-    weights = weights.bind(schema.designs, rows)
+    weights = weights.bind(schema, rows)
+    parts = tuple(part.replace(of_weights=tuple(weights.dims)) for part in parts)
 
     keys = [
         (alike, k if k < len(known) else None, *(k in choice.components for choice in choices))
@@ -98,11 +118,11 @@ def bind(
     exchangeable = tuple(tuple(k for k, own in enumerate(keys) if own == key) for key in dict.fromkeys(keys))
     target = MixtureTarget(n_components, weights, parts, exchangeable).replace(spaces=spaces)
     check_atoms(rows, target.ruled_out(rows.fields), choices)
-    remarks = describe_table(schema, measured.fields["y"], choices, guessed)
+    remarks = [*describe_links(rows), *describe_table(schema, measured.fields["y"], written, guessed)]
     if subjects is not None:
         remarks.insert(0, f"The {len(rows):,} subjects in {groups!r} have {len(measured):,} measurements in all.")
     classes = name_classes(known, n_components)
-    return MixtureBinding(target, classes, remarks, labelled, schema, choices, table), rows
+    return MixtureBinding(target, classes, remarks, labelled, schema, choices, table, written), rows
 
 
 def _formulas(choices: list[Choice]) -> dict[str, str]:
@@ -130,15 +150,20 @@ def _reserved_columns(weights: Weights, groups: Any, table: Table) -> list[str]:
             f'groups must be the name of a column, such as groups="subject", not a {type(groups).__name__}. '
             "Add the subjects to the table."
         )
-    reserved = [name for formula in weights.formulas.values() for name in parse(formula).columns]
-    reserved += [] if groups is None else [groups]
+    reserved = weights.columns + ([] if groups is None else [groups])
     if reserved:
         require_columns(table, reserved)
         if set(reserved) == set(table.columns):
             raise DataError(
-                f"The data has only {listing(reserved)}, for {_GATED} or {GROUPS}. Add the columns to cluster on."
+                f"The data has only {listing(reserved)}, for {_role(weights)}. Add the columns to cluster on."
             )
     return reserved
+
+
+def _role(weights: Weights) -> str:
+    """What may have reserved a column."""
+    plain = weights.written is weights and not weights.linked
+    return f"{_GATED} or {GROUPS}" if plain else "the prior on the classes"
 
 
 def _per_subject(table: Table, names: list[str], groups: str | None) -> tuple[str, ...]:
@@ -150,11 +175,29 @@ def _annotated(
 ) -> tuple[Rows, list[Any]]:
     """The rows with their weights and labels, and the names of the known classes."""
     if sample_weight is not None:
-        rows = replace(rows, weight=read_weights(sample_weight, roster))
+        rows = _weighted(rows, roster, sample_weight)
     if labels is None:
         return rows, []
     codes, known = read_labels(labels, roster, n_components)
     return replace(rows, label=codes), known
+
+
+def _weighted(rows: Rows, roster: Roster, sample_weight: Any) -> Rows:
+    """A chain counts as a whole. A row that is nested in a unit counts several times within that."""
+    if not isinstance(rows, LinkedRows):
+        return replace(rows, weight=read_weights(sample_weight, roster))
+    if rows.links.waves is None:
+        weight = read_weights(sample_weight, roster)
+        return replace(rows, fields=rows.fields | {COPIES: weight}, weight=weight)
+    if rows.links.unit is None:
+        if np.ptp(weight := read_weights(sample_weight, roster)):
+            raise DataError(
+                f"A series counts as a whole, so {SAMPLE_WEIGHT} can't differ between its rows. To leave a row out, "
+                "drop it."
+            )
+        return replace(rows, weight=weight)
+    subjects = rows.links.units(cast(Any, roster.table))
+    return replace(rows, weight=read_weights(sample_weight, replace(roster, subjects=subjects))[subjects.codes])
 
 
 def _learn_schema(table: Table, choices: list[Choice]) -> Schema:
@@ -198,7 +241,7 @@ def _compose(choice: Choice, positions: list[int], n_components: int) -> Part:
 
 def _bind_part(choice: Choice, positions: list[int], schema: Schema, rows: Rows, n_components: int) -> Part:
     unbound: Any = choice.family
-    part = _compose(choice, positions, n_components)
+    part = _compose(choice, positions, n_components).replace(group=choice.group)
     y, outside = part.supported(rows.fields["y"])
     if part.bounds:
         check_bounds(y, choice, part.bounds, rows.fields)

@@ -1,9 +1,10 @@
 """A Mixture that has met its data."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -14,8 +15,9 @@ from scipy import sparse
 from bayesmix.backends import traced
 from bayesmix.backends.tracing import from_shapes
 from bayesmix.data.domains import BINARY, LEVEL, REAL, Domain
-from bayesmix.data.groups import GATE, totals
-from bayesmix.data.rows import SUBJECT, UNLABELLED, WIDTH, Rows
+from bayesmix.data.groups import totals
+from bayesmix.data.links import LinkedRows
+from bayesmix.data.rows import SUBJECT, UNLABELLED, WIDTH, Rows, numbers_in_row
 from bayesmix.data.schema import COVARIATES
 from bayesmix.data.screen.base import Input
 from bayesmix.data.table import Table
@@ -30,7 +32,8 @@ from bayesmix.models.mixture.inputs import table_inputs
 from bayesmix.models.mixture.part import Part
 from bayesmix.models.mixture.remarks import ordinal_hint
 from bayesmix.models.mixture.target import MixtureTarget
-from bayesmix.models.mixture.weights import CONCENTRATION, Weights
+from bayesmix.models.mixture.weights import CONCENTRATION, NEXT, Weights
+from bayesmix.runtime import require_memory
 from bayesmix.runtime.numerics import Array, Params
 from bayesmix.text import listing
 
@@ -49,10 +52,15 @@ def _reported_shapes(target: MixtureTarget) -> list[dict[str, tuple[int, ...]]]:
 @dataclass(frozen=True)
 class MixtureBinding(Binding):
     target: MixtureTarget
+    written: Sequence[Choice] = ()  # `choices`, before any were split among known groups
+    group: int | None = None  # the known group that it is cut down to
 
     @property
     def parts(self) -> tuple[Part, ...]:
-        return self.target.parts
+        return tuple(part for part in self.target.parts if self.group is None or part.group in (None, self.group))
+
+    def in_group(self, group: int) -> Self:
+        return replace(self, group=group, choices=[own for own in self.choices if own.group in (None, group)])
 
     @property
     def weights(self) -> Weights:
@@ -77,8 +85,8 @@ class MixtureBinding(Binding):
     @property
     def family(self) -> FamilySpec | Columns:
         """Of like components, as it would be written."""
-        first = self.choices[0]
-        return Columns({choice.columns: choice.family for choice in self.choices}) if first.prefix else first.family
+        first = self.written[0]
+        return Columns({choice.columns: choice.family for choice in self.written}) if first.prefix else first.family
 
     def columns(self, rows: Rows) -> list[Observed]:
         domains: dict[int, Domain] = {}
@@ -120,9 +128,19 @@ class MixtureBinding(Binding):
         pairs = zip(self.choices, self.parts, strict=True)
         check_support(rows, self.schema.names, [(c.family, part.columns, c.components) for c, part in pairs])
         if subjects is None:
-            return rows
+            return self._linked(rows, table)
         check_subjects(rows, subjects, self.parts, self.schema)
         return subjects.gather(rows.fields)
+
+    def _linked(self, rows: Rows, table: Table) -> Rows:
+        if isinstance(rows := self.schema.linked(rows, table), LinkedRows):
+            what = f"The {rows.n_steps:,} waves that these rows span"
+            require_memory(
+                rows.n_steps * (numbers_in_row(rows.fields) + self.target.coupling.n_entries),
+                what,
+                "Check their times.",
+            )
+        return rows
 
     def write(self, fields: Params) -> pd.DataFrame:
         if both := [column.name for column in self.schema.covariates if column.name in self.schema.names]:
@@ -146,8 +164,11 @@ class MixtureBinding(Binding):
     def from_report(self, reported: Params) -> Params:
         shaped = {name: self._shaped(name, value) for name, value in reported.items()}
         pi = shaped.get("pi", np.full(len(self.classes), 1 / len(self.classes)))
-        if (pi < 0).any() or not math.isclose(pi.sum(), 1, abs_tol=1e-6):
-            raise ModelError(f"pi must be probabilities that sum to 1, not {pi.tolist()}.")
+        for name, own in shaped.items():
+            dims = self.weights.dims.get(name, ())
+            are_shares = dims and not any(dim.endswith("term") for dim in dims)
+            if are_shares and ((own < 0).any() or not np.allclose(own.sum(int(NEXT in dims)), 1, 0, 1e-6)):
+                raise ModelError(f"{name} must be probabilities that sum to 1, not {own.tolist()}.")
         try:
             return self.target.from_report(shaped | {"pi": pi})
         except KeyError as error:
@@ -193,28 +214,35 @@ class MixtureBinding(Binding):
 
     @property
     def n_cells(self) -> float:
-        if self.schema.covariates or self.groups is not None:
+        links, by = self.schema.links, self.schema.by
+        waves = links and links.waves
+        others = {column.name for column in self.schema.covariates} - {by and by.name, waves and waves.name}
+        if others or self.groups is not None or (links and not waves):
             return math.inf
-        return math.prod(part.family.n_cells() for part in self.parts if 0 in part.components)
+        n_cells = math.prod(part.family.n_cells() for part in self.parts if 0 in part.components and not part.group)
+        with np.errstate(over="ignore"):
+            n_series = np.float64(n_cells) ** (self.table[waves.name].nunique() if waves else 1)
+        return 1 + (n_series - 1) * max(len(self.schema.known_groups), 1)
 
     @property
     def description(self) -> list[str]:
         def line(choice: Choice) -> str:
             some = len(choice.components) < len(self.classes)
             where = f", in component {listing(self.classes[k] for k in choice.components)}" if some else ""
-            return f"{choice.family!r} for {listing(choice.columns)}{where}"
+            by = f", in each group of {self.schema.by.name!r}" if self.schema.by and choice.group is not None else ""
+            return f"{choice.family!r} for {listing(choice.columns)}{where}{by}"
 
-        return [*map(line, self.choices), *self.remarks]
+        return [*(line(choice) for choice in self.choices if not choice.group), *self.remarks]
 
     def _component_dim(self, part: Part) -> str:
         return "component" if len(part.components) == len(self.classes) else f"{part.prefix}component"
 
     @cached_property
     def coords(self) -> dict[str, list[Any]]:
-        coords = {"component": self.classes}
-        if GATE in self.schema.designs:
-            coords["gate_term"] = self.schema.designs[GATE].names
-        for part in self.parts:
+        coords = (
+            {"component": self.classes} | self.weights.coords | ({NEXT: self.classes} if self.target.linked else {})
+        )
+        for part in self.target.parts:
             own = part.family.coords(tuple(self.schema.columns[column] for column in part.columns))
             coords |= part.named({"feature_2": own["feature"], **own})
             coords[self._component_dim(part)] = [self.classes[k] for k in part.components]
@@ -222,10 +250,12 @@ class MixtureBinding(Binding):
 
     @cached_property
     def variables(self) -> dict[str, Variable]:
-        variables = {"pi": Variable(("component",), 0, tuple(range(len(self.classes))))}
-        if GATE in self.schema.designs:
-            variables["gate"] = variables["pi"]._replace(dims=("component", "gate_term"))
-        for part, shapes in zip(self.parts, _reported_shapes(self.target), strict=True):
+        everyone = tuple(range(len(self.classes)))
+        variables = {
+            name: Variable(dims, 0, everyone) if dims[0] == "component" else Variable(dims)
+            for name, dims in self.weights.dims.items()
+        }
+        for part, shapes in zip(self.target.parts, _reported_shapes(self.target), strict=True):
             for name, shape in shapes.items():
                 dims = part.family.dims.get(name, ("feature", "feature_2")[: len(shape)])
                 if name not in part.family.dims and set(shape) - {len(part.columns)}:

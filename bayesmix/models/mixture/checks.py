@@ -12,7 +12,7 @@ from bayesmix.data.censoring import Bounds
 from bayesmix.data.column import CORRECT_OR_BLANK, locate
 from bayesmix.data.domains import ANGLE, REAL
 from bayesmix.data.groups import Subjects, totals
-from bayesmix.data.rows import Rows
+from bayesmix.data.rows import Rows, group_codes
 from bayesmix.data.schema import Schema
 from bayesmix.data.screen.angles import MAX_ANGLE, TO_RADIANS
 from bayesmix.errors import DataError, DataWarning, ModelError, warn
@@ -22,7 +22,7 @@ from bayesmix.findings.remedies import INDEPENDENT_COLUMNS
 from bayesmix.models.mixture.choice import Choice
 from bayesmix.models.mixture.part import Part
 from bayesmix.runtime.numerics import Array, Matrix, Params, Tensor
-from bayesmix.text import GROUPS, OWN_BLOCK, listing, row_listing
+from bayesmix.text import GROUPS, OWN_BLOCK, VARYING, listing, row_listing
 
 Support = tuple[FamilySpec, Sequence[int], tuple[int, ...]]  # a family, its columns and its components
 
@@ -175,3 +175,17 @@ def check_variation(y: Array, names: Sequence[str], family: FamilySpec, partial:
     if family.domain.continuous and constant.any():
         where = " in the rows that this family can produce" if partial else ""
         refuse(constant, f"is constant{where}, so {family!r} has no spread to fit")
+
+
+def check_groups(measured: Rows, parts: Sequence[Part], schema: Schema) -> None:
+    """A column that has parameters for each known group needs values in each."""
+    for part in (part for part in parts if part.group is not None):
+        seen = ~np.isnan(
+            part.cells(measured.fields["y"][(group_codes(measured.fields) == part.group) & (measured.weight > 0)])
+        )
+        if len(blank := np.array(part.columns)[~seen.any(0)]):
+            raise DataError(
+                f"Column {listing(schema.names[d] for d in blank)} has no value in group "
+                f"{schema.known_groups[part.group or 0]!r}, so it can't have parameters there. Leave it out of "
+                f"{VARYING}."
+            )

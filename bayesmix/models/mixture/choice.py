@@ -29,6 +29,7 @@ class Choice(NamedTuple):
     family: FamilySpec
     columns: tuple[str, ...]
     components: tuple[int, ...]
+    group: int | None = None  # as in `Part`
 
 
 def guess_family(table: Table, per_subject: Collection[str] = ()) -> FamilySpec | Columns:

@@ -1,6 +1,5 @@
 """Class probabilities that depend on covariates."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -12,10 +11,9 @@ import numpyro.distributions as dist
 from jax import lax
 from scipy.linalg import helmert, solve_triangular
 
-from bayesmix.data.formulas.design import Design
 from bayesmix.data.formulas.formula import parse
-from bayesmix.data.groups import GATE
-from bayesmix.data.rows import Rows
+from bayesmix.data.rows import GATE, Rows
+from bayesmix.data.schema import Schema
 from bayesmix.density.base import Chooser
 from bayesmix.density.blocks import round_up
 from bayesmix.errors import ModelError, require_between
@@ -60,6 +58,7 @@ class Gated(Weights):
         basis: ClassVar[Array]
         rows: ClassVar[Array]
         proportions: ClassVar[Array]
+        terms: ClassVar[tuple[str, ...]]
 
     def __post_init__(self) -> None:
         parsed = parse(self.formula)
@@ -86,12 +85,13 @@ class Gated(Weights):
     def prior_rows(self) -> float:
         return 1.0
 
-    def bind(self, designs: Mapping[str, Design], rows: Rows) -> Self:
+    def bind(self, schema: Schema, rows: Rows) -> Self:
         x, weight = rows.distinct.fields[GATE], rows.distinct.weight
-        root = designs[GATE].root(x, weight)
+        root = schema.designs[GATE].root(x, weight)
         basis = solve_triangular(root, np.eye(len(root)))
         representatives, proportions = _representatives(x[:, :-1], weight)
-        return self.replace(root=root, basis=basis, rows=representatives @ basis, proportions=proportions)
+        terms = tuple(schema.designs[GATE].names)
+        return self.replace(root=root, basis=basis, rows=representatives @ basis, proportions=proportions, terms=terms)
 
     def alike(self, n_components: int) -> list[Any]:
         return [None] * n_components
@@ -123,6 +123,14 @@ class Gated(Weights):
         contrasts = helmert(permutation.shape[1])
         return {"gate_contrasts": contrasts @ contrasts.T[permutation] @ params["gate_contrasts"]}
 
+    @property
+    def dims(self) -> dict[str, tuple[str, ...]]:
+        return super().dims | {"gate": ("component", "gate_term")}
+
+    @property
+    def coords(self) -> dict[str, list[Any]]:
+        return {"gate_term": list(self.terms)}
+
     def report(self, params: Params) -> Params:
         return super().report(params) | {"gate": self.coefficients(params) @ self.basis.T}
 
@@ -132,7 +140,7 @@ class Gated(Weights):
 
     def program(self, n_components: int, fields: Params) -> Tensor:
         params = self.visit(lambda name, prior, _: numpyro.sample(name, prior.to_event()), n_components)
-        return jnp.exp(self.log_table(self.coefficients(params), self.features(fields))).T
+        return self.probabilities(params, self.features(fields)).T
 
 
 def _representatives(x: Array, weight: Array) -> tuple[Array, Array]:

@@ -19,6 +19,7 @@ from numpyro.distributions import Distribution, constraints
 
 from bayesmix.data.censoring import Bounds
 from bayesmix.data.domains import REAL
+from bayesmix.data.rows import GROUP
 from bayesmix.density.base import Chooser
 from bayesmix.density.bijections import Rescaled, Supports, base_constraint, bijection_to
 from bayesmix.density.rules import COMPONENT_AXIS, Holding, Rule
@@ -36,8 +37,6 @@ from bayesmix.models.mixture.observation import Censoring, Observation
 from bayesmix.models.mixture.predictor import ByFormula, Predictor
 from bayesmix.runtime.numerics import Array, Node, Params, Tensor, Tree
 
-OF_WEIGHTS = "pi", "gate"  # what the weights report
-
 
 class Part(Node):
     """`partial` says that some rows lie outside the family's support, for other components to explain."""
@@ -45,6 +44,8 @@ class Part(Node):
     traced = ("family",)
     known_width = False  # fixed values decide the components' width, so that none can collapse
     all_held = False  # every parameter is fixed
+    group: int | None = None  # the known group whose rows it describes, unless it is all of them
+    of_weights: tuple[str, ...] = ("pi",)  # the names that the weights report
 
     def __init__(
         self,
@@ -132,6 +133,10 @@ class Part(Node):
         ranks = range(1, self.family.n_factors + 1) if isinstance(self.family, LowRankGaussian) else ()
         return len(ranks), sum(not n_unidentified(len(self.columns), rank) for rank in ranks)
 
+    def members(self, fields: Params) -> Tensor | None:
+        """Which rows [B] it describes, unless it is all."""
+        return None if self.group is None else fields[GROUP][:, self.group] > 0
+
     def cells(self, y: Tensor) -> Tensor:
         return y if self.columns == range(y.shape[-1]) else y[..., np.array(self.columns)]
 
@@ -177,7 +182,7 @@ class Part(Node):
 
     def own(self, values: Params) -> Params:
         """The inverse of `named`. Of reported values, those of the weights are left out."""
-        names = [name for name in values if name.startswith(self.prefix) and name not in OF_WEIGHTS]
+        names = [name for name in values if name.startswith(self.prefix) and name not in self.of_weights]
         return {name.removeprefix(self.prefix): values[name] for name in names}
 
     def of_component(self, reported: Params, k: int) -> Params:

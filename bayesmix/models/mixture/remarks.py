@@ -8,6 +8,8 @@ from scipy import sparse
 
 from bayesmix.data.domains import REAL
 from bayesmix.data.kinds import hint, is_rating
+from bayesmix.data.links import WAVE, LinkedRows
+from bayesmix.data.rows import Rows
 from bayesmix.data.schema import Schema
 from bayesmix.data.table import Table
 from bayesmix.families.discrete.categorical import Categorical
@@ -53,3 +55,20 @@ def ordinal_hint(schema: Schema, table: Table, y: Array, choices: Sequence[Choic
             names.append(column.name)
     remedy = UseFamily(("A", "B"), "Ordinal").text
     return [f"Ordered ratings, it seems: {listing(names, 3)}. If so, {remedy} models them as such."] if names else []
+
+
+def describe_links(rows: Rows) -> list[str]:
+    """What the units are, and how times were read as waves."""
+    if not isinstance(rows, LinkedRows):
+        return []
+    (name, waves), n_units = rows.links, len(rows.units)
+    if waves is None:
+        return [f"The rows are in {n_units:,} units of {name!r}."]
+    wave = rows.fields[WAVE]
+    who = "The rows are one series of" if name is None else f"The {n_units:,} subjects in {name!r} have"
+    text = f"{who} {wave.max() + 1:,} waves, with steps {'' if waves.levels else 'of '}{waves.described}."
+    if n_skipped := rows.n_steps - len(rows):
+        text += f" {n_skipped:,} skipped wave(s) are summed out."
+    if n_late := int((wave[rows.rank == 0] > 0).sum()):
+        text += f" {n_late:,} subject(s) join late, and their chains start at the first wave too."
+    return [text]

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 import numpyro.distributions as dist
+from pandas.api.types import is_list_like
 
 from bayesmix.data import screen
 from bayesmix.data.rows import Rows, require_rows
@@ -21,10 +22,12 @@ from bayesmix.models.mixture.binding import MixtureBinding
 from bayesmix.models.mixture.choice import blocks_of
 from bayesmix.models.mixture.program import write_program
 from bayesmix.models.mixture.spaces import Spaces
+from bayesmix.models.mixture.structures.by_group import ByGroup
+from bayesmix.models.mixture.structures.nested import Nested
 from bayesmix.models.mixture.unknown import UnknownKBinding, read_k_prior
 from bayesmix.models.mixture.weights import Dirichlet, Weights
 from bayesmix.runtime import computing
-from bayesmix.text import AUTO, GROUPS, LABELS, listing
+from bayesmix.text import AUTO, BY, GROUPS, LABELS, VARYING, listing
 
 MAX_COMPONENTS = 1000
 
@@ -40,8 +43,12 @@ class Mixture:
     family : family, Columns or list, optional
         One family for every component, `Columns` of several, or a list with one for each component. By default it is
         chosen from the table's columns, and printing the fit shows the choice.
-    weights : Dirichlet, StickBreaking or Gated, optional
-        The prior on pi: by default `Dirichlet(4)`, or `Dirichlet(1)` when K is unknown. NumPyro's `Dirichlet` will do.
+    weights : Dirichlet, StickBreaking, Gated, Markov or Nested, optional
+        The prior on z: by default `Dirichlet(4)`, or `Dirichlet(1)` when K is unknown. NumPyro's `Dirichlet` will do.
+    by : str, optional
+        A column of known groups, such as sex or country. Each has its own class sizes, gate or transitions.
+    varying : bool or list of str, default False
+        The columns whose parameters differ between those groups too, or True for all.
     k_prior : distribution or list, optional
         For "auto": a NumPyro distribution of K, or a list of P(K = 1), P(K = 2), ...
     max_components : int, default 20
@@ -59,6 +66,8 @@ class Mixture:
     weights: Weights | None = None
     k_prior: Any = None
     max_components: int | None = None
+    by: str | None = None
+    varying: Any = False
 
     def __post_init__(self) -> None:
         if isinstance(self.weights, dist.Dirichlet):
@@ -82,13 +91,43 @@ class Mixture:
                 require_family(family)
         if not isinstance(self.weights, Weights | None):
             raise ModelError(f"weights must be a prior on pi such as bm.Dirichlet(4), not {self.weights!r}.")
+        self._check_by()
 
     def __repr__(self) -> str:
         family = (
             "" if self.family is None else f", {list(self.family) if isinstance(self.family, tuple) else self.family}"
         )
         weights = "" if self.weights is None else f", weights={self.weights}"
-        return f"Mixture({self.n_components!r}{family}{weights})"
+        by = "" if self.by is None else f", by={self.by!r}"
+        varying = f", varying={self.varying is True or list(self.varying)}" if self.varying else ""
+        return f"Mixture({self.n_components!r}{family}{weights}{by}{varying})"
+
+    def _check_by(self) -> None:
+        """Also makes `varying` a flag or a tuple of names."""
+        if isinstance(self.varying, bool | np.bool_):
+            vars(self)["varying"] = bool(self.varying)
+        elif isinstance(self.varying, str) or is_list_like(self.varying):
+            vars(self)["varying"] = (
+                tuple(map(str, np.atleast_1d(self.varying if isinstance(self.varying, str) else list(self.varying))))
+                or False
+            )
+        else:
+            raise ModelError(f"varying must be True, False or a list of columns, not {self.varying!r}.")
+        if self.by is None:
+            if self.varying:
+                raise ModelError(f"{VARYING} says which columns differ between known groups. Name those by {BY}.")
+        elif not isinstance(self.by, str):
+            raise ModelError(f'by must be the name of a column, such as by="sex", not a {type(self.by).__name__}.')
+        elif self.n_components == "auto":
+            raise ModelError(f"Known groups share their classes, so they need a fixed K and not {AUTO}.")
+        elif isinstance(self.weights, Nested):
+            raise ModelError(
+                f'{BY} can\'t be used with nested classes. Put the groups in their formula, as "~ C({self.by})".'
+            )
+        elif self.weights and (self.weights.learned or not self.weights.symmetric):
+            raise ModelError(
+                f"{BY} takes Dirichlet with a fixed concentration, Gated or Markov, and not {self.weights!r}."
+            )
 
     def _check_auto(self) -> None:
         """Also turns the prior on K into plain numbers."""
@@ -129,6 +168,11 @@ class Mixture:
                 f"The random terms and {GROUPS} name the subjects by {listing(subjects)}. A fit has one kind of "
                 "subject, so use one column throughout."
             )
+        if named and self.weights and self.weights.linked:
+            raise ModelError(
+                f"Random effects belong to a subject that has one class, and under {self.weights!r} each row has its "
+                "own. Leave the random term out."
+            )
         return next(iter(named), None) if given is None else given
 
     def _bind(
@@ -144,15 +188,18 @@ class Mixture:
         if auto and labels is not None:
             raise ModelError(f"{LABELS} name their components, so they need a fixed K and not {AUTO}.")
         weights = self.weights or (Dirichlet(1.0) if auto else Dirichlet())
+        if isinstance(weights, Nested) and self.n_components == 1:
+            weights = replace(weights, n_classes=1)
+        weights = weights if self.by is None else ByGroup(self.by, weights)
         table, labelled = as_table(data), has_index(data)
         binding, rows = bind(
-            self._families(), weights, table, sample_weight, labels, groups, spaces, recording, labelled
+            self._families(), weights, table, sample_weight, labels, groups, spaces, recording, labelled, self.varying
         )
         if not has_names(data):
             binding = replace(binding, schema=replace(binding.schema, labels=column_labels(data)))
         if auto:
             return UnknownKBinding.of(binding, np.array(self.k_prior)), rows
-        require_rows(rows.distinct, self.n_components, "row" if groups is None else "subject")
+        require_rows(rows.distinct, self.n_components, binding.noun)
         return binding, rows
 
     def program(self, data: Any, groups: str | None = None) -> Callable[..., None]:
@@ -180,6 +227,10 @@ class Mixture:
         """
         if self.n_components == "auto":
             raise ModelError("A NumPyro program has a fixed size. Ask for that of Mixture(K) for one K.")
+        if self.by is not None or (self.weights and self.weights.linked):
+            raise ModelError(
+                "A program is written for independent rows in one group. For others write your own, for from_numpyro."
+            )
         with computing():
             binding, rows = self._bind(data, groups=groups)
         warn_of(screen.signs(binding.inputs(rows)))

@@ -15,6 +15,8 @@ from bayesmix.families.discrete.point_mass import PointMass
 from bayesmix.families.regression import Regression
 from bayesmix.models.mixture.choice import blocks_of, bounds_of
 from bayesmix.models.mixture.spec import Mixture
+from bayesmix.models.mixture.structures.markov import Markov
+from bayesmix.models.mixture.structures.nested import Nested
 from bayesmix.runtime.numerics import Array, Params
 
 _N_ROWS = 2000  # enough for the default priors' scales to be steady
@@ -24,6 +26,10 @@ def with_stand_ins(model: Mixture, n: int, given: Params, like: Any, groups: str
     """`like`, with stand-ins for whatever it doesn't give. `given` are the parameters, whose shapes count columns."""
     if like is None and groups is not None:
         raise ModelError(f"To simulate subjects, pass like=, a table with their measurements and a column {groups!r}.")
+    if like is None and (model.by or isinstance(model.weights, Nested)):
+        raise ModelError(
+            "To simulate known groups or nested classes, pass like=, a table that has the groups or units."
+        )
     blocks = blocks_of(model.family if isinstance(model.family, tuple) else [model.family])
     regressions = [family for _, family in blocks if isinstance(family, Regression)]
     rng = np.random.default_rng(0)
@@ -33,7 +39,11 @@ def with_stand_ins(model: Mixture, n: int, given: Params, like: Any, groups: str
         table = as_table(like)
         absent = {family.response: [family.family] for family in regressions if family.response not in table}
         return table.assign(**{name: _stand_in(own, len(table), given, rng) for name, own in absent.items()})
-    widths = [value.shape[1] for name, value in given.items() if value.ndim > 1 and name != "gate"]
+    widths = [
+        value.shape[1]
+        for name, value in given.items()
+        if value.ndim > 1 and name != "gate" and not name.startswith(("initial", "transition"))
+    ]
     widths += [np.shape(value)[0] for _, one in blocks if one for value in one.fixed.values() if np.ndim(value)]
     named = [family.response for family in regressions] + [
         name for key, _ in blocks if key is not None for name in key_columns(key)
@@ -47,7 +57,7 @@ def with_stand_ins(model: Mixture, n: int, given: Params, like: Any, groups: str
     for formula in formulas:
         for name in formula.columns:
             cells[name] = rng.integers(3, size=size) if name in formula.categorical else rng.uniform(-2, 2, size)
-    return pd.DataFrame(cells)
+    return pd.DataFrame(cells | ({model.weights.time: np.arange(size)} if isinstance(model.weights, Markov) else {}))
 
 
 def _stand_in(families: list[Any], size: int, given: Params, rng: np.random.Generator) -> Array:

@@ -86,9 +86,9 @@ class Wider(NamedTuple):
             )
             for one in binding.choices
         }
-        weights = binding.weights if binding.weights and binding.weights.formulas else None
+        weights = binding.weights if binding.weights and binding.weights.columns else None
         model = Mixture(len(binding.classes), Columns(blocks) if self.choice.prefix else family, weights=weights)
-        return model._bind(binding.table, rows.weight)[0].target
+        return model._bind(binding.table, rows.weight, groups=binding.schema.subject_column)[0].target
 
 
 def wider_families(binding: Binding, params: Params, fields: Params, members: Array) -> Iterator[Wider]:

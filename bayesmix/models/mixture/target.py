@@ -1,10 +1,12 @@
 """A built-in mixture as a Target: log_joint = log pi_k + the sum of its parts' log densities.
 
 With groups, a row is a subject, and each part's log density is summed over the subject's measurements. A part
-with random effects gives the density of the whole subject itself.
+with random effects gives the density of the whole subject itself. Weights that link the rows add entries of their own
+to the table, in place of log pi.
 """
 
-from typing import ClassVar, NamedTuple, Self
+import weakref
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -12,16 +14,21 @@ import numpy as np
 
 from bayesmix.backends.tracing import from_shapes
 from bayesmix.data.groups import lengths, padded, totals
-from bayesmix.data.rows import SUBJECT, count_rows
-from bayesmix.density.base import Chooser, Target, log_labellings
-from bayesmix.density.relabel import permute
+from bayesmix.data.links import GIVEN_Z
+from bayesmix.data.rows import SUBJECT, count_rows, group_codes
+from bayesmix.density.base import Chooser, Target, Variable, log_labellings
+from bayesmix.density.coupling import Coupling
+from bayesmix.density.relabel import match_draws, permute
 from bayesmix.density.rules import Rule
 from bayesmix.density.visits import sum_visits
 from bayesmix.models.mixture.observation import Observation
 from bayesmix.models.mixture.part import Part
 from bayesmix.models.mixture.spaces import Spaces
-from bayesmix.models.mixture.weights import CONCENTRATION, Weights
+from bayesmix.models.mixture.structures.varying import matched_across
+from bayesmix.models.mixture.weights import CONCENTRATION, NEXT, Marginal, Weights
 from bayesmix.runtime.numerics import Array, Params, Tensor, Tree
+
+_marginals: weakref.WeakKeyDictionary[Target, Any] = weakref.WeakKeyDictionary()  # kept, as their tapes then are
 
 
 class Site(NamedTuple):
@@ -49,6 +56,19 @@ def _sites(target: "MixtureTarget") -> tuple[Site, ...]:
     return tuple(site(name, sizes.get(name, 0)) for name in sizes | declared)
 
 
+def _described(part: Part, fields: Params) -> Tensor:
+    """Which measurements [N, 1] are the part's to describe."""
+    if (members := part.members(fields)) is None:
+        return True
+    return (members[fields[SUBJECT]] if SUBJECT in fields else members)[:, None]
+
+
+def _n_apart(parts: tuple[Part, ...]) -> int:
+    """How many known groups there are if they share no parameter, and otherwise 1."""
+    groups = {part.group for part in parts if part.estimated}
+    return 1 if None in groups else max(len(groups), 1)
+
+
 class MixtureTarget(Target):
     traced: ClassVar[tuple[str, ...]] = ("weights", "parts")
     spaces = Spaces()
@@ -57,6 +77,9 @@ class MixtureTarget(Target):
         self, n_components: int, weights: Weights, parts: tuple[Part, ...], exchangeable: tuple[tuple[int, ...], ...]
     ) -> None:
         self.n_components, self.weights, self.parts, self.exchangeable = (n_components, weights, parts, exchangeable)
+        self.linked = self.coupled = weights.linked
+        self.n_apart = _n_apart(parts)
+        self.n_label_sets = self.n_apart + bool(weights.log_own_labellings)
         self.sites = _sites(self)
         self.per_component = tuple(site.name for site in self.sites if site.per_component)
         self.size, self.n_free = sum(site.size for site in self.sites), sum(site.n_free for site in self.sites)
@@ -76,8 +99,14 @@ class MixtureTarget(Target):
                 outside = outside | np.resize(ruled_out[part.components[0]], len(y))
             features = part.features(y, gaps or part.partial, flat, n_rows)
             if part.effects:  # it has added up each subject's measurements itself
-                return features, None if outside is None else outside.reshape(-1, n_rows).any(0), None
-            return features, outside, ~np.isnan(y).all(1).reshape(-1, n_rows) if SUBJECT in fields else None
+                return (
+                    features,
+                    None if outside is None else outside.reshape(-1, n_rows).any(0),
+                    None,
+                    part.members(fields),
+                )
+            counted = ~np.isnan(y).all(1).reshape(-1, n_rows) if SUBJECT in fields else None
+            return features, outside, counted, part.members(fields)
 
         return self.weights.features(fields), tuple(of(part) for part in self.parts)
 
@@ -105,7 +134,7 @@ class MixtureTarget(Target):
 
     def log_joint(self, kernel: Tree, features: Tree) -> Tensor:
         def of(part: Part, stacked: Tree, features: Tree) -> Tensor:
-            cells, outside, counted = features
+            cells, outside, counted, members = features
             table = part.over_components(lambda one: part.log_density(one, cells), stacked)
             if counted is not None:
                 table = jnp.where(counted.ravel(), table, 0.0)
@@ -113,10 +142,26 @@ class MixtureTarget(Target):
                 table = jnp.where(outside, -jnp.inf, table)
             if counted is not None:
                 table = sum_visits(table.reshape(len(table), *counted.shape), 1)
-            return part.widen(table, self.n_components, 0)
+            return part.widen(table if members is None else jnp.where(members, table, 0.0), self.n_components, 0)
 
         (weights, parts), (gate, cells) = kernel, features
-        return sum(map(of, self.parts, parts, cells), self.weights.log_table(weights, gate))
+        if not self.linked:
+            return sum(map(of, self.parts, parts, cells), self.weights.log_table(weights, gate))
+        table: Tensor = sum(map(of, self.parts, parts, cells))
+        links = (own.reshape(-1, own.shape[-1]) for own in self.weights.link_table(weights, gate))
+        return jnp.concatenate([table, *(jnp.broadcast_to(own, (len(own), table.shape[1])) for own in links)])
+
+    @property
+    def coupling(self) -> Coupling:
+        return self.weights.coupling(self.n_components)
+
+    def marginal(self) -> Self:
+        if self.linked and self not in _marginals:
+            _marginals[self] = self.replace(weights=Marginal(self.weights), linked=False, coupled=False)
+        return _marginals[self] if self.linked else self
+
+    def seeded(self, u: Array, label: Array) -> Array:
+        return self.weights.seeded(u, label, self.n_components)
 
     @property
     def conjugate(self) -> bool:
@@ -124,7 +169,7 @@ class MixtureTarget(Target):
 
     @property
     def has_m_step(self) -> bool:
-        return self.weights.conjugate and all(part.has_m_step for part in self.parts)
+        return self.weights.has_m_step and all(part.has_m_step for part in self.parts)
 
     @property
     def smooth(self) -> bool:
@@ -170,13 +215,14 @@ class MixtureTarget(Target):
     def draw_rows(self, key: Tensor, params: Params, fields: Params) -> tuple[Tensor, Params]:
         y = jnp.asarray(fields["y"])
         z_key, *keys = jax.random.split(key, 1 + len(self.parts))
-        log_prior = self.weights.log_table(self.weights.coefficients(params), self.weights.features(fields))
-        z = jax.random.categorical(z_key, log_prior.T, shape=(count_rows(fields),))
+        if (z := (fields := dict(fields)).pop(GIVEN_Z, None)) is None:
+            log_prior = self.weights.log_table(self.weights.coefficients(params), self.weights.features(fields))
+            z = jax.random.categorical(z_key, log_prior.T, shape=(count_rows(fields),))
         each_z = z[fields[SUBJECT]] if SUBJECT in fields else z
         for part, part_key in zip(self.parts, keys, strict=True):
             options = part.sample(part_key, params, fields)
             chosen = part.widen(options, self.n_components, jnp.nan)[each_z, jnp.arange(len(y))]
-            own = jnp.isin(each_z, np.array(part.components))[:, None]
+            own = jnp.isin(each_z, np.array(part.components))[:, None] & _described(part, fields)
             y = y.at[:, np.array(part.columns)].set(jnp.where(own, chosen, part.cells(y)))
         return z, fields | {"y": y}
 
@@ -185,8 +231,9 @@ class MixtureTarget(Target):
         filled = jnp.broadcast_to(fields["y"], (self.n_components, *fields["y"].shape))
         for number, part in enumerate(self.parts):
             own = np.ix_(part.components, range(len(fields["y"])), part.columns)
+            cells = part.complete(None if key is None else jax.random.fold_in(key, number), params, fields)
             filled = filled.at[own].set(
-                part.complete(None if key is None else jax.random.fold_in(key, number), params, fields)
+                cells if part.group is None else jnp.where(_described(part, fields), cells, filled[own])
             )
         return filled
 
@@ -208,20 +255,43 @@ class MixtureTarget(Target):
             reported = reported | part.named(part.family.aligned(part.own(reported)))
         return reported
 
+    def relabelled(self, reported: Params, permutation: Array, variables: dict[str, Variable]) -> Params:
+        reported, everyone = super().relabelled(reported, permutation, variables), tuple(range(self.n_components))
+        paired = {name: own.dims.index(NEXT) for name, own in variables.items() if NEXT in own.dims}
+        return reported | {name: permute(reported[name], permutation, axis, everyone) for name, axis in paired.items()}
+
+    def _permuted(self, part: Part, params: Params, permutation: Array) -> Params:
+        """The part's own parameters that are not fixed."""
+        return {
+            name: permute(values, permutation, 0, part.components)
+            if part.prefix + name in self.per_component
+            else values
+            for name, values in part.own(params).items()
+            if name not in part.family.held
+        }
+
     def folded(self, params: Params, permutation: Array) -> tuple[Params, Array]:
         params = params | self.weights.relabelled(params, permutation)
-        log_copies = np.full(len(permutation), log_labellings(self) if self.weights.symmetric else np.nan)
+        params |= self.weights.matched(params, np.sort(permutation), sort=False)
+        log_labels = self.n_apart * log_labellings(self) + self.weights.log_own_labellings
+        log_copies = np.full(len(permutation), log_labels if self.weights.symmetric else np.nan)
         for part in self.parts:
-            own = {
-                name: permute(values, permutation, 0, part.components)
-                if part.prefix + name in self.per_component
-                else values
-                for name, values in part.own(params).items()
-                if name not in part.family.held
-            }
+            own = self._permuted(part, params, permutation)
             changed, log_own_copies = part.family.folded(own)
             params, log_copies = params | part.named(own | changed), log_copies + log_own_copies
         return params, log_copies
+
+    def matched(self, params: Params, responsibilities: Array, fields: Params, weight: Array) -> Params:
+        if self.n_apart == 1:
+            permutation = match_draws(np.nan_to_num(responsibilities), weight, self.exchangeable, 0)
+            return params | self.weights.matched(params, permutation, sort=True)
+        orders = matched_across(
+            responsibilities, weight, group_codes(fields), self.embed(fields), self.exchangeable, self.n_apart
+        )
+        params = params | self.weights.relabelled(params, orders)
+        for part in self.parts:
+            params |= {} if part.group is None else part.named(self._permuted(part, params, orders[part.group]))
+        return params
 
     def latent(self) -> Self:
         return self.replace(parts=tuple(part.replace(observation=Observation()) for part in self.parts))

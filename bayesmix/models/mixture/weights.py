@@ -1,7 +1,6 @@
 """Priors on the mixing weights pi. They work on log pi, so that a tiny weight stays finite."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar, Self
@@ -11,18 +10,24 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import pandas as pd
 from jax.scipy.special import gammaln, logsumexp
 
-from bayesmix.data.formulas.design import Design
+from bayesmix.data.formulas.formula import parse
+from bayesmix.data.links import Links
 from bayesmix.data.rows import Rows
+from bayesmix.data.schema import Schema
 from bayesmix.density.base import Chooser
 from bayesmix.density.bijections import LogSimplex, bijection_to
+from bayesmix.density.coupling import Coupling
 from bayesmix.density.rules import Rule
 from bayesmix.errors import ModelError, require_between
 from bayesmix.models.mixture.concentration import Concentration
-from bayesmix.runtime.numerics import Array, Node, Params, Tensor
+from bayesmix.runtime.numerics import Array, Node, Params, Tensor, Tree
 
 CONCENTRATION = "concentration of weights"  # the raw parameter, where it has a prior
+NEXT = "next_component"  # a second axis of components
+UNIT_CLASS = "unit_class"  # that of the classes of units
 
 
 class Weights(Node, ABC):
@@ -30,6 +35,7 @@ class Weights(Node, ABC):
 
     concentration: Any
     conjugate: ClassVar[bool] = True
+    linked: ClassVar[bool] = False  # it ties rows together, and has a `link_table` in place of a `log_table`
     symmetric: ClassVar[bool] = True  # components that it calls alike have the same prior
     prior_name: ClassVar[str]  # in a report's methods
     hyperparameters: ClassVar[tuple[str, ...]] = (CONCENTRATION,)  # which AIC and BIC don't count
@@ -38,9 +44,9 @@ class Weights(Node, ABC):
     def visit(self, choose: Chooser, n_components: int) -> Params:
         """The prior as engines see it."""
 
-    @abstractmethod
     def program(self, n_components: int, fields: Params) -> Array:
         """The prior as NumPyro statements. Returns the class probabilities, [K] or [N, K]."""
+        raise TypeError(f"{type(self).__name__} is not written as a program.")
 
     @abstractmethod
     def alike(self, n_components: int) -> list[Any]:
@@ -55,6 +61,21 @@ class Weights(Node, ABC):
     def formulas(self) -> dict[str, str]:
         """The formula of each field of the rows that it reads."""
         return {}
+
+    @property
+    def columns(self) -> list[str]:
+        """Those of the table that it reads, and no family may describe."""
+        return [name for formula in self.formulas.values() for name in parse(formula).columns]
+
+    @property
+    def written(self) -> "Weights":
+        """As the user would pass it to a Mixture."""
+        return self
+
+    @property
+    def has_m_step(self) -> bool:
+        """Whether it has an `update`."""
+        return self.conjugate
 
     @property
     def default(self) -> "Weights":
@@ -75,22 +96,41 @@ class Weights(Node, ABC):
         """How many rows' worth of weight the prior gives a component."""
         return float(np.max(self.concentration.mean if self.learned else self.concentration))
 
-    def bind(self, designs: Mapping[str, Design], rows: Rows) -> Self:
+    def links(self, table: pd.DataFrame, groups: str | None) -> Links | None:
+        """How it ties the training table's rows together, if it does."""
+        return None
+
+    def bind(self, schema: Schema, rows: Rows) -> Self:
         """The weights for these training rows."""
         return self
+
+    def coupling(self, n_components: int) -> Coupling:
+        raise TypeError(f"The rows are independent under {type(self).__name__}.")
+
+    def seeded(self, u: Array, label: Array, n_components: int) -> Array:
+        """As `Target.seeded`. Its own coordinates come first."""
+        return u
 
     def log_pi(self, params: Params) -> Tensor:
         return params["log_pi"]
 
-    def features(self, fields: Params) -> Array | None:
+    def features(self, fields: Params) -> Tree:
         return None
 
-    def coefficients(self, params: Params) -> Tensor:
+    def coefficients(self, params: Params) -> Tree:
         return self.log_pi(params)
 
-    def log_table(self, coefficients: Tensor, features: Tensor | None) -> Tensor:
+    def log_table(self, coefficients: Tree, features: Tree) -> Tensor:
         """log P(z_n = k), as [K, B] or [K, 1]."""
         return coefficients[:, None]
+
+    def link_table(self, coefficients: Tree, features: Tree) -> tuple[Tensor, Tensor]:
+        """The probabilities of a unit's first state [M, B] and of z given the state [M, K, B]. B may be 1."""
+        raise TypeError(f"The rows are independent under {type(self).__name__}.")
+
+    def probabilities(self, params: Params, features: Tree) -> Tensor:
+        """P(z = k) of rows that are alone in their units, as [K, B] or [K, 1]."""
+        return jnp.exp(self.log_table(self.coefficients(params), features))
 
     def update(self, params: Params, counts: Tensor, rule: Rule) -> Params:
         """The conjugate update, from the rows in each component [K]."""
@@ -100,11 +140,52 @@ class Weights(Node, ABC):
         """Its own parameters in draws [S, ...], under the labels of permutation [S, K], in NumPy."""
         return {"log_pi": np.take_along_axis(params["log_pi"], permutation, 1)}
 
+    @property
+    def log_own_labellings(self) -> float:
+        """The log of how many ways there are to label any classes of its own."""
+        return 0.0
+
+    def matched(self, params: Params, permutation: Array, sort: bool) -> Params:
+        """Its parameters with those labels alike in all draws, whose components agree under `permutation` [S, K].
+
+        They keep the order that most draws have, or with `sort` go by falling size.
+        """
+        return {}
+
+    @property
+    def dims(self) -> dict[str, tuple[str, ...]]:
+        """Those of each quantity that it reports."""
+        return {"pi": ("component",)}
+
+    @property
+    def coords(self) -> dict[str, list[Any]]:
+        """The labels along those that are not of the components."""
+        return {}
+
     def report(self, params: Params) -> Params:
         return {"pi": jnp.exp(self.log_pi(params))}
 
     def from_report(self, reported: Params) -> Params:
         return {"log_pi": jnp.log(reported["pi"])}
+
+
+@dataclass(frozen=True)
+class Marginal(Weights):
+    """Independent rows that each have the overall class sizes of `whole`."""
+
+    whole: Weights
+
+    traced = ("whole",)
+    conjugate = False
+
+    def visit(self, choose: Chooser, n_components: int) -> Params:
+        return self.whole.visit(choose, n_components)
+
+    def alike(self, n_components: int) -> list[Any]:
+        return self.whole.alike(n_components)
+
+    def log_pi(self, params: Params) -> Tensor:
+        return self.whole.log_pi(params)
 
 
 class _Concentrated(Weights):
@@ -157,7 +238,7 @@ class LogOddsDirichlet(dist.Distribution):
     pytree_data_fields = ("concentration",)
     support = dist.constraints.real_vector
 
-    def __init__(self, concentration: Array) -> None:
+    def __init__(self, concentration: Tensor) -> None:
         self.concentration = concentration
         super().__init__((), concentration.shape, validate_args=False)
 

@@ -7,6 +7,8 @@ import pandas as pd
 
 from bayesmix.analysis.assignments import COLUMNS, assess
 from bayesmix.analysis.merging import Grouping
+from bayesmix.errors import ModelError
+from bayesmix.models.mixture.weights import UNIT_CLASS
 from bayesmix.record import labelled
 from bayesmix.record.reading import read_rows, reduce_data
 from bayesmix.record.record import Record
@@ -39,10 +41,22 @@ def responsibilities(record: Record, data: Any, rows: Any) -> "xr.DataArray":
     return labelled.dataset(values, dims, coords, record.draws.shape)["responsibility"]
 
 
-def assignments(record: Record, data: Any, prob: float, grouping: Grouping | None = None) -> pd.DataFrame:
+def assignments(
+    record: Record, data: Any, prob: float, grouping: Grouping | None = None, units: bool = False
+) -> pd.DataFrame:
     groups = grouping or Grouping.of_components(record.classes)
+    if units:
+        if UNIT_CLASS not in record.binding.coords:
+            raise ModelError(
+                'units=True is for classes of units, such as schools. Fit with weights=bm.Nested("school", 2).'
+            )
+        groups = Grouping.of_components(record.binding.coords[UNIT_CLASS])._replace(word=UNIT_CLASS)
     index, group, *rest = reduce_data(
-        record, data, lambda responsibilities, _: assess(groups.summed(responsibilities, 1), prob), "Assigning rows"
+        record,
+        data,
+        lambda responsibilities, _: assess(groups.summed(responsibilities, 1), prob),
+        "Assigning rows",
+        units,
     )
     names, columns = (groups.word, *COLUMNS[1:]), (np.array(groups.names)[group], *rest)
     if index.name in names:  # pandas refuses to group by, or reset, a name that it has twice

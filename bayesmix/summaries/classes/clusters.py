@@ -120,7 +120,7 @@ class Clusters:
         record = self.of_fit
         lines = profiles.lines(record, scorer, True, grouping=self.grouping) if record.parts else []
         named = {
-            line.item if line.level == profiles.MEAN else f"{line.item}[{line.level}]": line.values for line in lines
+            line.label if line.level == profiles.MEAN else f"{line.label}[{line.level}]": line.values for line in lines
         }
         return {unused("size", named): self.grouping.summed(_sizes(record, scorer), 1)} | named
 

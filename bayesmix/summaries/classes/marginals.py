@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from bayesmix.data.groups import GATE
 from bayesmix.data.rows import Rows
 from bayesmix.engines.scoring import Reducer
 from bayesmix.errors import ModelError
@@ -67,7 +66,7 @@ def _score(
 
 def _gate_to_pi(record: Record, most_draws: int) -> Array | float:
     """[S, K, 1]: turns the class probabilities at the grid's covariates into those of all rows."""
-    if not record.parts or GATE not in record.rows.fields:
+    if not (record.binding.weights and record.binding.weights.formulas):
         return 1.0
     blank = Rows.of(record.binding.blank_rows(record.rows, 1), pd.RangeIndex(1))
     scorer = record.scorer.thinned(most_draws)
@@ -99,6 +98,8 @@ def obstacle(record: Record, columns: list[Observed]) -> str:
         )
     for part in record.parts:
         names = listing(column.name for column in columns if column.position in part.columns)
+        if names and part.group is not None:
+            return f"The density of {names} differs between the known groups. Use plot.profiles or plot.ppc."
         if names and part.is_regression:
             return f"The density of {names} depends on covariates. Use plot.curves or plot.ppc."
         if names and part.bounds and part.bounds.columns:

@@ -28,10 +28,12 @@ def _progress_for(record: Record, rows: Rows) -> Progress:
     return Progress(record.show_progress and len(rows) > _QUIET_ROWS)
 
 
-def _independent(scorer: Scorer, rows: Rows, rng: np.random.Generator) -> Array:
-    """Responsibilities [N, S, K] given which the rows' z are independent. For coupled rows that takes z itself."""
+def _independent(scorer: Scorer, rows: Rows, rng: np.random.Generator, repeats: int = 1) -> Array:
+    """Responsibilities [N, S x repeats, K] given which the rows' z are independent. For coupled rows that takes z."""
     if not scorer.target.coupled:
-        return scorer.responsibilities(rows)
+        responsibilities = scorer.responsibilities(rows)
+        return responsibilities.repeat(repeats, 1) if repeats > 1 else responsibilities
+    scorer = scorer.take(np.arange(len(scorer.permutation)).repeat(repeats))
     return np.eye(scorer.target.n_components)[occupancy.draw_assignments(scorer, rows, rng).T]
 
 
@@ -43,8 +45,8 @@ def _chunks(
     progress.stage("Drawing assignments", len(positions))
     for start in range(0, len(positions), size):
         chunk = slice(start, start + size)
-        responsibilities = _independent(scorer, rows.take(positions[chunk]), rng)
-        yield chunk, responsibilities.repeat(repeats, 1) if repeats > 1 else responsibilities
+        responsibilities = _independent(scorer, rows.take(positions[chunk]), rng, repeats)
+        yield chunk, responsibilities
         progress.advance(len(responsibilities))
 
 
@@ -55,6 +57,8 @@ def together(record: Record, rows: Rows) -> Array:
         f"The co-clustering matrix of {len(rows):,} rows",
         "Pass rows= to pick some, or use partition() or assignments(), which need no such matrix.",
     )
+    if record.draws.target.coupled:  # each draw then gives only one z
+        record = record.take(np.resize(np.arange(record.n_draws), max(record.n_draws, _FEWEST_DRAWS)))
     n_draws, total = record.n_draws, np.zeros((len(rows), len(rows)))
     rng = generator(record.seed, Purpose.PARTITION)
     n_batches = -(-len(rows) * record.permutation.size // max(_CHUNK_NUMBERS, total.size // 2))
@@ -92,6 +96,12 @@ def _draw_z(record: Record, rows: Rows, n_copies: Array, progress: Progress) -> 
 def _count_occupied(record: Record) -> Array:
     """Posterior draws of the number of components that hold a row."""
     rows, rng = record.rows, generator(record.seed, Purpose.OCCUPANCY)
+    if record.draws.target.coupled:  # all rows are then drawn at once
+        require_memory(
+            len(rows) * max(record.n_draws, _FEWEST_DRAWS) * record.n_components,
+            "Every row's z in every draw",
+            "Use classification().",
+        )
     n_copies, (n_draws, n_components) = occupancy.copies(rows.weight), record.permutation.shape
     repeats = -(-_FEWEST_DRAWS // n_draws)
     occupied = np.zeros((n_draws * repeats, n_components), bool)

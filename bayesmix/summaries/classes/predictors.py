@@ -13,7 +13,6 @@ from bayesmix.analysis.estimates import Estimates, Linearised
 from bayesmix.data.column import distinct
 from bayesmix.data.formulas.design import Design, as_frame, learn_covariate
 from bayesmix.data.formulas.formula import parse
-from bayesmix.data.groups import GATE
 from bayesmix.data.rows import UNLABELLED, Rows
 from bayesmix.engines.curvature import MIN_INFORMATION
 from bayesmix.engines.scoring import Scorer
@@ -36,7 +35,8 @@ def contrasts(record: Record, reference: Any, prob: float) -> pd.DataFrame:
     require_gate(record)
     with record.computing():
         gate = uncertainty(record).of(lambda at: record.reported(at)["gate"].reshape(len(at.permutation), -1))
-    return _against(record, gate, record.binding.coords["gate_term"], reference, prob)
+    terms, groups = record.binding.coords["gate_term"], record.binding.schema.known_groups
+    return _against(record, gate, [f"{term} [{group}]" for term in terms for group in groups] or terms, reference, prob)
 
 
 def _against(record: Record, gate: Estimates, terms: list[str], reference: Any, prob: float) -> pd.DataFrame:
@@ -128,7 +128,7 @@ def _design(record: Record, formula: str, data: Any) -> tuple[Design, Array, Arr
 
 def _log_likelihoods(record: Record, scorer: Scorer, rows: Rows) -> Iterator[Array]:
     """log p(y_n | z_n = k) [N, K] under each draw, up to a constant: the responsibilities less the class's prior."""
-    if GATE in rows.fields:
+    if record.binding.weights and record.binding.weights.formulas:
         blank = rows.fields | {"y": np.full_like(rows.fields["y"], np.nan)}
         priors: Iterable[Array] = external.each_draw(
             scorer, replace(rows, fields=blank, label=np.full(len(rows), UNLABELLED))

@@ -1,6 +1,7 @@
 """What each class is like, item by item: the lines that the profile table, its plot and a printed fit share."""
 
 from collections.abc import Callable, Collection
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -16,7 +17,7 @@ from bayesmix.density.base import Target
 from bayesmix.density.relabel import permute
 from bayesmix.engines.scoring import Scorer
 from bayesmix.models.mixture.part import Part
-from bayesmix.record.labelled import component_header
+from bayesmix.record.labelled import component_header, unused
 from bayesmix.record.record import Record
 from bayesmix.record.uncertainty import tabulate
 from bayesmix.runtime.numerics import Array, Params, Tensor
@@ -33,6 +34,11 @@ class Line(NamedTuple):
     level: Any  # an answer, a regression's term, or "mean"
     kind: str  # a measurement's MEAN, an ordered item's mean SCORE, a PROBABILITY or a COEFFICIENT
     values: Array  # [S, K], with NaN for a component that has no such quantity
+    group: Any = None  # the known group, among lines of all
+
+    @property
+    def label(self) -> str:
+        return self.item if self.group is None else f"{self.item} [{self.group}]"
 
 
 @traced
@@ -54,6 +60,8 @@ def lines(
     A group of components has their mean, by their sizes.
     """
     record.binding.require_families("A profile of the items", "summary()")
+    if record.binding.varies:
+        return _in_all_groups(record, partial(lines, scorer=scorer, means=means, columns=columns, grouping=grouping))
     values, expected = record.reported(scorer), None
     found: list[Line] = []
     owners: dict[int, list[tuple[Part, int]]] = {}
@@ -97,8 +105,22 @@ def lines(
     return [line._replace(values=grouping.summed(sizes * line.values, 1) / grouping.summed(sizes, 1)) for line in found]
 
 
+def _in_all_groups(record: Record, of_group: Callable[[Record], list[Line]]) -> list[Line]:
+    """An item that varies has its lines once for each known group, under that group's name."""
+    schema, found = record.binding.schema, list[Line]()
+    varying = {name for choice in record.binding.choices if choice.group is not None for name in choice.columns}
+    for group, level in enumerate(schema.known_groups):
+        for line in of_group(record.in_group(group)):
+            if line.item in varying or not group:
+                found.append(line._replace(group=level) if line.item in varying else line)
+    return sorted(found, key=lambda line: schema.names.index(line.item))
+
+
 def table(record: Record, means: bool, prob: float) -> pd.DataFrame:
     """The result of `Fit.profiles`."""
+    if record.binding.varies and (by := record.binding.schema.by):
+        tables = {level: table(record.in_group(group), means, prob) for group, level in enumerate(by.levels or ())}
+        return pd.concat(tables, names=[unused(by.name, ("item", "level"))])
     names = [line[:2] for line in lines(record, record.first, means)]
     wide = sparse.issparse(y := record.rows.fields["y"]) or y.shape[-1] > _MAX_DRAWS
     index = pd.MultiIndex.from_frame(pd.DataFrame(names, columns=["item", "level"], dtype=object))

@@ -1,6 +1,7 @@
 """Which columns separate a fit's classes."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -62,7 +63,7 @@ def scored_rows(record: Record, rows: Rows | None = None) -> tuple[Rows, Array]:
         counted = record.counted.positive
         rows = counted.subsample(_MAX_ROWS, np.random.default_rng(record.seed))
         if record.full_data or len(rows) < len(counted):  # a sample knows no more than its own rows do
-            rows = Rows(rows.fields, rows.weight / rows.weight.mean(), rows.label, rows.index)
+            rows = replace(rows, weight=rows.weight / rows.weight.mean())
     with record.computing():
         scorer = record.scorer.thinned(_MAX_DRAWS)
         return rows, scorer.map(rows, lambda table, _: (table.mean(0).T,), Progress(False))[0]

@@ -1,6 +1,5 @@
 """The peaks of a fit's density, and the saddles between those of its components that could be one cluster."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -95,7 +94,7 @@ def _alike_otherwise(record: Record, rows: Rows, columns: list[Observed], member
     """[K, K]: whether the other columns can hardly tell which of two components one of their rows is from."""
     y = rows.fields["y"].copy()
     y[:, [column.position for column in columns]] = np.nan
-    unlabelled = replace(rows, fields=rows.fields | {"y": y}, label=np.full(len(rows), -1, rows.label.dtype))
+    unlabelled = Rows.of(rows.fields | {"y": y}, rows.index)
     blind = scored_rows(record, unlabelled)[1].T + 1e-300
     sizes = members.sum(1) + 1e-300
     # What the rows of each component would give to each other one, of what the two get together.

@@ -11,6 +11,7 @@ from bayesmix.analysis import penalties
 from bayesmix.analysis.assignments import entropy
 from bayesmix.analysis.criteria import Elpd, loo_terms, total, waic_terms
 from bayesmix.analysis.stacking import stacked_loo_terms
+from bayesmix.data.links import UNIT, Units
 from bayesmix.data.rows import Rows
 from bayesmix.engines.feed import Feed
 from bayesmix.engines.importance import good_k
@@ -54,12 +55,12 @@ def refitted_loo(record: Record, progress: JobProgress) -> Elpd:
 def _require_draws(record: Record, what: str) -> None:
     record.require_posterior(what, "Use bic, aic or icl")
     record.require_independent_rows(what)
-    record.binding.require_scores(what)
+    record.require_units(what)
 
 
 @cached
 def _loo_of_all(record: Record) -> Elpd:
-    return _loo_of(record, record.counted, _log_correction(record))
+    return _loo_of(record, record.counted.units, _log_correction(record))
 
 
 def _loo_of(record: Record, rows: Rows, log_correction: Array | float) -> Elpd:
@@ -103,7 +104,7 @@ def total_log_likelihoods(record: Record) -> Array:
 
 def why_unreliable(record: Record, loo: Elpd) -> str:
     """The end of the sentence "LOO is unreliable ...", and a remedy."""
-    where = f"for {len(loo.doubtful):,} {record.noun}(s) with Pareto k above {loo.good_k:.2g}"
+    where = f"for {len(loo.doubtful):,} {record.binding.unit_noun}(s) with Pareto k above {loo.good_k:.2g}"
     return f"{where}, at index {row_listing(loo.index[loo.doubtful])}. {_remedy(record, loo)}"
 
 
@@ -125,7 +126,7 @@ def waic(record: Record, subsample: int | None = None, seed: int = 0) -> Elpd:
     if record.stacked:
         raise ModelError("WAIC needs draws from the posterior, and stacked chains are not that. Use loo().")
     sample = subsampling.choose(record, subsample, seed)
-    rows = sample or record.counted
+    rows = sample or record.counted.units
     elpd_i, p_i = record.reduce(rows, lambda _, values: waic_terms(values), "WAIC")
     result = Elpd("waic", rows.index, elpd_i, p_i, rows.weight)
     return result if sample is None else subsampling.expand(record, sample, result)
@@ -166,17 +167,21 @@ def penalised(record: Record, criterion: str) -> float:
     if record.draws.target.row_latents or (criterion == "icl" and record.draws.target.coupled):
         record.binding.require_scores(criterion.upper())
     doubt = total(entropy(record.probabilities(), 1), weight) if criterion == "icl" else 0.0
-    return penalties.criterion(criterion, log_likelihood(record), n_free, weight.sum(), design_effect(record), doubt)
+    return penalties.criterion(
+        criterion, log_likelihood(record), n_free, record.counted.sampled.weight.sum(), design_effect(record), doubt
+    )
 
 
 def penalised_by_row(record: Record, criterion: str) -> Elpd:
     """Minus half of "aic", "bic" or "icl", shared out over the rows so that differences have standard errors."""
     record.binding.require_scores("A ranking with standard errors")
-    value, weight = penalised(record, criterion), record.counted.weight
+    value, rows = penalised(record, criterion), record.counted.sampled
     terms, entropies = record.reduce(
-        record.rows, lambda responsibilities, values: (values[0], entropy(responsibilities[0], 0))
+        rows, lambda responsibilities, values: (values[0], entropy(responsibilities[0], 0))
     )
-    terms = terms - entropies if criterion == "icl" else terms
+    if isinstance(rows, Units):
+        entropies = np.bincount(record.rows.fields[UNIT], entropy(record.probabilities(), 1))
+    terms, weight = terms - entropies if criterion == "icl" else terms, rows.weight
     penalty = total(terms, weight) + value / 2
     n_free = np.full(len(weight), record.draws.target.n_free * design_effect(record) / weight.sum())
-    return Elpd(criterion, record.rows.index, terms - penalty / weight.sum(), n_free, weight)
+    return Elpd(criterion, rows.index, terms - penalty / weight.sum(), n_free, weight)

@@ -13,7 +13,8 @@ from bayesmix.density.relabel import permute
 from bayesmix.engines.base import Optimum, params_at, unconstrained
 from bayesmix.engines.modes import bridge
 from bayesmix.engines.modes.laplace import MAX_DENSE, weigh_modes
-from bayesmix.engines.modes.regions import Regions, responsibilities_of
+from bayesmix.engines.modes.regions import Regions
+from bayesmix.engines.scoring import responsibilities_of
 from bayesmix.engines.starts import SearchResult
 from bayesmix.engines.starts.optimiser import Optimiser
 from bayesmix.errors import ModelError

@@ -22,26 +22,29 @@ _DEFAULT_SIZE = 10_000
 
 def choose(record: Record, size: int | None, seed: int) -> Rows | None:
     """The rows to score, or None for all. Fits to the same data get the same rows from one seed."""
+    units, n_units = record.rows.units, _n_units(record)
     if size is None:
-        size = record.n_rows if record.n_rows <= _MAX_SCORED_WHOLE else _DEFAULT_SIZE
+        size = n_units if n_units <= _MAX_SCORED_WHOLE else _DEFAULT_SIZE
     else:
         require_count("subsample", size, 100)
-    if size >= record.n_rows == len(record.rows):
+    if size >= n_units == len(units):
         return None
-    counted = np.flatnonzero(record.counted.weight)
-    return record.rows.take(
-        np.sort(np.random.default_rng(seed).choice(counted, min(size, len(counted)), replace=False))
-    )
+    counted = np.flatnonzero(record.counted.units.weight)
+    return units.take(np.sort(np.random.default_rng(seed).choice(counted, min(size, len(counted)), replace=False)))
+
+
+def _n_units(record: Record) -> int:
+    return record.n_rows if record.full_data else len(record.rows.units)
 
 
 def expand(record: Record, rows: Rows, of_sample: Elpd) -> Elpd:
     """The estimate for all rows, from that for the sample `rows`."""
-    weight = rows.weight * record.counted.weight.sum() / rows.weight.sum()
+    weight = rows.weight * record.counted.units.weight.sum() / rows.weight.sum()
     mean_log_likelihood: Array = record.reduce(rows, lambda _, values: (values.mean(0),))[0]
     totals = record.draws.stats["total_log_likelihood"].ravel()
     known = totals[~np.isnan(totals)]  # SVI scores only some of its draws on all rows
     gap = of_sample.elpd_i - mean_log_likelihood
-    variance = (1 - len(rows) / record.n_rows) * ((weight * (gap - np.average(gap, weights=weight))) ** 2).sum()
+    variance = (1 - len(rows) / _n_units(record)) * ((weight * (gap - np.average(gap, weights=weight))) ** 2).sum()
     variance += (1 - len(known) / len(totals)) * known.var() / len(known)
     offset = known.mean() - total(mean_log_likelihood, weight)
     return replace(of_sample, weight=weight, offset=float(offset), subsampling_se=float(np.sqrt(variance)))

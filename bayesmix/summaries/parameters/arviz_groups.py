@@ -27,7 +27,7 @@ _MAX_POINTWISE = 1.25e8  # log-likelihoods in `idata`: 1 GB
 
 def idata(record: Record) -> Any:
     groups = of_parameters(record) | of_priors(record)
-    if record.binding.why_no_scores:  # the printed fit says how it was run, and `loo` says why that rules these out
+    if not has_scores(record):  # the printed fit says how it was run, and `loo` says why that rules these out
         return to_idata(groups, record.seed)
     if why := obstacle(record, _MAX_POINTWISE):
         warn(f"idata has no log_likelihood group, because {why}. Use fit.loo() or fit.waic().")
@@ -51,7 +51,7 @@ def predictive_idata(record: Record, data: Any, thin: int, rng: np.random.Genera
     rows, scorer, by_row = rows.written_out(), record.scorer.take(kept.ravel()), None
     with record.computing():
         drawn = [fields for _, fields in tables(scorer.target, scorer.params, rows, rng)]
-    if data is None and not record.binding.why_no_scores:
+    if data is None and has_scores(record) and not record.binding.schema.links:
         (by_row,) = record.reduce(rows, lambda _, values: (values[kept.ravel()].T,))
     groups = {name: group.isel(draw=slice(None, None, thin)) for name, group in of_parameters(record).items()}
     columns = of_columns(record.binding, rows, drawn, kept, by_row, with_data=data is None)
@@ -82,6 +82,11 @@ def of_parameters(record: Record) -> dict[str, "xr.Dataset"]:
     return {"posterior": record.posterior.copy(), "sample_stats": sample_stats}
 
 
+def has_scores(record: Record) -> bool:
+    """Whether there are log-likelihoods of independent units, for ArviZ's LOO."""
+    return not record.binding.why_no_scores and not (record.binding.schema.links and len(record.rows.units) == 1)
+
+
 def obstacle(record: Record, max_numbers: float) -> str:
     """Why ArviZ can't be given a value for each draw and row, if it can't."""
     weight = record.rows.weight
@@ -95,7 +100,7 @@ def obstacle(record: Record, max_numbers: float) -> str:
 
 def of_rows(record: Record) -> dict[str, "xr.Dataset"]:
     """`log_likelihood`, with z summed out."""
-    rows = record.rows.written_out()
+    rows = record.rows.units.written_out()
     (by_row,) = record.reduce(rows, lambda _, values: (values.T,))
     coords = {"row": labelled.row_coordinate(rows.index)}
     return {"log_likelihood": labelled.dataset({"y": by_row.T}, {"y": ("row",)}, coords, record.draws.shape)}

@@ -61,7 +61,7 @@ def component_table(record: Record) -> tuple[pd.DataFrame, int]:
     columns = {column for part in parts for column in part.columns}
     if len(columns) >= _MIN_ITEMS and sum(counts.values()) > _MAX_LINES * record.n_components:
         items = _item_lines(record, columns)
-        others = [name for name in shown.data_vars if name in ("pi", "gate")]
+        others = [name for name in shown.data_vars if name in parts[0].of_weights]
         prefixes = tuple(part.prefix for part in parts)
         shown = shown.drop_vars([name for name in counts if str(name).startswith(prefixes) and name not in others])
     n_lines = max(_MAX_LINES, min(1 + len(record.binding.schema.columns), _MAX_ITEMS))
@@ -102,7 +102,7 @@ def _item_lines(record: Record, columns: set[int]) -> dict[str, list[str]]:
     """One line for each item with levels: its mean if they are ordered, and otherwise its commonest answer."""
     lines = profiles.lines(record, record.scorer.thinned(_MAX_DRAWS), True, columns)
     cells = {}
-    for item, group in itertools.groupby(lines, lambda line: line.item):
+    for item, group in itertools.groupby(lines, lambda line: line.label):
         own = list(group)
         values = np.array([line.values[:, :_MAX_COMPONENTS] for line in own]).T  # [K, S, lines]
         if len(own) == 1:

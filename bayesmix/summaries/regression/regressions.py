@@ -1,25 +1,28 @@
 """What regressions and gates predict, at given covariates or on a grid along one of them."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, cast
 
+import jax
 import numpy as np
 import pandas as pd
-from scipy.special import softmax
 
-from bayesmix.data.groups import GATE
-from bayesmix.data.rows import Rows
+from bayesmix.backends import traced
+from bayesmix.data.links import INITIAL
+from bayesmix.data.rows import GATE, GROUP, Rows, group_codes, take_rows
+from bayesmix.engines.scoring import Scorer
 from bayesmix.errors import ModelError
-from bayesmix.models.binding import Binding
 from bayesmix.models.mixture.part import Part
+from bayesmix.models.mixture.weights import Weights
 from bayesmix.record.labelled import component_header
-from bayesmix.record.reading import in_memory, read_rows
+from bayesmix.record.reading import covariate_table, read_rows
 from bayesmix.record.record import Record
-from bayesmix.runtime.numerics import Array, interval_ends
+from bayesmix.record.uncertainty import tabulate
+from bayesmix.runtime.numerics import Array, Params, Tensor, Tree
 from bayesmix.summaries.regression import responses, subject_effects, subjects
 from bayesmix.text import OWN_BLOCK, listing
 
-_GRID_POINTS = 100  # for a smooth curve
+_STATISTICS = "mean", "lower", "upper"
 _CHUNK_NUMBERS = 2_000_000  # 16 MB, of which a prediction holds several arrays
 
 
@@ -32,8 +35,27 @@ def predict_response(
     prob: float,
     response: str | None,
 ) -> pd.DataFrame:
+    regressions(record, response)
+    table = covariate_table(record, data, along, at)
+    if not record.binding.varies:
+        return _predict_response(record, table, by_component, prob, response)
+    group = group_codes({GROUP: record.binding.schema.design_matrix(GROUP, table)})
+    return _by_group(
+        record, group, lambda own, at: _predict_response(own, table.iloc[at], by_component, prob, response)
+    )
+
+
+def _by_group(record: Record, group: Array, work: Callable[[Record, Array], pd.DataFrame]) -> pd.DataFrame:
+    """`work` for each known group and the positions of its rows, put back in their order."""
+    pieces = [work(record.in_group(number), np.flatnonzero(group == number)) for number in np.unique(group)]
+    return pd.concat(pieces).iloc[np.argsort(np.argsort(group, kind="stable"))]
+
+
+def _predict_response(
+    record: Record, table: pd.DataFrame, by_component: bool, prob: float, response: str | None
+) -> pd.DataFrame:
     (response, parts), binding = regressions(record, response), record.binding
-    table, bounds = _covariate_table(record, data, along, at), binding.schema.bounds.get(response)
+    bounds = binding.schema.bounds.get(response)
     random = [part for part in dict.fromkeys(parts.values()) if part.effects]
     record = subjects.thinned(record, random) if random or bounds else record
     fields = [part.field for part in parts.values()] + [part.latents.field for part in random]
@@ -91,11 +113,20 @@ def predict_response(
 
 
 def random_effects(record: Record, data: Any, prob: float, response: str | None) -> pd.DataFrame:
+    rows = read_rows(record, data)
+    if not record.binding.varies:
+        return _random_effects(record, rows, prob, response)
+    return _by_group(
+        record, group_codes(rows.fields), lambda own, at: _random_effects(own, rows.take(at), prob, response)
+    )
+
+
+def _random_effects(record: Record, rows: Rows, prob: float, response: str | None) -> pd.DataFrame:
     response, parts = regressions(record, response)
     random = [part for part in dict.fromkeys(parts.values()) if part.effects]
     if not random:
         raise ModelError(f'{response!r} has no random effects. Fit a formula such as "y ~ t + (1 + t | id)".')
-    rows, record = read_rows(record, data), subjects.thinned(record, random)
+    record = subjects.thinned(record, random)
     terms = list(dict.fromkeys(term for part in random for term in part.random.terms))
 
     def summarise(positions: Array) -> Array:
@@ -108,26 +139,51 @@ def random_effects(record: Record, data: Any, prob: float, response: str | None)
 def class_probabilities(
     record: Record, data: Any, along: str | None, at: Mapping[str, Any] | None, prob: float
 ) -> pd.DataFrame:
-    require_gate(record)
-    gate, table, schema = record.reported()["gate"], _covariate_table(record, data, along, at), record.binding.schema
-    x, index = schema.design_matrix(GATE, table)[:, :-1], table.index
+    require_gate(record, any_formula=True)
+    schema, weights = record.binding.schema, cast(Weights, record.binding.weights)
+    if (
+        schema.by
+        and data is None
+        and along is None
+        and len(weights.columns) == len(schema.links.columns[-1:] if schema.links else ()) + 1
+    ):
+        along = schema.by.name
+    table = covariate_table(record, data, along, at)
+    fields, index = {name: schema.design_matrix(name, table) for name in weights.formulas}, table.index
     if schema.groups in table and along is None and (subjects := schema.subjects(table)):
-        x, index = x[np.unique(subjects.codes, return_index=True)[1]], subjects.index
+        fields, index = take_rows(fields, np.unique(subjects.codes, return_index=True)[1]), subjects.index
+    _, first, kind = np.unique(np.hstack(list(fields.values())), axis=0, return_index=True, return_inverse=True)
 
     def summarise(rows: Array) -> Array:
-        draws = softmax(gate @ x[rows].T, axis=1)
-        return np.stack([draws.mean(0), *np.quantile(draws, interval_ends(prob), axis=0)]).T.reshape(len(rows), -1)
+        features = weights.features(take_rows(fields, first[rows]))
 
-    columns = component_header(record.classes, ("mean", "lower", "upper"))
-    return pd.DataFrame(_in_chunks(record.permutation.size, summarise, len(x)), index, columns)
+        def entries(scorer: Scorer) -> Array:
+            raw = _class_probabilities(weights, scorer.params, features) * np.ones(len(rows))
+            return np.take_along_axis(raw, scorer.permutation[..., None], 1).swapaxes(1, 2).reshape(len(raw), -1)
+
+        return tabulate(record, entries, prob)[list(_STATISTICS)].to_numpy().reshape(len(rows), -1)
+
+    figures = _in_chunks(record.permutation.size, summarise, len(first))[kind.ravel()]
+    return pd.DataFrame(figures, index, component_header(record.classes, _STATISTICS))
 
 
-def require_gate(record: Record) -> None:
+@traced
+def _class_probabilities(weights: Weights, params: Params, features: Tree) -> Tensor:
+    return jax.vmap(lambda draw: weights.probabilities(draw, features))(params)
+
+
+def require_gate(record: Record, any_formula: bool = False) -> None:
     record.binding.require_families("A gate", "posterior")
-    if GATE not in record.binding.schema.designs:
+    designs, links = record.binding.schema.designs, record.binding.schema.links
+    if GATE in designs or (any_formula and {GROUP, INITIAL} & designs.keys()):
+        return
+    if links and links.waves:
         raise ModelError(
-            'The class probabilities are `pi` in every row. Fit with weights=bm.Gated("~ x") to vary them.'
+            "A chain has no gate. See transitions(), and the variables `initial` and `transition` of summary()."
         )
+    if GROUP in designs:
+        raise ModelError("The model has no gate. class_probabilities() gives the class sizes in each known group.")
+    raise ModelError('The class probabilities are `pi` in every row. Fit with weights=bm.Gated("~ x") to vary them.')
 
 
 def regressions(record: Record, response: str | None) -> tuple[str, dict[int, Part]]:
@@ -159,38 +215,7 @@ def _constant(record: Record, k: int, response: str) -> responses.Constant:
         return responses.Constant.of(part, record.draws.flat, place)
 
 
-def _covariate_table(record: Record, data: Any, along: str | None, at: Mapping[str, Any] | None) -> pd.DataFrame:
-    binding = record.binding
-    if along is not None and data is None:
-        return _grid(binding, along, dict(at or {}))
-    if along is not None or at:
-        raise ModelError("Pass either data, or along= to name a covariate, with at= for the values of the others.")
-    data = in_memory(record, data)
-    return binding.table if data is None else binding.new_table(data)
-
-
 def _in_chunks(size: int, summarise: Callable[[Array], Array], n_rows: int) -> Array:
     """`size` is how many numbers a row takes."""
     n_chunks = min(n_rows, 1 + n_rows * size // _CHUNK_NUMBERS)
     return np.concatenate([summarise(rows) for rows in np.array_split(np.arange(n_rows), n_chunks)])
-
-
-def _grid(binding: Binding, along: str, at: dict[str, Any]) -> pd.DataFrame:
-    columns = {column.name: column for column in binding.schema.covariates}
-    if unknown := [name for name in (along, *at) if name not in columns]:
-        raise ModelError(f"{listing(unknown)} is not a covariate. The model has {listing(columns, 20) or 'none'}.")
-    cells: dict[str, Any] = {}
-    for name, column in columns.items():
-        codes = column.encode(binding.table[name])
-        if name != along:
-            typical = (
-                np.bincount(codes.astype(int)).argmax() if column.levels else np.quantile(codes, 0.5, method="lower")
-            )
-            cells[name] = column.decode(np.array([typical]))[0]
-        else:
-            cells[name] = list(column.levels) if column.levels else np.linspace(codes.min(), codes.max(), _GRID_POINTS)
-    cells |= at
-    cells[along] = np.atleast_1d(cells[along]) if np.ndim(cells[along]) == 0 else cells[along]
-    if several := [name for name in at if name != along and np.ndim(at[name])]:
-        raise ModelError(f"at must give one value for {listing(several)}. For other rows, pass them as data.")
-    return pd.DataFrame(cells).set_axis(pd.Index(cells[along], name=along))

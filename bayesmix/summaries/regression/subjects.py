@@ -46,8 +46,9 @@ def behind(record: Record, table: pd.DataFrame, response: str, recall: bool) -> 
     """
     binding, n_rows = record.binding, len(table)
     training = table is binding.table
-    if binding.groups not in table:
-        binding = replace(binding, schema=replace(binding.schema, groups=None))
+    links = binding.schema.links
+    if not set(links.columns if links else [binding.groups]) <= set(table):
+        binding = replace(binding, schema=replace(binding.schema, groups=None, links=None))
         table = table.drop(columns=response, errors="ignore")
     table = table.assign(**{name: np.nan for name in binding.schema.names if name not in table})
     if recall and binding.groups is not None and not training:

@@ -10,20 +10,29 @@
 namespace bayesmix {
 namespace {
 
+// A coupling, the numbers of components and states, and each row's slot, whether it is first, and its copies.
+using HeldLinks = std::tuple<Coupling, std::size_t, std::size_t, Array<Id, 1>, Array<double, 1>, Array<double, 1>>;
+
 // Keeps the arrays alive that the rows point into.
 struct HeldRows {
     Array<double, 3> features;
     Array<double, 2> weight, label, group_inputs;
+    std::optional<HeldLinks> links;
     Rows rows;
 
     HeldRows(Array<double, 3> features, Array<double, 2> weight, Array<double, 2> label, const Array<Id, 1>& group,
-             Array<double, 2> group_inputs)
+             Array<double, 2> group_inputs, std::optional<HeldLinks> links)
         : features(features),
           weight(weight),
           label(label),
           group_inputs(group_inputs),
+          links(links),
           rows(features.shape(1), view(features), view(weight), view(label), copy(group), group_inputs.shape(1),
-               view(group_inputs)) {}
+               view(group_inputs)) {
+        if (!links) return;
+        const auto& [coupling, n_components, n_states, slot, first, copies] = *links;
+        rows.links.emplace(coupling, n_components, n_states, view(slot), view(first), view(copies), weight.size());
+    }
 };
 
 using Limits = std::tuple<std::size_t, Array<std::uint8_t, 1>>;
@@ -66,6 +75,23 @@ Result<double> tables(const Tape& tape, const HeldRows& held, const Array<double
     const nb::gil_scoped_release release;
     tabulate(tape, held.rows, view(inputs), inputs.shape(0), result.data(), allowance(limits));
     return result;
+}
+
+// As `tabulate_smoothed`. Returns its result, and the new messages.
+auto smoothed(const Tape& tape, const HeldRows& held, const Array<double, 2>& inputs, const Array<double, 3>& messages,
+              std::size_t n_kept, const Limits& limits) {
+    const auto& links = held.rows.links;
+    const std::size_t n = inputs.shape(0);
+    require(links && n_kept <= links->n_entries(), "the rows have no links, or not so many entries");
+    require(messages.size() == n * 2 * links->n_states, "each set of inputs needs two messages");
+    Result<double> result = allocate<double>({n, n_kept + 1, links->slot.size()});
+    Result<double> passed = allocate<double>({n, 2, links->n_states});
+    {
+        const nb::gil_scoped_release release;
+        std::ranges::copy(view(messages), passed.data());
+        tabulate_smoothed(tape, held.rows, view(inputs), n, n_kept, result.data(), passed.data(), allowance(limits));
+    }
+    return std::tuple(result, passed);
 }
 
 // Iterates a tape whose outputs are an objective, another number and its own leading inputs, until the objective
@@ -164,11 +190,15 @@ NB_MODULE(_core, module) {
     });
     bind_graph(module);
     module.attr("TILE_ROWS") = tile_rows;
-    nb::class_<HeldRows>(module, "Rows")
-        .def(nb::init<Array<double, 3>, Array<double, 2>, Array<double, 2>, const Array<Id, 1>&, Array<double, 2>>());
     using namespace nb::literals;
+    nb::enum_<Coupling>(module, "Coupling").value("Chain", Coupling::Chain).value("Nest", Coupling::Nest);
+    nb::class_<HeldRows>(module, "Rows")
+        .def(nb::init<Array<double, 3>, Array<double, 2>, Array<double, 2>, const Array<Id, 1>&, Array<double, 2>,
+                      std::optional<HeldLinks>>(),
+             "features"_a, "weight"_a, "label"_a, "group"_a, "group_inputs"_a, "links"_a = nb::none());
     module.def("evaluate", evaluate, "tape"_a, "rows"_a, "inputs"_a, "limits"_a, "addends"_a = HeldAddends{});
     module.def("tables", tables);
+    module.def("smoothed", smoothed);
     module.def("iterate", iterate, "tape"_a, "rows"_a, "start"_a, "objective"_a, "n_steady"_a, "max_steps"_a,
                "tolerance"_a, "limits"_a, "addends"_a);
     module.def("sample", sample, "tape"_a, "rows"_a, "rest"_a, "preconditioner"_a, "x"_a, "averaging"_a,

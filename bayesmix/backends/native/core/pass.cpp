@@ -101,6 +101,7 @@ Workspace::Workspace(const Tape& tape, const Rows& rows, std::span<double> state
     require(rows.n_features == tape.ports.features.size(), "the rows and the tape differ in their features");
     require(rows.n_group_inputs == tape.ports.group_inputs.size(), "the rows and the tape differ in their groups");
     require(state.size() == rows.n_tiles * tape.ports.state.size() * tile_rows, "the state doesn't fill the tiles");
+    require(!rows.links || rows.links->n_entries() == tape.seeds.size(), "the links and the tape differ in entries");
     std::ranges::copy(tape.given_values, values_.begin());
     for (int line = 0; line < tile_rows / max_lanes; ++line) std::ranges::fill(registers_[line].values, 1);
 }
@@ -132,18 +133,31 @@ Tile Workspace::forward(std::size_t number) {
 Normalisation Workspace::normalisation(std::size_t tile) const {
     return {tape_.table.data(),
             tape_.seeds.data(),
-            tape_.seeds.size(),
+            rows_.links ? rows_.links->n_components : tape_.seeds.size(),
             rows_.labelled[tile] ? &rows_.label[tile * tile_rows] : nullptr,
             rows_.weighted[tile] ? &rows_.weight[tile * tile_rows] : nullptr,
             nullptr};
 }
 
-void Workspace::sum_chunk(const Rows::Chunk& chunk, double* totals) {
+// Returns the tile's log-likelihood.
+double Workspace::seed_linked(std::size_t number, const Tile& tile, const double* linked) const {
+    const double *const weight = &rows_.weight[number * tile_rows], *slopes = linked + rows_.linked_at(number);
+    for (const Operand seed : tape_.seeds) {
+        std::transform(slopes, slopes + tile_rows, weight, tile.registers + seed.offset, std::multiplies{});
+        slopes += tile_rows;
+    }
+    return kernels_.inner(slopes, weight, tile_rows);
+}
+
+void Workspace::sum_chunk(const Rows::Chunk& chunk, double* totals, const double* linked) {
     enter(chunk.group);
     totals[0] = 0;
     for (std::size_t number = chunk.first; number < chunk.end; ++number) {
         const Tile tile = forward(number);
-        if (!tape_.seeds.empty()) totals[0] += kernels_.normalise(normalisation(number), tile);
+        if (rows_.links)
+            totals[0] += seed_linked(number, tile, linked);
+        else if (!tape_.seeds.empty())
+            totals[0] += kernels_.normalise(normalisation(number), tile);
         kernels_.run(tape_.backward.data(), tape_.backward.size(), tape_.operands.data(), tile);
         for (std::size_t i = 0; i < tape_.next_state.size(); ++i)
             copy_column(tape_.next_state[i], tile, tile.state + i * tile_rows);
@@ -178,6 +192,20 @@ void Workspace::tabulate(const Rows::Chunk& chunk, double* result, std::size_t s
     }
 }
 
+void Workspace::tabulate_linked(const Rows::Chunk& chunk, double* linked) {
+    enter(chunk.group);
+    for (std::size_t number = chunk.first; number < chunk.end; ++number) {
+        const Tile tile = forward(number);
+        double* const own = linked + rows_.linked_at(number);
+        Normalisation job = normalisation(number);
+        job.weight = nullptr;
+        job.row_totals = own + tape_.table.size() * tile_rows;
+        kernels_.normalise(job, tile);
+        for (std::size_t i = 0; i < tape_.table.size(); ++i)
+            copy_column(i < job.n_components ? tape_.seeds[i] : tape_.table[i], tile, own + i * tile_rows);
+    }
+}
+
 Pass::Pass(const Tape& tape, const Rows& rows, Allowance allowance, const std::vector<Addend>& addends,
            std::span<double> state)
     : tape(tape),
@@ -188,12 +216,34 @@ Pass::Pass(const Tape& tape, const Rows& rows, Allowance allowance, const std::v
       terms_(addends.empty() ? 0 : addends[0].tape.ports.outputs.size()),
       workspaces_(useful_threads(tape, rows, allowance.threads), Workspace(tape, rows, state)),
       totals_(rows.chunks.size() * width_),
+      linked_(rows.links ? rows.linked_at(rows.n_tiles) : 0),
+      scratch_(workspaces_.size()),
       team_(workspaces_.size(), [this](std::size_t member) { work(member); }) {}
 
+void Pass::run(Phase phase) {
+    phase_ = phase;
+    next_ = 0;
+    team_.run();
+}
+
 void Pass::work(std::size_t member) {
-    workspaces_[member].start(inputs_);
-    for (std::size_t chunk; (chunk = next_chunk_++) < rows_.chunks.size();)
-        workspaces_[member].sum_chunk(rows_.chunks[chunk], &totals_[chunk * width_]);
+    Workspace& workspace = workspaces_[member];
+    if (phase_ == Phase::Smooth) {
+        const Links& links = *rows_.links;
+        std::vector<double> before(links.n_states), after(links.n_states);
+        for (std::size_t i; (i = next_++) + 1 < links.bounds.size();) {
+            for (auto* message : {&before, &after}) std::ranges::fill(*message, 0);
+            smooth(links, links.bounds[i], links.bounds[i + 1], Wanted::Slopes, linked_.data(), before, after,
+                   scratch_[member]);
+        }
+        return;
+    }
+    if (phase_ == Phase::Tabulate || !rows_.links) workspace.start(inputs_);
+    for (std::size_t chunk; (chunk = next_++) < rows_.chunks.size();)
+        if (phase_ == Phase::Tabulate)
+            workspace.tabulate_linked(rows_.chunks[chunk], linked_.data());
+        else
+            workspace.sum_chunk(rows_.chunks[chunk], &totals_[chunk * width_], linked_.data());
 }
 
 Values Pass::with_addends(Values inputs) {
@@ -213,8 +263,11 @@ void Pass::operator()(Values inputs, std::span<double> outputs) {
     require(outputs.size() == tape.ports.outputs.size(), "the tape gives another number of outputs");
     allowance_.check();
     inputs_ = inputs;
-    next_chunk_ = 0;
-    team_.run();
+    if (rows_.links) {
+        run(Phase::Tabulate);
+        run(Phase::Smooth);
+    }
+    run(Phase::Sum);
     for (std::size_t chunk = 1; chunk < rows_.chunks.size(); ++chunk)
         for (std::size_t i = 0; i < width_; ++i) totals_[i] += totals_[chunk * width_ + i];
     workspaces_[0].finish(totals_.data(), outputs);
@@ -224,6 +277,7 @@ void tabulate(const Tape& tape, const Rows& rows, Values inputs, std::size_t n, 
     const std::size_t n_inputs = tape.ports.inputs.size(), stride = rows.n_tiles * tile_rows;
     const std::size_t n_entries = tape.table.size() + !tape.seeds.empty();
     require(inputs.size() == n * n_inputs, "the tape takes another number of inputs");
+    require(!rows.links, "linked rows have to be smoothed");
     const FlushSubnormals flush;
     Workspace workspace(tape, rows);
     for (std::size_t i = 0; i < n; ++i) {
@@ -231,6 +285,27 @@ void tabulate(const Tape& tape, const Rows& rows, Values inputs, std::size_t n, 
         for (const Rows::Chunk& chunk : rows.chunks) {
             allowance.check();
             workspace.tabulate(chunk, result + i * n_entries * stride, stride);
+        }
+    }
+}
+
+void tabulate_smoothed(const Tape& tape, const Rows& rows, Values inputs, std::size_t n, std::size_t n_kept,
+                       double* result, double* messages, Allowance allowance) {
+    const Links& links = *rows.links;
+    const std::size_t n_inputs = tape.ports.inputs.size(), n_states = links.n_states;
+    require(inputs.size() == n * n_inputs, "the tape takes another number of inputs");
+    const FlushSubnormals flush;
+    Workspace workspace(tape, rows);
+    std::vector<double> linked(rows.linked_at(rows.n_tiles)), scratch;
+    for (std::size_t i = 0; i < n; ++i, messages += 2 * n_states) {
+        allowance.check();
+        workspace.start(inputs.subspan(i * n_inputs, n_inputs));
+        for (const Rows::Chunk& chunk : rows.chunks) workspace.tabulate_linked(chunk, linked.data());
+        smooth(links, 0, links.slot.size(), Wanted::Probabilities, linked.data(), {messages, n_states},
+               {messages + n_states, n_states}, scratch);
+        for (std::size_t entry = 0; entry <= n_kept; ++entry) {
+            const double* const own = &linked[(entry < n_kept ? entry : links.n_entries()) * tile_rows];
+            for (const Id slot : links.slot) *result++ = own[rows.linked_at(slot / tile_rows) + slot % tile_rows];
         }
     }
 }

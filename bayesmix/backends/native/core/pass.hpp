@@ -5,12 +5,11 @@
 #include <memory>
 #include <string>
 
+#include "links.hpp"
 #include "tape.hpp"
 #include "team.hpp"
 
 namespace bayesmix {
-
-using Values = std::span<const double>;
 
 // The instruction sets that this processor has, widest first. The first is used unless another is chosen.
 std::vector<const Kernels*> supported_kernels();
@@ -33,6 +32,10 @@ struct Rows {
     Values group_inputs;  // [groups, group inputs]
     std::vector<bool> weighted, labelled;
     std::vector<Chunk> chunks;  // summed apart and added in order, so that threads don't change the rounding
+    std::optional<Links> links;  // where the rows are not independent. Each then has its unit's weight
+
+    // Where a tile starts in the table that `smooth` takes.
+    std::size_t linked_at(std::size_t tile) const { return tile * (links->n_entries() + 1) * tile_rows; }
 };
 
 struct Interrupted {};
@@ -54,13 +57,17 @@ public:
     Workspace(const Tape& tape, const Rows& rows, std::span<double> state = {});
 
     void start(Values inputs);
-    // Writes the chunk's log-likelihood, and then its term of each sum over groups.
-    void sum_chunk(const Rows::Chunk& chunk, double* totals);
+    // Writes the chunk's log-likelihood, and then its term of each sum over groups. Linked rows take their
+    // seeds from a table that has been smoothed.
+    void sum_chunk(const Rows::Chunk& chunk, double* totals, const double* linked);
     void finish(const double* totals, std::span<double> outputs);
 
     // For each tile, writes [entries, tile_rows] with `stride` between entries: the table, or if it has seeds its
     // softmax and then its logsumexp.
     void tabulate(const Rows::Chunk& chunk, double* result, std::size_t stride);
+
+    // Writes the chunk's part of the table that `smooth` takes.
+    void tabulate_linked(const Rows::Chunk& chunk, double* linked);
 
 private:
     struct alignas(64) Line {
@@ -72,6 +79,7 @@ private:
     void enter(std::size_t group);
     Tile forward(std::size_t tile);
     Normalisation normalisation(std::size_t tile) const;
+    double seed_linked(std::size_t number, const Tile& tile, const double* linked) const;
 
     const Tape& tape_;
     const Rows& rows_;
@@ -101,6 +109,10 @@ public:
     const Tape& tape;
 
 private:
+    // Linked rows take all three in turn, and others only the last.
+    enum class Phase { Tabulate, Smooth, Sum };
+
+    void run(Phase phase);
     void work(std::size_t member);
     Values with_addends(Values inputs);
 
@@ -112,12 +124,20 @@ private:
     std::vector<double> terms_, extended_;  // one addend's outputs; the inputs with their total
     std::vector<Workspace> workspaces_;
     std::vector<double> totals_;  // [chunks, width]
+    std::vector<double> linked_;
+    std::vector<std::vector<double>> scratch_;  // of each member
     Values inputs_;
-    std::atomic<std::size_t> next_chunk_;
+    Phase phase_;
+    std::atomic<std::size_t> next_;  // chunk, or stretch of units
     Team team_;
 };
 
 // `Workspace::tabulate` for each of n sets of inputs, into [n, entries, tiles * tile_rows].
 void tabulate(const Tape& tape, const Rows& rows, Values inputs, std::size_t n, double* result, Allowance allowance);
+
+// For each of n sets of inputs, linked rows' first `n_kept` probabilities and then their log-likelihoods, into
+// [n, n_kept + 1, rows]. `messages` [n, 2, M] are those of `smooth`.
+void tabulate_smoothed(const Tape& tape, const Rows& rows, Values inputs, std::size_t n, std::size_t n_kept,
+                       double* result, double* messages, Allowance allowance);
 
 }  // namespace bayesmix
