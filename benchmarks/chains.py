@@ -38,7 +38,10 @@ def our_em(n_steps, summaries=False):
 
 
 def hmmlearn_em(n_steps, wanted, implementation):
-    """One start, stopped as soon as it is within 0.05 of `wanted`. Of three seeds, the median time stands."""
+    """One start, stopped as soon as it is within 0.05 of `wanted`. Of three seeds, the quickest stands.
+
+    Its transitions start even, since from its random ones it often stays far below the optimum.
+    """
     from hmmlearn.base import ConvergenceMonitor
     from hmmlearn.hmm import GaussianHMM
 
@@ -47,10 +50,11 @@ def hmmlearn_em(n_steps, wanted, implementation):
 
     y, runs = series(n_steps)[["y"]].to_numpy(), []
     for seed in range(3):
-        model = GaussianHMM(3, n_iter=300, random_state=seed, implementation=implementation)
+        model = GaussianHMM(3, n_iter=300, random_state=seed, implementation=implementation, init_params="mc")
+        model.startprob_, model.transmat_ = np.full(3, 1 / 3), np.full((3, 3), 1 / 3)
         model.monitor_ = Reached(0, 300, False)
         runs.append((timed(lambda model=model: model.fit(y))[0], model.monitor_.iter, model.monitor_.history[-1]))
-    seconds, n_iter, reached = sorted(runs)[1]
+    seconds, n_iter, reached = min(runs)
     return {
         "seconds": seconds,
         "check": f"{reached:,.2f} after {n_iter} steps; seeds took {[round(run[0], 1) for run in runs]} s",

@@ -12,14 +12,15 @@ from bayesmix.data.column import distinct
 from bayesmix.data.domains import LEVEL, REAL
 from bayesmix.data.formulas.formula import parse
 from bayesmix.data.groups import Subjects
+from bayesmix.data.links import Links
 from bayesmix.data.rows import OF_SUBJECT, Rows
 from bayesmix.data.schema import Schema
 from bayesmix.data.screen import Input, blanks, visits, weights
 from bayesmix.data.survey import Sampling
 from bayesmix.data.table import as_column
-from bayesmix.findings import Blank, Finding, Kind, thresholds
+from bayesmix.findings import Blank, Drop, Finding, Kind, thresholds
 from bayesmix.models.binding import Binding
-from bayesmix.text import LABELS
+from bayesmix.text import BY, LABELS, listing
 
 
 def of_table(binding: Binding, rows: Rows, sample_weight: Any = None) -> Iterator[Finding]:
@@ -31,7 +32,7 @@ def of_table(binding: Binding, rows: Rows, sample_weight: Any = None) -> Iterato
     if subjects is not None:
         yield from _of_visits(binding.schema, table, subjects)
     if (links := binding.schema.links) and links.unit:
-        yield from visits.respelt_ids(links.units(table), links.noun)
+        yield from _of_units(binding.schema, table, links)
     yield from screen.signs(columns, subjects)
     if sample_weight is not None:
         counts = pd.to_numeric(as_column(sample_weight, "sample_weight"), errors="coerce")
@@ -51,6 +52,19 @@ def _of_visits(schema: Schema, table: pd.DataFrame, subjects: Subjects) -> Itera
     for name in schema.names:
         if name not in schema.recording.per_subject:
             yield from visits.nearly_constant(table[name], subjects)
+
+
+def _of_units(schema: Schema, table: pd.DataFrame, links: Links) -> Iterator[Finding]:
+    units = links.units(table)
+    yield from visits.respelt_ids(units, links.noun)
+    if constant := visits.per_subject(table[schema.names], units):
+        place = "the formula of the classes" if links.waves is None else f"the formula of the first class, or to {BY}"
+        yield Finding(
+            Kind.VISITS,
+            f"Column {listing(constant)} never varies within a {links.noun} of {links.unit!r}, and counts anew in each "
+            f"row, so it would decide the classes. {Drop(constant).text}, or give it to {place}.",
+            Drop(constant),
+        )
 
 
 def of_labels(given: Any, n_components: int) -> Iterator[Finding]:

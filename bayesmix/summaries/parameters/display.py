@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from bayesmix.models.mixture.weights import NEXT, UNIT_CLASS
 from bayesmix.record.labelled import entries
 from bayesmix.record.record import Record
 from bayesmix.runtime.numerics import Array, interval_ends
@@ -79,6 +80,10 @@ def _title(name: Any) -> str:
 
 
 def _entry_lines(record: Record, shown: "xr.Dataset") -> pd.DataFrame:
+    words = {NEXT: "to", UNIT_CLASS: "unit class"}  # a bare number would not say which way to read the table
+    shown = shown.assign_coords(
+        {dim: [f"{word} {name}" for name in shown[dim].to_numpy()] for dim, word in words.items() if dim in shown.dims}
+    )
     component_dims = [dim for dim in shown.dims if str(dim).split(".")[-1] == "component"]
     by_component = [name for name in shown.data_vars if set(shown[name].dims) & set(component_dims)]
     pieces = {}

@@ -243,6 +243,11 @@ def test_simulated_chains_have_the_given_transitions():
     assert abs(drawn.data["x0"] - 5 * drawn.z).mean() < 0.85
 
 
+def test_a_column_that_belongs_to_the_subject_is_not_taken_for_an_item():
+    fit = checked_fit(markov(), panel()[[*COLUMNS, "sex"]], "em", groups="id", expect=ANYTHING)
+    assert fit.diagnostics.problems[0].remedy == bm.findings.Drop(("sex",))
+
+
 def test_noise_has_no_classes():
     table = panel(100, 4, apart=0)[COLUMNS]
     assert not checked_fit(markov(), table, "em", groups="id", expect=ANYTHING).diagnostics.ok
