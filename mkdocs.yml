@@ -60,6 +60,8 @@ nav:
       - Fit a survey sample: how-to/surveys.md
       - Fit regressions: how-to/regressions.md
       - Fit trajectories: how-to/trajectories.md
+      - Follow classes over time: how-to/transitions.md
+      - Compare groups, and nest rows in units: how-to/groups.md
       - Fit censored values: how-to/censored-values.md
       - Fit large data: how-to/large-data.md
       - Judge the assignments: how-to/assignments.md

@@ -1,12 +1,15 @@
 """Findings about the classes of units, under `Nested`, and about subjects that are really known groups."""
 
 from collections.abc import Iterator
+from typing import cast
 
 import numpy as np
 
 from bayesmix.checks import overlap
 from bayesmix.data.groups import lengths
+from bayesmix.data.links import LinkedRows
 from bayesmix.data.rows import Rows
+from bayesmix.engines.starts import SAMPLE_ROWS
 from bayesmix.findings import Finding, Kind, SetOption, Severity, thresholds
 from bayesmix.models.binding import Binding
 from bayesmix.record.record import Record
@@ -30,6 +33,8 @@ def findings(record: Record) -> Iterator[Finding]:
         (Kind.TWINS, own, "are twins, which the data can hardly tell apart")
         for own in overlap.twins(classes, units.weight, empty)
     ]
+    if not spare:
+        yield from _noise(record, links.unit, n_classes)
     for kind, members, fault in spare:
         n_left = n_classes - len(members) + (kind is Kind.TWINS)
         yield Finding(
@@ -38,6 +43,25 @@ def findings(record: Record) -> Iterator[Finding]:
             "do.",
             SetOption("n_classes", n_left),
             severity if n_left > 1 else Severity.WARNING,
+        )
+
+
+def _noise(record: Record, unit: str | None, n_classes: int) -> Iterator[Finding]:
+    """Held against the same fit with every row in a unit of its own. Chance gains half a nat for each parameter."""
+    rows = record.effective(record.rows.positive).subsample(SAMPLE_ROWS, np.random.default_rng(0))
+    scorer = record.first.at(record.draws.optima[0].u[None])
+    together, apart = (
+        scorer.map(own, lambda _, values: (values[0],), Progress(False))[0]
+        for own in (rows, cast(LinkedRows, rows).apart)
+    )
+    gain, usual = float(rows.weight @ (together - apart)), record.n_components * (n_classes - 1) / 2
+    if gain < thresholds.NOISE_MULTIPLE * usual + thresholds.NOISE_ERRORS * np.sqrt(usual):
+        yield Finding(
+            Kind.NOISE,
+            f"The data shows no sign of {n_classes} classes of the units in {unit!r}. They raise the log-likelihood by "
+            f"{gain:z.1f}, which chance could do. Don't read them as kinds of unit: one class would do.",
+            SetOption("n_classes", 1),
+            figures={"gain": gain, "gain_in_noise": usual},
         )
 
 

@@ -224,6 +224,12 @@ class LinkedRows(Rows):
             np.arange(size), np.ones(size), **{COPIES: np.ones(size)}
         )
 
+    @property
+    def apart(self) -> Self:
+        """One copy of each row, in a unit of its own."""
+        alone = {UNIT: np.arange(len(self)), COPIES: np.ones(len(self))}
+        return replace(self._alone(alone[UNIT], alone[COPIES], **alone), names=self.index)
+
     def continued(self, n_waves: int) -> Self:
         """Blank rows for the waves after each unit's last, with the covariates of that. They are scored among these."""
         last, ahead = self._last.repeat(n_waves), np.tile(np.arange(1, n_waves + 1), len(self._last))

@@ -23,6 +23,8 @@ _TESTS = (
     "tests/backends/native/test_programs.py::test_vector_functions_over_their_whole_range",
     "tests/backends/native/test_threads.py::test_the_same_seed_gives_the_same_draws_on_any_number_of_threads",
     "tests/backends/native/test_models.py::test_value_and_gradient_equal_xlas[gaps, weights and labels]",
+    "tests/models/structures/test_markov.py::test_a_long_series_is_smoothed_alike_in_blocks[native]",
+    "tests/models/structures/test_nested.py::test_a_weight_counts_pupils_within_their_school",
 )
 
 

@@ -98,9 +98,9 @@ def test_swapped_classes_of_units_are_relabelled():
     assert len(fit.loo().elpd_i) == 60
 
 
-@pytest.mark.parametrize("engine", ["em", None])
-def test_units_that_are_alike_have_no_classes(engine):
-    fit = checked_fit(nested(), schools(40, 20, mixes=[(0.6, 0.4)])[COLUMNS], engine, expect=ANYTHING)
+@pytest.mark.parametrize(("engine", "seed"), [(None, 0), *(("em", seed) for seed in range(6))])
+def test_units_that_are_alike_have_no_classes(engine, seed):
+    fit = checked_fit(nested(), schools(40, 20, seed, mixes=[(0.6, 0.4)])[COLUMNS], engine, expect=ANYTHING)
     assert not fit.diagnostics.ok and bm.findings.SetOption("n_classes", 1) in [
         one.remedy for one in fit.diagnostics.problems
     ]
