@@ -51,7 +51,7 @@ class Waves:
         return replace(waves, origin=times[0], step=np.ptp(times) / np.round(gaps / step).sum())
 
     def _numbers(self, cells: pd.Series) -> Array:
-        if (blank := ~cells.isin(distinct(cells)).to_numpy()).any():
+        if (blank := (cells.isna() if cells.dtype.kind in "biufM" else ~cells.isin(distinct(cells))).to_numpy()).any():
             raise DataError(
                 f"The time {self.name!r} is missing in row {row_listing(cells.index[blank])}. Give every row its time."
             )
@@ -110,12 +110,14 @@ def _as_dates(cells: pd.Series) -> pd.Series | None:
     """By the clock on the wall if that keeps them apart, so that summer time doesn't make days unequal."""
     if isinstance(cells.dtype, pd.PeriodDtype):
         return cells.dt.start_time
-    if types.is_numeric_dtype(cells) or pd.to_numeric(cells.astype(object), errors="coerce").notna().any():
+    if cells.dtype.kind != "M" and (
+        types.is_numeric_dtype(cells) or pd.to_numeric(cells.astype(object), errors="coerce").notna().any()
+    ):
         return None
     dates = (
         cells if cells.dtype.kind == "M" else pd.to_datetime(cells.astype(str), "coerce", format="ISO8601", utc=True)
     )
-    if dates.isna().all() or (dates.isna() & cells.isin(distinct(cells))).any():
+    if dates.isna().all() or distinct(cells[dates.isna()]):
         return None
     if dates.dt.tz is None:
         return dates

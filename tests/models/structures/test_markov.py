@@ -109,6 +109,9 @@ def test_a_long_series_is_smoothed_alike_in_blocks(monkeypatch, backend):
     np.testing.assert_allclose(fit.predict_proba(), whole[0], atol=1e-10)
     np.testing.assert_allclose(fit.score_samples(), whole[1], atol=1e-10)
     assert whole[1].sum() == pytest.approx(fit.log_likelihood)
+    values = point(fit)
+    shares = [values["initial"] @ np.linalg.matrix_power(values["transition"], wave) for wave in range(700)]
+    np.testing.assert_allclose(values["pi"], np.mean(shares, 0))
 
 
 def test_forecasts_are_powers_of_the_matrix(ragged, fit):

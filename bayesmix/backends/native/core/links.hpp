@@ -4,8 +4,8 @@
 // of each state if the row is its unit's first, and that of each component given each state.
 #pragma once
 
-#include "kernels.hpp"
 #include "graph.hpp"
+#include "kernels.hpp"
 
 namespace bayesmix {
 

@@ -31,7 +31,7 @@ struct Rows {
     Values label;         // the same, or empty
     Values group_inputs;  // [groups, group inputs]
     std::vector<bool> weighted, labelled;
-    std::vector<Chunk> chunks;  // summed apart and added in order, so that threads don't change the rounding
+    std::vector<Chunk> chunks;   // summed apart and added in order, so that threads don't change the rounding
     std::optional<Links> links;  // where the rows are not independent. Each then has its unit's weight
 
     // Where a tile starts in the table that `smooth` takes.

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+from jax import lax
 
 from bayesmix.data.formulas.formula import parse
 from bayesmix.data.links import INITIAL, TRANSITION, WAVE, LinkedRows, Links
@@ -254,9 +255,10 @@ class Markov(Weights):
 
 def _mean_power(matrix: Tensor, count: int) -> Tensor:
     """The mean of matrix^0, ..., matrix^(count - 1), by doubling."""
-    total, power = jnp.zeros_like(matrix), jnp.eye(len(matrix))
-    for bit in f"{count:b}":
-        total, power = total + power @ total, power @ power
-        if bit == "1":
-            total, power = total + power, power @ matrix
-    return total / count
+
+    def double(state: tuple[Any, Any], bit: Any) -> tuple[tuple[Any, Any], None]:
+        total, power = state[0] + state[1] @ state[0], state[1] @ state[1]
+        return (total + bit * power, jnp.where(bit, power @ matrix, power)), None
+
+    bits = np.array([digit == "1" for digit in f"{count:b}"])
+    return lax.scan(double, (jnp.zeros_like(matrix), jnp.eye(len(matrix))), bits)[0][0] / count

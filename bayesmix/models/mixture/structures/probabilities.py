@@ -236,7 +236,7 @@ class LogOdds(Probabilities):
 def _independent(x: Array) -> Array:
     """The columns of x [N, P] that the earlier ones don't determine."""
     kept: list[int] = []
-    root = np.linalg.qr(x / (np.linalg.norm(x, axis=0) + 1e-300), mode="r")
+    root: Array = np.linalg.qr(x / (np.linalg.norm(x, axis=0) + 1e-300), mode="r")
     for column in range(x.shape[1]):
         kept += [column] * bool(np.linalg.matrix_rank(root[:, [*kept, column]], 1e-9) > len(kept))
     return np.array(kept)
@@ -261,7 +261,7 @@ def probabilities(
             "no effect. Leave the formula out."
         )
     if all(column.levels for _, column in read) and np.linalg.matrix_rank(distinct) == len(distinct):
-        codes = fields[COVARIATES][np.ix_(first, [place for place, _ in read])]
+        codes = fields[COVARIATES][first][:, [place for place, _ in read]]
         order = np.lexsort(codes.T[::-1])
         levels = zip(*(column.decode(own) for (_, column), own in zip(read, codes[order].T, strict=True)), strict=True)
         labels = tuple(
