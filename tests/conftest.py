@@ -1,4 +1,6 @@
+import importlib
 import json
+import warnings
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -53,6 +55,9 @@ def expected_findings(request):
 
 
 def pytest_configure(config):
+    # ArviZ 0.23 writes a file at its first import of a day, and workers that do so at once would collide.
+    with warnings.catch_warnings(action="ignore"):
+        importlib.import_module("arviz")
     # The workers compile many of the same programs.
     jax.config.update("jax_compilation_cache_dir", str(ROOT / ".jax_cache"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)

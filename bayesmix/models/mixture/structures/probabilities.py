@@ -236,7 +236,7 @@ class LogOdds(Probabilities):
 def _independent(x: Array) -> Array:
     """The columns of x [N, P] that the earlier ones don't determine."""
     kept: list[int] = []
-    root: Array = np.linalg.qr(x / (np.linalg.norm(x, axis=0) + 1e-300), mode="r")
+    root: Any = np.linalg.qr(x / (np.linalg.norm(x, axis=0) + 1e-300), mode="r")
     for column in range(x.shape[1]):
         kept += [column] * bool(np.linalg.matrix_rank(root[:, [*kept, column]], 1e-9) > len(kept))
     return np.array(kept)
