@@ -43,6 +43,9 @@ def fitted(kind):
         visits = PEOPLE[["x", "y"]].assign(person=np.arange(N) // 4)
         visits["y"] += np.random.default_rng(1).normal(0, 2, N // 4).repeat(4)
         return bm.fit(bm.Mixture(1, bm.Regression("y ~ x + (1 | person)")), visits, EM, **QUIET)
+    if kind == "chain":
+        series = with_waves(columns(PEOPLE, "y"))
+        return bm.fit(bm.Mixture(2, weights=bm.Markov("wave")), series, EM, **QUIET)
     if kind == "selection":
         return bm.select([bm.Mixture(2)], PEOPLE[["y"]], EM, **QUIET)
     if kind == "gated":
@@ -67,6 +70,15 @@ def by_id(result, data):
 
 def with_subjects(data):
     return data | {"person": pd.Series(PEOPLE.index.get_indexer(data["x"].index.astype(int)) // 4, data["x"].index)}
+
+
+def with_waves(data):
+    ids = next(iter(data.values())).index
+    return data | {"wave": pd.Series(PEOPLE.index.get_indexer(ids.astype(int)) * 7 % N, ids)}
+
+
+def of_series(method):
+    return ("x", "y"), "y", lambda data: getattr(fitted("chain"), method)(data=with_waves(data)).select_dtypes("number")
 
 
 def cells_in_report(source, table):
@@ -146,6 +158,8 @@ TABLES = {
         "y",
         lambda data: fitted("subjects").random_effects(with_subjects(data)).sort_index().to_numpy(),
     ),
+    "Fit.path(data)": of_new_rows("path", "chain", "y", with_waves),
+    **{f"Fit.{name}(data)": of_series(name) for name in ("transitions", "forecast")},
     "plot.assignments(data)": (("x", "y"), "y", plotted),
 }
 # These are matched to rows that the fit has. The call takes a DataFrame with that one column.
@@ -170,7 +184,7 @@ NOT_DATA = {
     # Results of the fit's own methods, positions of its rows, and options.
     *("outcomes", "predictors", "enumeration", "rows", "subjects", "at", "names", "reference", "by_component", "prior"),
     *("refit", "folds", "subsample", "bootstrap", "n_clusters", "occupied", "means", "alone", "most", "soft"),
-    *("ellipses", "shape", "kind", "i", "k_prior", "families"),
+    *("ellipses", "shape", "kind", "i", "k_prior", "families", "units", "steps"),
 }
 
 

@@ -167,7 +167,7 @@ def test_select_by_subject():
     table = pd.DataFrame({"subject": np.arange(80) // 4, "y": Y}).iloc[1:]
     chosen = bm.select(MODELS, table, "em", groups="subject", progress=False)
     assert chosen.best.model.n_components == 2 and len(chosen.best.partition().labels) == 20
-    with pytest.raises(bm.DataError, match="20 rows and the other 79"):
+    with pytest.raises(bm.DataError, match="20 subjects and the other 79 rows"):
         check_same((MODELS[1], table, None, None, "subject"), (MODELS[1], table["y"]))
 
 

@@ -32,10 +32,12 @@ METHODS = {
     "predict_response": lambda fit, data: fit.predict_response(data),
     "random_effects": lambda fit, data: fit.random_effects(data),
     "class_probabilities": lambda fit, data: fit.class_probabilities(data),
+    "path": lambda fit, data: fit.path(data),
     "merge": lambda fit, data: fit.merge(data=data).proba,
 }
 # These fit a further model to the table that they are given, or draw at random, so they have no answer for each row.
 NOT_BY_ROW = {"predictors", "distal", "draw_assignments", "predictive_idata"}
+NOT_BY_ROW |= {"transitions", "forecast"}  # and these answer for a whole panel
 
 
 def groups_of(kind):
@@ -49,6 +51,7 @@ def applies(method, name):
         "predict_response": "Regression" in repr(model),
         "random_effects": "| subject)" in repr(model),
         "class_probabilities": "Gated" in repr(model),
+        "path": "Markov" in repr(model),
     }.get(method, True)
 
 
@@ -77,8 +80,10 @@ def assert_same(found, expected):
 def test_a_row_gets_one_answer_in_any_company_and_column_order(name):
     kind, rng = MODELS[name], np.random.default_rng(0)
     fit = bm.load(newest_file(name), kind.own) if name in KINDS else kind.fit()
-    data, groups = with_gaps(kind.data, fit, rng), groups_of(kind)
-    owner = pd.factorize(data[groups])[0] if groups else np.arange(data.shape[0])
+    data, links = with_gaps(kind.data, fit, rng), fit.record.binding.schema.links
+    groups = links.unit if links else groups_of(kind)
+    alone = np.zeros(data.shape[0], int) if links else np.arange(data.shape[0])  # a series is one unit
+    owner = pd.factorize(data[groups])[0] if groups else alone
     n_owners = owner.max() + 1
     selections = [[0], [n_owners - 1], rng.permutation(n_owners)[:7], rng.permutation(np.arange(0, n_owners, 2))]
     for method in (method for method in METHODS if applies(method, name)):
