@@ -58,11 +58,10 @@ class Imputer:
         scorer = scorer.thinned(min(most, _MAX_DRAWS))
         return cls(replace(scorer, permutation=np.sort(scorer.permutation)))  # the identity
 
-    def chunks(self, rows: Rows, n_copies: int) -> Iterator[Array]:
-        """Positions of the rows with gaps. The last chunk repeats rows, so that all share compiled code."""
-        y = rows.fields["y"]
-        positions = np.flatnonzero(np.isnan(y).any(1))
-        for_each_row = max(n_copies, self.scorer.target.n_components) * self.scorer.target.n_components * y.shape[1]
+    def chunks(self, unknown: Array, n_copies: int) -> Iterator[Array]:
+        """Positions of the rows with `unknown` cells [N, D]. The last chunk repeats rows, so that all share code."""
+        positions, n_components = np.flatnonzero(unknown.any(1)), self.scorer.target.n_components
+        for_each_row = max(n_copies, n_components) * n_components * unknown.shape[1]
         sizes = [size for size in (4, 24, 96, 384, 1536) if size * for_each_row <= _MAX_NUMBERS] or [1]
         size = next((size for size in sizes[1:] if size >= len(positions)), sizes[-1])
         for start in range(0, len(positions), size):

@@ -94,8 +94,8 @@ def _advice(record: Record, linked: list[str], *pair: str) -> tuple[Remedy | Non
 def _follows_covariates(part: Part) -> bool:
     """Whether its bins may depend on a row's bounds or covariates, so that only simulation can judge its pairs."""
     if part.is_regression:
-        return part.bounds is not None or part.effects is not None
-    return part.bounds is not None and bool(part.bounds.columns)
+        return not part.observation.exact or part.effects is not None
+    return part.instrument.by_row or part.instrument.errors is not None
 
 
 def _joint_block(record: Record, *names: str) -> tuple[UseFamily | UseRegression, str]:

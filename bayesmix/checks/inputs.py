@@ -15,7 +15,7 @@ from bayesmix.data.groups import Subjects
 from bayesmix.data.links import Links
 from bayesmix.data.rows import OF_SUBJECT, Rows
 from bayesmix.data.schema import Schema
-from bayesmix.data.screen import Input, blanks, visits, weights
+from bayesmix.data.screen import Input, bins, blanks, visits, weights
 from bayesmix.data.survey import Sampling
 from bayesmix.data.table import as_column
 from bayesmix.findings import Blank, Drop, Finding, Kind, thresholds
@@ -29,6 +29,8 @@ def of_table(binding: Binding, rows: Rows, sample_weight: Any = None) -> Iterato
     subjects = binding.schema.subjects(table)
     if not sparse.issparse(table):
         yield from blanks.signs(binding.schema, table)
+        yield from bins.signs(binding.schema, table, sample_weight is not None or bool((rows.weight != 1).any()))
+        table = binding.schema.modelled(table) if binding.schema.bins else table
     if subjects is not None:
         yield from _of_visits(binding.schema, table, subjects)
     if (links := binding.schema.links) and links.unit:

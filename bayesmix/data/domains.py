@@ -24,6 +24,11 @@ class Domain:
         """Whether its values are amounts, and not answers or levels."""
         return self not in (BINARY, LEVEL)
 
+    @property
+    def ends(self) -> tuple[float, float]:
+        """The least and the greatest of its values, or their limits."""
+        return 0.0 if self in (POSITIVE, UNIT, COUNT) else -np.inf, 1.0 if self == UNIT else np.inf
+
     def __reduce__(self) -> str | tuple[type, tuple]:
         """Those of this module are pickled and copied by name, since they are told apart with `is`."""
         name = next((name for name, value in globals().items() if value is self), None)

@@ -8,11 +8,15 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from bayesmix.data.censoring import Bounds, censor
 from bayesmix.data.column import Column, without_limits
 from bayesmix.data.formulas.design import Design, as_frame, encode_covariate, learn_covariate
 from bayesmix.data.formulas.formula import parse
 from bayesmix.data.groups import Subjects, owners
+from bayesmix.data.instrument import Instrument
+from bayesmix.data.instrument.bins import Bins
+from bayesmix.data.instrument.censoring import Bounds, censor
+from bayesmix.data.instrument.error_bars import ErrorBars
+from bayesmix.data.instrument.truncation import truncate
 from bayesmix.data.links import INITIAL, TRANSITION, UNIT, WAVE, Links
 from bayesmix.data.rows import GATE, GROUP, Rows
 from bayesmix.data.table import (
@@ -48,7 +52,7 @@ class Schema:
 
     `designs` holds each formula's encoding, under the name of the field that it makes.
     `labels` are the table's own for its `inputs`, where those are x0, x1, ... because it was numbered.
-    `bounds` are those of each censored column.
+    `instruments` has that of each column that is truncated, binned or censored, and `errors` belong to whole blocks.
     `groups` names subjects that are one row each, and `links` ties rows that stay apart.
     """
 
@@ -58,7 +62,8 @@ class Schema:
     designs: Mapping[str, Design] = field(default_factory=dict)
     groups: str | None = None
     labels: tuple[str, ...] | None = None
-    bounds: Mapping[str, Bounds] = field(default_factory=dict)
+    instruments: Mapping[str, Instrument] = field(default_factory=dict)
+    errors: tuple[ErrorBars, ...] = ()
     recording: Recording = field(default_factory=Recording)
     links: Links | None = None
 
@@ -96,15 +101,44 @@ class Schema:
         """What was passed as `groups=`."""
         return self.links.unit if self.links and self.links.waves else self.groups
 
-    def bound_columns_of(self, name: str) -> list[str]:
-        """The columns that hold a censored column's bounds or its event."""
-        return list(map(str, self.bounds[name].columns.values())) if name in self.bounds else []
+    @property
+    def bounds(self) -> dict[str, Bounds]:
+        """Those of each censored column."""
+        return {name: own.bounds for name, own in self.instruments.items() if own.bounds}
+
+    @property
+    def windows(self) -> dict[str, Bounds]:
+        """Those of each truncated column."""
+        return {name: own.windows[0] for name, own in self.instruments.items() if own.windows}
+
+    @property
+    def bins(self) -> dict[str, Bins]:
+        """Those of each binned value, which need not be a column of the table."""
+        return {name: own.bins for name, own in self.instruments.items() if own.bins}
+
+    @property
+    def noisy(self) -> list[str]:
+        """The columns that have known errors."""
+        return list(dict.fromkeys(own.names[entry.first] for own in self.errors for entry in own.entries))
+
+    @property
+    def outcomes(self) -> list[str]:
+        """The columns that tell of the modelled values themselves."""
+        return [*self.names, *(name for bins in self.bins.values() for name in bins.sources)]
+
+    def sources_of(self, name: str) -> list[str]:
+        """The columns that hold a modelled column's bounds, event, bins or errors."""
+        errors = (
+            e.source for own in self.errors for e in own.entries if name in (own.names[e.first], own.names[e.second])
+        )
+        sources = [*self.instruments.get(name, Instrument()).sources, *errors]
+        return list(dict.fromkeys(str(source) for source in sources if isinstance(source, str)))
 
     @property
     def used(self) -> list[str]:
-        """The modelled columns, their bounds, the covariates, subjects and times, in the training table's order."""
-        of_bounds = [column for name in self.bounds for column in self.bound_columns_of(name)]
-        wanted = {*self.names, *of_bounds, *(c.name for c in self.covariates), self.groups}
+        """The modelled columns, their sources, the covariates, subjects and times, in the training table's order."""
+        sources = [source for name in (*self.instruments, *self.noisy) for source in self.sources_of(name)]
+        wanted = {*self.names, *sources, *(c.name for c in self.covariates), self.groups}
         wanted |= set(self.links.columns if self.links else ())
         return [name for name in self.inputs if name in wanted]
 
@@ -145,9 +179,16 @@ class Schema:
         """[N, D] floats. Levels become codes and gaps become NaN."""
         if sparse.issparse(table):
             return table
-        require_columns(table, self.names)
-        cells = (without_limits(table[name])[0] if name in self.bounds else table[name] for name in self.names)
+        table, censored = self.modelled(table), self.bounds
+        cells = (without_limits(table[name])[0] if name in censored else table[name] for name in self.names)
         return np.column_stack([column.encode(own) for column, own in zip(self.columns, cells, strict=True)])
+
+    def modelled(self, table: pd.DataFrame) -> pd.DataFrame:
+        """The table, in which a point of each bin stands for a binned value."""
+        if binned := self.bins:
+            table = table.assign(**{name: bins.read(table)[0][:, 0] for name, bins in binned.items()})
+        require_columns(table, self.names)
+        return table
 
     def with_round_off(self, table: Table) -> Self:
         """The schema with the round-off at the bounds of the training table."""
@@ -172,16 +213,30 @@ class Schema:
         y = fields["y"]
         for name in self.recording.per_subject if self.groups else ():
             y[self._repeats(name, y[:, self.names.index(name)], table), self.names.index(name)] = np.nan
-        for name, bounds in () if sparse.issparse(table) else self.bounds.items():  # sparse families have no tails
-            place, round_off = [self.names.index(name)], self.recording.round_off.get(name)
-            cells = table[name].mask(np.isnan(y[:, place[0]]))
-            y[:, place], of_bounds, _ = censor(y[:, place], cells, bounds, table, round_off)
-            fields |= of_bounds
+        if not sparse.issparse(table):  # the families of a sparse matrix are recorded exactly
+            fields |= self._recorded(y, table)
         if self.designs:
             fields[COVARIATES] = _codes(self.covariates, table)
             frame = as_frame(self.covariates, fields[COVARIATES], table.index)
             fields |= {name: design.matrix(frame) for name, design in self.designs.items()}
         return Rows.of(fields, row_index(table))
+
+    def _recorded(self, y: Array, table: pd.DataFrame) -> Params:
+        """The instruments' fields. Censored cells of y are moved onto their bounds."""
+        fields: Params = {}
+        for name, instrument in self.instruments.items():
+            place = [self.names.index(name)]
+            if instrument.bins:
+                fields |= instrument.bins.read(table)[1]
+            if instrument.bounds:
+                cells, round_off = table[name].mask(np.isnan(y[:, place[0]])), self.recording.round_off.get(name)
+                y[:, place], of_bounds, _ = censor(y[:, place], cells, instrument.bounds, table, round_off)
+                fields |= of_bounds
+            if instrument.windows:
+                fields |= truncate(y[:, place], name, instrument, table, fields)
+        for errors in self.errors:
+            fields |= errors.read(table, y[:, [self.names.index(name) for name in errors.names]])
+        return fields
 
     def linked(self, rows: Rows, table: Table) -> Rows:
         """`measurements`, tied together if they have links."""
@@ -214,7 +269,7 @@ class Schema:
         subjects, seen = Subjects.of(table[self.groups]), ~np.isnan(values)
         remedy = f"A subject has one value of {name!r}, so make it the same on all its visits."
         subjects.one_each(f"Column {name!r}", values, remedy)
-        for bound in self.bound_columns_of(name):
+        for bound in self.sources_of(name):
             if bound in table:
                 codes = pd.factorize(table[bound], use_na_sentinel=False)[0]
                 subjects.one_each(f"Column {bound!r}", np.where(seen, codes, np.nan), remedy)
@@ -237,10 +292,13 @@ class Schema:
         """The table behind some rows. Its index is the position of the row that each of its lines belongs to."""
         owner = owners(fields)
         table = self.decode(fields["y"], pd.Index(owner) if self.groups else None)
-        for name, bounds in self.bounds.items():
-            table = table.assign(**bounds.write(fields["y"][:, [self.names.index(name)]], fields))
+        for name, instrument in self.instruments.items():
+            for own in filter(None, (*instrument.windows, instrument.bins, instrument.bounds)):
+                table = table.assign(**own.write(fields["y"][:, [self.names.index(name)]], fields))
+        for errors in self.errors:
+            table = table.assign(**errors.write(fields))
         for name in self.recording.per_subject if self.groups else ():
-            once = [name, *self.bound_columns_of(name)]
+            once = [name, *self.sources_of(name)]
             table[once] = table[once].iloc[np.searchsorted(owner, owner)].set_axis(table.index)
         for place, column in enumerate(self.covariates):
             table[column.name] = column.decode(fields[COVARIATES][:, place])
@@ -250,7 +308,9 @@ class Schema:
             table[self.links.unit] = fields[UNIT]
         if self.links and self.links.waves:
             table[self.links.waves.name] = self.links.waves.decode(fields[WAVE])
-        return table[self.used] if self.designs or self.groups or self.bounds or self.links else table
+        return (
+            table[self.used] if self.designs or self.groups or self.instruments or self.errors or self.links else table
+        )
 
     def decode(self, values: Array, index: pd.Index | None = None) -> pd.DataFrame:
         return pd.DataFrame({c.name: c.decode(v) for c, v in zip(self.columns, values.T, strict=True)}, index)

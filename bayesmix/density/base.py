@@ -178,6 +178,14 @@ class Target(Node, ABC):
         """The model of the true values, as if each were recorded exactly."""
         return self
 
+    def uncut(self) -> Self:
+        """The model of all rows, with those that truncation hides."""
+        return self
+
+    def log_inside(self, params: Params, fields: Params) -> list[Tensor]:
+        """The terms [K, B or 1] of each component's log probability that a row is seen. None if all are."""
+        return []
+
     def ruled_out(self, fields: Params) -> Array | None:
         """[K, B]: where a component has no mass, since the row is an atom of a discrete one. None without atoms."""
         return None

@@ -1,7 +1,6 @@
 """Component families, one to a file, and the base classes for writing your own."""
 
 from bayesmix.families.base import Family, Parameter
-from bayesmix.families.censored import Censored
 from bayesmix.families.columns import Columns
 from bayesmix.families.continuous.beta import Beta
 from bayesmix.families.continuous.gamma import Gamma
@@ -18,12 +17,17 @@ from bayesmix.families.discrete.point_mass import PointMass
 from bayesmix.families.discrete.poisson import Poisson
 from bayesmix.families.gaussian.factors import Factors
 from bayesmix.families.gaussian.log_normal import LogNormal
+from bayesmix.families.gaussian.skewed import SkewNormal, SkewT
 from bayesmix.families.gaussian.spec import Gaussian
 from bayesmix.families.gaussian.student_t import StudentT
+from bayesmix.families.recorded.binned import Binned
+from bayesmix.families.recorded.censored import Censored
+from bayesmix.families.recorded.truncated import Truncated
 
 __all__ = [
     "Bernoulli",
     "Beta",
+    "Binned",
     "Binomial",
     "Categorical",
     "Censored",
@@ -39,7 +43,10 @@ __all__ = [
     "Parameter",
     "PointMass",
     "Poisson",
+    "SkewNormal",
+    "SkewT",
     "StudentT",
+    "Truncated",
     "Uniform",
     "VonMises",
     "Weibull",

@@ -1,7 +1,7 @@
 """A family describes one component. It never sees K, z or an engine."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -12,6 +12,7 @@ from numpyro.distributions import Distribution
 
 from bayesmix.data.column import Column
 from bayesmix.data.domains import REAL, Domain
+from bayesmix.data.instrument import Instrument
 from bayesmix.data.scales import Scales
 from bayesmix.density.rules import Rule
 from bayesmix.errors import ModelError
@@ -122,7 +123,11 @@ class FamilySpec(Node, ABC):
 
     def _shown_options(self) -> list[str]:
         shown = [f.name for f in fields(self) if f.repr and f.name not in ("priors", "fixed")]
-        return [f"{name}={getattr(self, name)!r}" for name in shown if name != "shrink" or getattr(self, name)]
+        return [
+            f"{name}={getattr(self, name)!r}"
+            for name in shown
+            if name not in ("shrink", "errors") or getattr(self, name)
+        ]
 
     def __repr__(self) -> str:
         options = self._shown_options()
@@ -134,9 +139,21 @@ class FamilySpec(Node, ABC):
         return f"{type(self).__name__}({', '.join(options)})"
 
     @property
+    def layers(self) -> tuple["FamilySpec", ...]:
+        """Any wrappers that say how values were recorded, from the outermost, and last the family of the values."""
+        return (self,)
+
+    @property
     def latent(self) -> "FamilySpec":
-        """The family of the true values. It is another only for a wrapper that says how they were recorded."""
-        return self
+        return self.layers[-1]
+
+    def around(self, latent: "FamilySpec") -> "FamilySpec":
+        """Another family, recorded as this one is."""
+        return latent
+
+    def instrument(self, columns: Sequence[str]) -> Instrument:
+        """How it says that these columns were recorded."""
+        return Instrument()
 
     @property
     def all_priors(self) -> Mapping[str, Distribution]:
@@ -312,6 +329,10 @@ class Family(FamilySpec):
             return jnp.sqrt(self.distribution(params).variance) * jnp.ones(self.n_columns)
         except RuntimeError:  # NumPyro has no formula for it
             return None
+
+    def slant(self, params: Params) -> Tensor | None:
+        """The size of a skewed family's shape, which maximum likelihood can drive to infinity."""
+        return None
 
     def rounding_error(self, params: Params) -> Tensor:
         """How far rounding may move a row's log density. Where that matters, the search turns to `exact`."""

@@ -13,12 +13,14 @@ class Kind(StrEnum):
     """What a finding is about. The values are part of the file format and of `--json`."""
 
     # The input
+    BINS = "bins"
     BLANKS = "blanks"
     CODE = "code"
     DATA = "data"  # any other warning about it, on the command line
     DEGREES = "degrees"
     DESIGN = "design"
     DUMMIES = "dummies"
+    EDGE = "edge"
     GROUPS = "groups"
     IDENTIFIER = "identifier"
     LABELS = "labels"
@@ -45,6 +47,7 @@ class Kind(StrEnum):
     TWINS = "twins"
     UNIDENTIFIED = "unidentified"
     UNOBSERVED = "unobserved"
+    UNSEEN = "unseen"
     # The computation
     APPROXIMATION = "approximation"
     CONDITIONAL = "conditional"

@@ -65,6 +65,13 @@ HEAPED_CLASS = 0.3  # the share of a class's rows at one heaped answer, less tha
 BLANK_SHARE = 0.05  # fewer blanks than this move no estimate much, whatever they mean
 ROUNDED_SHARE = 0.05  # of an atom's rows, that a continuous component lost to it by rounding
 
+# Truncation, bins and skew. tests/checks/test_instruments.py
+MOSTLY_UNSEEN, NEARLY_UNSEEN = 0.5, 0.25  # the share of a component that is seen: for a note, and for a warning
+MIN_BINS = 4  # with fewer, no pattern in them is worth a word
+EDGE_ROWS = 5.0  # that the model expects beyond a column's extreme. If it is right, about one
+EDGE_THINNING = 2.0  # the most that the outermost rows may spread, over the next as many. In a normal tail it is over 3
+MAX_SLANT = 100.0  # the skewness is then within 0.05% of a half-normal's
+
 # Surveys and weights. tests/fitting/test_survey.py, tests/checks/test_doubtful_input.py
 MIN_DEGREES_OF_FREEDOM = 10  # with fewer, a normal 89% interval covers under 86%
 OVERSTATED_ROWS = 1.5  # claimed for each effective one. Errors are then a fifth too small

@@ -88,11 +88,14 @@ def _difference(one: Seen, other: Seen, by_units: bool) -> str:
 
 def _columns(binding: Binding, rows: Rows) -> _Columns:
     fields, modelled, columns = rows.fields, binding.observed_fields, binding.schema.columns
-    prints = np.concatenate([_project(fields[name], fields) for name in modelled or fields])[:, None].repeat(2, 1)
+    each = [_project(fields[name], fields) for name in modelled or fields]
+    prints = np.concatenate(each)[:, None].repeat(2, 1)
     for place, column in enumerate(columns):
         if column.levels and all(isinstance(level, Real) for level in column.levels):
             codes = np.nan_to_num(fields["y"][..., place], nan=-1).astype(int)
-            prints[place :: len(columns), 1] = _project(np.array([*column.levels, np.nan], float)[codes], fields)
+            prints[place : len(each[0]) : len(columns), 1] = _project(
+                np.array([*column.levels, np.nan], float)[codes], fields
+            )
     return _Columns(prints, bool(modelled))
 
 
@@ -105,6 +108,7 @@ def _project(table: Array, fields: Params) -> Array:
     if sparse.issparse(table):
         return np.column_stack([table.T @ probes, np.zeros(table.shape[1])])
     cells = table.reshape(len(table), -1).astype(float)
+    cells[np.isinf(cells)] = np.nan  # the open end of a bin
     if SUBJECT not in fields:
         return np.column_stack([np.nan_to_num(cells).T @ probes, np.isnan(cells).T @ probes[:, 0]])
     places = visit_numbers(fields), np.arange(len(cells))

@@ -202,7 +202,9 @@ def _subject_lines(
     grid, lines = np.linspace(times.min(), times.max(), _LINE_POINTS), {}
     for name in names:
         visits = table[table[binding.groups] == name]
-        ahead = table.loc[[times[visits.index].idxmax()] * len(grid)].drop(columns=binding.schema.names)
+        ahead = table.loc[[times[visits.index].idxmax()] * len(grid)].drop(
+            columns=binding.schema.outcomes, errors="ignore"
+        )
         both = pd.concat([visits, ahead.assign(**{x.name: grid})], ignore_index=True)
         line = predict_response(record, both, None, None, False, prob, y.name).tail(len(grid)).set_axis(grid)
         lines[name] = pd.Series(binding.schema.encode(visits)[:, y.position], times[visits.index]), line

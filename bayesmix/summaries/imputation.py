@@ -1,4 +1,4 @@
-"""Filling the gaps of a table."""
+"""Filling the gaps of a table, and giving the true values behind its errors and bins."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -72,7 +72,10 @@ class _Filler:
     def __init__(self, binding: Binding, rows: Rows, data: Any) -> None:
         self.schema, self.rows, self.y = binding.schema, rows, rows.fields["y"]
         self.given = binding.table if data is None else binding.schema.align(data)
-        self.gaps = np.isnan(self.y)
+        # The true value is unknown behind an error or in a bin, as it is in a gap.
+        self.gaps = np.isnan(self.y) | np.isin(self.schema.names, self.schema.noisy)
+        for name, bins in self.schema.bins.items():
+            self.gaps[:, self.schema.names.index(name)] |= bins.holds(rows.fields)[:, 0]
         domains: list[set[Domain]] = [set() for _ in self.schema.names]
         for part in binding.parts:
             for column in part.columns:
@@ -81,7 +84,7 @@ class _Filler:
         self.is_whole = np.array([not any(domain.continuous for domain in kinds) for kinds in domains])
 
     def _chunks(self, imputer: Imputer, n_copies: int, progress: Progress) -> Iterator[tuple[Array, Rows]]:
-        chunks = list(imputer.chunks(self.rows, n_copies))
+        chunks = list(imputer.chunks(self.gaps, n_copies))
         progress.stage("Filling gaps", len(chunks))
         for positions in chunks:
             yield positions, self.rows.take(positions)
@@ -131,7 +134,7 @@ class _Filler:
         decoded = self.schema.decode(np.where(self.gaps, filled, self.y), self.rows.index)
         table = self.given.copy()
         for column, gaps in zip(self.schema.columns, self.gaps.T, strict=True):
-            if not gaps.any():
+            if not gaps.any() and column.name not in self.schema.bins:
                 continue
             cells = decoded[column.name]
             if column.name in self.schema.bounds:  # `y` holds the bound in place of a value past it

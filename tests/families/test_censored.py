@@ -13,7 +13,7 @@ from scipy import integrate, stats
 import bayesmix as bm
 from bayesmix.backends import traced
 from bayesmix.engines.feed import Feed
-from bayesmix.families.tails import log_tail
+from bayesmix.families.integrals.tails import log_tail
 from bayesmix.runtime import computing
 from models import cure
 from tests.families.regression.test_covariate_densities import program_densities

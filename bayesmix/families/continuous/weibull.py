@@ -7,8 +7,8 @@ from jax.scipy.special import gammaln
 
 from bayesmix.data.domains import POSITIVE
 from bayesmix.families.base import Family, Parameter
+from bayesmix.families.integrals.tails import MAX_LOG_HAZARD
 from bayesmix.families.priors.bounded import bounded
-from bayesmix.families.tails import MAX_LOG_HAZARD
 from bayesmix.runtime.numerics import Array, Params, Tensor, Tree, standardise
 
 SD_OF_LOG = np.pi / np.sqrt(6)  # of a Weibull time, times its concentration

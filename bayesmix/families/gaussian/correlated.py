@@ -211,6 +211,13 @@ class CorrelatedGaussian(Family):
             return kernel.constant - ((kernel.matrix @ features) ** 2).sum(0) / 2
         return kernel @ features
 
+    def moments(self, whitener: Whitener) -> tuple[Tensor, Tensor, Tensor]:
+        """The mean less `scales.mean`, the covariance, and the log integral, which is 0 but has a gradient."""
+        (matrix, constant), sd = whitener, self.scales.sd
+        root = sd[:, None] * jnp.linalg.inv(matrix[:, 1:])
+        log_volume = (jnp.log(sd) + LOG_TWO_PI / 2).sum() - jnp.linalg.slogdet(matrix[:, 1:])[1]
+        return -root @ matrix[:, 0], root @ root.T, constant + log_volume
+
     def conditional(self, params: Params, y: Tensor) -> tuple[Tensor, Tensor]:
         """The row y [D] with its gaps at their conditional mean, and a root [D, D] of their covariance."""
         missing, whitening = jnp.isnan(y), self._whitening(params)

@@ -143,6 +143,11 @@ class IndependentGaussian(Family):
         eta, constant = kernel
         return eta @ statistics + (constant.sum() if observed is None else constant @ observed)
 
+    def moments(self, whitener: Whitener) -> tuple[Tensor, Tensor, Tensor]:
+        """As a correlated Gaussian's, for each column."""
+        sigma = self.scales.sd / whitener.slope
+        return sigma * whitener.shift, sigma**2, whitener.constant + jnp.log(sigma) + LOG_TWO_PI / 2
+
     @property
     def conjugate(self) -> bool:
         return has_conjugate_priors(self)

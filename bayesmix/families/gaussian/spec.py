@@ -1,10 +1,14 @@
 """Measurements."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import numpyro.distributions as dist
 
+from bayesmix.data.instrument import Instrument
+from bayesmix.data.instrument.error_bars import ErrorBars, read_errors
 from bayesmix.errors import ModelError
 from bayesmix.families.base import Cells, Family, FamilySpec
 from bayesmix.families.gaussian.correlated import CorrelatedGaussian
@@ -34,6 +38,10 @@ class Gaussian(FamilySpec):
         For many columns, of which few may matter. The classes share a column's mean, and its variance,
         unless the data parts them, and the posterior's `differs` is 1 where it does. It needs the default engine,
         Gibbs or `EM(map=True)`. The covariance must be "diag", "spherical", "EEI" or "EII".
+    errors : dict, optional
+        Known errors of measurement, which are added to y. From a column's name to the column of its errors' sds, and
+        from a pair of names to that of their correlations. A number serves all rows. The posterior then describes the
+        true values, and `impute` gives each row's.
     priors : dict of str to Distribution, optional
         NumPyro distributions in the data's units, or dicts of them by column. They are for "mu", and for one of
         "scale" (the width that components have in common), "cov", or "sigma" and "corr" (an `LKJCholesky`). Codes
@@ -54,10 +62,20 @@ class Gaussian(FamilySpec):
     >>> np.linalg.eigvalsh(fit.posterior["cov"].values.squeeze()).round(1)
     array([[ 0.1, 35.1],
            [ 0.1, 35.1]])
+
+    A spread of 0.2, behind error bars that are larger:
+
+    >>> rng = np.random.default_rng(0)
+    >>> stars = pd.DataFrame({"sd": rng.uniform(0.1, 0.5, 2000)})
+    >>> stars["colour"] = rng.normal(np.repeat([0, 2], 1000), 0.2) + rng.normal(0, stars["sd"])
+    >>> fit = bm.fit(bm.Mixture(2, bm.Gaussian(errors={"colour": "sd"})), stars, "em")
+    >>> fit.posterior["sigma"].values.squeeze().round(1)
+    array([0.2, 0.2])
     """
 
     covariance: str = "full"
     shrink: bool = field(default=False, kw_only=True)
+    errors: Any = field(default=None, kw_only=True, hash=False)
 
     prior_names = ("mu", "sigma", "corr", "cov", "scale")
     fixed_names = ("mu", "sigma", "cov")
@@ -66,6 +84,10 @@ class Gaussian(FamilySpec):
         super().__post_init__()
         form = Form.named(self.covariance)
         check_shrink(self, self.shrink)
+        if self.errors is not None:
+            vars(self)["errors"] = read_errors(self.errors)
+            if self.shrink:
+                raise ModelError("Columns that have errors can't be shrunk together. Drop shrink.")
         if self.shrink and not (form.diagonal and form.whole):
             raise ModelError(
                 f"shrink=True decides column by column, and {self.covariance!r} ties the columns together. Use "
@@ -76,6 +98,12 @@ class Gaussian(FamilySpec):
     def form(self) -> Form:
         """Whether volume, shape and orientation are equal in all components, vary, or are the identity."""
         return Form.named(self.covariance)
+
+    def around(self, latent: FamilySpec) -> FamilySpec:
+        return replace(latent, errors=self.errors) if isinstance(latent, Gaussian) else latent
+
+    def instrument(self, columns: Sequence[str]) -> Instrument:
+        return Instrument(self.errors and ErrorBars.of(self.errors, columns))
 
     def bind(self, cells: Cells) -> Family:
         form = self.form.for_columns(len(cells.columns))

@@ -9,6 +9,7 @@ import numpy as np
 from bayesmix.data.domains import Domain
 from bayesmix.data.formulas.design import Design
 from bayesmix.data.formulas.formula import RandomTerm, parse
+from bayesmix.data.instrument import Instrument
 from bayesmix.density.grid import MAX_NODES
 from bayesmix.errors import ModelError, require_count
 from bayesmix.families.base import Cells, Family, FamilySpec
@@ -19,18 +20,23 @@ from bayesmix.families.discrete.binomial import Binomial
 from bayesmix.families.discrete.negative_binomial import NegativeBinomial
 from bayesmix.families.discrete.ordinal import Ordinal
 from bayesmix.families.discrete.poisson import Poisson
+from bayesmix.families.gaussian.skewed import SkewNormal, SkewT
 from bayesmix.families.gaussian.spec import Gaussian
 from bayesmix.families.gaussian.student_t import StudentT
+from bayesmix.families.recorded.truncated import Truncated
 from bayesmix.families.regression import responses
 from bayesmix.families.regression.base import Linear
 from bayesmix.families.regression.ordinal import OrdinalLinear
 from bayesmix.families.regression.random_effects import COVARIANCES, RandomEffects
+from bayesmix.families.regression.skewed import SkewNormalLinear, SkewTLinear
 from bayesmix.runtime.numerics import Array
 from bayesmix.text import either, listing
 
 _RESPONSES: dict[type[FamilySpec], type[Linear]] = {
     Gaussian: responses.GaussianLinear,
     StudentT: responses.StudentLinear,
+    SkewNormal: SkewNormalLinear,
+    SkewT: SkewTLinear,
     Poisson: responses.PoissonLinear,
     NegativeBinomial: responses.NegativeBinomialLinear,
     Bernoulli: responses.BinomialLinear,
@@ -60,10 +66,10 @@ class Regression(FamilySpec):
     formula : str
         Such as "y ~ x + C(g) + offset(log(exposure))". It is evaluated as Python code.
     family : family, optional
-        `Gaussian` or `StudentT` (identity link), `Poisson` or `NegativeBinomial` (log), `Bernoulli` or `Binomial`
-        (logit), `Ordinal` (cumulative logit), or `Weibull` (log of its scale). `Gaussian("tied")` gives all
-        components one sigma. A continuous one may be wrapped in `Censored`. The default is `Gaussian()`, or with a
-        random term `Gaussian("tied")`, as in lcmm.
+        `Gaussian`, `StudentT`, `SkewNormal` or `SkewT` (identity link), `Poisson` or `NegativeBinomial` (log),
+        `Bernoulli` or `Binomial` (logit), `Ordinal` (cumulative logit), or `Weibull` (log of its scale).
+        `Gaussian("tied")` gives all components one sigma. It may have `errors`, or be `Censored`, `Binned` or
+        `Truncated`. The default is `Gaussian()`, or with a random term `Gaussian("tied")`, as in lcmm.
     shared : str or list of str, optional
         The terms whose coefficients are the same in all components, such as ["Intercept", "C(g)"].
     random_covariance : {"common", "proportional", "separate"}, default "common"
@@ -114,7 +120,7 @@ class Regression(FamilySpec):
             known += ["random_sd"] if self.random.diagonal else ["random_sd", "random_corr"]
         if unknown := [name for name in self.all_priors if name not in known]:
             raise ModelError(f"{self!r} has no parameter {listing(unknown)}. It takes priors for {listing(known)}.")
-        fixable = [name for name in known if name not in ("scale", "random_corr")]
+        fixable = [name for name in known if name not in ("scale", "skew", "random_corr")]
         if unknown := [name for name in self.all_fixed if name not in fixable]:
             raise ModelError(f"{self!r} has no parameter {listing(unknown)} to fix. It has {listing(fixable)}.")
         if twice := [name for name in self.fixed if name in self.family.fixed]:
@@ -142,11 +148,13 @@ class Regression(FamilySpec):
                 )
         elif not self.takes_random_intercept(self.family):
             names = listing(kind.__name__ for kind in _WITH_RANDOM_INTERCEPT)
-            raise ModelError(f"A response of {self.family!r} takes no random effects. Those that do are {names}.")
+            raise ModelError(
+                f"A response of {self.family!r} takes no random effects. Those that do are {names}, unless truncated."
+            )
         elif not self.takes_random_slopes and parse(self.random.formula).factors:
             raise ModelError(
                 f"A response of {self.family!r} takes a random intercept only, as in (1 | {self.random.groups}). "
-                "Random slopes need a Gaussian response that is not censored."
+                "Random slopes need a Gaussian response that is recorded exactly, and not censored."
             )
 
     def _shown_options(self) -> list[str]:
@@ -174,12 +182,12 @@ class Regression(FamilySpec):
     @staticmethod
     def takes_random_intercept(family: FamilySpec) -> bool:
         """Whether a response of this family does."""
-        return type(family.latent) in _WITH_RANDOM_INTERCEPT
+        return type(family.latent) in _WITH_RANDOM_INTERCEPT and Truncated not in map(type, family.layers)
 
     @property
     def takes_random_slopes(self) -> bool:
         """Whether random effects can be integrated out exactly."""
-        return type(self.family) is Gaussian
+        return type(self.family) is Gaussian and not self.family.errors
 
     @property
     def response(self) -> str:
@@ -199,6 +207,9 @@ class Regression(FamilySpec):
 
     def supports(self, y: Array) -> Array:
         return self.family.supports(y)
+
+    def instrument(self, columns: Sequence[str]) -> Instrument:
+        return self.family.instrument(columns)
 
     def bind(self, cells: Cells) -> Family:
         raise ModelError("A Regression needs its covariates. Use it as the family of a Mixture, or a block of Columns.")

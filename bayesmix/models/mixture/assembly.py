@@ -11,6 +11,7 @@ from bayesmix.data.annotations import name_classes, read_labels, read_weights
 from bayesmix.data.column import Column
 from bayesmix.data.domains import BINARY, LEVEL
 from bayesmix.data.groups import Subjects
+from bayesmix.data.instrument import Instrument
 from bayesmix.data.links import COPIES, LinkedRows
 from bayesmix.data.rows import Rows
 from bayesmix.data.schema import Recording, Schema, require_columns
@@ -26,14 +27,15 @@ from bayesmix.models.mixture.checks import (
     check_groups,
     check_subjects,
     check_support,
+    check_truncation,
     check_variation,
 )
-from bayesmix.models.mixture.choice import Choice, blocks_of, bounds_of, choose, guess_family, share_bounds
+from bayesmix.models.mixture.choice import Choice, choose, guess_family, share_instruments, sources_of
 from bayesmix.models.mixture.effects import NormalEffects, RandomIntercept, random_field
 from bayesmix.models.mixture.fixing import fix_parameters
 from bayesmix.models.mixture.limits import require_few_columns, require_room
 from bayesmix.models.mixture.named_priors import with_whole_priors
-from bayesmix.models.mixture.observation import observation_of
+from bayesmix.models.mixture.observation import Observation, observation_of
 from bayesmix.models.mixture.part import Part
 from bayesmix.models.mixture.predictor import ByFormula, Predictor, design_field
 from bayesmix.models.mixture.remarks import describe_links, describe_table
@@ -70,13 +72,17 @@ def bind(
     if guessed:
         free = table.drop(columns=reserved) if reserved else table
         families = [guess_family(free, _per_subject(table, list(column_names(free)), groups))] * n_components
-    of_bounds = _bound_columns(families, table)
-    choices, bounds = share_bounds(choose(families, table, [*reserved, *of_bounds]))
-    if both := [name for name in of_bounds if any(name in choice.columns for choice in choices)]:
-        raise ModelError(f"Column {listing(both)} holds bounds for Censored, so it can't have a family too.")
+    sources = _source_columns(families, table)
+    choices, instruments = share_instruments(choose(families, table, [*reserved, *sources]))
+    if both := [name for name in sources if any(name in choice.columns for choice in choices)]:
+        raise ModelError(f"Column {listing(both)} holds bounds or errors of another, so it can't have a family too.")
+    if not choices[0].columns:
+        raise DataError(
+            f"The data has only {listing(sources)}, which holds bounds or errors. Add the values themselves."
+        )
     if both := [name for name in reserved if any(name in choice.columns for choice in choices)]:
         raise ModelError(f"Column {listing(both)} is used by {_role(weights)}, so it can't have a family too.")
-    schema = replace(_learn_schema(table, choices), groups=groups, bounds=bounds, links=links)
+    schema = replace(_learn_schema(table, choices, instruments), groups=groups, links=links)
     written, saved = choices, recording is not None
     if varying:
         choices = by_groups.by_group(
@@ -85,7 +91,8 @@ def bind(
     schema = schema.with_formulas(_formulas(choices) | weights.formulas, table, saved)
     require_room(choices, schema, table)
     if recording is None:
-        schema = replace(schema, recording=Recording(per_subject=_per_subject(table, schema.names, groups)))
+        once = _per_subject(table if groups is None else schema.modelled(table), schema.names, groups)
+        schema = replace(schema, recording=Recording(per_subject=once))
     schema = schema.with_round_off(table) if recording is None else replace(schema, recording=recording)
 
     measured, subjects = schema.measurements(table), schema.subjects(table)
@@ -103,6 +110,7 @@ def bind(
         by_groups.require_separable(written, _bind_parts(written, schema, measured, n_components), parts, varying)
     if varying:
         check_groups(measured, parts, schema)
+    check_truncation(measured, subjects, parts, schema)
     if subjects is not None:
         check_subjects(measured, subjects, parts, schema)
     for part in parts:
@@ -132,14 +140,9 @@ def _formulas(choices: list[Choice]) -> dict[str, str]:
     return {design_field(prefix): one.formula for prefix, one in regressions.items()} | random
 
 
-def _bound_columns(families: list[Any], table: Table) -> list[str]:
-    """The columns that hold the bounds of censored ones."""
-    every = [bounds for _, family in blocks_of(families) if (bounds := bounds_of(family))]
-    names = list(dict.fromkeys(name for bounds in every for name in bounds.columns.values()))
-    if names:
+def _source_columns(families: list[Any], table: Table) -> list[str]:
+    if names := sources_of(families):
         require_columns(table, names)
-        if set(names) == set(table.columns):
-            raise DataError(f"The data has only {listing(names)}, which holds bounds. Add the column that they bound.")
     return names
 
 
@@ -200,7 +203,7 @@ def _weighted(rows: Rows, roster: Roster, sample_weight: Any) -> Rows:
     return replace(rows, weight=read_weights(sample_weight, replace(roster, subjects=subjects))[subjects.codes])
 
 
-def _learn_schema(table: Table, choices: list[Choice]) -> Schema:
+def _learn_schema(table: Table, choices: list[Choice], instruments: dict[str, Instrument]) -> Schema:
     names = tuple(column_names(table))
     if sparse.issparse(table):
         return Schema(tuple(map(Column, names)), names)
@@ -212,7 +215,22 @@ def _learn_schema(table: Table, choices: list[Choice]) -> Schema:
         if len(wanted) > 1 and LEVEL in wanted:
             raise DataError(f"Column {name!r} is Categorical in some components only. Make it so in all or none.")
     domain = {name: BINARY if BINARY in wanted else next(iter(wanted)) for name, wanted in domains.items()}
-    return Schema(tuple(Column.learn(table[name], domain[name]) for name in names if name in domain), names)
+    binned = {name: own.bins for name, own in instruments.items() if own.bins}
+    for name, bins in binned.items():
+        lows, highs = zip(*(own.ends for own in domains[name] if own.continuous), strict=True)
+        instruments = instruments | {
+            name: instruments[name]._replace(bins=bins.learned(table, (max(lows), min(highs))))
+        }
+    order = (
+        sorted(domain, key=lambda name: names.index(binned[name].lower if name in binned else name))
+        if binned
+        else names
+    )
+    columns = (
+        Column(name) if name in binned else Column.learn(table[name], domain[name]) for name in order if name in domain
+    )
+    errors = dict.fromkeys(own for choice in choices if (own := choice.family.instrument(choice.columns).errors))
+    return Schema(tuple(columns), names, instruments=instruments, errors=tuple(errors))
 
 
 def _bind_parts(choices: list[Choice], schema: Schema, rows: Rows, n_components: int) -> tuple[Part, ...]:
@@ -225,17 +243,16 @@ def _bind_parts(choices: list[Choice], schema: Schema, rows: Rows, n_components:
 
 
 def _compose(choice: Choice, positions: list[int], n_components: int) -> Part:
-    """The part, with its family still unbound."""
+    """The part, with its family still unbound, and as if it were recorded exactly."""
     family: Any = choice.family
     predictor, effects = Predictor(), None
     if isinstance(family, Regression):
         predictor = ByFormula(design_field(choice.prefix))
         kind = NormalEffects if family.takes_random_slopes else RandomIntercept
         effects = kind(random_field(choice.prefix), family.nodes) if family.random else None
-    observation = observation_of(family.family if isinstance(family, Regression) else family)
     partial = len(choice.components) < n_components
     return Part(
-        cast(Family, family), choice.prefix, positions, choice.components, partial, predictor, observation, effects
+        cast(Family, family), choice.prefix, positions, choice.components, partial, predictor, Observation(), effects
     )
 
 
@@ -243,8 +260,9 @@ def _bind_part(choice: Choice, positions: list[int], schema: Schema, rows: Rows,
     unbound: Any = choice.family
     part = _compose(choice, positions, n_components).replace(group=choice.group)
     y, outside = part.supported(rows.fields["y"])
-    if part.bounds:
-        check_bounds(y, choice, part.bounds, rows.fields)
+    instrument = unbound.instrument(choice.columns)._replace(bins=schema.bins.get(choice.columns[0]))
+    if instrument.bounds:
+        check_bounds(y, choice, instrument.bounds, rows.fields)
     check_variation(y, choice.columns, unbound, outside is not None and bool(outside.any()))
     cells = Cells(y, rows.weight, tuple(schema.columns[position] for position in positions))
     design = schema.designs[part.field] if part.is_regression else None
@@ -257,8 +275,12 @@ def _bind_part(choice: Choice, positions: list[int], schema: Schema, rows: Rows,
     if part.effects:
         field = part.effects.field
         family = unbound.with_random_effects(family, cells, schema.designs[field], rows.fields[field])
-    part = part.replace(family=family)
+    part = part.replace(family=family, observation=observation_of(instrument, family))
     part.check_priors()
     # A user's family binds as a copy of itself, and so still carries the option as it was written.
     part = part.replace(family=part.family.replace(fixed={}))
-    return fix_parameters(part, unbound.all_fixed, cells.columns, repr(unbound)) if unbound.all_fixed else part
+    if unbound.all_fixed:
+        part = fix_parameters(part, unbound.all_fixed, cells.columns, repr(unbound))
+    sds = instrument.errors.sds(rows.fields) if instrument.errors else {}
+    blurred = all(d in sds and (sds[d][:, 0] > 0)[~np.isnan(own)].all() for d, own in enumerate(y.T)) if sds else False
+    return part.replace(known_width=True) if blurred else part

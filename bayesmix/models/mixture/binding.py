@@ -26,7 +26,7 @@ from bayesmix.errors import ModelError
 from bayesmix.families.base import FamilySpec
 from bayesmix.families.columns import Columns
 from bayesmix.models.binding import Binding, Observed
-from bayesmix.models.mixture.checks import check_subjects, check_support
+from bayesmix.models.mixture.checks import check_subjects, check_support, check_truncation
 from bayesmix.models.mixture.choice import Choice
 from bayesmix.models.mixture.inputs import table_inputs
 from bayesmix.models.mixture.part import Part
@@ -127,6 +127,7 @@ class MixtureBinding(Binding):
         rows, subjects = self.schema.measurements(table), self.schema.subjects(table)
         pairs = zip(self.choices, self.parts, strict=True)
         check_support(rows, self.schema.names, [(c.family, part.columns, c.components) for c, part in pairs])
+        check_truncation(rows, subjects, self.parts, self.schema)
         if subjects is None:
             return self._linked(rows, table)
         check_subjects(rows, subjects, self.parts, self.schema)
@@ -152,13 +153,19 @@ class MixtureBinding(Binding):
 
     @property
     def observed_fields(self) -> list[str]:
-        return ["y"]
+        return ["y", *(field for bins in self.schema.bins.values() for field in bins.fields)]
 
     def blank_rows(self, rows: Rows, count: int) -> Params:
+        """A value that is put in has neither an error nor a bin."""
         first = rows.take(np.arange(1)).fields
         others = {
             name: field[:1].repeat(count, 0) for name, field in first.items() if name not in ("y", SUBJECT, WIDTH)
         }
+        others |= {field: np.zeros((count, 1)) for errors in self.schema.errors for field in errors.fields}
+        for bins in self.schema.bins.values():
+            others |= {
+                field: np.full((count, 1), end) for field, end in zip(bins.fields, (-np.inf, np.inf), strict=True)
+            }
         return {"y": np.full((count, first["y"].shape[1]), np.nan), **others}
 
     def from_report(self, reported: Params) -> Params:
@@ -219,7 +226,7 @@ class MixtureBinding(Binding):
         others = {column.name for column in self.schema.covariates} - {by and by.name, waves and waves.name}
         if others or self.groups is not None or (links and not waves):
             return math.inf
-        n_cells = math.prod(part.family.n_cells() for part in self.parts if 0 in part.components and not part.group)
+        n_cells = math.prod(part.n_cells for part in self.parts if 0 in part.components and not part.group)
         with np.errstate(over="ignore"):
             n_series = np.float64(n_cells) ** (self.table[waves.name].nunique() if waves else 1)
         return 1 + (n_series - 1) * max(len(self.schema.known_groups), 1)

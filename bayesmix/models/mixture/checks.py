@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from bayesmix.data.censoring import Bounds
 from bayesmix.data.column import CORRECT_OR_BLANK, locate
 from bayesmix.data.domains import ANGLE, REAL
 from bayesmix.data.groups import Subjects, totals
+from bayesmix.data.instrument.censoring import Bounds
 from bayesmix.data.rows import Rows, group_codes
 from bayesmix.data.schema import Schema
 from bayesmix.data.screen.angles import MAX_ANGLE, TO_RADIANS
@@ -157,6 +157,28 @@ def check_bounds(y: Array, choice: Choice, bounds: Bounds, fields: Params) -> No
             f"The bound {numbers[~inside[:, 0]][0]:g} of {choice.family!r} is not among its values, "
             f"{choice.family.domain.description}. Leave that bound out, or give the true limit."
         )
+
+
+def check_truncation(rows: Rows, subjects: Subjects | None, parts: Sequence[Part], schema: Schema) -> None:
+    """Refuse what leaves the chance of being seen unknown, or without an accurate integral. `rows` are measurements."""
+    for part in (part for part in parts if part.instrument.windows):
+        gaps, places = np.isnan(part.cells(rows.fields["y"])), part.instrument.truncated
+        names = listing(schema.names[part.columns[d]] for d in places)
+        if schema.links:
+            raise ModelError(
+                f"Under Markov or Nested, a row that is lost to the truncation of {names} changes what is known of the "
+                "others, so Truncated can't be used. If the lost rows are known, keep them and use Censored."
+            )
+        if subjects is not None and (several := np.bincount(subjects.codes, ~gaps.all(1)) > 1).any():
+            raise DataError(
+                f"Subject {row_listing(subjects.index[several])} has several values of {names}. With {GROUPS}, "
+                "Truncated selects whole subjects, by a column that has one value for each, such as a time to an event."
+            )
+        if part.family.joint and not part.family.normal and (partly := gaps[:, places[0]] & ~gaps.all(1)).any():
+            raise DataError(
+                f"Row {row_listing(rows.index[partly])} has a gap in the truncated column {names}, which can be "
+                f"integrated out only of normal columns. Use Gaussian(), or give the column {OWN_BLOCK}."
+            )
 
 
 def check_variation(y: Array, names: Sequence[str], family: FamilySpec, partial: bool) -> None:

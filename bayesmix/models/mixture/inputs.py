@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from bayesmix.data.censoring import Event
 from bayesmix.data.column import Column
 from bayesmix.data.domains import ANGLE, BINARY, COUNT, LEVEL, REAL
+from bayesmix.data.instrument.censoring import Event
 from bayesmix.data.schema import Schema
 from bayesmix.data.screen import Input
 from bayesmix.data.table import VALUE_LABELS, Table
@@ -25,20 +25,20 @@ def table_inputs(schema: Schema, every_part: Sequence[Part], table: Table) -> li
         entries, first = table.tocoo(), int(table.data.argmax()) if table.nnz else 0
         cells = pd.Series(np.roll(entries.data, -first), np.roll(entries.row, -first))
         return [Input(cells.rename(int(entries.col[first])), COUNT)] if table.nnz else []
-    labels = table.attrs.get(VALUE_LABELS, {})
+    labels, binned = table.attrs.get(VALUE_LABELS, {}), schema.bins
     parts: dict[str, list[Part]] = {}
     for part in every_part:
         for place in part.columns:
             parts.setdefault(schema.columns[place].name, []).append(part)
 
     def each() -> Iterator[Input]:
-        for column in (column for column in schema.columns if column.name in table):
+        for column in (column for column in schema.columns if column.name in table and column.name not in binned):
             yield _modelled(table[column.name], column, parts[column.name], labels.get(column.name, {}))
         for column in schema.covariates:
             if column.name in table and column.name not in parts:
                 yield Input.beside(table[column.name], column, labels.get(column.name, {}))
-        bounds = [bound for own in schema.bounds.values() for bound in own.columns.values()]
-        for name in dict.fromkeys(name for name in bounds if name in table and not isinstance(name, Event)):
+        sources = [name for part in every_part for name in part.instrument.sources]
+        for name in dict.fromkeys(name for name in sources if name in table and not isinstance(name, Event)):
             yield Input(table[name], REAL, value_labels=labels.get(name, {}), heavy_tailed=True)
 
     return list(each())
@@ -54,8 +54,8 @@ def _modelled(cells: pd.Series, column: Column, parts: list[Part], labels: dict[
         cells,
         domain,
         modelled=True,
-        normal=all(family.normal for family in families),
-        light_tailed=all(family.normal or family.light_tailed for family in described),
+        normal=all(part.family.normal and not part.instrument.errors for part in parts),
+        light_tailed=all(f.normal or f.light_tailed for f in described) and not any(p.instrument.errors for p in parts),
         independent=not any(f.given_total or (f.joint and f.domain is LEVEL) for f in families),
         order=column.levels if any(isinstance(family, Ordinal | OrdinalLinear) for family in families) else None,
         expected=(*bounds, *(family.value for family in families if isinstance(family, PointMass))),

@@ -7,6 +7,7 @@ from bayesmix.data.schema import Schema
 from bayesmix.data.table import Table
 from bayesmix.errors import TooLargeError
 from bayesmix.families.gaussian.factors import Factors
+from bayesmix.families.gaussian.skewed import SkewNormal, SkewT
 from bayesmix.families.gaussian.spec import Gaussian
 from bayesmix.families.gaussian.student_t import StudentT
 from bayesmix.findings.remedies import INDEPENDENT_COLUMNS
@@ -33,11 +34,13 @@ def require_room(choices: list[Choice], schema: Schema, table: Table) -> None:
     n_parameters = n_indicators = 0
     remedy = f"Use {FEWER_COMPONENTS} or fewer columns."
     for choice in choices:
-        family = choice.family
+        family = choice.family.latent
         categorical = family.domain is LEVEL
         width = sum(levels[name] for name in choice.columns) if categorical else len(choice.columns)
         # Even a tied matrix is worked on once for each component.
-        correlated = isinstance(family, StudentT) or (isinstance(family, Gaussian) and not family.form.diagonal)
+        correlated = isinstance(family, StudentT | SkewNormal | SkewT) or (
+            isinstance(family, Gaussian) and not family.form.diagonal
+        )
         own = width * (2 + family.n_factors) if isinstance(family, Factors) else width
         n_parameters += len(choice.components) * (width * (width + 3) // 2 if correlated else own)
         remedy = f"Use {FEWER_COMPONENTS}, fewer columns, or {INDEPENDENT_COLUMNS.text}." if correlated else remedy

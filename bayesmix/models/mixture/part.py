@@ -1,13 +1,12 @@
 """One family over some columns and some components, composed with three pieces.
 
     predictor      what the family's parameters vary with        predictor.py
-    observation    how its true values were recorded              observation.py
+    observation    how its true values were recorded              observation/
     effects        the continuous latents that are summed out     effects.py
 
 The pieces speak of one component, and the part adds the component axis.
 """
 
-import functools
 import re
 from collections.abc import Callable, Sequence
 from typing import Any, cast
@@ -17,8 +16,9 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro.distributions import Distribution, constraints
 
-from bayesmix.data.censoring import Bounds
 from bayesmix.data.domains import REAL
+from bayesmix.data.instrument import Instrument
+from bayesmix.data.instrument.censoring import Bounds
 from bayesmix.data.rows import GROUP
 from bayesmix.density.base import Chooser
 from bayesmix.density.bijections import Rescaled, Supports, base_constraint, bijection_to
@@ -33,7 +33,8 @@ from bayesmix.families.gaussian.low_rank import LowRankGaussian
 from bayesmix.families.regression.base import Linear
 from bayesmix.families.regression.random_effects import RandomEffects
 from bayesmix.models.mixture.effects import Effects
-from bayesmix.models.mixture.observation import Censoring, Observation
+from bayesmix.models.mixture.observation import Observation, observation_of
+from bayesmix.models.mixture.observation.exact import Truth
 from bayesmix.models.mixture.predictor import ByFormula, Predictor
 from bayesmix.runtime.numerics import Array, Node, Params, Tensor, Tree
 
@@ -42,7 +43,7 @@ class Part(Node):
     """`partial` says that some rows lie outside the family's support, for other components to explain."""
 
     traced = ("family",)
-    known_width = False  # fixed values decide the components' width, so that none can collapse
+    known_width = False  # fixed values or known errors give the components a width, so that none can collapse
     all_held = False  # every parameter is fixed
     group: int | None = None  # the known group whose rows it describes, unless it is all of them
     of_weights: tuple[str, ...] = ("pi",)  # the names that the weights report
@@ -71,7 +72,30 @@ class Part(Node):
     @property
     def bounds(self) -> Bounds | None:
         """At which its cells are censored."""
-        return self.observation.bounds if isinstance(self.observation, Censoring) else None
+        return self.instrument.bounds
+
+    @property
+    def instrument(self) -> Instrument:
+        return self.observation.instrument
+
+    @property
+    def correlated(self) -> bool:
+        """Whether its columns depend on each other within a component, by its family or by their errors."""
+        return self.instrument.correlates(self.family.joint, len(self.columns))
+
+    @property
+    def by_pattern(self) -> bool:
+        """Whether its kernel depends on which cells a row has."""
+        return self.family.joint and self.observation.by_pattern
+
+    @property
+    def n_cells(self) -> float:
+        """How many different rows it can produce."""
+        bins = self.instrument.bins
+        if bins and bins.edges and len(self.instrument.sources) == len(bins.sources):
+            low, high = bins.limits
+            return 1 + sum(low < edge < high for edge in bins.edges)
+        return self.family.n_cells()
 
     @property
     def is_regression(self) -> bool:
@@ -132,6 +156,10 @@ class Part(Node):
         """How many latent factors it has, and how many of them the covariances of its columns can identify."""
         ranks = range(1, self.family.n_factors + 1) if isinstance(self.family, LowRankGaussian) else ()
         return len(ranks), sum(not n_unidentified(len(self.columns), rank) for rank in ranks)
+
+    def uncut(self) -> "Part":
+        """Without any truncation."""
+        return self.replace(observation=observation_of(self.instrument._replace(windows=()), self.family))
 
     def members(self, fields: Params) -> Tensor | None:
         """Which rows [B] it describes, unless it is all."""
@@ -210,7 +238,7 @@ class Part(Node):
 
     @property
     def has_m_step(self) -> bool:
-        return (self.family.has_m_step and self.observation.exact) or self.all_held
+        return (self.family.has_m_step and self.observation.keeps_m_step) or self.all_held
 
     def update(self, params: Params, statistics: Tree, rule: Rule) -> Params:
         values = self.each(lambda own, totals: self.update_one(own, totals, rule), params, statistics)
@@ -263,27 +291,46 @@ class Part(Node):
     def embed(self, fields: Params) -> Array:
         return self.predictor.embed(self, self.cells(fields["y"]), fields)
 
+    def log_seen(self, kernel: Tree, features: Tree) -> Tensor:
+        """Of a truncated part, the log probability [B] or [1] that one component's row is seen at all."""
+        return self.predictor.log_seen(self, kernel, features)
+
+    def log_inside(self, params: Params, fields: Params) -> Tensor:
+        """The same for every component [components, N or 1], from the rows' fields."""
+        return self.each(
+            lambda one: self.observation.log_inside(
+                self.family, self.predictor.distribution(self, one, fields), fields
+            ),
+            params,
+        )
+
+    def _truth(self, one: Params, fields: Params) -> Truth:
+        return Truth(
+            lambda: self.predictor.distribution(self, one, fields),
+            lambda key: self._source.sample(self, key, one, fields),
+            lambda key, y: self.predictor.complete(self, key, one, y, fields),
+        )
+
     def sample(self, key: Tensor, params: Params, fields: Params) -> Tensor:
-        """[components, N, columns], as they would be recorded."""
-        drawn = self.each(lambda one: self._source.sample(self, key, one, fields), params)
-        return self.observation.record(drawn, fields)
+        """[components, N, columns], as they would be recorded, but not yet put in bins."""
+        y = self.cells(fields["y"])
+        return self.each(
+            lambda one: self.observation.sample(self.family, key, self._truth(one, fields), y, fields), params
+        )
 
     def complete(self, key: Tensor | None, params: Params, fields: Params) -> Tensor:
         """[components, N, columns]. Components share their noise, since each row keeps only one of them."""
         y = self.cells(fields["y"])
-        filled = self.each(lambda one: self.predictor.complete(self, key, one, y, fields), params)
-        return self.observation.record(filled, fields)
+        return self.each(
+            lambda one: self.observation.complete(self.family, key, self._truth(one, fields), y, fields), params
+        )
 
     def residuals(self, params: Params, fields: Params) -> Tensor:
         """[components, N, columns], each with a mean of 0 under its component. NaN for a gap, and for levels."""
         y = self.cells(fields["y"])
-
-        def of(one: Params) -> Tensor:
-            latent = functools.partial(self.predictor.distribution, self, one, fields)
-            mean = functools.partial(self.predictor.complete, self, None, one, jnp.full(y.shape, jnp.nan), fields)
-            return self.observation.residuals(y, fields, latent, mean)
-
-        return self.each(of, params)
+        return self.each(
+            lambda one: self.observation.residuals(self.family, self._truth(one, fields), y, fields), params
+        )
 
     def adopt(self, reported: Params) -> Params:
         """The parameters that would be reported as these, with the prior's own left at a placeholder."""

@@ -5,8 +5,10 @@ from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from numpyro.distributions import Distribution
 
+from bayesmix.models.mixture.observation.exact import as_columns
 from bayesmix.runtime.numerics import Array, Params, Tensor, Tree
 
 if TYPE_CHECKING:
@@ -31,6 +33,9 @@ class Predictor:
 
     def log_density(self, part: "Part", kernel: Tree, features: Tree) -> Tensor:
         return part.observation.log_density(part.family, kernel, features)
+
+    def log_seen(self, part: "Part", kernel: Tree, features: Tree) -> Tensor:
+        return part.observation.log_seen(part.family, kernel, features)
 
     def embed(self, part: "Part", y: Array, fields: Params) -> Array:
         return part.family.embed(y)
@@ -59,8 +64,10 @@ class ByFormula(Predictor):
     def features(self, part: "Part", y: Array, gaps: bool, fields: Params) -> Tree:
         if part.observation.exact:
             return part.linear.design_features(y, fields[self.field], gaps)
-        whitened, offset, _, seen = part.linear.design_features(y, fields[self.field], True)
-        return whitened, offset, part.observation.responses(part.linear, y, fields), seen
+        # Under truncation a gap's covariates still count.
+        responses = part.observation.responses(part.linear, y, fields)
+        whitened, offset, _, _, *log_base = part.linear.design_features(responses.y[:, None], fields[self.field], False)
+        return whitened, offset, responses, [np.where(responses.gap, 0.0, own) for own in log_base]
 
     def coefficients(self, part: "Part", params: Params) -> Tree:
         return part.family.coefficients(params)
@@ -71,8 +78,16 @@ class ByFormula(Predictor):
     def log_density(self, part: "Part", kernel: Tree, features: Tree) -> Tensor:
         if part.observation.exact:
             return part.family.log_density(kernel, features)
-        (slopes, noise), (whitened, offset, y, seen) = kernel, features
-        return jnp.where(seen, part.observation.log_response(part.linear, noise, slopes @ whitened + offset, y), 0.0)
+        (slopes, noise), (whitened, offset, responses, log_base) = kernel, features
+        density = sum(
+            log_base, part.observation.log_response(part.linear, noise, slopes @ whitened + offset, responses)
+        )
+        return density if part.instrument.windows else jnp.where(responses.gap, 0.0, density)
+
+    def log_seen(self, part: "Part", kernel: Tree, features: Tree) -> Tensor:
+        (slopes, noise), (whitened, offset, responses, _) = kernel, features
+        latent = part.linear.given(noise, (slopes @ whitened + offset)[:, None])
+        return part.observation.log_inside(part.family, latent, as_columns(responses.fields))
 
     def embed(self, part: "Part", y: Array, fields: Params) -> Array:
         return part.linear.design_embed(y, fields[self.field])

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
@@ -12,6 +13,7 @@ from bayesmix.data.domains import LEVEL
 from bayesmix.data.groups import padded, present, width_of
 from bayesmix.data.rows import GATE, SUBJECT, WIDTH, count_rows, numbers_in_row
 from bayesmix.errors import DataError, ModelError
+from bayesmix.models.mixture.observation.exact import Truth
 from bayesmix.models.mixture.part import Part
 from bayesmix.models.mixture.target import MixtureTarget
 from bayesmix.runtime import require_memory
@@ -21,9 +23,16 @@ _PRESENT = "present"
 
 
 def write_program(target: MixtureTarget, fields: Params) -> Callable[..., None]:
-    linked = [part for part in target.parts if part.family.joint or getattr(part.family, "has_partial_rows", False)]
+    linked = [
+        part
+        for part in target.parts
+        if part.family.joint or part.correlated or getattr(part.family, "has_partial_rows", False)
+    ]
     if any(np.isnan(part.cells(fields["y"])).any() for part in linked):
         raise DataError("NumPyro can't integrate gaps out of a correlated block. Pass the complete rows.")
+    truncated = [part for part in target.parts if part.instrument.windows]
+    if truncated and (SUBJECT in fields or any(part.correlated for part in truncated)):
+        raise ModelError("A program can be written for truncated columns only if they and the rows are independent.")
     fields = _rectangular(fields) if SUBJECT in fields else fields
     data, weights, n_components = fields["y"], target.weights, target.n_components
 
@@ -38,6 +47,9 @@ def write_program(target: MixtureTarget, fields: Params) -> Callable[..., None]:
             raise ModelError(f"The program holds the covariates of {len(data):,} rows. Write one for the new table.")
         pi = weights.program(n_components, fields)
         params = [part.visit(lambda name, prior, _: numpyro.sample(name, prior.to_event())) for part in target.parts]
+        if truncated:  # the classes of the rows that are seen
+            log_seen = sum(target.log_inside({name: own[name] for own in params for name in own}, fields))
+            pi = jax.nn.softmax(jnp.log(pi) + jnp.transpose(log_seen))
         with numpyro.plate("row", n_rows):
             z = numpyro.sample("z", dist.Categorical(pi), infer={"enumerate": "parallel"})
             for part, values in zip(target.parts, params, strict=True):
@@ -85,10 +97,32 @@ def _observe(part: Part, params: Params, z: Tensor, fields: Params, n_components
         row: Any = part.linear.given(own, eta)
     else:
         row = family.distribution(own)
-    row = part.observation.recorded(family, row, fields)
+    if not part.observation.exact:
+        row = _Recorded(part, row, fields)
     if not row.event_shape:
         row = row.expand(jnp.broadcast_shapes(row.batch_shape, (*place.shape, family.n_columns)))
         row = (row if seen is None else row.mask(seen)).to_event(1)
     if real is not None:
         row = row.mask(real).to_event(1)
     numpyro.sample(f"{part.prefix}y", row.mask(jnp.asarray(member)[z]) if part.partial else row, obs=cells)
+
+
+class _Recorded(dist.Distribution):
+    """What is written down of true values whose distribution is `latent`. A binned value is drawn without its bin."""
+
+    support = dist.constraints.real
+
+    def __init__(self, part: Part, latent: dist.Distribution, fields: Params) -> None:
+        self.part, self.latent, self.fields = part, latent, fields
+        shape = jnp.broadcast_shapes(latent.shape(), *(fields[name].shape for name in part.instrument.fields))
+        n_axes = len(shape) - part.correlated
+        super().__init__(shape[:n_axes], shape[n_axes:], validate_args=False)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        return self.part.observation.log_cells(self.part.family, self.latent, value, self.fields)
+
+    def sample(self, key: Tensor, sample_shape: tuple[int, ...] = ()) -> Tensor:
+        blank = jnp.full(self.shape(sample_shape), jnp.nan)
+        whole = self.latent.expand(blank.shape[: blank.ndim - self.latent.event_dim])
+        truth = Truth(lambda: self.latent, whole.sample, lambda *_: blank)
+        return self.part.observation.sample(self.part.family, key, truth, blank, self.fields)

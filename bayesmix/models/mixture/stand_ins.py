@@ -5,15 +5,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesmix.data.censoring import Bounds
 from bayesmix.data.domains import BINARY, COUNT, LEVEL, POSITIVE, REAL, UNIT
 from bayesmix.data.formulas.formula import parse
+from bayesmix.data.instrument.censoring import Bounds
 from bayesmix.data.table import as_table
 from bayesmix.errors import ModelError
+from bayesmix.families import Censored, Truncated
 from bayesmix.families.columns import key_columns
 from bayesmix.families.discrete.point_mass import PointMass
 from bayesmix.families.regression import Regression
-from bayesmix.models.mixture.choice import blocks_of, bounds_of
+from bayesmix.models.mixture.choice import blocks_of
 from bayesmix.models.mixture.spec import Mixture
 from bayesmix.models.mixture.structures.markov import Markov
 from bayesmix.models.mixture.structures.nested import Nested
@@ -38,7 +39,7 @@ def with_stand_ins(model: Mixture, n: int, given: Params, like: Any, groups: str
             return like
         table = as_table(like)
         absent = {family.response: [family.family] for family in regressions if family.response not in table}
-        return table.assign(**{name: _stand_in(own, len(table), given, rng) for name, own in absent.items()})
+        return table.assign(**{name: _stand_in(own, len(table), given, rng, name) for name, own in absent.items()})
     widths = [
         value.shape[1]
         for name, value in given.items()
@@ -53,27 +54,30 @@ def with_stand_ins(model: Mixture, n: int, given: Params, like: Any, groups: str
     of_weights = model.weights.formulas.values() if model.weights else []
     formulas = [parse(formula) for formula in (*(family.formula for family in regressions), *of_weights)]
     size = max(n, _N_ROWS) if formulas else _N_ROWS
-    cells = {name: _stand_in(own, size, given, rng) for name, own in families.items()}
+    cells = {name: _stand_in(own, size, given, rng, name) for name, own in families.items()}
     for formula in formulas:
         for name in formula.columns:
             cells[name] = rng.integers(3, size=size) if name in formula.categorical else rng.uniform(-2, 2, size)
     return pd.DataFrame(cells | ({model.weights.time: np.arange(size)} if isinstance(model.weights, Markov) else {}))
 
 
-def _stand_in(families: list[Any], size: int, given: Params, rng: np.random.Generator) -> Array:
+def _stand_in(families: list[Any], size: int, given: Params, rng: np.random.Generator, name: str) -> Array:
     """A column of about unit scale, with values that each of the families can describe."""
     kinds = [family for k, family in enumerate(families) if family not in families[:k]]
     options = [
-        _values(family.family if isinstance(family, Regression) else family, size, given, rng) for family in kinds
+        _values(family.family if isinstance(family, Regression) else family, size, given, rng, name) for family in kinds
     ]
     return np.array(options)[np.arange(size) % len(options), np.arange(size)]
 
 
-def _values(family: Any, size: int, given: Params, rng: np.random.Generator) -> Array:
+def _values(family: Any, size: int, given: Params, rng: np.random.Generator, name: str) -> Array:
     if family and isinstance(family.latent, PointMass):
         return np.full(size, np.nan_to_num(family.latent.value, posinf=np.nan, neginf=np.nan))
-    if bounds := bounds_of(family):
-        return _within(_values(family.family, size, given, rng), bounds)
+    if isinstance(family, Censored):
+        return _within(_values(family.family, size, given, rng, name), family.bounds, 0.5)
+    if isinstance(family, Truncated):
+        values = _within(_values(family.family, size, given, rng, name), family.window(name), 1.0)
+        return values if family.domain.continuous else np.round(values)
     makers = {
         BINARY: lambda: rng.integers(2, size=size),
         COUNT: lambda: rng.poisson(1.0, size).clip(0, getattr(family, "trials", None)),
@@ -84,10 +88,10 @@ def _values(family: Any, size: int, given: Params, rng: np.random.Generator) -> 
     return makers.get(getattr(family, "domain", REAL), lambda: rng.uniform(-2, 2, size))()
 
 
-def _within(values: Array, bounds: Bounds) -> Array:
-    """The values, moved among bounds that are numbers if most of them would be censored."""
+def _within(values: Array, bounds: Bounds, share: float) -> Array:
+    """The values, moved among bounds that are numbers unless this share of them lies there already."""
     lower, upper = Bounds(*(None if isinstance(bound, str) else bound for bound in bounds)).at({})
-    if np.mean((lower < values) & (values < upper)) > 0.5:
+    if np.mean((lower < values) & (values < upper)) >= share:
         return values
     ranks = (values.argsort().argsort() + 0.5) / len(values)
     if np.isfinite(lower) and np.isfinite(upper):

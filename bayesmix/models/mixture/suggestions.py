@@ -97,7 +97,8 @@ def wider_families(binding: Binding, params: Params, fields: Params, members: Ar
         return
     for choice, part in zip(binding.choices, binding.parts, strict=True):
         family = choice.family.family if isinstance(choice.family, Regression) else choice.family
-        if type(family) not in (Gaussian, Poisson) or not part.family.smooth or part.family.priors or part.family.fixed:
+        plain = part.family.smooth and part.observation.exact and not (part.family.priors or part.family.fixed)
+        if type(family) not in (Gaussian, Poisson) or not plain:
             continue
         cells = part.cells(fields["y"])
         values = _residuals(part, params, fields) if part.is_regression else cells

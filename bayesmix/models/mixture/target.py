@@ -2,7 +2,7 @@
 
 With groups, a row is a subject, and each part's log density is summed over the subject's measurements. A part
 with random effects gives the density of the whole subject itself. Weights that link the rows add entries of their own
-to the table, in place of log pi.
+to the table, in place of log pi. Truncation divides every row's entries by the mixture's chance of being seen.
 """
 
 import weakref
@@ -11,6 +11,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.scipy.special import logsumexp
 
 from bayesmix.backends.tracing import from_shapes
 from bayesmix.data.groups import lengths, padded, totals
@@ -59,7 +60,7 @@ def _sites(target: "MixtureTarget") -> tuple[Site, ...]:
 def _described(part: Part, fields: Params) -> Tensor:
     """Which measurements [N, 1] are the part's to describe."""
     if (members := part.members(fields)) is None:
-        return True
+        return np.ones((1, 1), bool)
     return (members[fields[SUBJECT]] if SUBJECT in fields else members)[:, None]
 
 
@@ -105,7 +106,7 @@ class MixtureTarget(Target):
                     None,
                     part.members(fields),
                 )
-            counted = ~np.isnan(y).all(1).reshape(-1, n_rows) if SUBJECT in fields else None
+            counted = ~np.isnan(part.cells(flat["y"])).all(1).reshape(-1, n_rows) if SUBJECT in fields else None
             return features, outside, counted, part.members(fields)
 
         return self.weights.features(fields), tuple(of(part) for part in self.parts)
@@ -114,7 +115,7 @@ class MixtureTarget(Target):
         return self.spaces.ruled_out(self.parts, fields, self.n_components)
 
     def patterns(self, fields: Params) -> Array | None:
-        joint = sorted({column for part in self.parts if part.family.joint for column in part.columns})
+        joint = sorted({column for part in self.parts if part.by_pattern for column in part.columns})
         if not joint or SUBJECT in fields or not np.isnan(fields["y"]).any():
             return None
         observed = np.ones(fields["y"].shape, bool)
@@ -126,19 +127,19 @@ class MixtureTarget(Target):
 
     def restrict(self, coefficients: Tree, pattern: Tensor | None) -> Tree:
         def of(part: Part, stacked: Tree) -> Tree:
-            own = part.cells(pattern) if pattern is not None and part.family.joint else None
+            own = part.cells(pattern) if pattern is not None and part.by_pattern else None
             return part.over_components(lambda one: part.restrict(one, own), stacked)
 
         weights, parts = coefficients
         return weights, tuple(map(of, self.parts, parts))
 
     def log_joint(self, kernel: Tree, features: Tree) -> Tensor:
-        def of(part: Part, stacked: Tree, features: Tree) -> Tensor:
-            cells, outside, counted, members = features
-            table = part.over_components(lambda one: part.log_density(one, cells), stacked)
+        def of(part: Part, stacked: Tree, features: Tree, of_being_seen: bool = False) -> Tensor:
+            (cells, outside, counted, members), step = features, part.log_seen if of_being_seen else part.log_density
+            table = part.over_components(lambda one: step(one, cells), stacked)
             if counted is not None:
                 table = jnp.where(counted.ravel(), table, 0.0)
-            if outside is not None:
+            if outside is not None and not of_being_seen:
                 table = jnp.where(outside, -jnp.inf, table)
             if counted is not None:
                 table = sum_visits(table.reshape(len(table), *counted.shape), 1)
@@ -146,7 +147,10 @@ class MixtureTarget(Target):
 
         (weights, parts), (gate, cells) = kernel, features
         if not self.linked:
-            return sum(map(of, self.parts, parts, cells), self.weights.log_table(weights, gate))
+            log_prior, each = self.weights.log_table(weights, gate), zip(self.parts, parts, cells, strict=True)
+            if log_seen := [of(*own, of_being_seen=True) for own in each if own[0].instrument.windows]:
+                log_prior -= logsumexp(sum(log_seen, log_prior), 0)
+            return sum(map(of, self.parts, parts, cells), log_prior)
         table: Tensor = sum(map(of, self.parts, parts, cells))
         links = (own.reshape(-1, own.shape[-1]) for own in self.weights.link_table(weights, gate))
         return jnp.concatenate([table, *(jnp.broadcast_to(own, (len(own), table.shape[1])) for own in links)])
@@ -217,6 +221,7 @@ class MixtureTarget(Target):
         z_key, *keys = jax.random.split(key, 1 + len(self.parts))
         if (z := (fields := dict(fields)).pop(GIVEN_Z, None)) is None:
             log_prior = self.weights.log_table(self.weights.coefficients(params), self.weights.features(fields))
+            log_prior = sum(self.log_inside(params, fields), log_prior)
             z = jax.random.categorical(z_key, log_prior.T, shape=(count_rows(fields),))
         each_z = z[fields[SUBJECT]] if SUBJECT in fields else z
         for part, part_key in zip(self.parts, keys, strict=True):
@@ -224,7 +229,23 @@ class MixtureTarget(Target):
             chosen = part.widen(options, self.n_components, jnp.nan)[each_z, jnp.arange(len(y))]
             own = jnp.isin(each_z, np.array(part.components))[:, None] & _described(part, fields)
             y = y.at[:, np.array(part.columns)].set(jnp.where(own, chosen, part.cells(y)))
-        return z, fields | {"y": y}
+        drawn = fields | {"y": y}
+        for part in {part.columns: part for part in self.parts if part.instrument.bins}.values():
+            cells, bins = part.observation.binned(part.cells(y), fields)
+            drawn |= bins | {"y": drawn["y"].at[:, np.array(part.columns)].set(cells)}
+        return z, drawn
+
+    def log_inside(self, params: Params, fields: Params) -> list[Tensor]:
+        """For each truncated part, each component's log probability [K, rows or 1] that a row is seen."""
+
+        def of(part: Part) -> Tensor:
+            table = jnp.where(_described(part, fields).T, part.log_inside(params, fields), 0.0)
+            if SUBJECT in fields:  # a subject has one value, which padding may repeat
+                table = jnp.where(jnp.isnan(part.cells(fields["y"])).all(1), 0.0, table)
+                table = jnp.zeros((len(table), count_rows(fields))).at[:, fields[SUBJECT]].min(table)
+            return part.widen(table, self.n_components, 0.0)
+
+        return [of(part) for part in self.parts if part.instrument.windows]
 
     def complete(self, key: Tensor | None, params: Params, fields: Params) -> Tensor:
         fields = fields | {"y": jnp.asarray(fields["y"])}
@@ -295,6 +316,9 @@ class MixtureTarget(Target):
 
     def latent(self) -> Self:
         return self.replace(parts=tuple(part.replace(observation=Observation()) for part in self.parts))
+
+    def uncut(self) -> Self:
+        return self.replace(parts=tuple(part.uncut() for part in self.parts))
 
     def normalised(self) -> Self:
         return self.replace(

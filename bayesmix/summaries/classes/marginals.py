@@ -86,6 +86,9 @@ def _supported(record: Record, column: Observed, values: Array) -> Array:
             possible |= part.family.supports(cells)[:, list(part.columns).index(column.position)]
     if bounds := record.binding.schema.bounds.get(column.name):  # the mass at a bound has no place on a curve
         possible &= ~np.logical_or(*bounds.reached(values, {}))
+    if window := record.binding.schema.windows.get(column.name):
+        lower, upper = window.at({})
+        possible &= (lower <= values) & (values <= upper)
     return possible
 
 
@@ -102,8 +105,19 @@ def obstacle(record: Record, columns: list[Observed]) -> str:
             return f"The density of {names} differs between the known groups. Use plot.profiles or plot.ppc."
         if names and part.is_regression:
             return f"The density of {names} depends on covariates. Use plot.curves or plot.ppc."
-        if names and part.bounds and part.bounds.columns:
-            return f"The density of {names} depends on each row's bounds. Use plot.ppc."
+        windows, weights = part.instrument.windows, record.binding.weights
+        selected_by_row = windows and (part.is_regression or (weights and weights.formulas))
+        if (names and part.bounds and part.bounds.columns) or selected_by_row or any(own.columns for own in windows):
+            return f"The density of {listing(one.name for one in columns)} depends on each row's bounds. Use plot.ppc."
+        asked = {column.position for column in columns}
+        if (
+            names
+            and windows
+            and part.correlated
+            and not part.family.normal
+            and part.columns[part.instrument.truncated[0]] not in asked
+        ):
+            return f"The density of {names} has no closed form without the truncated column. Use plot.ppc."
         if names and part.family.given_total:
             return f"The density of {names} depends on each row's total. Use plot.ppc."
     return ""

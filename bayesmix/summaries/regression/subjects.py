@@ -49,7 +49,8 @@ def behind(record: Record, table: pd.DataFrame, response: str, recall: bool) -> 
     links = binding.schema.links
     if not set(links.columns if links else [binding.groups]) <= set(table):
         binding = replace(binding, schema=replace(binding.schema, groups=None, links=None))
-        table = table.drop(columns=response, errors="ignore")
+        bins = binding.schema.bins.get(response)
+        table = table.drop(columns=[response, *(bins.sources if bins else ())], errors="ignore")
     table = table.assign(**{name: np.nan for name in binding.schema.names if name not in table})
     if recall and binding.groups is not None and not training:
         table = _with_training_rows(binding, table)
@@ -77,7 +78,8 @@ def _with_training_rows(binding: Binding, table: pd.DataFrame) -> pd.DataFrame:
 
 
 def responsibilities(record: Record, rows: Rows) -> Array:
-    """[K, S, B]."""
+    """[K, S, B]. A response is predicted before any cut, so it must not be taken to have been seen."""
+    record = replace(record, draws=replace(record.draws, target=record.draws.target.uncut()))
     return record.reduce(rows, lambda table, _: (table.transpose(2, 1, 0),))[0].transpose(1, 2, 0)
 
 

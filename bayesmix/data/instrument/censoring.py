@@ -1,12 +1,12 @@
 """The bounds at which a column's values stop being recorded."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
 from bayesmix.data.column import ANSWERS, as_numbers, distinct, locate, spelling, without_limits
-from bayesmix.errors import DataError
+from bayesmix.errors import DataError, ModelError
 from bayesmix.findings import Censor
 from bayesmix.runtime.numerics import Array, Params, Tensor
 from bayesmix.text import listing, row_listing
@@ -27,6 +27,15 @@ class Bounds(NamedTuple):
 
     lower: float | str | None
     upper: float | str | None
+
+    @classmethod
+    def of(cls, lower: float | str | None, upper: float | str | None) -> Self:
+        """An infinite bound is none."""
+        return cls(*(None if bound in (-np.inf, np.inf) else bound for bound in (lower, upper)))
+
+    def require_ordered(self) -> None:
+        if self.lower == self.upper is not None or (not self.columns and np.greater(*self.at({}))):
+            raise ModelError(f"lower must be below upper, and they are {self.lower!r} and {self.upper!r}.")
 
     @property
     def columns(self) -> dict[str, str]:

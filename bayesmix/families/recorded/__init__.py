@@ -1,0 +1,1 @@
+"""Wrappers that say how the values of a family were recorded."""
