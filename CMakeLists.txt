@@ -38,7 +38,7 @@ target_link_libraries(_core PRIVATE Threads::Threads)
 function(add_kernels name)
   add_library(${name} OBJECT ${core}/kernels.cpp)
   target_compile_definitions(${name} PRIVATE KERNELS=${name}_kernels INSTRUCTION_SET="${name}")
-  target_compile_options(${name} PRIVATE ${warnings} -ffp-contract=fast ${ARGN})
+  target_compile_options(${name} PRIVATE ${warnings} -ffp-contract=fast -fno-math-errno ${ARGN})
   target_link_libraries(_core PRIVATE ${name})
 endfunction()
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 import bayesmix as bm
-from bayesmix.findings import Blank, Censor, Drop, SetOption, UseEngine, UseFamily, UseRegression
+from bayesmix.findings import Blank, Censor, Drop, SetOption, Truncate, UseEngine, UseFamily, UseRegression
 
 
 class Call(NamedTuple):
@@ -48,6 +48,9 @@ def applied(remedy, call, fit):
         case Censor(column, lower, upper):
             family = next(family for names, family in blocks.items() if column in names)
             return with_block((column,), bm.Censored(family, lower, upper))
+        case Truncate(column, lower, upper):
+            names = next(names for names in blocks if column in names)
+            return with_block(names, bm.Truncated(blocks[names], {column: lower}, {column: upper}))
         case UseRegression():
             regression = eval(remedy.code, vars(bm.families) | {"Regression": bm.Regression})
             return with_block((regression.response,), regression)

@@ -13,6 +13,7 @@ from bayesmix.checks import (
     dependence,
     family,
     identifiers,
+    instruments,
     model,
     modes,
     noise,
@@ -94,6 +95,7 @@ def of_unknown_k(record: Record) -> Record:
 def of_assumptions(record: Record) -> Record:
     """With the findings about what the model assumes of the data."""
     record = record.with_findings([finding for check in _OF_ASSUMPTIONS for finding in check(record)])
+    record = record.with_findings(instruments.findings(record))
     record = record.with_findings(noise.findings(record))
     return record.with_findings(family.findings(record))
 

@@ -8,7 +8,18 @@ from typing import Any, NoReturn
 
 from bayesmix import __version__, datasets
 
-_CONTINUOUS = "Gaussian", "StudentT", "Factors", "LogNormal", "Gamma", "Weibull", "Beta", "VonMises"
+_CONTINUOUS = (
+    "Gaussian",
+    "StudentT",
+    "SkewNormal",
+    "SkewT",
+    "Factors",
+    "LogNormal",
+    "Gamma",
+    "Weibull",
+    "Beta",
+    "VonMises",
+)
 _DISCRETE = "Bernoulli", "Categorical", "Ordinal", "Poisson", "NegativeBinomial", "Binomial", "Multinomial"
 FAMILIES = {name.lower(): name for name in _CONTINUOUS + _DISCRETE}
 
@@ -129,6 +140,27 @@ def _add_model_flags(group: Any) -> None:
         default=[],
         metavar="TIME=STATUS",
         help="the column STATUS is 1 where TIME is exact, and 0 where it is a lower limit, as in survival data",
+    )
+    group.add_argument(
+        "--truncated",
+        action="append",
+        default=[],
+        metavar="A,B=LOW:HIGH",
+        help="rows outside these bounds were never seen. A bound is a number, a column or blank, as in time=entry:",
+    )
+    group.add_argument(
+        "--binned",
+        action="append",
+        default=[],
+        metavar="NAME=LOW:HIGH",
+        help="a value, called NAME, that is known only to lie between two columns. Counts go to --frequencies",
+    )
+    group.add_argument(
+        "--errors",
+        action="append",
+        default=[],
+        metavar="A=SD|A,B=CORR",
+        help="the column that holds the sd of A's known errors, or the correlation of A's and B's",
     )
     group.add_argument(
         "--regression",

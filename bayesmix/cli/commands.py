@@ -64,7 +64,10 @@ def _require_agreement(options: Namespace) -> None:
         return [f"--{name.replace('_', '-')}" for name in names if getattr(options, name)]
 
     survey = given("weights", "strata", "psu")
-    built_in = given("family", "regression", "censored", "event", "gated", "groups", "time", "by", "nested") + survey
+    described = given(
+        "family", "regression", "censored", "event", "truncated", "binned", "errors", "time", "by", "nested"
+    )
+    built_in = described + given("gated", "groups") + survey
     if options.model and built_in:
         raise ModelError(f"--model is a whole model, so it takes no {built_in[0]}. Leave one of them out.")
     if not options.regression and (flags := given("shared", "random_covariance")):
@@ -80,11 +83,7 @@ def _require_agreement(options: Namespace) -> None:
             raise ModelError("--criterion lrt tests --varying against equal items. Give --by, --varying and one -k.")
     elif fits_one_model(options) and (flags := given("bootstrap", "criterion")):
         raise ModelError(f"{flags[0]} compares numbers of components. Give a range, such as -k 1-6.")
-    if (
-        options.criterion
-        and options.k is None
-        and not given("family", "regression", "censored", "event", "time", "by", "nested")
-    ):
+    if options.criterion and options.k is None and not described:
         raise ModelError("With no -k, the criterion is part of the search. To use --criterion, give a range: -k 1-6.")
     if options.bootstrap and (flags := survey + given("labels")):
         raise ModelError(f"--bootstrap draws independent rows of unknown class, so it can't go with {flags[0]}.")

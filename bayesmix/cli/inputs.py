@@ -44,7 +44,7 @@ def training_data(options: Namespace) -> tuple[Any, Roles]:
     table = opened.read(wanted)
     if not options.model:
         roles = _without_labels(table, roles, whole=True)
-        guessed = [name for name in roles.items if roles.family_of(name) is None and name not in roles.censored]
+        guessed = [name for name in roles.items if roles.family_of(name) is None and name not in roles.recorded.names]
         _refuse_stray_words(table[guessed], opened)
     return table, roles
 

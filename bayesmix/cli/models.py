@@ -4,6 +4,7 @@ import ast
 import inspect
 import runpy
 from argparse import Namespace
+from collections.abc import Sequence
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
@@ -11,15 +12,17 @@ from typing import Any
 import pandas as pd
 
 from bayesmix import families
-from bayesmix.cli.roles import Censoring, FamilyFlag, Roles
+from bayesmix.cli.recorded import Recorded
+from bayesmix.cli.roles import FamilyFlag, Roles
 from bayesmix.data.formulas.formula import parse
 from bayesmix.data.survey import Survey
 from bayesmix.engines.automatic import Automatic
 from bayesmix.engines.base import Engine
 from bayesmix.engines.nuts import NUTS
 from bayesmix.errors import ModelError
-from bayesmix.families import Censored, Columns, Gaussian
+from bayesmix.families import Binned, Censored, Columns, Gaussian, Truncated
 from bayesmix.families.base import FamilySpec
+from bayesmix.families.columns import key_columns
 from bayesmix.families.regression import Regression
 from bayesmix.fitting.arguments import as_engine
 from bayesmix.models.mixture.choice import guess_family
@@ -53,40 +56,50 @@ def family_of_table(
     roles: Roles, table: pd.DataFrame, shared: list[str], random_covariance: str | None
 ) -> FamilySpec | Columns | None:
     """Columns that no flag names get the flag without columns, or else the automatic choice."""
-    if not (roles.families or roles.regressions or roles.censored):
+    if not (roles.families or roles.regressions or roles.recorded.names):
         return None
     regression: dict[str, Any] = {"shared": shared}
     regression |= {"random_covariance": random_covariance} if random_covariance else {}
-    # Columns share a block if they have the same flag and the same bounds, and are no regression's response.
+    # Columns share a block if they have the same flag and censoring, and are neither binned nor a response.
     shares: dict[Any, list[str]] = {}
-    named_first = [*(name for flag in roles.families for name in flag.columns), *roles.items]
+    named_first, recorded = [*(name for flag in roles.families for name in flag.columns), *roles.items], roles.recorded
     if twice := [name for name in roles.items if sum(name in flag.columns for flag in roles.families) > 1]:
         raise ModelError(f"Column {listing(twice)} is in two --family flags. Take it out of one.")
     for name in dict.fromkeys(named_first):
-        shares.setdefault((roles.family_of(name), roles.censored.get(name), roles.regressions.get(name)), []).append(
-            name
-        )
+        key = roles.family_of(name), recorded.censored.get(name), recorded.binned.get(name), roles.regressions.get(name)
+        shares.setdefault(key, []).append(name)
 
     blocks: dict[Any, Any] = {}
-    for (flag, ends, formula), columns in shares.items():
-        if not (flag or ends or formula):
+    for (flag, ends, bins, formula), columns in shares.items():
+        if not (flag or ends or bins or formula):
             guessed = guess_family(table[columns])
-            blocks |= dict(guessed.blocks) if isinstance(guessed, Columns) else {tuple(columns): guessed}
-            continue
-        if formula and not (flag or ends):
+            for names, family in guessed.blocks if isinstance(guessed, Columns) else [(tuple(columns), guessed)]:
+                blocks[names] = _as_recorded(family, key_columns(names), recorded)
+        elif formula and not (flag or columns[0] in recorded.names):
             blocks[tuple(columns)] = Regression(formula, **regression)
-            continue
-        family = _block_family(flag, ends, formula)
-        blocks[tuple(columns)] = Regression(formula, family, **regression) if formula else family
-    whole = len(blocks) == 1 and not any(flag.columns for flag in roles.families) and not roles.censored
-    return next(iter(blocks.values())) if whole or (len(blocks) == 1 and roles.regressions) else Columns(blocks)
+        else:
+            # With random effects the classes share one residual variance, unless a flag names the family.
+            default = FamilyFlag((), "Gaussian", "tied" if formula and parse(formula).random else "")
+            family = _as_recorded(_family(flag or default, independent=bool(ends) and not formula), columns, recorded)
+            blocks[tuple(columns)] = Regression(formula, family, **regression) if formula else family
+    named = any(flag.columns for flag in roles.families) or recorded.censored or recorded.binned
+    return next(iter(blocks.values())) if len(blocks) == 1 and (roles.regressions or not named) else Columns(blocks)
 
 
-def _block_family(flag: FamilyFlag | None, ends: Censoring | None, formula: str | None) -> Any:
-    """With random effects the classes share one residual variance, unless a flag names the family."""
-    default = FamilyFlag((), "Gaussian", "tied" if formula and parse(formula).random else "")
-    family = _family(flag or default, independent=bool(ends) and not formula)
-    return Censored(family, **ends._asdict()) if ends else family
+def _as_recorded(family: Any, columns: Sequence[str], recorded: Recorded) -> Any:
+    """The family of a block, with what the flags say befell its columns."""
+    errors = {key if len(key) > 1 else key[0]: own for key, own in recorded.errors.items() if key[0] in columns}
+    if errors and not isinstance(family.latent, Gaussian):
+        raise ModelError(f"--errors is for Gaussian columns, and {listing(columns)} has {family!r}. Change --family.")
+    if errors:
+        family = family.around(replace(family.latent, errors=errors))
+    if ends := recorded.censored.get(columns[0]):
+        family = Censored(family, **ends._asdict())
+    if ends := recorded.binned.get(columns[0]):
+        family = Binned(family, str(ends.lower), str(ends.upper))
+    windows = {name: ends for name, ends in recorded.truncated.items() if name in columns}
+    lower, upper = ({name: own[side] for name, own in windows.items() if own[side] is not None} for side in (0, 1))
+    return Truncated(family, lower or None, upper or None) if windows else family
 
 
 def _family(flag: FamilyFlag, independent: bool) -> Any:

@@ -9,8 +9,9 @@ from typing import Any
 import pandas as pd
 
 from bayesmix.cli import models
+from bayesmix.cli.columns import column_list
 from bayesmix.cli.output import as_csv, records, require_format, write_table
-from bayesmix.cli.roles import answers, column_list
+from bayesmix.cli.roles import answers
 from bayesmix.data.readers.base import Opened, Wanted, require_names
 from bayesmix.data.readers.parquet import Batched
 from bayesmix.errors import warn

@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 from bayesmix.cli.arguments import FAMILIES
+from bayesmix.cli.columns import column_list
+from bayesmix.cli.recorded import Recorded
 from bayesmix.data.formulas.formula import parse, spelled
 from bayesmix.data.readers.base import Wanted, require_names
 from bayesmix.errors import ModelError
 from bayesmix.text import listing
 
-Bound = float | str | None
 _OF_LEVELS = "Categorical", "Bernoulli", "Ordinal"
 
 
@@ -33,14 +34,6 @@ class FamilyFlag(NamedTuple):
         return cls(tuple(column_list([columns], names)), kind, option)
 
 
-class Censoring(NamedTuple):
-    """What --censored and --event say of one column, as the arguments of `Censored`."""
-
-    lower: Bound = None
-    upper: Bound = None
-    event: str | None = None
-
-
 @dataclass(frozen=True)
 class Roles:
     """`items` are clustered on. The model reads `covariates` too, and the columns `beside` are used around the fit."""
@@ -52,7 +45,7 @@ class Roles:
     codes: set[str]
     families: list[FamilyFlag]
     regressions: dict[str, str]  # by response
-    censored: dict[str, Censoring]
+    recorded: Recorded
     gated: str | None
     predictors: str | None
     outcomes: list[str]
@@ -61,10 +54,11 @@ class Roles:
 
     @classmethod
     def of(cls, options: Namespace, names: Sequence[str]) -> Self:
+        recorded = Recorded.of(options, names)
+        names = [*names, *(name for name in recorded.binned if name not in names)]  # which need be no column
         families = [FamilyFlag.of(flag, names) for flag in options.family]
         if sum(not flag.columns for flag in families) > 1:
             raise ModelError("Only one --family may be for all columns. Name the others' columns, as in a,b=poisson.")
-        censored = _censoring(options, names)
         gated, predictors = _right_side(options.gated, names), _right_side(options.predictors, names)
         regressions = {_response(formula): formula for formula in options.regression}
         if len(regressions) < len(options.regression):
@@ -76,12 +70,12 @@ class Roles:
             name: own for name in ("transitions", "initial") if (own := _right_side(getattr(options, name), names))
         }
         terms = _read_by([*regressions.values(), gated, *chain.values()])
-        covariates = _distinct([*terms, *_bounds(censored), *design, *_given(options.weights, options.time)])
+        covariates = _distinct([*terms, *recorded.sources, *design, *_given(options.weights, options.time)])
         beside = _distinct([*_read_by([predictors]), *outcomes, *_given(options.labels, options.frequencies)])
         require_names([*regressions, *covariates, *beside, *_given(options.index)], names)
 
         chosen = column_list(options.columns or [], names)
-        described = [*(name for flag in families for name in flag.columns), *censored]
+        described = [*(name for flag in families for name in flag.columns), *recorded.names]
         named = {*chosen, *described, *regressions}
         if both := [name for name in (*_read_by([predictors]), *outcomes) if name in named]:
             raise ModelError(
@@ -110,7 +104,7 @@ class Roles:
             codes,
             families,
             regressions,
-            censored,
+            recorded,
             gated,
             predictors,
             outcomes,
@@ -120,7 +114,7 @@ class Roles:
 
     @property
     def modelled(self) -> list[str]:
-        return _distinct([*self.items, *self.covariates])
+        return _distinct([*(name for name in self.items if name not in self.recorded.binned), *self.covariates])
 
     def family_of(self, name: str) -> FamilyFlag | None:
         general = (flag for flag in self.families if not flag.columns)
@@ -129,7 +123,7 @@ class Roles:
     def wanted(self, options: Namespace, names: Sequence[str]) -> Wanted:
         kinds = {name: flag.kind for name in self.items if (flag := self.family_of(name))}
         numbers = {name for name, kind in kinds.items() if kind not in _OF_LEVELS}
-        numbers |= {*self.censored, *_bounds(self.censored)}
+        numbers |= {*self.recorded.names, *self.recorded.sources}
         return Wanted(
             _distinct([*self.modelled, *self.beside]),
             options.index,
@@ -139,14 +133,6 @@ class Roles:
             not_na=answers(options.not_na, names),
             levels=_orders(options.levels, names),
         )
-
-
-def column_list(words: Sequence[str], names: Sequence[str]) -> list[str]:
-    """Names given one by one, joined by commas, or as FIRST:LAST. A name with a comma in it needs no quoting."""
-    groups = ([word] if word in names else next(csv.reader([word], skipinitialspace=True)) for word in words)
-    found = _distinct(name for group in groups for word in group if word for name in _span(word, names))
-    require_names(found, names)
-    return found
 
 
 def answers(flags: Sequence[str], names: Sequence[str]) -> dict[str | None, set[str]]:
@@ -172,55 +158,12 @@ def _orders(flags: Sequence[str], names: Sequence[str]) -> dict[str, list[str]]:
     return found
 
 
-def _span(word: str, names: Sequence[str]) -> Sequence[str]:
-    first, _, last = word.partition(":")
-    if word in names or first not in names or last not in names:
-        return [word]
-    start, end = sorted([names.index(first), names.index(last)])
-    return names[start : end + 1]
-
-
 def _given(*names: str | None) -> list[str]:
     return [name for name in names if name is not None]
 
 
 def _distinct(names: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(names))
-
-
-def _censoring(options: Namespace, names: Sequence[str]) -> dict[str, Censoring]:
-    found = {name: ends for flag in options.censored for name, ends in _bounded(flag, names).items()}
-    for flag in options.event:
-        time, _, status = flag.rpartition("=")
-        if not (time and status) or time == status:
-            raise ModelError(f"--event takes the columns of times and of events, as in time=status, not {flag!r}.")
-        require_names([time], names)
-        if (ends := found.get(time, Censoring())).upper is not None or ends.event:
-            raise ModelError(
-                f"--event says where column {time!r} is censored above, and so does another flag. Keep one."
-            )
-        found[time] = ends._replace(event=status)
-    return found
-
-
-def _bounds(censored: dict[str, Censoring]) -> list[str]:
-    """The columns that hold bounds or events."""
-    return [bound for ends in censored.values() for bound in ends if isinstance(bound, str)]
-
-
-def _bounded(flag: str, names: Sequence[str]) -> dict[str, Censoring]:
-    columns, _, ends = flag.rpartition("=")
-    lower, colon, upper = ends.partition(":")
-    if not (columns and colon and (lower or upper)):
-        raise ModelError(f"--censored takes columns and their bounds, as in y=0:100, y=0: or t=:end, not {flag!r}.")
-
-    def bound(text: str) -> Bound:
-        try:
-            return text if text in names else float(text)
-        except ValueError:
-            return text or None
-
-    return dict.fromkeys(column_list([columns], names), Censoring(bound(lower), bound(upper)))
 
 
 def _right_side(flag: str | None, names: Sequence[str]) -> str | None:

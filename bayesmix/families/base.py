@@ -330,8 +330,8 @@ class Family(FamilySpec):
         except RuntimeError:  # NumPyro has no formula for it
             return None
 
-    def slant(self, params: Params) -> Tensor | None:
-        """The size of a skewed family's shape, which maximum likelihood can drive to infinity."""
+    def slant(self, params: Params) -> Array | None:
+        """The size [...] of a skewed family's shape, in NumPy. Maximum likelihood can drive it to infinity."""
         return None
 
     def rounding_error(self, params: Params) -> Tensor:

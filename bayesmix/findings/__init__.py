@@ -1,7 +1,17 @@
 """What a check has found, as data. The checks themselves are in `checks/` and `data/screen/`, which build on this."""
 
 from bayesmix.findings.finding import Finding, Kind, Severity, warn_of
-from bayesmix.findings.remedies import Blank, Censor, Drop, Remedy, SetOption, UseEngine, UseFamily, UseRegression
+from bayesmix.findings.remedies import (
+    Blank,
+    Censor,
+    Drop,
+    Remedy,
+    SetOption,
+    Truncate,
+    UseEngine,
+    UseFamily,
+    UseRegression,
+)
 
 __all__ = [
     "Blank",
@@ -12,6 +22,7 @@ __all__ = [
     "Remedy",
     "SetOption",
     "Severity",
+    "Truncate",
     "UseEngine",
     "UseFamily",
     "UseRegression",

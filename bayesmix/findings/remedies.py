@@ -6,7 +6,7 @@ Families and engines go by their public names, so a remedy can be made in any la
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import ClassVar, TypeAlias
 
 from bayesmix.text import either, option
 
@@ -60,8 +60,8 @@ class UseFamily:
 
 
 @dataclass(frozen=True)
-class Censor:
-    """Wrap a column's family in `Censored`, with bounds that are numbers or the names of columns."""
+class _Wrap:
+    wrapper: ClassVar[str]
 
     column: str
     lower: float | str | None = None
@@ -72,9 +72,29 @@ class Censor:
         bounds = {side: bound for side in ("lower", "upper") if (bound := getattr(self, side)) is not None}
         plain = {side: bound if isinstance(bound, str) else f"{bound:.12g}" for side, bound in bounds.items()}
         quoted = plain | {side: f'"{bound}"' for side, bound in bounds.items() if isinstance(bound, str)}
-        arguments = ", ".join(f"{side}={bound}" for side, bound in quoted.items())
+        arguments = ", ".join(f"{side}={self._argument(bound)}" for side, bound in quoted.items())
         flag = shlex.quote(f"{self.column}={plain.get('lower', '')}:{plain.get('upper', '')}")
-        return either(f"wrap the column's family, as in Censored(Gaussian(), {arguments})", f"use --censored {flag}")
+        python = f"wrap the column's family, as in {self.wrapper}(Gaussian(), {arguments})"
+        return either(python, f"use --{self.wrapper.lower()} {flag}")
+
+    def _argument(self, bound: str) -> str:
+        return bound
+
+
+class Censor(_Wrap):
+    """Wrap a column's family in `Censored`, with bounds that are numbers or the names of columns."""
+
+    wrapper = "Censored"
+
+
+class Truncate(_Wrap):
+    """The same with `Truncated`."""
+
+    wrapper = "Truncated"
+
+    def _argument(self, bound: str) -> str:
+        """A bound by name suits a family of any number of columns."""
+        return f"{{{self.column!r}: {bound}}}"
 
 
 @dataclass(frozen=True)
@@ -131,7 +151,7 @@ class SetOption:
         return option(self.name, self.value)
 
 
-Remedy: TypeAlias = Drop | Blank | UseFamily | Censor | UseRegression | UseEngine | SetOption
+Remedy: TypeAlias = Drop | Blank | UseFamily | Censor | Truncate | UseRegression | UseEngine | SetOption
 
 # Those that many messages advise.
 BY_EM, BY_GIBBS, BY_NUTS, BY_SVI = map(UseEngine, ("EM", "Gibbs", "NUTS", "SVI"))

@@ -73,7 +73,8 @@ def cluster(
     engine : str or engine, optional
         For the chosen model. With "em" there is no posterior.
     families : list of family or Columns, optional
-        Your own, which join those that suit the columns. Each must describe all the columns.
+        Your own, which join those that suit the columns. Each must describe all the columns. One with `errors`, or
+        that is `Truncated`, `Binned` or `Censored`, says how the data was recorded, so all that are tried share that.
     seed : int, default 0
         For the chosen model's fit. The screening is the same for every seed.
     weights : Dirichlet, StickBreaking or Gated, optional

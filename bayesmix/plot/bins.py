@@ -6,11 +6,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from bayesmix.data.rows import Rows
 from bayesmix.models.binding import Observed
 from bayesmix.plot import style
 from bayesmix.plot.observed import per_cell
 from bayesmix.plot.text import label, name_ticks, short
+from bayesmix.record.record import Record
 from bayesmix.runtime.numerics import Array
 
 _MAX_BINS = 50
@@ -19,7 +19,14 @@ _LETTERS_ACROSS = 36
 _LONGEST_UPRIGHT = 16
 
 
-def edges(column: Observed, rows: Rows) -> Array:
+def edges(column: Observed, record: Record) -> Array:
+    """A histogram keeps its own, with a bin of the usual width for each open end."""
+    rows, bins = record.rows, record.binding.schema.bins.get(column.name)
+    if bins and 1 < len(bins.edges) <= 2 * _MAX_BINS:
+        points = column.cells(rows.fields)
+        below, above = np.nanmin(points) < bins.edges[0], np.nanmax(points) > bins.edges[-1]
+        first, last = max(bins.edges[0] - bins.width, bins.limits[0]), min(bins.edges[-1] + bins.width, bins.limits[1])
+        return np.array([*[first] * int(below), *bins.edges, *[last] * int(above)])
     if column.levels is not None:
         return np.arange(len(column.levels) + 1) - 0.5
     cells = column.cells(rows.fields)
@@ -36,7 +43,24 @@ def edges(column: Observed, rows: Rows) -> Array:
     # Whole steps of the recording resolution, or rounded values would make a comb of the histogram.
     grain = steps.min()
     width = grain * np.ceil(max(width, (high - low) / _MAX_BINS) / grain)
-    return low - grain / 2 + width * np.arange(np.floor((high - low + grain / 2) / width) + 2)
+    found = low - grain / 2 + width * np.arange(np.floor((high - low + grain / 2) / width) + 2)
+    if found[-1] <= cuts(column, record)[1]:
+        return found
+    return np.linspace(found[0], high + grain / 2, len(found))  # or the last would be partly past the cut
+
+
+def cuts(column: Observed, record: Record) -> tuple[float, float]:
+    """Where all rows are truncated, or infinity."""
+    lower, upper = record.binding.schema.windows.get(column.name, (None, None))
+    return lower if isinstance(lower, float) else -np.inf, upper if isinstance(upper, float) else np.inf
+
+
+def draw_cuts(ax: Axes, record: Record, x: Observed, y: Observed | None = None) -> dict[str, Any]:
+    """Lines where the columns are truncated, and their entry in a legend."""
+    look: dict[str, Any] = {"color": style.INK, "linestyle": "--", "linewidth": 0.9}
+    lines = [ax.axvline(end, **look) for end in cuts(x, record) if np.isfinite(end)]
+    lines += [ax.axhline(end, **look) for end in (cuts(y, record) if y else ()) if np.isfinite(end)]
+    return {"truncation": lines[0]} if lines else {}
 
 
 def heights(cells: Array, bounds: Array, weight: Array | None = None) -> Array:

@@ -26,6 +26,8 @@ _MASSES = (0.95, 0.8, 0.5)
 def density(fit: Fitted, columns: Any = None, *, prob: float = 0.89, ax: Axes | None = None) -> Axes:
     """The data's histogram under the mixture's density, its credible band, and each weighted component.
 
+    With known errors the curves are of the true values, and under truncation of the rows that can be seen.
+
     Parameters
     ----------
     columns : names or positions, optional
@@ -39,16 +41,20 @@ def density(fit: Fitted, columns: Any = None, *, prob: float = 0.89, ax: Axes | 
         marginal(record, [column], grid[:, None], MAX_DRAWS) for column, grid in zip(chosen, grids, strict=True)
     ]
     ax, panels = style.panels(ax, len(chosen), any(map(bins.crowded, chosen)))
+    lines: dict[str, Any] = {}
     for panel, column, grid, fitted in zip(panels, chosen, grids, marginals, strict=True):
-        bounds = bins.edges(column, record.rows)
+        bounds = bins.edges(column, record)
         heights = bins.heights(column.cells(record.rows.fields), bounds, per_cell(record.rows.weight, record.rows))
         keys = {"data": bins.draw(panel, column, bounds, heights)}
         keys |= (_draw_curves if column.levels is None else _draw_levels)(panel, grid, *fitted, prob)
+        if column.name in record.binding.schema.noisy:  # which are narrower than the data
+            keys["true values"] = keys.pop("mixture")
+        lines |= bins.draw_cuts(panel, record, column)
         # A density may be unbounded, as a Gamma's is at 0, and its peak would flatten all the rest.
         panel.set_ylim(0, min(panel.get_ylim()[1], 2.5 * heights.max()))
     if columns is None:
         style.note_columns(ax, len(chosen), len(modelled))
-    style.legend(ax, keys | style.component_keys(record.classes))
+    style.legend(ax, keys | lines | style.component_keys(record.classes))
     return ax
 
 
@@ -103,11 +109,12 @@ def contours(fit: Fitted, columns: Any = None, *, ax: Axes | None = None) -> Axe
     rows = some_rows(record, _MAX_POINTS)
     ax.scatter(pair[0].cells(rows.fields), pair[1].cells(rows.fields), s=4, color=style.INK, alpha=0.4, linewidths=0)
     area = np.outer(np.gradient(y), np.gradient(x))
-    for k, weight in enumerate(draws.weights(record)):
+    seen = np.tensordot(area, joint, 2)
+    for k, weight in enumerate(seen / seen.sum() if record.binding.schema.windows else draws.weights(record)):
         if len(levels := _enclosing(joint[..., k], area, weight)):
             ax.contour(x, y, joint[..., k], levels, colors=[style.colour(k)], linewidths=1.3)
     label(ax, pair[0].name, pair[1].name)
-    style.legend(ax, style.component_keys(record.classes))
+    style.legend(ax, style.component_keys(record.classes) | bins.draw_cuts(ax, record, *pair))
     return ax
 
 

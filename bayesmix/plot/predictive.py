@@ -48,7 +48,7 @@ def ppc(fit: Fitted, columns: Any = None, *, prob: float = 0.89, seed: int = 0, 
     ax, panels = style.panels(ax, len(chosen), any(map(bins.crowded, chosen)))
     for panel, column, replicated in zip(panels, chosen, replicates, strict=True):
         cells = column.cells(rows.fields)
-        bounds = bins.edges(column, record.rows)
+        bounds = bins.edges(column, record)
         heights = np.array([bins.heights(np.where(np.isnan(cells), np.nan, one), bounds) for one in replicated])
         centres = (bounds[1:] + bounds[:-1]) / 2
         keys = {

@@ -11,7 +11,7 @@ from matplotlib.lines import Line2D
 from bayesmix.analysis.merging import Grouping
 from bayesmix.engines.scoring import spaced
 from bayesmix.models.binding import Observed
-from bayesmix.plot import style
+from bayesmix.plot import bins, style
 from bayesmix.plot.observed import Fitted, choose, grouped, per_cell, plot_function, some_rows
 from bayesmix.plot.text import label, name_ticks
 from bayesmix.record.record import Record
@@ -22,6 +22,7 @@ from bayesmix.summaries.classes.ellipsoids import ellipsoids
 _MAX_COLUMNS = 4
 _MAX_POINTS = 5000
 _N_ELLIPSES = 20
+_MAX_ERROR_BARS = 300
 _SURE = 0.9
 
 
@@ -41,7 +42,7 @@ def clusters(
     soft : bool, default True
         Blend the colours by probability, and ring the doubtful rows. Otherwise each row takes one colour.
     ellipses : bool, default True
-        Draw Gaussian and Student t components at two standard deviations: the posterior mean in bold, among twenty
+        Draw Gaussian, t and skewed components at two standard deviations: the posterior mean in bold, among twenty
         draws.
     """
     record, grouping = grouped(fit)
@@ -49,7 +50,7 @@ def clusters(
     cells, responsibilities = points(record, chosen)
     responsibilities = grouping.summed(responsibilities, 1)
 
-    side = len(chosen) - 1
+    side, keys = len(chosen) - 1, ring_key(responsibilities) if soft else {}
     ax = style.axes(ax, 6.4, 4.4) if side < 2 else style.axes(ax, 0.9 + 2.2 * side, 0.7 + 2.0 * side)
     if not side:
         draw_points(ax, cells[0], responsibilities.max(1), responsibilities, soft, 18)
@@ -58,6 +59,9 @@ def clusters(
     for i, j in itertools.combinations(range(len(chosen)), 2):
         panel = ax if side == 1 else style.panel(ax, j - 1, i, (side, side), (0.06, 0.06))
         draw_points(panel, cells[i], cells[j], responsibilities, soft, 18 if side == 1 else 10)
+        keys |= _draw_error_bars(panel, record, chosen[i], chosen[j]) | bins.draw_cuts(
+            panel, record, chosen[i], chosen[j]
+        )
         if ellipses:
             _draw_ellipses(panel, record, grouping, chosen[i], chosen[j])
         name_axes(panel, chosen[i] if j == side else None, chosen[j] if i == 0 else None)
@@ -68,13 +72,13 @@ def clusters(
         style.note_columns(ax, len(chosen), len(record.columns))
     style.legend(
         ax,
-        style.component_keys(grouping.names, grouping.word) | (ring_key(responsibilities) if soft else {}),
+        style.component_keys(grouping.names, grouping.word) | keys,
         outside=side < 2,
     )
     return ax
 
 
-def ring_key(responsibilities: Array) -> dict[str, Line2D]:
+def ring_key(responsibilities: Array) -> dict[str, Any]:
     """The legend's entry for doubtful rows, if there are any."""
     ring = Line2D([], [], color=style.INK, marker="o", fillstyle="none", linestyle="")
     return {f"under {_SURE:.0%} sure": ring} if (responsibilities.max(1) < _SURE).any() else {}
@@ -121,6 +125,18 @@ def draw_points(ax: Axes, x: Array, y: Array, responsibilities: Array, soft: boo
             ax.scatter(
                 x[own], y[own], area, colours[own], marker=style.marker(k), edgecolors=style.INK, linewidths=ring
             )
+
+
+def _draw_error_bars(ax: Axes, record: Record, *pair: Observed) -> dict[str, Any]:
+    """Of some of the rows, and their entry in a legend."""
+    if not {column.name for column in pair} & {*record.binding.schema.noisy}:
+        return {}
+    fields = some_rows(record, _MAX_ERROR_BARS).fields
+    sds = {own.names[d]: sd[:, 0] for own in record.binding.schema.errors for d, sd in own.sds(fields).items()}
+    x, y = (column.cells(fields) for column in pair)
+    look: dict[str, Any] = {"fmt": "none", "ecolor": style.INK, "elinewidth": 0.5, "alpha": 0.25, "zorder": 0.4}
+    ax.errorbar(x, y, sds.get(pair[1].name), sds.get(pair[0].name), **look)
+    return {"error of one sd": Line2D([], [], color=style.INK, marker="+", markersize=10, linestyle="", alpha=0.4)}
 
 
 def _draw_ellipses(ax: Axes, record: Record, grouping: Grouping, *pair: Observed) -> None:

@@ -19,6 +19,8 @@ _DISTRIBUTIONS = {
     "NegativeBinomial": "negative binomial",
     "Ordinal": "ordinal (cumulative logit)",
     "Poisson": "Poisson",
+    "SkewNormal": "skew-normal",
+    "SkewT": "skew-t",
     "StudentT": "Student t",
     "Uniform": "uniform",
     "VonMises": "von Mises",
@@ -46,6 +48,15 @@ def described(family: Any, n_columns: int) -> str:
         above = f"above at {upper}" if family.event is None else f"on the right where {upper} is 0"
         sides = [side for side, bound in ((f"below at {lower}", lower), (above, upper)) if bound is not None]
         return described(family.family, n_columns) + (f", censored {joined(sides)}" if sides else "")
+    if name == "Truncated":
+        sides = [
+            f"{side} at {_by_column(bound)}"
+            for side, bound in (("below", family.lower), ("above", family.upper))
+            if bound is not None
+        ]
+        return f"{described(family.family, n_columns)}, with the mixture truncated {joined(sides)}"
+    if name == "Binned":
+        return f"{described(family.family, 1)}, known only to lie between {family.lower} and {family.upper}"
     if name == "PointMass":
         return f"as a point mass at {family.value}"
     if name not in _DISTRIBUTIONS:
@@ -61,7 +72,13 @@ def described(family: Any, n_columns: int) -> str:
         details = (
             f", with {family.n_factors} factors and loadings for {'all classes' if family.shared else 'each class'}"
         )
+    if errors := getattr(family, "errors", None):
+        details += f", beneath known normal errors ({joined(map(str, errors.values()))})"
     return f"as {_DISTRIBUTIONS[name]}{details}{_fixed(family)}"
+
+
+def _by_column(bound: Any) -> str:
+    return joined(f"{own} in {name}" for name, own in bound.items()) if isinstance(bound, dict) else str(bound)
 
 
 def _fixed(family: Any) -> str:

@@ -205,8 +205,8 @@ class Skewed(CorrelatedGaussian):
     def expect(self, params: Params, y: Tensor) -> Tensor:
         return self.distribution(params).complete(None, y)
 
-    def slant(self, params: Params) -> Tensor:
-        return jnp.linalg.norm(skew.slant_of(params["skew"]))
+    def slant(self, params: Params) -> Array:
+        return np.linalg.norm(skew.slant_of(params["skew"]), axis=-1)
 
     def embed(self, y: Array) -> Array:
         return np.nan_to_num((y - self.scales.mean) / self.scales.sd).clip(-3, 3) if self.heavy else super().embed(y)

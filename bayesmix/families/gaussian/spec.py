@@ -100,7 +100,7 @@ class Gaussian(FamilySpec):
         return Form.named(self.covariance)
 
     def around(self, latent: FamilySpec) -> FamilySpec:
-        return replace(latent, errors=self.errors) if isinstance(latent, Gaussian) else latent
+        return replace(latent, errors=self.errors) if self.errors and isinstance(latent, Gaussian) else latent
 
     def instrument(self, columns: Sequence[str]) -> Instrument:
         return Instrument(self.errors and ErrorBars.of(self.errors, columns))

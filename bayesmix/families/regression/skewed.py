@@ -45,8 +45,8 @@ class SkewNormalLinear(GaussianLinear):
     def log_response(self, noise: Params, eta: Tensor, y: Tensor) -> Tensor:
         return self.given(noise, eta).log_prob(y)
 
-    def slant(self, params: Params) -> Tensor:
-        return jnp.linalg.norm(skew.slant_of(params["skew"]))
+    def slant(self, params: Params) -> Array:
+        return np.linalg.norm(skew.slant_of(params["skew"]), axis=-1)
 
     def report(self, params: Params) -> Params:
         own = self.given(params, 0.0)

@@ -1,7 +1,7 @@
 """The models that suit a table's columns and width, as points that a search can move between."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
@@ -24,19 +24,23 @@ from bayesmix.families import (
     NegativeBinomial,
     Ordinal,
     Poisson,
+    SkewNormal,
+    SkewT,
     StudentT,
 )
 from bayesmix.families.base import FamilySpec
 from bayesmix.families.gaussian.any_form import AnyForm
 from bayesmix.families.gaussian.factors import Factors
 from bayesmix.families.gaussian.forms import CODES, Form
+from bayesmix.models.mixture.choice import Choice, blocks_of, response_of
 
 FACTORS, SHARED_FACTORS = "factors", "shared factors"
+SKEWED = "SkewNormal", "SkewT"
 N_FACTORS = 1, 2, 3, 4, 6, 8
 
 _MAX_FOR_NUTS, _MAX_FOR_GIBBS = 15, 40  # columns with whole matrices, which NUTS is slow to sample
 _WIDE = 8  # columns, from which shrinkage is tried, and factors if rows are few
-_ROWS_FOR_A_COLUMN = 10
+_ROWS_FOR_A_COLUMN = 10  # with fewer, factors are tried. A skewed component needs as many
 _MAX_RATINGS, _MIN_ROWS_FOR_A_RATING = 11, 4  # a scale from 0 to 10 has 11 points
 _MAX_LEAST_COUNT, _MAX_POISSON = 2, 60  # whole numbers that stay far from 0 are as good as measurements
 
@@ -59,9 +63,14 @@ class Candidate(NamedTuple):
         return self._replace(k=0)
 
     @property
+    def needs_prior(self) -> bool:
+        """Only a prior can shrink, or keep a shape finite, so such a model climbs to its posterior mode."""
+        return self.shrink or self.tails in SKEWED
+
+    @property
     def conjugate(self) -> bool:
         """Whether its families are known to be, so that Gibbs can sample it."""
-        by_gradients = {self.tails, self.ratings, self.counts} & {"StudentT", "Ordinal", "NegativeBinomial"}
+        by_gradients = {self.tails, self.ratings, self.counts} & {"StudentT", *SKEWED, "Ordinal", "NegativeBinomial"}
         return not (by_gradients or self.n_factors) and self.given is None and Form.named(self.form).whole
 
 
@@ -78,6 +87,7 @@ class Menu:
     only: FamilySpec | None = None  # a sparse matrix has one family that can read it
     limits: dict[str, dict[str, Any]] = field(default_factory=dict)  # the bounds that cells such as "<0.5" give
     given: tuple[FamilySpec | Columns, ...] = ()  # the user's own
+    recorded: FamilySpec | Columns | None = None  # one of them that says how the data was recorded, as all must then
 
     @classmethod
     def of(cls, table: Table, reserved: Collection[str], n_rows: float, per_subject: Collection[str] = ()) -> Self:
@@ -95,6 +105,12 @@ class Menu:
         countable = all(cells.dtype.kind in "iuf" and cells.min() == 0 for cells in ratings)
         return cls(kinds, n_rows, not any((values <= 0).any() for values in numbers), countable, limits=censored)
 
+    @classmethod
+    def as_recorded(cls, family: FamilySpec | Columns, choices: Sequence[Choice], n_rows: float) -> Self:
+        """Its plain Gaussian blocks may take other forms and tails. The others stay as they are, as yes and no do."""
+        kinds = {name: "measurement" if _is_open(own.family) else "binary" for own in choices for name in own.columns}
+        return cls(kinds, n_rows, recorded=family)
+
     def offering(self, given: tuple[FamilySpec | Columns, ...]) -> Self:
         return replace(self, given=given)
 
@@ -106,7 +122,7 @@ class Menu:
 
     @property
     def wide(self) -> bool:
-        return len(self.kinds) >= _WIDE and self.only is None
+        return len(self.kinds) >= _WIDE and self.only is None and self.recorded is None
 
     @property
     def narrow(self) -> bool:
@@ -151,7 +167,7 @@ class Menu:
             own._replace(form=form, n_factors=own.n_factors or n_factors, tails="Gaussian")
             for form in (SHARED_FACTORS, FACTORS)
         )
-        yield from (own._replace(tails=tails) for tails in ("Gaussian", "StudentT"))
+        yield from (own._replace(tails=tails) for tails in ("Gaussian", "StudentT", *SKEWED * (own.tails in SKEWED)))
         yield own._replace(tails="LogNormal", form="VVI", n_factors=0)
         yield from (own._replace(ratings=family) for family in ("Categorical", "Ordinal", "Poisson"))
         yield from (own._replace(counts=family) for family in ("Gaussian", "Poisson", "NegativeBinomial"))
@@ -184,6 +200,11 @@ class Menu:
             return False
         if own.ratings == "Poisson" and not self.ratings_count:
             return False
+        if self.recorded and (own.n_factors or not Form.named(own.form).whole or own.tails not in self._tails):
+            return False
+        if own.tails in SKEWED:
+            free = own.form == ("VVV" if width > 1 else "VVI") and not (own.shrink or own.n_factors)
+            return free and width <= _MAX_FOR_NUTS and self.n_rows >= _ROWS_FOR_A_COLUMN * width * own.k
         if own.shrink:
             plain = Candidate(own.k, own.form, shrink=True)
             return self.wide and own == plain and own.form in ("EEI", "VVI")
@@ -198,12 +219,24 @@ class Menu:
         widest = _MAX_FOR_GIBBS if form.whole and own.tails == "Gaussian" else _MAX_FOR_NUTS
         return width <= widest and rows_for_a_matrix >= 2 * width
 
+    @property
+    def _tails(self) -> tuple[str, ...]:
+        """Those that go with what is `recorded`."""
+        noisy = any(getattr(family.latent, "errors", None) for _, family in blocks_of([self.recorded]))
+        return ("Gaussian",) if noisy else ("Gaussian", "StudentT", *SKEWED)
+
     def family(self, candidate: Candidate) -> FamilySpec | Columns:
-        return self._blocks(_families(candidate)) if candidate.given is None else self.given[candidate.given]
+        if candidate.given is not None:
+            return self.given[candidate.given]
+        if self.recorded is None:
+            return self._blocks(_families(candidate))
+        latent = _for_measurements(candidate)
+        blocks = {key: own.around(latent) if _is_open(own) else own for key, own in blocks_of([self.recorded])}
+        return blocks[None] if None in blocks else Columns(blocks)
 
     def with_switches(self, candidate: Candidate) -> FamilySpec | Columns | None:
         """The same with the form and tails of its measurements left open, if it is a model of which those are all."""
-        if candidate.shrink or candidate.n_factors or candidate.given is not None:
+        if candidate.needs_prior or candidate.n_factors or candidate.given is not None or self.recorded:
             return None
         return self._blocks(_families(candidate, None if candidate.tails == "LogNormal" else AnyForm()))
 
@@ -227,7 +260,19 @@ class Menu:
         return text if candidate.given is None else f"{text}, your family {candidate.given + 1}"
 
 
+def is_recorded(family: FamilySpec | Columns) -> bool:
+    """Whether it says that some column has errors, or is censored, binned or truncated."""
+    responses = [response_of(own) for _, own in blocks_of([family])]
+    return any(len(own.layers) > 1 or getattr(own, "errors", None) for own in responses)
+
+
+def _is_open(family: FamilySpec) -> bool:
+    return type(family.latent) is Gaussian and not (family.priors or family.fixed)
+
+
 def _for_measurements(own: Candidate) -> FamilySpec:
+    if own.tails in SKEWED:
+        return SkewNormal() if own.tails == "SkewNormal" else SkewT()
     if own.n_factors:
         return Factors(own.n_factors, shared=own.form == SHARED_FACTORS)
     if own.tails == "Gaussian":

@@ -82,9 +82,8 @@ class Host:
         return target.n_free - (target.n_components - candidate.k) * for_a_slot - spared
 
     def explorer(self, candidate: Candidate, seed: int) -> Explorer:
-        """Only a prior can shrink, so such a model climbs to its posterior mode."""
         rows = self.rows.distinct
-        optimiser = Optimiser(self._density, float(rows.weight.sum()), float(candidate.shrink), Progress(False))
+        optimiser = Optimiser(self._density, float(rows.weight.sum()), float(candidate.needs_prior), Progress(False))
         evaluator = Evaluator(self._density, rows, False, 1.0, candidate.k, MIN_ROWS * (candidate.k > 1))
         return Explorer(optimiser, evaluator, seed, _MAX_ITERATIONS, _TOLERANCE, self.origin(candidate))
 

@@ -1,6 +1,6 @@
 """From the arguments of `bm.cluster` to a screener, and the K that it may try."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,10 +18,11 @@ from bayesmix.families import Columns
 from bayesmix.families.columns import require_family
 from bayesmix.fitting.design import without_design
 from bayesmix.fitting.intake import Annotations
-from bayesmix.fitting.screening.candidates import Menu
+from bayesmix.fitting.screening.candidates import Menu, is_recorded
 from bayesmix.fitting.screening.trials import Screener
 from bayesmix.models.mixture.spec import MAX_COMPONENTS, Mixture
 from bayesmix.models.mixture.weights import Weights
+from bayesmix.runtime import computing
 from bayesmix.text import SELECT, listing
 
 _SCREENED_CELLS, _MIN_SCREENED_ROWS, _MAX_SCREENED_ROWS = 200_000, 3000, 20_000  # each trial reads them all
@@ -67,14 +68,33 @@ def prepare(
         table = table.drop(columns=[name for name in survey.columns if name not in reserved])
     if len(set(reserved)) == table.shape[1]:
         raise DataError(f"The data has only {listing(reserved)}. Add the columns to cluster on.")
+
+    def menu_of(n_rows: float, once: Collection[str] = ()) -> Menu:
+        if not (recorded := [family for family in families if is_recorded(family)]):
+            return Menu.of(table, reserved, n_rows, once).offering(families)
+        with computing():
+            bound = [
+                Mixture(1, own, weights=weights)._bind(table, given.sample_weight, groups=given.groups)[0]
+                for own in families
+            ]
+        if any(
+            (own.schema.instruments, own.schema.errors) != (bound[0].schema.instruments, bound[0].schema.errors)
+            for own in bound
+        ):
+            raise ModelError(
+                f"{recorded[0]!r} says how the data was recorded, which is the same whatever the model. Give every "
+                "one of the families the same errors, bounds and bins."
+            )
+        return Menu.as_recorded(families[0], bound[0].choices, n_rows).offering(families[1:])
+
     if given.groups is not None:
         once = per_subject(table.drop(columns=reserved), Subjects.of(table[given.groups]))
-        menu = Menu.of(table, reserved, len(index), once).offering(families)
+        menu = menu_of(len(index), once)
         return Screener(menu, table, given, weights, backend, ks[0], sampling), ks
     roster = Roster(index, None, table if isinstance(table, pd.DataFrame) else None, has_index(data))
     weight = None if given.sample_weight is None else read_weights(given.sample_weight, roster)
     known = None if given.labels is None else known_labels(given.labels, roster)
-    menu = Menu.of(table, reserved, len(index) if weight is None else weight.sum()).offering(families)
+    menu = menu_of(len(index) if weight is None else weight.sum())
     if known is not None:
         n_known = len(coded(known, ks[-1])[1])
         ks = [k for k in ks if k >= n_known]

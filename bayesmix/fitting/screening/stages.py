@@ -2,6 +2,7 @@
 
 1. A few unlike families climb a ladder of K, each for as long as they gain.
 2. The leader tries every change of family at its own K, and the best few families try other K on either side.
+   Skewed components join where third moments say that they could win.
 3. Stage 2 is repeated until the leader stays, even when it is searched for thoroughly.
 """
 
@@ -12,8 +13,8 @@ from functools import partial
 
 import numpy as np
 
-from bayesmix.fitting.screening import finalists
-from bayesmix.fitting.screening.candidates import N_FACTORS, SHARED_FACTORS, Candidate
+from bayesmix.fitting.screening import finalists, skewness
+from bayesmix.fitting.screening.candidates import N_FACTORS, SHARED_FACTORS, SKEWED, Candidate
 from bayesmix.fitting.screening.trials import DECISIVE, FAR, NONE_SHARED, Screener, Trial
 from bayesmix.runtime import Progress
 
@@ -24,6 +25,7 @@ _FORESIGHT = 4  # steps, over which a pace is projected
 _N_FOLLOWED = 3  # families
 _MAX_TRIALS = 200
 _EXPECTED_TRIALS = 40
+_LIGHTER = {"StudentT": "Gaussian", "SkewT": "SkewNormal"}
 
 
 def screen(screener: Screener, ks: Sequence[int], progress: Progress) -> None:
@@ -53,19 +55,23 @@ def screen(screener: Screener, ks: Sequence[int], progress: Progress) -> None:
     n_done = 0
     while n_done < (n_done := len(trials) + len(searched)):
         for followed in _families(screener)[:_N_FOLLOWED]:
-            untried = followed.kind not in {anchor.kind for anchor in anchors}
+            untried = followed.tails not in SKEWED and followed.kind not in {anchor.kind for anchor in anchors}
             if untried or trials[followed].bic < _least(screener) + screener.margin(FAR):
                 _descend(screener, followed, ks, attempt)
         n_factors = next((one.n_factors for one in screener.ranking() if one.n_factors), N_FACTORS[0])
         for leader in _leaders(screener):
             for variant in menu.variants(leader, n_factors):
                 attempt(variant)
+        skewed = skewness.worth_trying(screener, _least(screener))
+        if skewed and attempt(skewed) < attempt(skewed._replace(tails="Gaussian")):
+            attempt(skewed._replace(tails="SkewT"))
         for contender in _families(screener)[:_N_FOLLOWED]:
             if contender not in searched and trials[contender].bic < _least(screener) + screener.margin(FAR):
                 searched.add(contender)
                 _pass_on(screener, contender, screener.search_again(contender, thorough=True) > DECISIVE / 2)
         if (choice := finalists.preferred(screener)) and choice.given is None and not choice.n_factors:
-            attempt(choice._replace(tails="StudentT"))  # or the check of its tails could reject it for this one
+            heavier = "SkewT" if choice.tails in SKEWED else "StudentT"
+            attempt(choice._replace(tails=heavier))  # or the check of its tails could reject it for this one
 
 
 def _climb(
@@ -123,7 +129,7 @@ def _families(screener: Screener) -> list[Candidate]:
     best: dict[Candidate, Candidate] = {}
     for candidate in screener.ranking():
         family = candidate.kind._replace(n_factors=0)
-        if not (candidate.tails == "StudentT" and family._replace(tails="Gaussian") in best):
+        if family._replace(tails=_LIGHTER.get(candidate.tails, "")) not in best:
             best.setdefault(family, candidate)
     return list(best.values())
 

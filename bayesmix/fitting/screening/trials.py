@@ -23,7 +23,7 @@ from bayesmix.engines.starts.rounds import ROUND, Explorer
 from bayesmix.engines.starts.solutions import Solution
 from bayesmix.errors import BayesmixError, BayesmixWarning, ModelError, NoFiniteStartError
 from bayesmix.fitting.intake import Annotations
-from bayesmix.fitting.screening.candidates import Candidate, Menu
+from bayesmix.fitting.screening.candidates import SKEWED, Candidate, Menu
 from bayesmix.fitting.screening.hosts import MIN_ROWS, Host, n_slots
 from bayesmix.models.mixture.slots import Slots
 from bayesmix.models.mixture.spec import Mixture
@@ -99,6 +99,8 @@ class Screener:
             elif worthwhile(n_free * cost_of_parameter("bic", min(self.n_rows, self.menu.fewest_charged))):
                 self.trials[candidate] = self._fit(host, candidate, thorough=False)
         except BayesmixError as error:
+            if self.menu.recorded and isinstance(error, ModelError) and candidate.given is None and self.trials:
+                return  # a form that can't be recorded so, such as correlated columns that are censored
             self.trials[candidate] = Trial("refused", error=error)
 
     def search_again(self, candidate: Candidate, thorough: bool) -> float:
@@ -133,6 +135,12 @@ class Screener:
             trial.solution.row_log_likelihood,
         )
         return Elpd("aic", rows.index, fitted - p_i, p_i, rows.weight)
+
+    def measurements(self, candidate: Candidate) -> tuple[Array, Array]:
+        """The cells [N, D] that its family of measurements describes, and the rows' weights."""
+        names, rows = self._whole.binding.schema.names, self._whole.rows
+        kinds = "measurement", *["count"] * (candidate.counts == "Gaussian")
+        return rows.fields["y"][:, list(map(names.index, self.menu.columns(*kinds)))], rows.weight
 
     def _host(self, candidate: Candidate) -> Host:
         """A design effect, a gate or a prior would count the spare slots, and a user's family may not bear them."""
@@ -196,6 +204,9 @@ class Screener:
         guesses = list(self._guesses(host, candidate, explorer))
         # Where few columns matter, most starts and most other models see only noise.
         n_starts = ROUND if candidate.shrink else _STARTS if thorough else max(_STARTS - len(guesses), 0)
+        n_starts *= not (
+            guesses and candidate.tails in SKEWED
+        )  # by gradients, fresh ones would cost most of the search
         first = 0 if candidate.shrink or candidate.k == 1 else self._n_started[candidate.k]
         self._n_started[candidate.k] += n_starts
         numbers = range(first, first + (1 if candidate.k == 1 else n_starts))

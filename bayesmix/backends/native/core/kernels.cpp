@@ -51,8 +51,12 @@ void elementwise(Op op, const Operand* places, const Tile& tile) {
         case Op::LessEqual: return fill([&](int v) { return a[v] <= b[v] ? all(1) : Vector{}; });
         case Op::Equal: return fill([&](int v) { return a[v] == b[v] ? all(1) : Vector{}; });
         case Op::Select: return fill([&](int v) { return a[v] != 0 ? b[v] : c[v]; });
-        case Op::Absolute: return fill([&](int v) { return Vector(Bits(a[v]) << 1 >> 1); });
+        case Op::Absolute: return fill([&](int v) { return abs(a[v]); });
+        case Op::Sqrt: return fill([&](int v) { return sqrt(a[v]); });
         case Op::Exp: return fill([&](int v) { return exp(a[v]); });
+        case Op::Expm1: return fill([&](int v) { return expm1(a[v]); });
+        case Op::Erfc: return fill([&](int v) { return erfc(a[v]); });
+        case Op::Erfcx: return fill([&](int v) { return erfcx(a[v]); });
         case Op::Log: return fill([&](int v) { return log(a[v]); });
         case Op::Log1p: return fill([&](int v) { return log1p(a[v]); });
         case Op::Logistic: return fill([&](int v) { return 1 / (1 + exp(-a[v])); });

@@ -71,5 +71,43 @@ inline Vector log1p(Vector x) {
     return log(sum) + (lost == lost ? lost : Vector{});
 }
 
+inline Vector abs(Vector x) { return Vector(Bits(x) << 1 >> 1); }
+
+inline Vector sqrt(Vector x) {
+    for (int lane = 0; lane < lanes; ++lane) x[lane] = __builtin_sqrt(x[lane]);
+    return x;
+}
+
+// Taylor's series near 0, where subtracting 1 would lose digits.
+inline Vector expm1(Vector x) {
+    constexpr double taylor[] = {
+        1. / 6227020800, 1. / 479001600, 1. / 39916800, 1. / 3628800, 1. / 362880, 1. / 40320, 1. / 5040,
+        1. / 720,        1. / 120,       1. / 24,       1. / 6,       1. / 2,      1};
+    return abs(x) < 0.35 ? x * polynomial(x, taylor) : exp(x) - 1;
+}
+
+// exp(x^2) erfc(x) for x >= 0. Times 1 + 2 x, it is fitted to 4e-15 by a polynomial in (x - 3.75) / (x + 3.75), the
+// variable of Shepherd and Laframboise (1981).
+inline Vector positive_erfcx(Vector x) {
+    constexpr double fitted[] = {
+        -2.4685129291414757e-09, -2.039944511055846e-09, 3.115507183839653e-08,  1.9214253909714203e-08,
+        -2.466690677321778e-07,  -5.175022432645627e-08, 1.7394927449163166e-06, -9.781787834235372e-07,
+        -1.1436015351483199e-05, 2.2386770152113977e-05, 5.164545597055509e-05,  -0.0002901549833186973,
+        0.0002937147464507544,   0.0017556260576207046,  -0.00974657976362071,   0.02836227739103335,
+        -0.05869339856604422,    0.09230432116243081,    -0.10880393014321532,   0.08227673849008213,
+        0.0035854154855042286,   -0.1402405985855468,    1.2375126308378281};
+    return polynomial(1 - 7.5 / (x + 3.75), fitted) / (1 + 2 * x);
+}
+
+inline Vector erfcx(Vector x) {
+    const Vector positive = positive_erfcx(abs(x));
+    return x < 0 ? 2 * exp(x * x) - positive : positive;
+}
+
+inline Vector erfc(Vector x) {
+    const Vector tail = positive_erfcx(abs(x)) * exp(-x * x);
+    return x < 0 ? 2 - tail : tail;
+}
+
 }  // namespace
 }  // namespace bayesmix
