@@ -12,6 +12,7 @@ from scipy import optimize, special, stats
 from bayesmix import backends
 from bayesmix.backends import traced
 from bayesmix.data.domains import ANGLE, BINARY, LEVEL
+from bayesmix.data.instrument import NO_BOUNDS
 from bayesmix.data.rows import Rows
 from bayesmix.engines.em import EM
 from bayesmix.engines.feed import Feed
@@ -120,13 +121,17 @@ def _check_total_mass(fitted: Fit) -> None:
     record = fitted.record.normalised
     families = [part.family for part in record.parts if 0 in part.columns]
     cells = fitted.record.rows.fields["y"]
-    seen = cells[~np.isnan(cells[:, 0]), 0]
+    seen, schema = cells[~np.isnan(cells[:, 0]), 0], record.binding.schema
+    lower, upper = schema.windows.get(schema.names[0], NO_BOUNDS).at(record.binding.blank_rows(record.rows, 1))
+    lower, upper = np.ravel(lower)[0], np.ravel(upper)[0]
 
     def density(values: Array, among: list[Any]) -> Array:
-        y = np.full((len(values), cells.shape[1]), np.nan)
-        y[:, 0] = values
-        possible = np.any([family.supports(np.repeat(y[:, :1], family.n_columns, 1))[:, 0] for family in among], 0)
-        rows = Rows.of({"y": y[possible]}, pd.RangeIndex(possible.sum()))
+        possible = np.any(
+            [family.supports(np.repeat(values[:, None], family.n_columns, 1))[:, 0] for family in among], 0
+        )
+        possible &= (lower <= values) & (values <= upper)
+        rows = Rows.of(record.binding.blank_rows(record.rows, possible.sum()), pd.RangeIndex(possible.sum()))
+        rows.fields["y"][:, 0] = values[possible]
         found = np.zeros(len(values))
         with record.computing():
             (logs,) = record.scorer.map(rows, lambda _, log_density: (log_density[0],), Progress(False))
@@ -142,6 +147,7 @@ def _check_total_mass(fitted: Fit) -> None:
         mass += density(np.union1d(whole, seen), discrete).sum()
     if continuous:
         edges = _edges(seen, all(family.domain is ANGLE for family in continuous))
+        edges = np.unique(edges.clip(lower, upper))
         mass += density(edges[:-1] + 0.5001 * np.diff(edges), continuous) @ np.diff(edges)
     _require(abs(mass - 1) < _MAX_MASS_ERROR, f"The density integrates to {mass:.4f}, and not to 1.")
 

@@ -189,6 +189,7 @@ MAIN = {
     **choosing.SECTIONS,
     **growth.SECTIONS,
     **chains.SECTIONS,
+    "error_bars": deconvolution.error_bars,
     "wide": wide.wide,
     "pass": one_pass,
     "small": lambda: numpyro(SMALL, "40x"),

@@ -56,7 +56,9 @@ class Recorded(NamedTuple):
     @property
     def sources(self) -> list[str]:
         """Those that hold their bounds, events, bins and errors."""
-        bounds = [bound for by_column in self[:3] for ends in by_column.values() for bound in ends]  # type: ignore[attr-defined]
+        bounds = [
+            bound for own in (self.censored, self.truncated, self.binned) for ends in own.values() for bound in ends
+        ]
         return [source for source in (*bounds, *self.errors.values()) if isinstance(source, str)]
 
 
@@ -72,9 +74,8 @@ def _bounded(kind: str, flag: str, names: Sequence[str]) -> dict[str, Ends]:
     lower, colon, upper = ends.partition(":")
     if not (columns and colon and (lower or upper)):
         raise ModelError(f"--{kind} takes columns and their bounds, as in y=0:100, y=0: or t=:end, not {flag!r}.")
-    return dict.fromkeys(
-        column_list([columns], names), Ends(*(_number_or_column(own, names) for own in (lower, upper)))
-    )  # type: ignore[arg-type]
+    bounds = Ends(_number_or_column(lower, names), _number_or_column(upper, names))
+    return dict.fromkeys(column_list([columns], names), bounds)
 
 
 def _bin(flag: str, names: Sequence[str]) -> tuple[str, Ends]:

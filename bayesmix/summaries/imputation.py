@@ -132,9 +132,9 @@ class _Filler:
     def table(self, filled: Array, levels: bool = True) -> pd.DataFrame:
         """With `levels` False, gaps in columns of named levels stay open."""
         decoded = self.schema.decode(np.where(self.gaps, filled, self.y), self.rows.index)
-        table = self.given.copy()
+        table, added = self.given.copy(), [name for name in self.schema.names if name not in self.given]
         for column, gaps in zip(self.schema.columns, self.gaps.T, strict=True):
-            if not gaps.any() and column.name not in self.schema.bins:
+            if not gaps.any() or column.name in added:
                 continue
             cells = decoded[column.name]
             if column.name in self.schema.bounds:  # `y` holds the bound in place of a value past it
@@ -143,7 +143,7 @@ class _Filler:
                 table[column.name] = table[column.name].mask(gaps)
             else:
                 table[column.name] = cells if column.levels is None else _with_levels(table[column.name], cells, gaps)
-        return with_own_labels(table)
+        return with_own_labels(table).assign(**{name: decoded[name].to_numpy() for name in added})  # binned values
 
 
 def _with_levels(given: pd.Series, decoded: pd.Series, gaps: Array) -> Any:

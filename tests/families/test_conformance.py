@@ -11,6 +11,7 @@ import bayesmix as bm
 from bayesmix.data.domains import POSITIVE
 from bayesmix.families.base import FamilySpec
 from bayesmix.testing import check_family, check_mixture
+from tests.models.observation.oracles import skewed
 
 MEANS = [[0.0, 10.0, 1.0], [5.0, 16.0, -4.0]]
 COV = np.array([[[1, 0.6, 0.3], [0.6, 2, -0.5], [0.3, -0.5, 1]], [[1, -0.4, 0], [-0.4, 1, 0.2], [0, 0.2, 0.5]]])
@@ -77,6 +78,8 @@ CASES = [
     case(bm.Gaussian("spherical"), {"mu": MEANS, "sigma": [1, 2]}, normal),
     case(bm.StudentT(), {"mu": MEANS, "cov": COV, "df": [4, 4]}, student),
     case(bm.StudentT(5), {"mu": [0, 12], "sigma": [1, 2]}, student),
+    case(bm.SkewNormal(), {"xi": MEANS, "omega": COV, "alpha": [[4, -2, 0], [0, 1, 3]]}, skewed),
+    case(bm.SkewT(), {"xi": MEANS, "omega": COV, "alpha": [[4, -2, 0], [0, 1, 3]], "df": [5, 5]}, skewed),
     case(bm.Factors(2), {"mu": MU, "loadings": LOADINGS, "noise": NOISE}, low_rank),
     case(bm.Factors(2, shared=True), {"mu": MU, "loadings": LOADINGS[[0, 0]], "noise": NOISE}, low_rank),
     case(bm.Bernoulli(), {"mu": SHARES}, lambda y, mu: stats.bernoulli.logpmf(y, mu)),
@@ -184,6 +187,7 @@ UNLIKE = [
     ([bm.Binomial(15), bm.Uniform()], COUNTS),
     ([bm.PointMass(), bm.Poisson()], COUNTS * (RNG.random(200) > 0.3)),
     ([bm.PointMass(), bm.Gaussian()], ANGLES * (RNG.random(200) > 0.3)),
+    ([bm.Truncated(bm.Gaussian(), 0.01), bm.Truncated(bm.Gamma(), 0.01)], AMOUNTS),
     ([bm.Poisson(), bm.Gaussian()], np.r_[COUNTS, AMOUNTS]),
 ]
 
@@ -194,7 +198,7 @@ def test_unlike_families_integrate_to_one(families, data):
 
 
 def test_every_family_has_a_case():
-    """A regression needs covariates, and is held to SciPy in test_covariate_densities.py. See also test_censored.py."""
+    """A regression needs covariates, and is held to SciPy in test_covariate_densities.py. So are bounds and bins."""
     checked = [case.values[0] for case in CASES] + [family for families, _ in UNLIKE for family in families]
     exported = [value for value in vars(bm.families).values() if isinstance(value, type)]
     wanted = {kind for kind in exported if issubclass(kind, FamilySpec)} - {
@@ -202,6 +206,7 @@ def test_every_family_has_a_case():
         bm.Columns,
         bm.Regression,
         bm.Censored,
+        bm.Binned,
     }
     assert {type(family) for family in checked} == wanted
 

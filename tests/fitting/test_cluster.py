@@ -19,7 +19,9 @@ from bayesmix.fitting import clustering
 from bayesmix.fitting.intake import Annotations
 from bayesmix.fitting.screening import preparation, wary
 from bayesmix.fitting.screening.candidates import Candidate, Menu
+from benchmarks.workloads import skewed
 from tests.helpers import ANYTHING, blobs, expecting
+from tests.models.observation.oracles import ERRORS, catalogue
 
 slow = pytest.mark.slow
 
@@ -297,3 +299,22 @@ def test_the_penguins_are_three_clusters_whatever_the_seed_or_engine():
         result = cluster(sizes, **options)
         assert result.reason.startswith("3 clusters")
         assert adjusted_rand_score(table["species"], result.clusters.labels) > 0.9
+
+
+@pytest.mark.slow
+def test_skewed_groups_get_a_component_each():
+    y, z = skewed()
+    found = bm.cluster(y, progress=False)
+    assert found.best.model == bm.Mixture(4, bm.SkewT()) and found.best.diagnostics.ok
+    assert adjusted_rand_score(z, found.best.predict()) > 0.95
+
+
+def test_a_family_that_says_how_the_data_was_recorded_holds_for_all_that_are_tried():
+    found = bm.cluster(catalogue()[0], engine="em", families=bm.Gaussian(errors=ERRORS), progress=False)
+    assert found.best.model == bm.Mixture(2, bm.Gaussian("EII", errors=ERRORS))
+    assert found.table["family"].str.contains("errors").all() and found.table["family"].nunique() > 2
+    y = np.random.default_rng(0).normal(np.repeat([0.5, 4], [900, 600]))
+    found = bm.cluster(y[y > 0], engine="em", families=bm.Truncated(bm.Gaussian(), 0), progress=False)
+    assert found.best.model.n_components == found.clusters.n_clusters == 2
+    with pytest.raises(bm.ModelError, match="same errors, bounds and bins"):
+        bm.cluster(y[y > 0], families=[bm.Truncated(bm.Gaussian(), 0), bm.Gamma()], progress=False)

@@ -87,6 +87,7 @@ _FIXED = {
 _FOLLOWED = TABLE[["x", "subject"]].assign(end=TABLE.groupby("subject")["amount"].transform("first") / 3)
 _FOLLOWED["time"] = np.minimum(TABLE.groupby("subject")["size"].transform("first"), _FOLLOWED["end"]).astype("float32")
 _JOINT = bm.Mixture(2, bm.Columns({"x": bm.Gaussian(), "time": bm.Censored(bm.Weibull(), upper="end")}))
+_BINS = pd.DataFrame({"from": np.floor(TABLE["x"]), "to": np.floor(TABLE["x"]).where(TABLE["x"] < 3) + 1})
 _PANEL = TABLE.assign(wave=TABLE.groupby("subject").cumcount()).drop(index=[2, 9])
 
 KINDS = {
@@ -147,6 +148,24 @@ KINDS = {
     "nested": Kind(bm.Mixture(2, weights=bm.Nested("subject", 2)), TABLE[["x", "member", "subject"]]),
     "known_groups": Kind(bm.Mixture(2, by="region", varying=["x"]), TABLE[["x", "member", "region"]]),
     "free_groups": Kind(bm.Mixture(2, by="member", varying=True), TABLE[["x", "member"]], bm.Gibbs(**_FEW)),
+    "skewed": Kind(
+        bm.Mixture(2, bm.Columns({("x", "gappy"): bm.SkewT(), "y": bm.Regression("y ~ dose", bm.SkewNormal())})),
+        TABLE,
+        bm.EM(map=True),
+    ),
+    "error_bars": Kind(
+        bm.Mixture(2, bm.Gaussian(errors={"x": "share", "gappy": 0.3, ("x", "gappy"): 0.5})),
+        TABLE[["x", "gappy", "share"]],
+        bm.NUTS(**_FEW),
+    ),
+    "in_a_box": Kind(
+        bm.Mixture(2, bm.Truncated(bm.Gaussian(), {"size": 0}, {"x": 9})), TABLE[["x", "size"]], bm.EM(map=True)
+    ),
+    "delayed_entry": Kind(
+        bm.Mixture(2, bm.Truncated(bm.Censored(bm.Weibull(), event="member"), "entry")),
+        TABLE[["amount", "member"]].assign(entry=TABLE["amount"] * TABLE["share"] / 2),
+    ),
+    "binned": Kind(bm.Mixture(2, bm.Binned(bm.Gaussian(), "from", "to")), _BINS),
 }
 # Models and tables that are now refused, or read otherwise. Their files still open, with the answers that they gave.
 _RANKED = bm.Mixture(2, bm.Regression("y ~ x.rank()"))

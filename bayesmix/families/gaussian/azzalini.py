@@ -12,22 +12,23 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from jax import lax
-from jax.scipy.special import betaln, log_ndtr
+from jax.scipy.special import log_ndtr
 
 from bayesmix.data.domains import REAL
 from bayesmix.families.integrals.intervals import quantile_between
 from bayesmix.families.integrals.normal import condition
-from bayesmix.families.integrals.student import log_student, student_tail
-from bayesmix.families.integrals.tails import Tail, either, integrate
+from bayesmix.families.integrals.student import log_beta, log_student, student_tail
+from bayesmix.families.integrals.tails import TINY, Tail, either, integrate
 from bayesmix.runtime.numerics import LOG_TWO_PI, Tensor
 
 LEAST_REST = 1e-14  # of t's variance, that y leaves. Rounding could make it negative
-_STEP = 1e-4  # of the differences that scale a quadrature
+_STEP = 1e-2  # of the differences that scale a quadrature
+_RATE = 4.0  # at which a normal log density has fallen, on average, by the time it is negligible
 
 
 def mean_of_half(df: Tensor | None) -> Tensor:
     """The mean of |t| / sqrt(w)."""
-    return np.sqrt(2 / np.pi) if df is None else jnp.sqrt(df) / np.pi * jnp.exp(betaln((df - 1) / 2, 0.5))
+    return np.sqrt(2 / np.pi) if df is None else jnp.sqrt(df) / np.pi * jnp.exp(log_beta((df - 1) / 2, 0.5))
 
 
 def log_tilt(score: Tensor, distance: Tensor, df: Tensor | None, n_cells: Tensor) -> Tensor:
@@ -67,17 +68,22 @@ class SkewedCells(dist.Distribution):
         return self.loc + self.scale * mean_of_half(self.df) * self.alpha / jnp.sqrt(1 + self.alpha**2)
 
     def accurate_tail(self, bound: Tensor) -> Tail:
-        """Over s = asinh(z / unit), so that a t's tails fall off exponentially, and a sharp edge at 0 is spread out."""
-        unit = lax.stop_gradient(1 / (1 + jnp.abs(self.alpha)))
+        """Over s = z, or for a t over s = root asinh(z / root), on which its tails fall off exponentially."""
+        root = None if self.df is None else jnp.sqrt(self.df)
 
         def log_density(s: Tensor) -> Tensor:
-            z = unit * jnp.sinh(jnp.clip(s, -80, 80))
-            return self._log_standard(z) + jnp.log(unit**2 + z**2) / 2
+            if root is None:
+                return self._log_standard(s)
+            z = root * jnp.sinh(jnp.clip(s / root, -80, 80))
+            return self._log_standard(z) + jnp.log1p((z / root) ** 2) / 2
 
-        s = jnp.arcsinh((bound - self.loc) / self.scale / unit)
-        before, here, after = (log_density(s + step) for step in (-_STEP, 0, _STEP))
-        slope, curvature = (after - before) / (2 * _STEP), jnp.abs(after + before - 2 * here) / _STEP**2
-        return integrate(lambda step: log_density(s + step) - here, here, slope, curvature + 1, (2.0, 2.0))
+        z, step = (bound - self.loc) / self.scale, _STEP / (1 + jnp.abs(self.alpha))
+        s, rate = (z, _RATE) if root is None else (root * jnp.arcsinh(z / root), jnp.minimum(root, _RATE))
+        before, here, after = (log_density(s + side * step) for side in (-1, 0, 1))
+        # It leads away from 0 and not from the mode, so that it never meets the edge of a large shape from afar.
+        slope = jnp.where(z > 0, -1, 1) * (jnp.abs(after - before) / (2 * step) + TINY)
+        curvature = jnp.abs(after + before - 2 * here) / step**2
+        return integrate(lambda further: log_density(s + further) - here, here, slope, curvature, (rate, rate))
 
 
 class SkewedRows(dist.Distribution):
@@ -136,7 +142,7 @@ class SkewedRows(dist.Distribution):
         else:
             df = self.df + seen.sum()
             half = dist.StudentT(df, mean[-1], jnp.sqrt(rest * (self.df + distance) / df))
-        keys = [None] * 3 if key is None else jax.random.split(key, 3)
+        keys: Any = [None] * 3 if key is None else jax.random.split(key, 3)
         step = _above_zero(keys[0], half) - mean[-1]
         filled = self.xi + mean[:-1] + cov[:-1, -1] * step / rest
         if key is not None:

@@ -10,15 +10,15 @@ import numpy as np
 import numpyro.distributions as dist
 from jax import lax
 from jax.nn import sigmoid
-from jax.scipy.special import log_ndtr, ndtri
+from jax.scipy.special import log_ndtr, logit, ndtri
 from scipy import special
 
 from bayesmix.data.domains import POSITIVE, UNIT, Domain
 from bayesmix.families.integrals.tails import NO_MASS, TINY, accurate_tail, by_cell, log_tail
-from bayesmix.runtime.numerics import LOG_TWO_PI, Tensor
+from bayesmix.runtime.numerics import LOG_TWO_PI, Tensor, Tree
 
-_N_BISECTIONS, _N_NEWTON_STEPS, _N_LEVELS = 44, 3, 15
-_REACH = 36.0  # of the bisection, in a logit or an asinh, and ten times as far in a logarithm
+_N_BISECTIONS, _N_NEWTON_STEPS, _N_LEVELS = 14, 3, 15
+_REACH, _MAX_LOG, _LEAST_REST = 30.0, 300.0, 1e-15  # of the bisection: in an asinh, in a logarithm, and short of 1
 _LEAST_LOG_MASS = -80.0  # whose exponential float32 still holds
 _LEAST_LEVEL = 1e-7
 
@@ -87,18 +87,39 @@ def _invert(one: Any, log_mass: Tensor, above: Tensor, domain: Domain) -> Tensor
         return value if isinstance(one, dist.Normal) else jnp.exp(value)
     if isinstance(one, dist.Weibull):
         return one.scale * jnp.where(above, -log_mass, -jnp.log1p(-jnp.exp(log_mass))) ** (1 / one.concentration)
+    return _bisect(one, log_mass, above, domain)
+
+
+def _bisect(one: Any, log_mass: Tensor, above: Tensor, domain: Domain) -> Tensor:
+    """On a scale that is even near the centre and grows away from it. The last bracket is interpolated."""
+    unit: Tensor
+    if not domain.continuous or isinstance(one, dist.Gamma | dist.Beta):
+        centre, unit, n_steps = one.mean, jnp.sqrt(one.variance), _N_BISECTIONS
+    elif isinstance(one, dist.StudentT) or hasattr(one, "accurate_tail"):
+        centre, unit, n_steps = one.loc, one.scale, _N_BISECTIONS
+    else:  # of which nothing is known
+        centre, unit, n_steps = domain.stand_in, 1.0, 3 * _N_BISECTIONS
 
     def at(place: Tensor) -> Tensor:
+        step = unit * jnp.sinh(place)
         if domain == POSITIVE:
-            return jnp.exp(10 * place)
+            return centre * jnp.exp(jnp.clip(step / centre, -_MAX_LOG, _MAX_LOG))
         if domain == UNIT:
-            return sigmoid(place)
-        value = getattr(one, "loc", 0.0) + getattr(one, "scale", 1.0) * jnp.sinh(place)
-        return value if domain.continuous else jnp.abs(value) * (place > 0)
+            return sigmoid(jnp.clip(logit(centre) + step / (centre * (1 - centre)), -_MAX_LOG, -np.log(_LEAST_REST)))
+        return centre + step
 
-    def halve(place: Tensor, step: Tensor) -> tuple[Tensor, None]:
-        too_much = log_tail(one, at(place), above) > log_mass
-        return place + jnp.where(too_much == above, step, -step), None
+    def excess(place: Tensor) -> Tensor:
+        """It rises with the place."""
+        value = at(place)
+        reached = log_tail(one, value if domain.continuous else jnp.maximum(value, 0), above)
+        reached = reached if domain.continuous else jnp.where(value < 0, jnp.where(above, 0.0, NO_MASS), reached)
+        return jnp.where(above, log_mass - reached, reached - log_mass)
 
-    steps = _REACH * 0.5 ** np.arange(1, 1 + _N_BISECTIONS)
-    return at(lax.scan(halve, jnp.zeros_like(log_mass), steps)[0])
+    def halve(bracket: Tree, width: Tensor) -> tuple[Tree, None]:
+        (start, at_start, at_end), here = bracket, excess(bracket[0] + width)
+        short = here < 0
+        return (start + short * width, jnp.where(short, here, at_start), jnp.where(short, at_end, here)), None
+
+    widths, ones = _REACH * 0.5 ** np.arange(n_steps), jnp.ones_like(log_mass)
+    start, at_start, at_end = lax.scan(halve, (-_REACH * ones, -ones, ones), widths)[0]
+    return at(start + widths[-1] * at_start / (at_start - at_end))

@@ -12,7 +12,7 @@ from numpy.polynomial.legendre import leggauss
 from bayesmix.data.domains import REAL
 from bayesmix.families.integrals.intervals import log_between, quantile_between
 from bayesmix.families.integrals.tails import TINY
-from bayesmix.runtime.numerics import LOG_TWO_PI, Tensor
+from bayesmix.runtime.numerics import LOG_TWO_PI, Tensor, Tree
 
 _N_NODES = 24  # in each of four pieces
 _REACH = 7.5  # sds from the box's highest point, where the density has fallen to 1e-12 of that
@@ -95,8 +95,8 @@ class Box:
     def draw(self, key: Tensor) -> Tensor:
         """[..., 2], by Gibbs sweeps from the peak: along u and v, which suit a wide box, and along its two sides."""
         c, d = self.c, self.d
-        directions = (1.0, 0.0), (0.0, 1.0), (d, c), (d, -c)
-        moves = [(c, c), (d, -d), (2 * c * d, None), (None, 2 * c * d)]  # of x, along each
+        directions: Tree = (1.0, 0.0), (0.0, 1.0), (d, c), (d, -c)
+        moves: Tree = [(c, c), (d, -d), (2 * c * d, None), (None, 2 * c * d)]  # of x, along each
 
         def sweep(point: tuple[Tensor, Tensor], levels: Tensor) -> tuple[tuple[Tensor, Tensor], None]:
             u, v = point

@@ -8,7 +8,7 @@ import functools
 
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.special import betaln
+from jax.scipy.special import gammaln
 from numpy.polynomial.chebyshev import chebpts1
 
 from bayesmix.runtime.numerics import Array, Tensor
@@ -17,9 +17,14 @@ _MIDDLE = 3.0  # the x that lies halfway along the interpolated range
 _N_IN_X, _N_IN_DF = 24, 14
 
 
+def log_beta(a: Tensor, b: Tensor) -> Tensor:
+    """JAX's own is off by up to 1e-6, which the difference of two tails would magnify."""
+    return gammaln(a) + gammaln(b) - gammaln(a + b)
+
+
 def log_student(df: Tensor, t: Tensor) -> Tensor:
     """The log density of the standard t."""
-    return -(df + 1) / 2 * jnp.log1p(t**2 / df) - (betaln(df / 2, 0.5) + jnp.log(df) / 2)
+    return -(df + 1) / 2 * jnp.log1p(t**2 / df) - (log_beta(df / 2, 0.5) + jnp.log(df) / 2)
 
 
 def student_tail(df: Tensor, t: Tensor) -> tuple[Tensor, Tensor]:

@@ -12,9 +12,9 @@ import numpy as np
 import numpyro.distributions as dist
 from jax import lax
 from jax.nn import softplus
-from jax.scipy.special import betaln, gammaln, log_ndtr
+from jax.scipy.special import gammaln, log_ndtr
 
-from bayesmix.families.integrals.student import student_tail
+from bayesmix.families.integrals.student import log_beta, student_tail
 from bayesmix.runtime.numerics import Tensor
 
 Tail = tuple[Tensor, Tensor]  # a log mass, and whether it lies above the bound
@@ -95,7 +95,7 @@ def _gamma_tail(shape: Tensor, x: Tensor) -> Tail:
 def _beta_tail(a: Tensor, b: Tensor, x: Tensor) -> Tail:
     """s = logit x."""
     s = jnp.log(x) - jnp.log1p(-x)
-    at_bound = a * jnp.log(x) + b * jnp.log1p(-x) - betaln(a, b)
+    at_bound = a * jnp.log(x) + b * jnp.log1p(-x) - log_beta(a, b)
 
     def change(step: Tensor) -> Tensor:
         return a * step - (a + b) * (softplus(s + step) - softplus(s))

@@ -45,7 +45,7 @@ def write_program(target: MixtureTarget, fields: Params) -> Callable[..., None]:
         n_rows = n_rows if y is None else len(y)
         if len(fields) > 1 and n_rows != len(data):
             raise ModelError(f"The program holds the covariates of {len(data):,} rows. Write one for the new table.")
-        pi = weights.program(n_components, fields)
+        pi: Tensor = weights.program(n_components, fields)
         params = [part.visit(lambda name, prior, _: numpyro.sample(name, prior.to_event())) for part in target.parts]
         if truncated:  # the classes of the rows that are seen
             log_seen = sum(target.log_inside({name: own[name] for own in params for name in own}, fields))

@@ -27,8 +27,8 @@ class Interval(NamedTuple):
     """Some cells [..., D], and their ends. An end that all rows share has no row axis, so its tail is taken once."""
 
     cells: Tensor
-    lower: Tensor | None
-    upper: Tensor | None
+    lower: Any  # None if none of them has one
+    upper: Any
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,8 @@ class InIntervals(Observation):
 
     def _ends(self, y: Tensor, gap: Tensor, fields: Params) -> Interval:
         """All the intervals as one, with ends for every cell."""
-        inexact, lower, upper = jnp.zeros(jnp.shape(y), bool), -np.inf, np.inf
+        inexact = jnp.zeros(jnp.shape(y), bool)
+        lower, upper = jnp.full(inexact.shape, -np.inf), jnp.full(inexact.shape, np.inf)
         for cells, start, end in self._intervals(y, gap, fields):
             lower = lower if start is None else jnp.where(cells, start, lower)
             upper = upper if end is None else jnp.where(cells, end, upper)
@@ -141,7 +142,10 @@ class InIntervals(Observation):
     def sample(self, family: Family, key: Tensor, truth: Truth, y: Tensor, fields: Params) -> Tensor:
         if not self.instrument.windows:
             return self._censored(self.inner.sample(family, key, truth, y, fields), fields)
-        ends = self._ends(y, jnp.ones(y.shape, bool), fields)
+        lower, upper = self.window(fields)
+        ends = Interval(
+            jnp.ones(y.shape, bool), -np.inf if lower is None else lower, np.inf if upper is None else upper
+        )
         return self._censored(self._within(family, key, truth, ends, fields), fields)
 
     def binned(self, y: Tensor, fields: Params) -> tuple[Tensor, Params]:
