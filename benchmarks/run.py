@@ -12,7 +12,7 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
-from benchmarks import chains, choosing, growth, programs, reports, shell, wide
+from benchmarks import chains, choosing, deconvolution, growth, programs, reports, shell, wide
 from benchmarks.table import SkippedError, compare_costs, compare_rates, compare_times, duration, header, measure, row
 
 LARGE, SMALL = ("gaussian", (10_000, 4, 4)), ("gaussian", (500, 4, 4))
