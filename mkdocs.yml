@@ -63,6 +63,7 @@ nav:
       - Follow classes over time: how-to/transitions.md
       - Compare groups, and nest rows in units: how-to/groups.md
       - Fit censored values: how-to/censored-values.md
+      - Fit skew, error bars, cuts and bins: how-to/instruments.md
       - Fit large data: how-to/large-data.md
       - Judge the assignments: how-to/assignments.md
       - Write a report: how-to/report.md

@@ -10,6 +10,7 @@ from benchmarks.table import compare_times, measure
 
 N_ROWS, N_COLUMNS, N_COMPONENTS = 100_000, 5, 3
 _SAME = 0.05  # nats
+_LIMIT = 100  # seconds for the peer, which would take many minutes
 
 
 def catalogue():
@@ -58,5 +59,5 @@ def astroml(wanted):
 
 def error_bars():
     own = measure("deconvolution.ours")
-    peer = measure("deconvolution.astroml", own["log_likelihood"])
+    peer = measure("deconvolution.astroml", own["log_likelihood"], limit=_LIMIT)
     compare_times(f"EM, {N_ROWS:,} rows of {N_COLUMNS} columns with errors; astroML", own, peer, "20x, under 1 GB")

@@ -797,7 +797,8 @@ class Fit:
         """The table with each gap filled from the rest of its row, assuming that cells are missing at random.
 
         A measurement gets its posterior predictive mean, a count that mean rounded, and an answer or
-        category its most probable level. Other cells come back as they were.
+        category its most probable level. A cell with a known error, or a binned value, is replaced by the true value's
+        mean. Other cells come back as they were.
 
         Parameters
         ----------
