@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, NamedTuple, TypeVar, cast
 
 from bayesmix.errors import require_between, require_count
+from bayesmix.text import percent
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Class = TypeVar("Class", bound=type)
@@ -50,7 +51,12 @@ def public(function: Function, **sections: str) -> Function:
         for name, value in signature.bind(*args, **options).arguments.items():
             if name in _TERMS and (check := _TERMS[name].check) and value is not signature.parameters[name].default:
                 check(name, value)
-        return function(*args, **options)
+        result = function(*args, **options)
+        if "prob" in signature.parameters and _has_intervals(result):
+            with_mass(
+                result, signature.bind(*args, **options).arguments.get("prob", signature.parameters["prob"].default)
+            )
+        return result
 
     summary, *pieces = _HEADING.split(inspect.cleandoc(function.__doc__ or ""))
     sections |= dict(zip(pieces[::2], pieces[1::2], strict=True))
@@ -60,6 +66,17 @@ def public(function: Function, **sections: str) -> Function:
     headed = (f"{name}\n{'-' * len(name)}\n{sections[name]}" for name in _SECTIONS if sections.get(name))
     checked.__doc__ = "\n\n".join([summary, *headed])
     return cast(Function, checked)
+
+
+def _has_intervals(result: Any) -> bool:
+    return hasattr(result, "columns") and "lower" in result.columns.get_level_values(-1)
+
+
+def with_mass(table: Any, prob: float) -> Any:
+    """Make a DataFrame say what its intervals hold: in the corner of its print, and in `attrs`."""
+    table.columns = table.columns.set_names([*table.columns.names[:-1], f"{percent(prob)} interval"])
+    table.attrs["prob"] = prob
+    return table
 
 
 def _entry(parameter: inspect.Parameter) -> str:

@@ -31,6 +31,11 @@ def option(name: str, value: str | int | None = None) -> str:
     )
 
 
+def percent(prob: float) -> str:
+    """An interval's mass, with all its digits."""
+    return f"{100 * prob:g}%"
+
+
 def private(text: str) -> str:
     """A row's id or cell, which a report leaves out."""
     return f"\ufdd3{text}\ufdd4"

@@ -30,10 +30,16 @@ class Drawn(NamedTuple):
         """The linear combinations in the rows of `matrix` [any, Q]."""
         return type(self)(self.draws @ matrix.T)
 
+    def take(self, places: slice) -> Self:
+        return type(self)(self.draws[:, places])
+
+    def plus(self, constant: float) -> Self:
+        return type(self)(self.draws + constant)
+
     def with_noise(self, covariance: Array, rng: np.random.Generator) -> Self:
-        """With normal noise added, whose covariance [S, Q, Q] may differ from draw to draw."""
+        """With normal noise added, whose covariance [S or 1, Q, Q] may differ from draw to draw."""
         noise = rng.normal(size=(-(-_MIN_DRAWS // len(self.draws)), *self.draws.shape))
-        noise = np.einsum("sij,rsj->rsi", matrix_root(covariance), np.concatenate([noise, -noise]))
+        noise = (np.concatenate([noise, -noise]).swapaxes(0, 1) @ matrix_root(covariance)).swapaxes(0, 1)
         return type(self)((self.draws + noise).reshape(-1, self.draws.shape[1]))
 
     def table(self, prob: float) -> pd.DataFrame:
@@ -66,9 +72,28 @@ class Linearised(NamedTuple):
         """The linear combinations in the rows of `matrix` [any, Q]."""
         return type(self)(*(values @ matrix.T for values in self))
 
+    def take(self, places: slice) -> Self:
+        return type(self)(*(values[..., places] for values in self))
+
+    def plus(self, constant: float) -> Self:
+        return self._replace(mean=self.mean + constant)
+
     def with_noise(self, covariance: Array, rng: np.random.Generator) -> Self:
         """With the first of the covariances [any, Q, Q] added, which is that at the estimate."""
         return self._replace(errors=np.vstack([self.errors, matrix_root(covariance[0])]))
+
+    def ends_within(self, low: float, high: float, prob: float) -> Array:
+        """Wald's intervals [Q, 2] of quantities that lie in a range. They are made in logarithms or log odds."""
+        mean, moves = self.mean[:, None], self.sd[:, None] * special.ndtri(interval_ends(prob))
+        with np.errstate(all="ignore"):
+            if np.isfinite(high):
+                share = (mean - low) / (high - low)
+                curved = low + (high - low) * special.expit(special.logit(share) + moves / (mean - low) / (1 - share))
+            else:
+                curved = low + (mean - low) * np.exp(moves / (mean - low))
+        return np.where(
+            np.isinf(mean), mean, np.where((low < mean) & np.isfinite(low) & (mean < high), curved, mean + moves)
+        )
 
     def table(self, prob: float) -> pd.DataFrame:
         sd, reach = self.sd, special.ndtri(interval_ends(prob)[1])
@@ -91,3 +116,10 @@ def wald_test(estimates: Estimates) -> float:
     values, vectors = np.linalg.eigh(covariance)
     kept = values > 1e-9 * values.max()
     return float(special.chdtrc(kept.sum(), ((estimates.mean @ vectors[:, kept]) ** 2 / values[kept]).sum()))
+
+
+def with_ratios(table: pd.DataFrame, name: str) -> pd.DataFrame:
+    """A table of logarithms, with the ratios themselves under `name`."""
+    with np.errstate(over="ignore"):
+        ratios = np.exp(table[["mean", "lower", "upper"]])
+    return table.join(ratios.set_axis([name, f"{name}_lower", f"{name}_upper"], axis="columns"))

@@ -57,8 +57,8 @@ def _scores(
         seen = np.isfinite(cells).all(0)
         cells, slopes = np.where(seen, cells, 0.0), _slopes(binding, choice, rows, seen)
         if part.effects:
-            variance = _sigma(part, params)[order, None] ** 2
-            for name, score in _beyond(part, scorer, rows, cells / variance, variance, slopes):
+            variance = _sigma(part, params, part.formula.waves(fields))[order].reshape(len(order), -1) ** 2
+            for name, score in _beyond(part, scorer, rows, cells, variance, slopes):
                 yield (column, name), score
         else:
             yield (column, None), _of_level(cells, fields)
@@ -71,8 +71,8 @@ def _residuals(part: Part, params: Params, fields: Params) -> Array:
 
 
 @traced
-def _sigma(part: Part, params: Params) -> Array:
-    return part.each(part.linear.sigma, params)
+def _sigma(part: Part, params: Params, waves: Array | None) -> Array:
+    return part.each(lambda own: part.linear.sigma(part.linear.in_waves(own, waves)), params)
 
 
 def _slopes(binding: Binding, choice: Choice, rows: Rows, seen: Array) -> Params:
@@ -105,19 +105,20 @@ def _of_tilt(residuals: Array, seen: Array, along: Array, fields: Params) -> _Sc
 
 
 def _beyond(
-    part: Part, scorer: Scorer, rows: Rows, scaled: Array, variance: Array, slopes: Params
+    part: Part, scorer: Scorer, rows: Rows, residuals: Array, variance: Array, slopes: Params
 ) -> Iterator[tuple[str, _Score]]:
     """With random effects in the model, the sum along d is d' V^-1 r, whose variance is d' V^-1 d.
 
-    `scaled` holds the residuals over the noise's `variance` [components, 1].
+    The noise's `variance` is [components, N or 1].
     """
     effects = subject_effects.posterior(part, scorer, rows).values() if slopes else []
     whitened = rows.fields[part.latents.field][:, :-1] @ part.random.basis
     for name, along in slopes.items():
-        overlap = totals(along[:, None] * whitened, rows.fields)
-        mean, sd = np.array([effect.moments(overlap) for effect in effects])[:, :, 0].swapaxes(0, 1)
-        expected = (totals(along**2, rows.fields) - sd**2 / variance) / variance
-        excess = (totals(scaled * along, rows.fields, 1) - mean / variance) ** 2 - expected
+        weighted = along / variance
+        overlaps = (totals(own[:, None] * whitened, rows.fields) for own in weighted)
+        mean, sd = np.array([own.moments(w) for own, w in zip(effects, overlaps, strict=True)])[:, :, 0].swapaxes(0, 1)
+        expected = totals(along * weighted, rows.fields, 1) - sd**2
+        excess = (totals(residuals * weighted, rows.fields, 1) - mean) ** 2 - expected
         # Where the square itself is larger it takes over, so that heavy tails alone raise no alarm.
         yield name, _Score(excess, expected, np.maximum(2 * expected**2, excess**2 / 2))
 

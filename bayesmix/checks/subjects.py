@@ -4,9 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from bayesmix.checks import subject_scores
+from bayesmix.checks import quadrature, subject_scores
 from bayesmix.data.rows import UNLABELLED, WIDTH, Rows
-from bayesmix.density.grid import MAX_NODES
 from bayesmix.engines.em import EM
 from bayesmix.errors import BayesmixError
 from bayesmix.findings import Finding, Kind, SetOption, Severity, thresholds
@@ -48,7 +47,10 @@ def findings(record: Record) -> Iterator[Finding]:
         if part.by_quadrature:
             errors = subject_effects.quadrature_error(part, scorer, sample)[0]
             error = np.average((responsibilities.T[list(part.components)] * errors).sum(0), weights=sample.weight)
-            yield from _coarse_quadrature(part, abs(error), rows.weight.sum())
+            nodes = part.latents.nodes
+            yield from quadrature.too_coarse("Regression", nodes, part.random.size, abs(error), rows.weight.sum())
+        elif part.effects and part.formula.wave_field:
+            yield from _noiseless_waves(record, part)
 
 
 def _correlated(binding: Binding, p_values: dict[subject_scores.Effect, float]) -> Finding | None:
@@ -111,16 +113,18 @@ def _advised(text: str, suggestion: RandomEffectsFor, slopes: list[str], figures
     return Finding(Kind.CORRELATED, f"{text} {advice}", remedy, figures=figures)
 
 
-def _coarse_quadrature(part: Part, error: float, n_subjects: float) -> Iterator[Finding]:
-    """`error` is that in a subject's log-likelihood, on average."""
-    if (total := error * n_subjects) > thresholds.QUADRATURE_ERROR * max(1, np.sqrt(n_subjects / 1000)):
-        more = min(2 * part.latents.nodes + 19, MAX_NODES)  # from one node to the default, and then about twice as many
+def _noiseless_waves(record: Record, part: Part) -> Iterator[Finding]:
+    """Where Mplus would report a negative residual variance."""
+    sigma = part.own(record.reported())["sigma"][0]
+    vanished = (sigma < thresholds.ZERO_SD * sigma.max(-1, keepdims=True)).any(0)
+    if vanished.any() and not record.engine.uses_prior:
+        remedy, waves = SetOption("sigma_by", None), np.array(record.binding.coords[f"{part.prefix}wave"])
         yield Finding(
-            Kind.QUADRATURE,
-            f"With {part.latents.nodes} node(s), the integral over the random intercept puts an error of about "
-            f"{total:.2g} into the log-likelihood. Fit again with more, as in Regression(..., nodes={more}).",
-            SetOption("nodes", more),
-            figures={"error": total},
+            Kind.BOUNDARY,
+            f"The residual variance of {record.binding.schema.names[part.columns[0]]!r} is estimated at zero in wave "
+            f"{listing(waves[vanished].tolist())}. That is the boundary of the parameters, where standard errors don't "
+            f"hold. Use one variance, with {remedy.text}, or a curve that bends more, or {BY_NUTS.text}.",
+            remedy,
         )
 
 
@@ -128,7 +132,7 @@ def _on_boundary(record: Record, part: Part, rows: Rows) -> Iterator[Finding]:
     """A variance at 0, or a singular covariance. At an optimum that is a fault, and in a posterior a remark."""
     random, reported = part.random, part.own(record.reported())
     n_visits = (~np.isnan(part.cells(rows.fields["y"]))).sum() / len(rows)
-    error = np.expand_dims(reported.get("sigma", 1.0), -1) / np.sqrt(n_visits)
+    error = np.atleast_3d(reported.get("sigma", 1.0)).mean(-1, keepdims=True) / np.sqrt(n_visits)
     sd = reported["random_sd"] * np.linalg.norm(random.root, axis=0) / error
     least = np.sqrt(np.linalg.eigvalsh(random.root @ reported["random_cov"] @ random.root.T)[..., :1].clip(0)) / error
     point = len(sd) == 1

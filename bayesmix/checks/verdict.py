@@ -19,6 +19,7 @@ from bayesmix.checks import (
     noise,
     optima,
     priors,
+    quadrature,
     subjects,
     units,
     unknown_k,
@@ -33,6 +34,7 @@ from bayesmix.text import listing
 _OF_ASSUMPTIONS = (
     dependence.findings,
     subjects.findings,
+    quadrature.findings,
     units.findings,
     bounds.findings,
     identifiers.findings,

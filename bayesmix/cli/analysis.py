@@ -29,7 +29,7 @@ from bayesmix.result.fit import Fit
 from bayesmix.result.selection import Search, Selection
 from bayesmix.runtime.devices import Placement
 from bayesmix.summaries.classes.clusters import Clusters
-from bayesmix.summaries.classes.distal import Distal
+from bayesmix.summaries.outcomes.distal import Distal
 from bayesmix.text import for_shell
 
 

@@ -21,7 +21,8 @@ class Survey:
 
     Each row's log-likelihood is multiplied by its weight, after the weights are scaled to a mean of 1. Standard errors
     and the posterior's spread then come from the design's sandwich variance, with clusters drawn with replacement.
-    So `Survey()` gives the sandwich errors of independent rows. AIC, BIC and ICL allow for the design effect.
+    AIC, BIC and ICL allow for the design effect. `Survey()` with no arguments asks only for the sandwich errors of
+    independent rows, which are Mplus's MLR, and may go with `sample_weight`.
 
     Parameters
     ----------

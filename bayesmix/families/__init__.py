@@ -10,6 +10,7 @@ from bayesmix.families.continuous.weibull import Weibull
 from bayesmix.families.discrete.bernoulli import Bernoulli
 from bayesmix.families.discrete.binomial import Binomial
 from bayesmix.families.discrete.categorical import Categorical
+from bayesmix.families.discrete.latent_trait import LatentTrait
 from bayesmix.families.discrete.multinomial import Multinomial
 from bayesmix.families.discrete.negative_binomial import NegativeBinomial
 from bayesmix.families.discrete.ordinal import Ordinal
@@ -36,6 +37,7 @@ __all__ = [
     "Family",
     "Gamma",
     "Gaussian",
+    "LatentTrait",
     "LogNormal",
     "Multinomial",
     "NegativeBinomial",

@@ -215,7 +215,8 @@ class Family(FamilySpec):
     scales: Scales
     held: ClassVar[Params] = {}  # set by `fix`: the parameters whose values are known
     reaches_bounds: ClassVar[bool] = False  # a probability or a rate may be fixed at exactly 0 or 1
-    joint: ClassVar[bool] = False  # columns depend on each other, so gaps go through `restrict`
+    joint: ClassVar[bool] = False  # columns depend on each other
+    by_pattern: ClassVar[bool] = True  # if they do, gaps go through `restrict`
     takes_sparse: ClassVar[bool] = False
     given_total: ClassVar[bool] = False  # it describes how a row's total is split, and not the total
     normal: ClassVar[bool] = False  # its rows are Gaussian, so an outlier pulls hard
@@ -332,6 +333,14 @@ class Family(FamilySpec):
 
     def slant(self, params: Params) -> Array | None:
         """The size [...] of a skewed family's shape, in NumPy. Maximum likelihood can drive it to infinity."""
+        return None
+
+    def trait_weights(self, params: Params, y: Tensor) -> Tensor | None:
+        """If its columns are independent given a trait, the probability [nodes, B] of each value for rows y [B, D]."""
+        return None
+
+    def refined(self) -> Self | None:
+        """The same density by a finer quadrature, if it is made by one."""
         return None
 
     def rounding_error(self, params: Params) -> Tensor:

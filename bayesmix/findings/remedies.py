@@ -36,22 +36,26 @@ class Blank:
 
 @dataclass(frozen=True)
 class UseFamily:
-    """Give these columns, or with none all of them, a family. `form` is "joint", a covariance or a rank."""
+    """Give these columns, or with none all of them, a family. `form` is "joint", a covariance, a rank or a family."""
 
     columns: tuple[str, ...]
     family: str
     form: str = ""
 
     @property
+    def _wraps(self) -> bool:
+        return self.family == "LatentTrait"
+
+    @property
     def code(self) -> str:
         quoted = f'"{self.form}"' if self.form.isalpha() else self.form
-        argument = "joint=True" if self.form == "joint" else quoted
+        argument = "joint=True" if self.form == "joint" else f"{self.form}()" if self._wraps else quoted
         named = "covariance=" if self.form and self.family == "StudentT" else ""  # its first argument is df
         return f"{self.family}({named}{argument})"
 
     @property
     def flag(self) -> str:
-        name = ":".join(filter(None, [self.family.lower(), self.form]))
+        name = ":".join(filter(None, [self.family.lower(), self.form.lower() if self._wraps else self.form]))
         return "--family " + shlex.quote(f"{','.join(self.columns)}={name}" if self.columns else name)
 
     @property

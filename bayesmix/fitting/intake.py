@@ -97,21 +97,22 @@ def read_survey(
     model: Any, data: Any, given: Annotations, engine: Engine, placement: Placement
 ) -> tuple[Reading, Sampling, pd.Series | None]:
     """The same for a survey, with its column of weights. The rows' add up to the number of rows that have one."""
-    if given.sample_weight is not None:
-        raise ModelError("sample_weight counts copies of rows, and a survey has its own weights. Pass one of the two.")
     if placement.n_processes > 1:
         raise ModelError("survey= needs one process. Use a mesh of its local devices.")
     if _is_linked(model):
         raise ModelError("A survey's design can't be allowed for under Markov or Nested. Leave it out.")
     survey: Any = given.survey
     whole, table, weight = without_design(model, data, survey, given.groups)
-    binding, rows = model._bind(table, weight, given.labels, given.groups)
-    rows = replace(rows, weight=with_mean_one(rows.weight))
+    if survey.columns and given.sample_weight is not None:
+        raise ModelError("sample_weight counts copies of rows, and a survey has its own weights. Pass one of the two.")
+    binding, rows = model._bind(table, weight if survey.columns else given.sample_weight, given.labels, given.groups)
+    rows = replace(rows, weight=with_mean_one(rows.weight)) if survey.columns else rows
     sampling = read_sampling(survey, whole, binding, engine)
     n_strata = len(sampling.stratum) - sampling.degrees_of_freedom
     remark = f"{survey!r}: {len(sampling.stratum):,} sampling units" + (
         f" in {n_strata:,} strata." if n_strata > 1 else "."
     )
+    remark = remark if survey.columns else "Standard errors are by the sandwich estimator."
     binding = replace(binding, remarks=[*binding.remarks, remark])
     return (binding, rows, Feed(rows.distinct, placement), None), sampling, whole.get(survey.weights)
 

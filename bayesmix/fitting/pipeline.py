@@ -154,7 +154,7 @@ def bind(
             *inputs.of_labels(given.labels, binding.target.n_components),
             *units.known_groups(binding, rows),
             *model_checks.findings(model, binding, rows, engine),
-            *(inputs.of_design(sampling, of_survey) if sampling else ()),
+            *(inputs.of_design(sampling, of_survey) if sampling and sampling.survey.columns else ()),
         )
     if engine.has_posterior and not binding.target.size:
         raise ModelError(f"This model has nothing to estimate, and so no posterior. {BY_EM.text} gives its likelihood.")

@@ -17,6 +17,7 @@ from bayesmix.fitting.same_data import require_same_data
 from bayesmix.record.record import Record
 from bayesmix.resampling import cross_validation
 from bayesmix.result.fit import Fit
+from bayesmix.runtime.numerics import Array
 from bayesmix.runtime.progress import JobProgress
 from bayesmix.summaries.criteria import criteria
 from bayesmix.summaries.criteria.criteria import PENALISED
@@ -64,8 +65,9 @@ def compare(
     Returns
     -------
     DataFrame
-        Best first, with `elpd`, `se`, `elpd_diff`, `dse`, `p` and a stacking `weight`. Under BIC, AIC and ICL, `elpd`
-        is minus half the criterion, and `weight` is proportional to exp(elpd). These allow for a survey's design.
+        Best first, with `elpd`, `se`, `elpd_diff`, `dse`, `p` and a stacking `weight`. Under BIC, AIC and ICL it begins
+        with `log_likelihood`, `n_parameters`, the criteria, and the gap to the best, such as `bic_diff`. `elpd` is then
+        minus half the criterion, and `weight` is proportional to exp(elpd). These allow for a survey's design.
         Under the evidence, `elpd` is `log_evidence`, `se` is its Monte Carlo error, and `weight` is each model's
         posterior `probability`, if all were equally likely before.
         Under "lrt" the smallest model comes first, and each line has its maximum `log_likelihood`, `n_parameters`, and
@@ -194,14 +196,14 @@ def rank(
             weight[known] = stacking_weights(elpd_i[:, known], best.weight)
     columns = {
         "elpd": elpd,
-        "se": [standard_error(one.elpd_i, one.weight, record.sampling) for one in ranked],
+        "se": [standard_error(one.elpd_i, one.weight, record.design) for one in ranked],
         "elpd_diff": elpd - elpd[0],
-        "dse": [standard_error(one.elpd_i - best.elpd_i, best.weight, record.sampling) for one in ranked],
+        "dse": [standard_error(one.elpd_i - best.elpd_i, best.weight, record.design) for one in ranked],
         "p": [one.p for one in ranked],
         "weight": weight,
     }
     if penalised:
-        columns[best.method] = -2 * elpd
+        columns = _criteria([records[name] for name in names], best.method, -2 * elpd) | columns
     if best.method == "evidence":
         se = np.array([one.subsampling_se for one in ranked])
         weight = softmax(elpd) * (1 if prior is None else np.array([prior[name] for name in names]))
@@ -219,6 +221,17 @@ def rank(
     table = pd.DataFrame(columns, pd.Index(names, name="model", tupleize_cols=False))
     table.attrs["criterion"] = best.method
     return table
+
+
+def _criteria(records: list[Record], criterion: str, values: Array) -> dict[str, Any]:
+    """The columns that lead a ranking of fits by EM."""
+    return {
+        "log_likelihood": list(map(criteria.log_likelihood, records)),
+        "n_parameters": [record.draws.target.n_free for record in records],
+        **{name: [criteria.penalised(record, name) for record in records] for name in ("aic", "bic", "abic")},
+        criterion: values,
+        f"{criterion}_diff": values - values[0],
+    }
 
 
 def about_as_good(table: pd.DataFrame) -> pd.DataFrame:

@@ -95,7 +95,7 @@ def select(
         warn_before_fit(ignored.values())  # they change the ranking, whichever model is recommended
         records, scores = _fit_and_score(bound, criterion, seed, bar, prior)
     table = rank(scores, records, prior)
-    table = table.join(pd.DataFrame([health(records[name]) for name in table.index], table.index))
+    table = table.assign(**pd.DataFrame([health(records[name]) for name in table.index], table.index))
     table.attrs = {"criterion": criterion} | ({} if k_prior is None else {"k_prior": code(k_prior)})
     chosen, reason = _recommend(table, records, criterion)
     table["recommended"] = [name == chosen for name in table.index]
@@ -197,7 +197,7 @@ def health(record: Record) -> dict[str, Any]:
 
 def _spikes_on_a_weight(record: Record) -> bool:
     """Whether a component has collapsed onto a row or two of a survey, whose weights then buy any likelihood."""
-    if record.sampling is None or not record.diagnostics.has(Kind.COLLAPSED):
+    if record.design is None or not record.diagnostics.has(Kind.COLLAPSED):
         return False
     return bool(record.probabilities()[record.rows.weight > 0].sum(0).min() < _MIN_ROWS)
 

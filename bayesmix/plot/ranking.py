@@ -16,7 +16,7 @@ _LINEAR_BIC = 10.0  # a gap that is usually read as decisive
 
 @plot_function
 def comparison(result: Any, *, ax: Axes | None = None) -> Axes:
-    """How far each model's elpd is behind the best, with one and two standard errors of that difference.
+    """How far each model's elpd, or after EM its criterion, is behind the best, with one and two standard errors.
 
     Parameters
     ----------
@@ -34,6 +34,9 @@ def comparison(result: Any, *, ax: Axes | None = None) -> Axes:
         raise ModelError("comparison takes the table from bm.compare, or the result of bm.select.")
     table = table[table["status"].isin(["finalist", "contender"])] if "status" in table else table
     gap, dse, places = table["elpd_diff"].to_numpy(), table["dse"].to_numpy(), np.arange(len(table))
+    criterion = table.attrs.get("criterion")
+    if by_em := f"{criterion}_diff" in table:
+        gap, dse = -2 * gap, 2 * dse
     ax = style.axes(ax, 6.8, 1.3 + 0.36 * len(table))
     ax.axvline(0, color=style.PALE, zorder=0)
     keys: dict[str, Any] = {
@@ -49,9 +52,9 @@ def comparison(result: Any, *, ax: Axes | None = None) -> Axes:
         text = f"{gap[place]:,.1f} ± {dse[place]:,.1f}"
         ax.annotate(text, (gap[place], place), (0, 8), textcoords="offset points", ha="center", fontsize="x-small")
     name_ticks(ax.yaxis, list(table.index))
-    criterion = table.attrs.get("criterion")
     ax.set(ylim=(len(table) - 0.5, -0.6), ylabel="model")
-    ax.set_xlabel("elpd less the best model's" + (f", by {criterion.upper()}" if criterion else ""))
+    how = f", by {criterion.upper()}" if criterion else ""
+    ax.set_xlabel(f"{str(criterion).upper()} less the best model's" if by_em else f"elpd less the best model's{how}")
     ax.margins(x=0.08)
     style.legend(ax, keys)
     return ax

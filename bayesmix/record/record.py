@@ -135,9 +135,14 @@ class Record:
         return self.binding.without_blanks(self.rows)
 
     @property
+    def design(self) -> Sampling | None:
+        """`sampling`, unless that asks only for sandwich errors."""
+        return self.sampling if self.sampling and self.sampling.survey.columns else None
+
+    @property
     def has_counts(self) -> bool:
         """Whether the weights say how often each row was seen, and not how many others it stands for."""
-        return self.sampling is None and self.full_data is None and not (self.rows.weight % 1).any()
+        return self.design is None and self.full_data is None and not (self.rows.weight % 1).any()
 
     def effective(self, rows: Rows) -> Rows:
         """Training rows for a test. Weights that are no counts add up to at most Kish's effective number of rows."""
@@ -171,6 +176,12 @@ class Record:
         params = {name: values[None, draws] for name, values in self.draws.flat.items()}
         stats = {name: values.ravel()[None, draws] for name, values in self.draws.stats.items()}
         return replace(self, draws=replace(self.draws, params=params, stats=stats), permutation=self.permutation[draws])
+
+    def at(self, scorer: Scorer) -> Self:
+        """The record with the scorer's draws in place of its own."""
+        record = self.take(np.zeros(len(scorer.permutation), int))
+        draws = replace(record.draws, params={name: values[None] for name, values in scorer.params.items()})
+        return replace(record, draws=draws, permutation=scorer.permutation, show_progress=False)
 
     def with_diagnostics(self, diagnostics: Diagnostics) -> Self:
         whole = self.all_draws and replace(self.all_draws, diagnostics=diagnostics)

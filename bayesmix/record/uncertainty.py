@@ -3,7 +3,7 @@
 Either way the function is evaluated at a batch of parameter values, so a summary is written once for all engines.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Self, TypeAlias
 
@@ -12,8 +12,9 @@ import pandas as pd
 from scipy import special
 
 from bayesmix.analysis.estimates import Drawn, Linearised
+from bayesmix.data.survey import covariance_of_total
 from bayesmix.engines.base import unconstrained
-from bayesmix.engines.curvature import MAX_PARAMETERS, Curvature, matrix_root, row_scores
+from bayesmix.engines.curvature import MAX_PARAMETERS, matrix_root, row_scores, settled
 from bayesmix.engines.feed import Feed
 from bayesmix.engines.scoring import Scorer
 from bayesmix.record.record import Record, cached
@@ -22,7 +23,7 @@ from bayesmix.runtime.numerics import Array, interval_ends
 Function: TypeAlias = Callable[[Scorer], Array]  # from S values of the parameters to quantities [S, Q]
 
 _STEP, _FLAT_STEP = 0.02, 0.5  # in standard errors, and in the coordinates' own units
-_POINTS_AT_ONCE = 500  # bounds the memory
+_DIRECTIONS_AT_ONCE, _NUMBERS_AT_ONCE = 200, 4_000_000  # bound the memory
 _MAX_CURVED_INTERVALS = 3000  # each costs two more evaluations of all the quantities
 
 
@@ -55,19 +56,28 @@ class AroundEstimate:
     def thinned(self, most: int) -> Self:
         return self
 
-    def _slopes(self, function: Function, directions: Array, step: float, n_quantities: int) -> Array:
-        pieces = [np.zeros((0, n_quantities))]
-        for start in range(0, len(directions), _POINTS_AT_ONCE):
-            moves = step * directions[start : start + _POINTS_AT_ONCE]
-            pieces.append(np.subtract(*np.split(function(self.scorer.at(self.u + np.vstack([moves, -moves]))), 2)))
-        return np.concatenate(pieces) / (2 * step)
+    def _slopes(self, function: Function, directions: Array, step: float, n_quantities: int) -> Iterator[Array]:
+        """Pieces [any, Q]."""
+        yield np.zeros((0, n_quantities))
+        size = int(np.clip(_NUMBERS_AT_ONCE // max(n_quantities, 1), 1, _DIRECTIONS_AT_ONCE))
+        for start in range(0, len(directions), size):
+            moves = step * directions[start : start + size]
+            above, below = np.split(function(self.scorer.at(self.u + np.vstack([moves, -moves]))), 2)
+            with np.errstate(invalid="ignore"):  # an infinite quantity has no slope
+                slopes = (above - below) / (2 * step)
+            yield slopes
 
-    def of(self, function: Function) -> Linearised:
+    def of(self, function: Function, jointly: bool = True) -> Linearised:
+        """Unless `jointly`, only each quantity's own error is kept, which takes far less memory."""
         (mean,) = function(self.scorer)
         if self.errors is None:
             return Linearised(mean, np.full((1, len(mean)), np.nan), np.zeros((0, len(mean))))
-        errors = self._slopes(function, self.errors, _STEP, len(mean))
-        return Linearised(mean, errors, self._slopes(function, self.flat, _FLAT_STEP, len(mean)))
+
+        def along(directions: Array, step: float) -> Array:
+            pieces = self._slopes(function, directions, step, len(mean))
+            return np.concatenate(list(pieces)) if jointly else np.sqrt([sum((own**2).sum(0) for own in pieces)])
+
+        return Linearised(mean, along(self.errors, _STEP), along(self.flat, _FLAT_STEP))
 
     def table(self, function: Function, prob: float) -> pd.DataFrame:
         """`mean`, `sd`, `lower` and `upper` of each quantity.
@@ -80,8 +90,8 @@ class AroundEstimate:
         moving = np.flatnonzero(estimates.sd > 0)
         if self.errors is None or len(moving) > _MAX_CURVED_INTERVALS:
             return table
-        for start in range(0, len(moving), _POINTS_AT_ONCE):
-            chunk = moving[start : start + _POINTS_AT_ONCE]
+        for start in range(0, len(moving), _DIRECTIONS_AT_ONCE):
+            chunk = moving[start : start + _DIRECTIONS_AT_ONCE]
             moves = (estimates.errors[:, chunk] / estimates.sd[chunk]).T @ self.errors
             for name, reach in zip(("lower", "upper"), special.ndtri(interval_ends(prob)), strict=True):
                 ends = function(self.scorer.at(self.u + reach * moves))[np.arange(len(chunk)), chunk]
@@ -92,7 +102,7 @@ class AroundEstimate:
 
 def uncertainty(record: Record) -> OverDraws | AroundEstimate:
     """Call it, and its methods, within `record.computing()`."""
-    return OverDraws(record.scorer) if record.engine.has_posterior else _around_estimate(record)
+    return OverDraws(record.scorer) if record.engine.has_posterior else around_estimate(record)
 
 
 def tabulate(record: Record, function: Function, prob: float, most_draws: int | None = None) -> pd.DataFrame:
@@ -102,14 +112,15 @@ def tabulate(record: Record, function: Function, prob: float, most_draws: int | 
 
 
 @cached
-def _around_estimate(record: Record) -> AroundEstimate:
+def around_estimate(record: Record) -> AroundEstimate:
     target, none = record.draws.target, np.zeros((0, record.draws.target.size))
     if not 0 < target.size <= MAX_PARAMETERS:
         return AroundEstimate(record.scorer, np.zeros(target.size), None if target.size else none, none)
     (u,) = unconstrained(target, record.draws.flat)
-    curvature = Curvature.at(Feed(record.rows.distinct).density(target), u, float(record.engine.uses_prior))
-    errors, flat = curvature.directions(np.ones(len(u)) if target.unit_free else 1 + np.abs(u))
+    units = np.ones(len(u)) if target.unit_free else 1 + np.abs(u)
+    u, curvature, least = settled(Feed(record.rows.distinct).density(target), u, float(record.engine.uses_prior), units)
+    errors, flat = curvature.directions(units, least)
     if record.sampling is not None:
         scores = row_scores(Feed(record.rows).density(target), u, curvature.steps) @ errors.T
-        errors = matrix_root(record.sampling.covariance(scores * record.rows.weight[:, None])) @ errors
+        errors = matrix_root(covariance_of_total(scores, record.rows.weight, record.design)) @ errors
     return AroundEstimate(record.scorer, u, errors, flat)

@@ -11,8 +11,8 @@ from bayesmix.report import markup
 from bayesmix.report.figures import figure
 from bayesmix.report.study import Study
 from bayesmix.report.wording import class_title, counted, estimates, number, p_value, plain
-from bayesmix.summaries.classes.distal import Distal
-from bayesmix.summaries.classes.predictors import contrasts
+from bayesmix.summaries.outcomes.distal import Distal
+from bayesmix.summaries.outcomes.predictors import contrasts
 
 _FIGURES = ["mean", "lower", "upper"]
 _MAX_DIFFERENCES = 45  # every pair of ten classes

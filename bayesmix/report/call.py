@@ -57,7 +57,7 @@ def _inputs(record: Record) -> Iterator[str]:
 
 
 def _has_weights(record: Record) -> bool:
-    return record.sampling is None and record.full_data is None and bool((record.rows.weight != 1).any())
+    return record.design is None and record.full_data is None and bool((record.rows.weight != 1).any())
 
 
 def _arguments(model: str, record: Record, every: list[Record]) -> str:

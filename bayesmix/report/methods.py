@@ -114,7 +114,7 @@ def _sample(record: Record) -> Iterator[str]:
             yield f"Missing values{count} were taken as missing at random and integrated out; no row was dropped."
     if n_known := int((rows.label != UNLABELLED).sum()):
         yield f"The class of {counted(n_known, record.noun)} was known."
-    if (sampling := record.sampling) is not None:
+    if (sampling := record.design) is not None:
         survey = sampling.survey
         design = [
             survey.weights and f"the sampling weights {survey.weights}",
@@ -138,8 +138,8 @@ def _estimation(study: Study) -> Iterator[str]:
             yield f"The search climbed from many starts, of which {found.replicated:,} reached the reported optimum."
         log_likelihood = record.draws.stats["total_log_likelihood"][0, 0]
         yield f"The log-likelihood was {log_likelihood:,.2f}, with {counted(record.draws.target.n_free, 'parameter')}."
-        source = "the delta method" if record.sampling else "the observed information and the delta method"
-        yield f"We give {study.interval}s from {source}."
+        source = "the sandwich estimator" if record.sampling else "the observed information"
+        yield f"We give {study.interval}s from {source} and the delta method."
     else:
         if record.engine.has_chains:
             draws = f"{counted(n_chains, 'chain')} of {n_draws:,} draws after warm-up"
@@ -153,6 +153,7 @@ def _estimation(study: Study) -> Iterator[str]:
             yield f"We approximated the posterior by {_engine_name(record)}, and took {n_draws:,} draws."
             yield f"The approximation's Pareto k was {found.pareto_k:.2f}."
         yield "Draws were relabelled to undo label switching before they were summarised." if several else ""
+        yield "Their spread was set to that of the sandwich estimator." if record.sampling else ""
         yield f"We give posterior means with central {study.interval}s."
     if record.engine.uses_prior:
         yield "The priors are in the table below."
@@ -194,7 +195,7 @@ def _comparison(study: Study, selection: Selection, compared: str) -> Iterator[s
 
 
 def _criteria(study: Study) -> Iterator[str]:
-    if study.record.sampling is not None and (study.selection is not None or study.enumeration is not None):
+    if study.record.design is not None and (study.selection is not None or study.enumeration is not None):
         yield (
             "The information criteria allow for the design, after Lumley and Scott (2015). To minus twice the "
             "pseudo-log-likelihood, AIC adds 2d for each parameter and BIC adds d log(n / d), where d is the model's "

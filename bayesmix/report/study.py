@@ -16,7 +16,7 @@ from bayesmix.report import budget
 from bayesmix.report.wording import class_title
 from bayesmix.summaries.classes import dependence
 from bayesmix.summaries.classes.classification import Classification, classification
-from bayesmix.summaries.classes.distal import Distal
+from bayesmix.summaries.outcomes.distal import Distal
 from bayesmix.text import listing, render
 
 LEVEL = 0.05  # of the tests that a report comments on

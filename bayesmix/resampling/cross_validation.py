@@ -78,11 +78,11 @@ def deal_folds(weight: Array, n_folds: int, seed: int, noun: str = "row") -> Arr
 
 def folds_of(record: Record, n_folds: int, seed: int) -> Array:
     """`deal_folds` of a fit's rows. A survey's clusters stay whole (Wieczorek, Guerin and McMahon 2022)."""
-    if record.sampling is None:
+    if record.design is None:
         record.require_units("K-fold")
         return deal_folds(record.counted.units.weight, n_folds, seed, record.binding.unit_noun)
-    by_cluster = deal_folds(np.ones(len(record.sampling.stratum)), n_folds, seed, "sampling unit")
-    return by_cluster[:, record.sampling.cluster]
+    by_cluster = deal_folds(np.ones(len(record.design.stratum)), n_folds, seed, "sampling unit")
+    return by_cluster[:, record.design.cluster]
 
 
 def kfold(record: Record, folds: Array, progress: JobProgress, name: str) -> Elpd:

@@ -28,7 +28,7 @@ def conclude(record: Record, progress: Progress) -> Record:
             record = verdict.of_draws(replace(record, permutation=relabelled.permutation), relabelled)
         record = verdict.of_assumptions(record)
         if record.sampling is not None and record.engine.has_posterior:
-            record = sandwich.corrected(record, record.sampling, progress)
+            record = sandwich.corrected(record, progress)
     return record
 
 

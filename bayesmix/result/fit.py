@@ -24,21 +24,22 @@ from bayesmix.result import modes
 from bayesmix.runtime.numerics import Array
 from bayesmix.runtime.progress import JobProgress
 from bayesmix.summaries.classes import (
+    accuracy,
     assignments,
     clusters,
     dependence,
-    distal,
     memberships,
-    predictors,
     profiles,
     separation,
     transitions,
 )
 from bayesmix.summaries.classes.classification import Classification, classification
-from bayesmix.summaries.classes.distal import Distal
 from bayesmix.summaries.criteria import criteria, stacked
 from bayesmix.summaries.criteria.evidence import Evidence, evidence
+from bayesmix.summaries.criteria.goodness import GoodnessOfFit, goodness_of_fit
 from bayesmix.summaries.imputation import impute
+from bayesmix.summaries.outcomes import distal, predictors
+from bayesmix.summaries.outcomes.distal import Distal
 from bayesmix.summaries.parameters import arviz_groups, display
 from bayesmix.summaries.parameters.sensitivity import sensitivity
 from bayesmix.summaries.parameters.summary import summary
@@ -431,7 +432,7 @@ class Fit:
         Returns
         -------
         Classification
-            `entropy`, `sizes`, `mean_probabilities` and `errors`.
+            `entropy`, `sizes`, `mean_probabilities`, `errors`, and the rows' BCH `weights`.
 
         Examples
         --------
@@ -513,6 +514,52 @@ class Fit:
         0  eruptions  waiting       1.9  0.0         0.0
         """
         return dependence.table(self.record, bootstrap)
+
+    def goodness_of_fit(self, bootstrap: int | None = None) -> GoodnessOfFit:
+        """Test a model of categorical items against the table of the complete rows' patterns of answers.
+
+        Parameters
+        ----------
+        bootstrap : int, optional
+            How many tables to simulate for the p-values. By default 199 if the chi-squared distribution does not hold,
+            as when the table is sparse, and otherwise none. Under a posterior the p-value is then a predictive one.
+
+        Returns
+        -------
+        GoodnessOfFit
+            `g2`, `x2`, `df`, `p`, `p_x2`, and the observed and expected count of each of the `patterns`.
+
+        Examples
+        --------
+        >>> birds = bm.datasets.penguins()[["sex", "island"]].dropna()
+        >>> test = bm.fit(bm.Mixture(1, bm.Categorical()), birds, "em", progress=False).goodness_of_fit()
+        >>> round(test.x2, 2), test.df, round(test.p, 2)
+        (0.06, 2, 0.97)
+        """
+        return goodness_of_fit(self.record, bootstrap)
+
+    def accuracy(self, diseased: Any = None, *, prob: float = 0.89) -> pd.DataFrame:
+        """Read the yes/no columns as diagnostic tests: the prevalence, and each test's accuracy.
+
+        Parameters
+        ----------
+        diseased : component, optional
+            The class that has the condition. By default the one with most positive results.
+
+        Returns
+        -------
+        DataFrame
+            For each `test`, its "sensitivity", "specificity", and positive and negative predictive values, "ppv" and
+            "npv". Each `measure` has a `mean`, `sd`, `lower` and `upper`, and says whether it was `fixed`.
+
+        Examples
+        --------
+        >>> rng = np.random.default_rng(0)
+        >>> tests = pd.DataFrame(rng.random((4000, 3)) < np.repeat([[0.9], [0.2]], [1000, 3000], 0), columns=[*"abc"])
+        >>> bm.fit(bm.Mixture(2), tests, "em", progress=False).accuracy().loc["a", "mean"].round(1).to_dict()
+        {'sensitivity': 0.9, 'specificity': 0.8, 'ppv': 0.6, 'npv': 1.0}
+        """
+        return accuracy.accuracy(self.record, diseased, prob)
 
     def rename(self, names: Any) -> Self:
         """The same fit with names for its classes, which its tables, figures and saved file then use.
@@ -740,7 +787,16 @@ class Fit:
         """
         return predictors.predictors(self.record, formula, data, reference, prob)
 
-    def distal(self, outcome: Any, data: Any = None, *, prob: float = 0.89) -> Distal:
+    def distal(
+        self,
+        outcome: Any,
+        data: Any = None,
+        *,
+        event: str | None = None,
+        entry: str | None = None,
+        reference: Any = None,
+        prob: float = 0.89,
+    ) -> Distal:
         """Each class's mean of an outcome, corrected for classification error, leaving the classes as they are.
 
         It assumes that within a class the outcome is independent of the clustered columns, and nothing about its
@@ -749,15 +805,20 @@ class Fit:
         Parameters
         ----------
         outcome : Series, array or str
-            Numbers, yes/no answers or categories for the training rows, or the name of a column of `data`. A row
-            that lacks it still informs the classes.
+            Numbers, yes/no answers or categories for the training rows, or the name of a column of `data`. A
+            formula such as "y ~ age + sex" adjusts for covariates. A row that lacks any still informs the classes.
         data : table, optional
-            Where to find that column. By default the fitted table, if the model left the column out.
+            Where to find those columns. By default the fitted table, if the model left them out.
+        event : str, optional
+            The outcome is then a time, and this column is 1 where it ended in the event and 0 where it was censored.
+        entry : str, optional
+            The column of the times at which rows came under observation, if some came late.
 
         Returns
         -------
         Distal
-            `means`, `differences` and `p_value`.
+            `means`, `differences` and `p_value`; with covariates, `coefficients`; with an event, `survival` and
+            `hazard_ratios`.
 
         Examples
         --------
@@ -766,7 +827,7 @@ class Fit:
         >>> fit.distal("body_mass_g", birds).means["mean"].round(-2).tolist()
         [3600.0, 5000.0]
         """
-        return distal.distal(self.record, outcome, data, prob)
+        return distal.distal(self.record, outcome, data, event, entry, reference, prob)
 
     # New and missing values
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from bayesmix.data.survey import Sampling
+from bayesmix.data.survey import covariance_of_total
 from bayesmix.engines.base import constrain_draws, unconstrained
 from bayesmix.engines.curvature import MIN_INFORMATION, Curvature, matrix_root, row_scores
 from bayesmix.engines.feed import Feed
@@ -21,7 +21,7 @@ from bayesmix.runtime.devices import Placement
 _MAX_ITERATIONS, _TOLERANCE = 1000, 1e-9  # the scores must add up to zero at the mode
 
 
-def corrected(record: Record, sampling: Sampling, progress: Progress) -> Record:
+def corrected(record: Record, progress: Progress) -> Record:
     """The record with its draws relabelled and stretched."""
     progress.stage("Correcting for the design")
     target, rows = record.draws.target, record.rows
@@ -31,7 +31,7 @@ def corrected(record: Record, sampling: Sampling, progress: Progress) -> Record:
     mode = optimum.u
     of_posterior, of_likelihood = (Curvature.at(density, mode, prior_weight) for prior_weight in (1.0, 0.0))
     scores = row_scores(Feed(rows).density(target), mode, of_likelihood.steps)
-    excess = sampling.covariance(scores * rows.weight[:, None]) - of_likelihood.information
+    excess = covariance_of_total(scores, rows.weight, record.design) - of_likelihood.information
 
     values, vectors = np.linalg.eigh(of_posterior.information)
     roots = np.sqrt(np.maximum(np.abs(values), MIN_INFORMATION))

@@ -15,12 +15,13 @@ from bayesmix.errors import require_between
 from bayesmix.glossary import public
 from bayesmix.result.fit import Fit
 from bayesmix.summaries.classes.clusters import Clusters
-from bayesmix.summaries.classes.distal import Distal
 from bayesmix.summaries.criteria.enumeration import enumeration
 from bayesmix.summaries.notebook import for_notebook
+from bayesmix.summaries.outcomes.distal import Distal
 from bayesmix.text import render
 
 _DIGITS = {"weight": 2, "probability": 2, "max_rhat": 3, "loglik_rhat": 3, "min_ess": 0}
+_OF_ELPD = "elpd", "se", "elpd_diff", "dse", "p"  # which after EM only restate the criterion
 _N_PRINTED = 6  # of the models that were screened
 
 
@@ -69,7 +70,8 @@ class Selection:
         DataFrame
             `n_components`, `log_likelihood`, `n_parameters`; `aic`, `bic`, the sample-size adjusted `abic` and `icl`,
             of which lower is better; the relative `entropy`; the `smallest` class's share; and how many starts
-            `replicated` the maximum. Also `elpd` for posteriors, and with `bootstrap` the test's `blrt_p`.
+            `replicated` the maximum. `lmr_p` is that of the adjusted Lo-Mendell-Rubin test against one class fewer, and
+            `vlmr_p` is unadjusted. Also `elpd` for posteriors, and with `bootstrap` the test's `blrt_p`.
             `blrt` shows that as text, and as a bound where no simulated table reached the observed ratio.
             Under a survey, the criteria allow for each model's `design_effect`.
 
@@ -125,7 +127,7 @@ class Selection:
 
     def formatted(self) -> pd.DataFrame:
         """`table` as text, rounded for reading."""
-        table = self.table.drop(columns=["ok", "recommended"])
+        table = self.table.drop(columns=["ok", "recommended", *_OF_ELPD * ("bic" in self.table)])
         for name in table.select_dtypes(float):
             table[name] = table[name].map(f"{{:.{_DIGITS.get(name, 1)}f}}".format)
         return table

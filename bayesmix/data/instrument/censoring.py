@@ -101,7 +101,7 @@ def censor(
             found = max(found, _round_off(y, np.broadcast_to(limit, y.shape), side))
             y = np.where(np.abs(y - limit) <= found + _FLOAT32 * np.abs(y), limit, y)
     if isinstance(bounds.upper, Event) and bounds.upper in table:
-        fields[f"upper:{bounds.upper}"] = _follow_up(y[:, 0], _read_events(table[bounds.upper], y[:, 0]))[:, None]
+        fields[f"upper:{bounds.upper}"] = _follow_up(y[:, 0], read_events(table[bounds.upper], y[:, 0]))[:, None]
     _require_limits_reached(cells, *bounds.reached(y, fields))
     return np.clip(y, *bounds.at(fields)), fields, found
 
@@ -141,7 +141,7 @@ def _last_digit(values: Array) -> float:
     return 0.0
 
 
-def _read_events(cells: pd.Series, y: Array) -> Array:
+def read_events(cells: pd.Series, y: Array) -> Array:
     """Whether each value of y [N] is exact."""
     answers = {value: ANSWERS.get(spelling(value).lower()) for value in distinct(cells)}
     happened = cells.astype(object).map(answers).to_numpy(float, na_value=np.nan)

@@ -41,7 +41,7 @@ class CrossClassified(dist.Distribution):
 class Contingency(Levels):
     """`Categorical(joint=True)`. A row with gaps has the total probability of the cells that agree with the rest."""
 
-    joint = True
+    joint, by_pattern, correlated = True, False, False
     reaches_bounds = True
     dims: ClassVar = {**Levels.dims, "joint": ("cell",)}
 

@@ -79,11 +79,16 @@ class Ordinal(Levels):
     def probabilities(self, params: Params) -> Params:
         return jax.tree.map(jnp.exp, self.coefficients(params))
 
-    def report(self, params: Params) -> Params:
-        thresholds = jnp.zeros((self.n_columns, max(self.groups) - 1))
+    def _thresholds(self, params: Params) -> Tensor:
+        """[..., D, L - 1], padded with zeros."""
+        each = {size: thresholds_of(self._spacing(params, size)) for size in self.groups}
+        thresholds = jnp.zeros((*each[max(each)].shape[:-2], self.n_columns, max(each) - 1))
         for size, columns in self.groups.items():
-            thresholds = thresholds.at[np.array(columns), : size - 1].set(thresholds_of(self._spacing(params, size)))
-        return {"location": params["location"], "thresholds": thresholds, **super().report(params)}
+            thresholds = thresholds.at[..., np.array(columns), : size - 1].set(each[size])
+        return thresholds
+
+    def report(self, params: Params) -> Params:
+        return {"location": params["location"], "thresholds": self._thresholds(params), **super().report(params)}
 
     def from_report(self, reported: Params) -> Params:
         spacings = {
@@ -102,7 +107,7 @@ def require_order(column: Column) -> None:
     levels = column.levels or ()
     if len(levels) < 2:
         remedy = Drop((column.name,))
-        raise DataError(f"Column {column.name!r} is constant, so Ordinal() has no threshold to fit. {remedy.text}.")
+        raise DataError(f"Column {column.name!r} is constant, so it has no threshold to fit. {remedy.text}.")
     if not column.ordered and len(levels) > 2:
         raise DataError(
             f"Column {column.name!r} holds {listing(levels)}, which have no stated order. Code them as numbers, or "

@@ -17,6 +17,7 @@ import numpyro.distributions as dist
 from scipy.linalg import solve_triangular
 
 from bayesmix.data.column import Column
+from bayesmix.data.domains import REAL
 from bayesmix.data.formulas.design import Design
 from bayesmix.data.scales import Scales
 from bayesmix.density.bijections import base_constraint
@@ -195,6 +196,19 @@ class Linear(Family):
             held=held | {"fixed_effects": root[last, last] @ reported["coef"][given]},
         )
 
+    @property
+    def estimates_noise(self) -> bool:
+        """Whether it has a variance of its own, which random effects must be told from."""
+        return bool(self.noise_names)
+
+    @property
+    def mean_range(self) -> tuple[float, float]:
+        return -np.inf if self.domain is REAL else 0.0, np.inf
+
+    def in_waves(self, params: Params, waves: Tensor | None) -> Params:
+        """The parameters of rows in these waves [..., W], if the noise differs between waves."""
+        return params
+
     def sigma(self, params: Params) -> Tensor:
         """The scale of the noise, for a response that has one."""
         return params["sigma"]
@@ -205,9 +219,9 @@ class Linear(Family):
     def expected(self, params: Params, x: Tensor) -> Tensor:
         return self.conditional(params, x).mean
 
-    def conditional(self, params: Params, x: Tensor) -> dist.Distribution:
+    def conditional(self, params: Params, x: Tensor, waves: Tensor | None = None) -> dist.Distribution:
         """The distribution of the responses of rows x [..., P + 1]."""
-        return self.given(params, self.eta(params, x))
+        return self.given(self.in_waves(params, waves), self.eta(params, x))
 
     def distribution(self, params: Params) -> dist.Distribution:
         """The distribution of a row with average covariates and no offset."""
@@ -246,8 +260,8 @@ class Linear(Family):
         """The log density [B], less any terms that `design_features` appends."""
 
     def slopes(self, noise: Params, eta: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-        """The first derivative of `log_response` in eta and minus its second, which a random intercept needs."""
-        raise TypeError(f"{type(self).__name__} takes no random intercept.")
+        """The first derivative of `log_response` in eta and minus its second, which random effects need."""
+        raise TypeError(f"{type(self).__name__} takes no random effects.")
 
     def design_embed(self, y: Array, x: Array) -> Array:
         """The residual from one pooled fit times each term, whose sign tells crossing lines apart, and the terms."""

@@ -2,6 +2,7 @@
 
 from typing import Any, ClassVar, NamedTuple, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
@@ -43,6 +44,14 @@ class OrdinalLinear(Linear):
         require_order(cells.columns[0])
         return Linear.bind_design(self.replace(scores=cells.columns[0].scores), cells, design, x, *others)
 
+    @property
+    def estimates_noise(self) -> bool:
+        return True
+
+    @property
+    def mean_range(self) -> tuple[float, float]:
+        return self.scores[0], self.scores[-1]
+
     def linked(self, y: Array) -> Array:
         return special.logit((y + 0.5) / len(self.scores))
 
@@ -75,11 +84,20 @@ class OrdinalLinear(Linear):
     def from_report(self, reported: Params) -> Params:
         return super().from_report(reported) | {"spacing": jnp.diff(reported["thresholds"])}
 
+    def _around(self, noise: Params, y: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The thresholds below and above each row's level, and the indicators [L, ...] of that level."""
+        own, thresholds = (
+            jnp.stack([y == level for level in range(len(self.scores))]) * 1.0,
+            thresholds_of(self._spacing(noise)),
+        )
+        return jnp.tensordot(thresholds, own[1:], 1), jnp.tensordot(thresholds, own[:-1], 1), own
+
     def log_response(self, noise: Params, eta: Tensor, y: Tensor) -> Tensor:
-        """Each row needs only the two thresholds around its own level."""
-        spacing, n_levels = self._spacing(noise), len(self.scores)
-        own = (y == np.arange(n_levels)[:, None]).astype(float)
-        thresholds = thresholds_of(spacing)
-        below_upper = jnp.logaddexp(0.0, eta - thresholds @ own[:-1]) * (1 - own[-1])
-        above_lower = jnp.logaddexp(0.0, thresholds @ own[1:] - eta) * (1 - own[0])
-        return jnp.log(-jnp.expm1(-spacing)) @ own[1:-1] - below_upper - above_lower
+        lower, upper, own = self._around(noise, y)
+        ends = jnp.logaddexp(0.0, eta - upper) * (1 - own[-1]) + jnp.logaddexp(0.0, lower - eta) * (1 - own[0])
+        return jnp.tensordot(jnp.log(-jnp.expm1(-self._spacing(noise))), own[1:-1], 1) - ends
+
+    def slopes(self, noise: Params, eta: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        lower, upper, own = self._around(noise, y)
+        below, above = jax.nn.sigmoid(lower - eta) * (1 - own[0]), jax.nn.sigmoid(eta - upper) * (1 - own[-1])
+        return below - above, below * (1 - below) + above * (1 - above)

@@ -10,12 +10,11 @@ import numpyro.distributions as dist
 from jax.scipy.special import gammaln
 from scipy import special
 
-from bayesmix.data.domains import COUNT, POSITIVE, Domain, counts_up_to
+from bayesmix.data.domains import COUNT, Domain, counts_up_to
 from bayesmix.data.formulas.design import Design
 from bayesmix.data.scales import Scales
 from bayesmix.errors import DataError
 from bayesmix.families.base import Cells, Parameter
-from bayesmix.families.continuous.weibull import SD_OF_LOG, log_weibull, shape_parameter
 from bayesmix.families.fixed import positive
 from bayesmix.families.gaussian.independent import IndependentGaussian, held_width
 from bayesmix.families.priors.bounded import count_concentration_parameter, df_parameter
@@ -23,7 +22,8 @@ from bayesmix.families.regression.base import Linear
 from bayesmix.runtime.numerics import LOG_TWO_PI, Array, Params, Tensor, Tree
 
 
-def _scipy(name: str, *parameters: Any) -> Any:
+def frozen(name: str, *parameters: Any) -> Any:
+    """One of SciPy's distributions."""
     from scipy import stats  # slow to import, and needed only for predictive intervals
 
     return getattr(stats, name)(*parameters)
@@ -60,6 +60,10 @@ class GaussianLinear(Linear):
         widths = IndependentGaussian(self.tied).replace(priors=self.priors, scales=self.scales).parameters()
         return {name: parameter for name, parameter in widths.items() if name != "mu"}
 
+    @property
+    def estimates_noise(self) -> bool:
+        return self.held.keys().isdisjoint(["sigma", "precision"])
+
     def sigma(self, params: Params) -> Tensor:
         return (params["sigma"] if "sigma" in params else params["precision"] ** -0.5)[..., 0]
 
@@ -67,7 +71,7 @@ class GaussianLinear(Linear):
         return dist.Normal(eta, self.sigma(params))
 
     def predictive(self, reported: Params, eta: Array) -> tuple[Array, Any]:
-        return eta, _scipy("norm", eta, reported["sigma"])
+        return eta, frozen("norm", eta, reported["sigma"])
 
     def mean_below(self, reported: Params, eta: Array, bound: Array) -> Array:
         z = (bound - eta) / reported["sigma"]
@@ -123,58 +127,19 @@ class StudentLinear(GaussianLinear):
         return self.eta(params, x)  # the centre, even where df is too small for a mean
 
     def predictive(self, reported: Params, eta: Array) -> tuple[Array, Any]:
-        return eta, _scipy("t", reported.get("df", self.df), eta, reported["sigma"])
+        return eta, frozen("t", reported.get("df", self.df), eta, reported["sigma"])
 
     def mean_below(self, reported: Params, eta: Array, bound: Array) -> Array:
         """With df <= 1 only its differences mean anything, and they are continuous in df."""
         z, df = (bound - eta) / reported["sigma"], np.asarray(reported.get("df", self.df))
         df = np.where(df == 1, 1 + 1e-7, df)
-        return eta * special.stdtr(df, z) - reported["sigma"] * (df + z**2) / (df - 1) * _scipy("t", df).pdf(z)
+        return eta * special.stdtr(df, z) - reported["sigma"] * (df + z**2) / (df - 1) * frozen("t", df).pdf(z)
 
     def log_response(self, noise: Params, eta: Tensor, y: Tensor) -> Tensor:
         df: Tensor = noise.get("df", self.df)
         spread = df * self.sigma(noise) ** 2
         constant = gammaln((df + 1) / 2) - gammaln(df / 2) - jnp.log(np.pi * spread) / 2
         return constant - (df + 1) / 2 * jnp.log1p((y - eta) ** 2 / spread)
-
-
-class WeibullLinear(Linear):
-    """y ~ Weibull(scale = exp(eta), concentration): the accelerated failure time model."""
-
-    domain = POSITIVE
-    noise_names = ("concentration",)
-
-    def linked(self, y: Array) -> Array:
-        return np.log(y)
-
-    def noise_parameters(self) -> dict[str, Parameter]:
-        return {
-            "concentration": shape_parameter(self.replace(scales=Scales(*(own[0] for own in self.scales))))._replace(
-                shape=()
-            )
-        }
-
-    def given(self, params: Params, eta: Tensor) -> dist.Distribution:
-        return dist.Weibull(jnp.exp(eta), params["concentration"])
-
-    def predictive(self, reported: Params, eta: Array) -> tuple[Array, Any]:
-        shape = reported["concentration"]
-        return np.exp(eta + special.gammaln(1 + 1 / shape)), _scipy("weibull_min", shape, 0, np.exp(eta))
-
-    def mean_below(self, reported: Params, eta: Array, bound: Array) -> Array:
-        shape = reported["concentration"]
-        hazard = (np.maximum(bound, 0) / np.exp(eta)) ** shape
-        return self.predictive(reported, eta)[0] * special.gammainc(1 + 1 / shape, hazard)
-
-    def design_features(self, y: Array, x: Array, gaps: bool) -> Tree:
-        whitened, offset, _, seen = super().design_features(y, x, gaps)
-        return whitened, offset, np.nan_to_num(y[:, 0], nan=self.domain.stand_in), seen
-
-    def log_response(self, noise: Params, eta: Tensor, y: Tensor) -> Tensor:
-        return log_weibull(noise["concentration"], jnp.log(y) - eta) - jnp.log(y)
-
-    def spread(self, params: Params) -> Tensor:
-        return SD_OF_LOG * self.scales.mean / params["concentration"]
 
 
 class PoissonLinear(Linear):
@@ -189,7 +154,7 @@ class PoissonLinear(Linear):
         return dist.Poisson(jnp.exp(eta))
 
     def predictive(self, reported: Params, eta: Array) -> tuple[Array, Any]:
-        return np.exp(eta), _scipy("poisson", np.exp(eta))
+        return np.exp(eta), frozen("poisson", np.exp(eta))
 
     def design_features(self, y: Array, x: Array, gaps: bool) -> Tree:
         return *super().design_features(y, x, gaps), -special.gammaln(np.nan_to_num(y[:, 0]) + 1)
@@ -216,7 +181,7 @@ class NegativeBinomialLinear(PoissonLinear):
 
     def predictive(self, reported: Params, eta: Array) -> tuple[Array, Any]:
         size = reported["concentration"]
-        return np.exp(eta), _scipy("nbinom", size, special.expit(np.log(size) - eta))
+        return np.exp(eta), frozen("nbinom", size, special.expit(np.log(size) - eta))
 
     def log_response(self, noise: Params, eta: Tensor, y: Tensor) -> Tensor:
         size = noise["concentration"]
@@ -243,6 +208,15 @@ class BinomialLinear(Linear):
     def domain(self) -> Domain:  # type: ignore[override]
         return counts_up_to(self.trials)
 
+    @property
+    def estimates_noise(self) -> bool:
+        """The latent scale of a yes or no is free, as if it had a variance."""
+        return self.trials == 1
+
+    @property
+    def mean_range(self) -> tuple[float, float]:
+        return 0.0, self.trials
+
     def supports(self, y: Array) -> Array:
         return COUNT.contains(y) & (y <= self.trials)
 
@@ -256,7 +230,7 @@ class BinomialLinear(Linear):
         return dist.Bernoulli(logits=eta) if self.trials == 1 else dist.Binomial(self.trials, logits=eta)
 
     def predictive(self, reported: Params, eta: Array) -> tuple[Array, Any]:
-        return self.trials * special.expit(eta), _scipy("binom", self.trials, special.expit(eta))
+        return self.trials * special.expit(eta), frozen("binom", self.trials, special.expit(eta))
 
     def design_features(self, y: Array, x: Array, gaps: bool) -> Tree:
         yes, n = np.nan_to_num(y[:, 0]), self.trials

@@ -8,11 +8,11 @@ import numpy as np
 
 from bayesmix.data.domains import Domain
 from bayesmix.data.formulas.design import Design
-from bayesmix.data.formulas.formula import RandomTerm, parse
+from bayesmix.data.formulas.formula import RandomTerm, parse, spelled
 from bayesmix.data.instrument import Instrument
-from bayesmix.density.grid import MAX_NODES
-from bayesmix.errors import ModelError, require_count
-from bayesmix.families.base import Cells, Family, FamilySpec
+from bayesmix.density.grid import MAX_EFFECTS, MAX_NODES
+from bayesmix.errors import DataError, ModelError, require_count
+from bayesmix.families.base import Cells, Family, FamilySpec, require_flag
 from bayesmix.families.columns import require_family
 from bayesmix.families.continuous.weibull import Weibull
 from bayesmix.families.discrete.bernoulli import Bernoulli
@@ -29,6 +29,8 @@ from bayesmix.families.regression.base import Linear
 from bayesmix.families.regression.ordinal import OrdinalLinear
 from bayesmix.families.regression.random_effects import COVARIANCES, RandomEffects
 from bayesmix.families.regression.skewed import SkewNormalLinear, SkewTLinear
+from bayesmix.families.regression.survival import HazardLinear, WeibullLinear
+from bayesmix.families.regression.waves import WaveLinear
 from bayesmix.runtime.numerics import Array
 from bayesmix.text import either, listing
 
@@ -42,9 +44,10 @@ _RESPONSES: dict[type[FamilySpec], type[Linear]] = {
     Bernoulli: responses.BinomialLinear,
     Binomial: responses.BinomialLinear,
     Ordinal: OrdinalLinear,
-    Weibull: responses.WeibullLinear,
+    Weibull: WeibullLinear,
 }
-_WITH_RANDOM_INTERCEPT = Gaussian, Poisson, NegativeBinomial, Bernoulli, Binomial
+_WITH_RANDOM_EFFECTS = Gaussian, Poisson, NegativeBinomial, Bernoulli, Binomial, Ordinal
+_MAX_WAVES = 50
 
 
 @dataclass(frozen=True, repr=False)
@@ -58,7 +61,7 @@ class Regression(FamilySpec):
 
     A random term, as in "y ~ t + (1 + t | id)", gives each subject its own normal deviations from its class's
     coefficients, and makes `id` the fit's `groups`. With `||` they are uncorrelated. They are integrated out: exactly
-    for a Gaussian response, and by adaptive quadrature for the others, which take a random intercept only. The
+    for a Gaussian response, and by adaptive quadrature for the others, which take at most three. The
     posterior gains `random_sd` and `random_cov`.
 
     Parameters
@@ -75,7 +78,12 @@ class Regression(FamilySpec):
     random_covariance : {"common", "proportional", "separate"}, default "common"
         Whether the classes have one covariance of the random effects, multiples of one, or one each.
     nodes : int, default 21
-        How many points the quadrature over a random intercept takes.
+        How many points the quadrature takes for one random effect. Two take half as many each, and three a third.
+    sigma_by : str, optional
+        A column of waves, each of which has its own `sigma`, as in Mplus's growth models. It needs a `Gaussian`.
+    proportional_hazards : bool, default False
+        For a `Weibull`, let the covariates act on the hazard and not on the time. The cumulative hazard is then
+        y^concentration exp(x @ coef), and the posterior gains each term's `hazard_ratio`.
     priors : dict of str to Distribution, optional
         NumPyro distributions in the data's units: for "coef" (one, or a batch with one for each term), and for the
         family's "sigma", "scale", "df" or "concentration". With a random term, also for "random_sd" and "random_corr"
@@ -100,6 +108,8 @@ class Regression(FamilySpec):
     shared: str | Sequence[str] = ()
     random_covariance: str = "common"
     nodes: int = 21
+    sigma_by: str | None = None
+    proportional_hazards: bool = False
     family_named: bool = field(default=True, init=False, compare=False)
 
     def __post_init__(self) -> None:
@@ -115,6 +125,7 @@ class Regression(FamilySpec):
             )
         super().__post_init__()
         self._check_random()
+        self._check_noise()
         known = ["coef", *_RESPONSES[self._kind].noise_names]
         if self.random:
             known += ["random_sd"] if self.random.diagonal else ["random_sd", "random_corr"]
@@ -146,15 +157,23 @@ class Regression(FamilySpec):
                     f"{either('random_covariance and nodes are', '--random-covariance is')} for a formula with a "
                     f"random term such as (1 | id), and {self.formula!r} has none. Add one, or leave them out."
                 )
-        elif not self.takes_random_intercept(self.family):
-            names = listing(kind.__name__ for kind in _WITH_RANDOM_INTERCEPT)
+        elif not self.takes_random_effects(self.family):
+            names = listing(kind.__name__ for kind in _WITH_RANDOM_EFFECTS)
             raise ModelError(
                 f"A response of {self.family!r} takes no random effects. Those that do are {names}, unless truncated."
             )
-        elif not self.takes_random_slopes and parse(self.random.formula).factors:
+
+    def _check_noise(self) -> None:
+        require_flag("proportional_hazards", self.proportional_hazards)
+        if self.proportional_hazards and self._kind is not Weibull:
+            raise ModelError(f"Proportional hazards need a Weibull response, and this one is {self.family!r}.")
+        if self.sigma_by is None:
+            return
+        if not isinstance(self.sigma_by, str) or self.sigma_by == self.response:
+            raise ModelError(f'sigma_by is the name of a column of waves, such as "wave", not {self.sigma_by!r}.')
+        if not self.is_linear_normal:
             raise ModelError(
-                f"A response of {self.family!r} takes a random intercept only, as in (1 | {self.random.groups}). "
-                "Random slopes need a Gaussian response that is recorded exactly, and not censored."
+                f"A variance for each wave needs a Gaussian response that is recorded exactly, not {self.family!r}."
             )
 
     def _shown_options(self) -> list[str]:
@@ -163,7 +182,8 @@ class Regression(FamilySpec):
             options.append(f"family={self.family!r}")
         if self.shared:
             options.append(f"shared={self.shared!r}")
-        changed = [name for name in ("random_covariance", "nodes") if getattr(self, name) != getattr(Regression, name)]
+        names = "random_covariance", "nodes", "sigma_by", "proportional_hazards"
+        changed = [name for name in names if getattr(self, name) != getattr(Regression, name)]
         return options + [f"{name}={getattr(self, name)!r}" for name in changed]
 
     @property
@@ -180,12 +200,17 @@ class Regression(FamilySpec):
         return parse(self.formula).random
 
     @staticmethod
-    def takes_random_intercept(family: FamilySpec) -> bool:
+    def takes_random_effects(family: FamilySpec) -> bool:
         """Whether a response of this family does."""
-        return type(family.latent) in _WITH_RANDOM_INTERCEPT and Truncated not in map(type, family.layers)
+        return type(family.latent) in _WITH_RANDOM_EFFECTS and Truncated not in map(type, family.layers)
 
     @property
-    def takes_random_slopes(self) -> bool:
+    def wave_formula(self) -> str | None:
+        """That of the waves' indicators."""
+        return None if self.sigma_by is None else f"~ 0 + C({spelled(self.sigma_by)})"
+
+    @property
+    def is_linear_normal(self) -> bool:
         """Whether random effects can be integrated out exactly."""
         return type(self.family) is Gaussian and not self.family.errors
 
@@ -214,15 +239,27 @@ class Regression(FamilySpec):
     def bind(self, cells: Cells) -> Family:
         raise ModelError("A Regression needs its covariates. Use it as the family of a Mixture, or a block of Columns.")
 
-    def bind_design(self, cells: Cells, design: Design, x: Array) -> Linear:
+    def bind_design(self, cells: Cells, design: Design, x: Array, waves: Sequence[Any] = ()) -> Linear:
+        """`waves` are the levels of `sigma_by`."""
+        if len(waves) > _MAX_WAVES:
+            raise DataError(
+                f"Column {self.sigma_by!r} has {len(waves):,} values, and at most {_MAX_WAVES} can each have a "
+                "variance. Give a column that numbers the waves."
+            )
         priors = self.all_priors
         coef_prior = priors.pop("coef", None)
-        linear = _RESPONSES[self._kind].of(self.family.latent, priors)
+        kind = HazardLinear if self.proportional_hazards else WaveLinear if waves else _RESPONSES[self._kind]
+        linear = kind.of(self.family.latent, priors).replace(**{"waves": tuple(waves)} if waves else {})
         return linear.bind_design(cells, design, x, design.select(self.shared), coef_prior)
 
     def with_random_effects(self, linear: Linear, cells: Cells, design: Design, z: Array) -> Linear:
         """The bound regression with its random term, whose design is z [N, Q + 1]."""
         assert self.random is not None
+        if len(design.names) > MAX_EFFECTS and not self.is_linear_normal:
+            raise ModelError(
+                f"A response of {self.family!r} takes at most {MAX_EFFECTS} random effects, and {self.formula!r} has "
+                f"{len(design.names)}. Drop some."
+            )
         seen, diagonal = ~np.isnan(cells.y[:, 0]), self.random.diagonal
         by_sd = not {"random_sd", "random_corr"}.isdisjoint([*self.priors, *self.fixed])
         root = design.root(z[seen], cells.weight[seen])

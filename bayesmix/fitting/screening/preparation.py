@@ -11,7 +11,7 @@ from bayesmix.data.annotations import coded, known_labels, read_weights
 from bayesmix.data.groups import Subjects
 from bayesmix.data.schema import require_columns
 from bayesmix.data.screen.visits import per_subject
-from bayesmix.data.survey import Sampling
+from bayesmix.data.survey import Sampling, Survey
 from bayesmix.data.table import as_table, has_index, row_index
 from bayesmix.errors import DataError, ModelError, require_count
 from bayesmix.families import Columns
@@ -61,7 +61,8 @@ def prepare(
     if reserved:
         require_columns(table, reserved)
     sampling = None
-    if (survey := given.survey) is not None:  # the screener keeps the design, so that it can take a sample of the rows
+    # The screener keeps the design, so that it can take a sample of the rows.
+    if (survey := given.survey) is not None and survey != Survey():
         whole, _, weighted = without_design(Mixture(1), table, survey, given.groups)
         sampling = Sampling.of(survey, whole, None if given.groups is None else Subjects.of(whole[given.groups]))
         given = given._replace(sample_weight=weighted / weighted[weighted > 0].mean(), survey=None)

@@ -19,9 +19,8 @@ def worth_trying(screener: Screener, least: float) -> Candidate | None:
     for symmetric in sorted(
         (one for one in screener.ranking() if one.k not in tried and one.given is None), key=lambda one: one.k
     ):
-        for skewed in (
-            screener.menu.suitable([symmetric._replace(tails="SkewNormal")]) if symmetric.tails != "LogNormal" else ()
-        ):
+        options = screener.menu.suitable([symmetric._replace(tails="SkewNormal")] * (symmetric.tails != "LogNormal"))
+        for skewed in (one for one in options if one.tails in SKEWED):  # it is not, in a table with no measurements
             (y, weight), trial = screener.measurements(skewed), screener.trials[symmetric]
             gain = sum(_gain(y, weight * own) for own in trial.solution.responsibilities)
             if trial.bic - gain + trial.design_effect * skewed.k * y.shape[1] * np.log(screener.n_rows) < least:

@@ -31,13 +31,13 @@ from bayesmix.models.mixture.checks import (
     check_variation,
 )
 from bayesmix.models.mixture.choice import Choice, choose, guess_family, share_instruments, sources_of
-from bayesmix.models.mixture.effects import NormalEffects, RandomIntercept, random_field
+from bayesmix.models.mixture.effects import effects_of, random_field
 from bayesmix.models.mixture.fixing import fix_parameters
 from bayesmix.models.mixture.limits import require_few_columns, require_room
 from bayesmix.models.mixture.named_priors import with_whole_priors
 from bayesmix.models.mixture.observation import Observation, observation_of
 from bayesmix.models.mixture.part import Part
-from bayesmix.models.mixture.predictor import ByFormula, Predictor, design_field
+from bayesmix.models.mixture.predictor import ByFormula, Predictor, design_field, wave_field
 from bayesmix.models.mixture.remarks import describe_links, describe_table
 from bayesmix.models.mixture.spaces import Spaces
 from bayesmix.models.mixture.structures import varying as by_groups
@@ -137,7 +137,8 @@ def _formulas(choices: list[Choice]) -> dict[str, str]:
     """The formula behind each design matrix of the regressions."""
     regressions = {choice.prefix: choice.family for choice in choices if isinstance(choice.family, Regression)}
     random = {random_field(prefix): one.random.formula for prefix, one in regressions.items() if one.random}
-    return {design_field(prefix): one.formula for prefix, one in regressions.items()} | random
+    waves = {wave_field(prefix): one.wave_formula for prefix, one in regressions.items() if one.wave_formula}
+    return {design_field(prefix): one.formula for prefix, one in regressions.items()} | random | waves
 
 
 def _source_columns(families: list[Any], table: Table) -> list[str]:
@@ -212,7 +213,7 @@ def _learn_schema(table: Table, choices: list[Choice], instruments: dict[str, In
         for name in choice.columns:
             domains.setdefault(name, set()).add(choice.family.domain)
     for name, wanted in domains.items():
-        if len(wanted) > 1 and LEVEL in wanted:
+        if LEVEL in wanted and wanted - {LEVEL, BINARY}:
             raise DataError(f"Column {name!r} is Categorical in some components only. Make it so in all or none.")
     domain = {name: BINARY if BINARY in wanted else next(iter(wanted)) for name, wanted in domains.items()}
     binned = {name: own.bins for name, own in instruments.items() if own.bins}
@@ -229,6 +230,8 @@ def _learn_schema(table: Table, choices: list[Choice], instruments: dict[str, In
     columns = (
         Column(name) if name in binned else Column.learn(table[name], domain[name]) for name in order if name in domain
     )
+    # Yes and no are levels too, where some class holds them in a joint block.
+    columns = (replace(own, levels=own.levels or (0, 1)) if LEVEL in domains[own.name] else own for own in columns)
     errors = dict.fromkeys(own for choice in choices if (own := choice.family.instrument(choice.columns).errors))
     return Schema(tuple(columns), names, instruments=instruments, errors=tuple(errors))
 
@@ -247,9 +250,8 @@ def _compose(choice: Choice, positions: list[int], n_components: int) -> Part:
     family: Any = choice.family
     predictor, effects = Predictor(), None
     if isinstance(family, Regression):
-        predictor = ByFormula(design_field(choice.prefix))
-        kind = NormalEffects if family.takes_random_slopes else RandomIntercept
-        effects = kind(random_field(choice.prefix), family.nodes) if family.random else None
+        predictor = ByFormula(design_field(choice.prefix), wave_field(choice.prefix) if family.sigma_by else None)
+        effects = effects_of(family, choice.prefix)
     partial = len(choice.components) < n_components
     return Part(
         cast(Family, family), choice.prefix, positions, choice.components, partial, predictor, Observation(), effects
@@ -268,7 +270,10 @@ def _bind_part(choice: Choice, positions: list[int], schema: Schema, rows: Rows,
     design = schema.designs[part.field] if part.is_regression else None
 
     def bound(spec: Any) -> Family:
-        return spec.bind(cells) if design is None else spec.bind_design(cells, design, rows.fields[part.field])
+        if design is None:
+            return spec.bind(cells)
+        waves = schema.covariates_of(field)[0].levels if (field := part.formula.wave_field) else ()
+        return spec.bind_design(cells, design, rows.fields[part.field], waves)
 
     unbound = with_whole_priors(unbound, bound, list(choice.columns), [] if design is None else list(design.names))
     family: Any = bound(unbound)

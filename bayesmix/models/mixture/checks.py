@@ -127,7 +127,7 @@ def check_subjects(rows: Rows, subjects: Subjects, parts: Sequence[Part], schema
                 f"Column {listing(once)} has one value for each subject, so it can't be correlated with columns that "
                 f"vary between visits. Give it {OWN_BLOCK}."
             )
-        if part.family.joint and (partly := gaps.any(1) & ~gaps.all(1)).any():
+        if part.family.joint and part.family.by_pattern and (partly := gaps.any(1) & ~gaps.all(1)).any():
             raise DataError(
                 f"Row {row_listing(rows.index[partly])} has gaps in some of {listing(names[d] for d in part.columns)}, "
                 f"and with {GROUPS} correlated columns must be seen together. Use {INDEPENDENT_COLUMNS.text}, or give "

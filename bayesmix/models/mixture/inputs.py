@@ -56,7 +56,7 @@ def _modelled(cells: pd.Series, column: Column, parts: list[Part], labels: dict[
         modelled=True,
         normal=all(part.family.normal and not part.instrument.errors for part in parts),
         light_tailed=all(f.normal or f.light_tailed for f in described) and not any(p.instrument.errors for p in parts),
-        independent=not any(f.given_total or (f.joint and f.domain is LEVEL) for f in families),
+        independent=not any(f.given_total or (f.joint and not f.domain.measures) for f in families),
         order=column.levels if any(isinstance(family, Ordinal | OrdinalLinear) for family in families) else None,
         expected=(*bounds, *(family.value for family in families if isinstance(family, PointMass))),
         value_labels=labels,

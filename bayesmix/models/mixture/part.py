@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro.distributions import Distribution, constraints
 
-from bayesmix.data.domains import REAL
+from bayesmix.data.domains import LEVEL, REAL
 from bayesmix.data.instrument import Instrument
 from bayesmix.data.instrument.censoring import Bounds
 from bayesmix.data.rows import GROUP
@@ -32,7 +32,7 @@ from bayesmix.families.gaussian.loadings import n_unidentified
 from bayesmix.families.gaussian.low_rank import LowRankGaussian
 from bayesmix.families.regression.base import Linear
 from bayesmix.families.regression.random_effects import RandomEffects
-from bayesmix.models.mixture.effects import Effects
+from bayesmix.models.mixture.effects.base import Effects
 from bayesmix.models.mixture.observation import Observation, observation_of
 from bayesmix.models.mixture.observation.exact import Truth
 from bayesmix.models.mixture.predictor import ByFormula, Predictor
@@ -86,7 +86,7 @@ class Part(Node):
     @property
     def by_pattern(self) -> bool:
         """Whether its kernel depends on which cells a row has."""
-        return self.family.joint and self.observation.by_pattern
+        return self.family.joint and self.family.by_pattern and self.observation.by_pattern
 
     @property
     def n_cells(self) -> float:
@@ -102,9 +102,19 @@ class Part(Node):
         return isinstance(self.predictor, ByFormula)
 
     @property
+    def formula(self) -> ByFormula:
+        """The predictor of a regression."""
+        return cast(ByFormula, self.predictor)
+
+    @property
     def field(self) -> str:
         """Of a regression's design matrix."""
-        return cast(ByFormula, self.predictor).field
+        return self.formula.field
+
+    @property
+    def design_fields(self) -> list[str]:
+        """That, and those of any waves and random terms."""
+        return [name for name in (self.field, self.formula.wave_field, self.effects and self.effects.field) if name]
 
     @property
     def linear(self) -> Linear:
@@ -134,7 +144,11 @@ class Part(Node):
     @property
     def has_levels(self) -> bool:
         """Whether it reports the probability of each level of its columns."""
-        return isinstance(self.family, Levels)
+        return isinstance(self.family, Levels) and self.family.domain is LEVEL
+
+    @property
+    def has_trait(self) -> bool:
+        return self.family.refined() is not None
 
     @property
     def estimates_correlations(self) -> bool:

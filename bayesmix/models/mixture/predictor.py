@@ -60,10 +60,16 @@ class ByFormula(Predictor):
     """The mean of one response follows a linear predictor, eta, whose design matrix is the rows' `field`."""
 
     field: str
+    wave_field: str | None = None  # of the indicators of the waves, if each has its own noise
+
+    def waves(self, fields: Params) -> Tensor | None:
+        """[..., W]."""
+        return None if self.wave_field is None else fields[self.wave_field][..., :-1]
 
     def features(self, part: "Part", y: Array, gaps: bool, fields: Params) -> Tree:
         if part.observation.exact:
-            return part.linear.design_features(y, fields[self.field], gaps)
+            waves = self.waves(fields)
+            return part.linear.design_features(y, fields[self.field], gaps), None if waves is None else waves.T
         # Under truncation a gap's covariates still count.
         responses = part.observation.responses(part.linear, y, fields)
         whitened, offset, _, _, *log_base = part.linear.design_features(responses.y[:, None], fields[self.field], False)
@@ -77,7 +83,10 @@ class ByFormula(Predictor):
 
     def log_density(self, part: "Part", kernel: Tree, features: Tree) -> Tensor:
         if part.observation.exact:
-            return part.family.log_density(kernel, features)
+            (slopes, noise), (cells, waves) = kernel, features
+            return part.family.log_density(
+                (slopes, part.linear.in_waves(noise, None if waves is None else waves.T)), cells
+            )
         (slopes, noise), (whitened, offset, responses, log_base) = kernel, features
         density = sum(
             log_base, part.observation.log_response(part.linear, noise, slopes @ whitened + offset, responses)
@@ -93,10 +102,13 @@ class ByFormula(Predictor):
         return part.linear.design_embed(y, fields[self.field])
 
     def distribution(self, part: "Part", params: Params, fields: Params) -> Distribution:
-        return part.linear.conditional(params, fields[self.field][:, None])
+        as_cells = {name: fields[name][:, None] for name in part.design_fields}
+        return part.linear.conditional(params, as_cells[self.field], self.waves(as_cells))
 
     def sample(self, part: "Part", key: Tensor, params: Params, fields: Params) -> Tensor:
-        return part.linear.conditional(params, fields[self.field]).sample(key)[:, None].astype(float)
+        return (
+            part.linear.conditional(params, fields[self.field], self.waves(fields)).sample(key)[:, None].astype(float)
+        )
 
     def complete(self, part: "Part", key: Tensor | None, params: Params, y: Tensor, fields: Params) -> Tensor:
         if key is None:
@@ -106,3 +118,7 @@ class ByFormula(Predictor):
 
 def design_field(prefix: str) -> str:
     return f"{prefix}design"
+
+
+def wave_field(prefix: str) -> str:
+    return f"{prefix}wave_design"

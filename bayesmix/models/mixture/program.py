@@ -94,7 +94,8 @@ def _observe(part: Part, params: Params, z: Tensor, fields: Params, n_components
             standard = dist.Normal().expand([part.random.size]).to_event(1)
             scores = jnp.asarray(numpyro.sample(f"{part.prefix}random_scores", standard))
             eta += part.effects.shift(part, own, fields[part.effects.field][..., None, :], scores[..., None, None, :])
-        row: Any = part.linear.given(own, eta)
+        waves = part.formula.waves(fields)
+        row: Any = part.linear.given(part.linear.in_waves(own, None if waves is None else waves[..., None, :]), eta)
     else:
         row = family.distribution(own)
     if not part.observation.exact:

@@ -1,4 +1,4 @@
-"""Models that the checks suggest in place of a user's, and hold it against: random effects, and wider families."""
+"""Models that the checks suggest in place of a user's: traits, random effects and wider families."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -11,7 +11,17 @@ from bayesmix.backends import traced
 from bayesmix.data.formulas.formula import parse, spelled, with_random_term
 from bayesmix.data.rows import Rows
 from bayesmix.density.base import Target
-from bayesmix.families import Columns, Gaussian, LogNormal, NegativeBinomial, Poisson, StudentT
+from bayesmix.families import (
+    Bernoulli,
+    Categorical,
+    Columns,
+    Gaussian,
+    LogNormal,
+    NegativeBinomial,
+    Ordinal,
+    Poisson,
+    StudentT,
+)
 from bayesmix.families.base import FamilySpec
 from bayesmix.families.regression import Regression
 from bayesmix.findings import UseFamily, UseRegression, thresholds
@@ -25,11 +35,30 @@ _FEW_ROWS = 3  # a class with no more is empty, and has no variance to speak of
 
 
 def missing_slopes(choice: Choice) -> set[str]:
-    """The covariates that could have a random slope and have none."""
+    """The covariates of a Gaussian response that have no random slope."""
     family = choice.family
-    if not (isinstance(family, Regression) and family.takes_random_slopes):
+    if not (isinstance(family, Regression) and family.is_linear_normal):
         return set()
     return set(parse(family.formula).columns) - set(parse(family.random.formula).columns if family.random else ())
+
+
+def trait_items(binding: Binding) -> dict[str, str]:
+    """The items that could take a trait, each with the name of its family. Those of all classes must be alike."""
+    plain, columns = (Bernoulli(), Ordinal(), Categorical()), {own.name: own for own in binding.schema.columns}
+    return {
+        name: type(choice.family).__name__
+        for choice in binding.choices
+        if choice.family in plain and len(choice.components) == len(binding.classes)
+        for name in choice.columns
+        if columns[name].ordered or len(columns[name].scores) == 2
+    }
+
+
+def trait_for(binding: Binding, items: tuple[str, ...]) -> UseFamily:
+    """With the freest of the items' families, so that the model is a special case of the remedy."""
+    kinds = set(map(trait_items(binding).get, items))
+    inner = next(name for name in ("Categorical", "Ordinal", "Bernoulli") if name in kinds)
+    return UseFamily(() if len(items) == len(binding.schema.names) else items, "LatentTrait", inner)
 
 
 class RandomEffectsFor:
@@ -41,7 +70,7 @@ class RandomEffectsFor:
         self.regression = next((family for family in families if isinstance(family, Regression)), None)
         self.formula = self.regression.formula if self.regression else f"{spelled(column)} ~ 1"
         self.response = self.regression.family if self.regression else families[0]
-        self.possible = Regression.takes_random_intercept(self.response)
+        self.possible = Regression.takes_random_effects(self.response)
 
     def remedy(self, slopes: list[str]) -> UseRegression:
         """With a random intercept and these slopes. A response that takes none becomes Gaussian."""

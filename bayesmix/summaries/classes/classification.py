@@ -2,13 +2,14 @@
 
 import html
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
 
 from bayesmix.analysis.assignments import entropy
 from bayesmix.engines.scoring import Scorer
+from bayesmix.glossary import with_mass
 from bayesmix.record import external
 from bayesmix.record.record import Record
 from bayesmix.record.uncertainty import tabulate
@@ -31,12 +32,22 @@ class Classification:
         P(true class | assigned class), with a row for each assigned class.
     errors : DataFrame
         P(assigned class | true class), with a row for each true class.
+    weights : DataFrame
+        Each row's BCH weight in each class, for a model of an outcome in other software: enter every row once in each
+        class with that weight, and take errors that are robust to the row's repeats. They add up to 1, and some are
+        negative.
     """
 
     entropy: float
     sizes: pd.DataFrame
     mean_probabilities: pd.DataFrame
     errors: pd.DataFrame
+    assigned: pd.Series  # the position of each row's class
+
+    @cached_property
+    def weights(self) -> pd.DataFrame:
+        inverse = np.linalg.pinv(self.errors.fillna(0).to_numpy())
+        return pd.DataFrame(inverse[self.assigned], self.assigned.index, self.sizes.index)
 
     def _tables(self) -> dict[str, pd.DataFrame]:
         return {
@@ -78,7 +89,8 @@ def classification(record: Record, prob: float) -> Classification:
 
     return Classification(
         entropy=relative_entropy(probabilities, weight),
-        sizes=sizes.assign(expected=joint.sum(0), assigned=joint.sum(1).round().astype(int)),
+        sizes=with_mass(sizes.assign(expected=joint.sum(0), assigned=joint.sum(1).round().astype(int)), prob),
         mean_probabilities=conditional(joint, "assigned", "true"),
         errors=conditional(joint.T, "true", "assigned"),
+        assigned=pd.Series(probabilities.argmax(1), record.rows.index),
     )

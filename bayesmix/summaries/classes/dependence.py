@@ -1,5 +1,6 @@
 """Whether the columns that a model holds independent within a class are so in the data."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -9,12 +10,14 @@ import pandas as pd
 from scipy import sparse
 
 from bayesmix.analysis import dependence
+from bayesmix.backends import traced
 from bayesmix.data.domains import LEVEL
 from bayesmix.data.groups import owners
 from bayesmix.data.links import WAVE
 from bayesmix.data.rows import Rows, group_codes
 from bayesmix.data.schema import COVARIATES
 from bayesmix.engines.scoring import Scorer, as_sampled
+from bayesmix.models.mixture.part import Part
 from bayesmix.record.record import Record
 from bayesmix.resampling.bootstrap import Bootstrap
 from bayesmix.resampling.refit import refitting
@@ -30,7 +33,7 @@ _FEW_VALUES = 10  # of a numeric covariate, which are then not cut at quartiles
 
 @dataclass(frozen=True)
 class Pairs:
-    """The pairs of some columns that are independent in every class, and how those columns are cut into bins."""
+    """The pairs of some columns that are independent given the class and any trait, and how they are cut into bins."""
 
     record: Record
     columns: Array  # positions in the schema
@@ -53,7 +56,7 @@ class Pairs:
         columns = np.flatnonzero(modelled)[:: 1 + int(n_bins[modelled].sum() / max_bins)]
         require_memory(8.0 * n_bins[columns].sum() ** 2, "The table of every pair of columns", "Fit fewer columns.")
         free = ~np.tri(len(columns), dtype=bool)
-        for inside in (np.isin(columns, part.columns) for part in parts if part.family.joint):
+        for inside in (np.isin(columns, part.columns) for part in parts if part.family.joint and not part.has_trait):
             free &= ~np.outer(inside, inside)
         return cls(record, columns, n_bins[columns], has_levels[columns], *np.nonzero(free))
 
@@ -63,8 +66,29 @@ class Pairs:
 
     def residuals(self, rows: Rows, scorer: Scorer, members: Array, rng: np.random.Generator) -> dependence.Residuals:
         """For each pair. `members` [K, N] are the rows' responsibilities, under the first draw of `scorer`."""
-        found = dependence.residuals(*self._binned(rows, scorer, members, rng), self.n_bins, self.has_levels)
-        return dependence.Residuals(*(values[self.first, self.second] for values in found))
+        codes, weights = self._binned(rows, scorer, members, rng)
+        found = np.array(dependence.residuals(codes, weights, self.n_bins, self.has_levels))
+        for block in dict.fromkeys(part.columns for part in self.record.parts if part.has_trait):
+            if len(own := np.flatnonzero(np.isin(self.columns, block))) > 1:
+                split = list(self._by_trait(block, weights, rows.fields["y"], scorer))
+                cut = [bins for whole, nodes in zip(codes, split, strict=True) for bins in [whole[:, own]] * len(nodes)]
+                within = dependence.residuals(cut, np.vstack(split), self.n_bins[own], self.has_levels[own])
+                found[:, own[:, None], own] = within
+        return dependence.Residuals(*found[:, self.first, self.second])
+
+    def _by_trait(self, block: Sequence[int], weights: Array, y: Array, scorer: Scorer) -> Iterator[Array]:
+        """Each class's weights, shared out [nodes, N] among the values of its trait for this block, if it has one."""
+        params, size = {name: values[0] for name, values in scorer.params.items()}, self.record.n_components
+        parts = [part for part in self.record.parts if part.has_trait and set(part.columns) & set(block)]
+        shares = [_trait_weights(part, params, part.cells(y)) for part in parts]
+        for place, weight in enumerate(weights):
+            group, k = place // size, scorer.permutation[0, place % size]
+            own = (
+                nodes[part.components.index(k)]
+                for part, nodes in zip(parts, shares, strict=True)
+                if k in part.components and part.group in (None, group)
+            )
+            yield next(own, np.ones((1, 1))) * weight
 
     def _binned(
         self, rows: Rows, scorer: Scorer, members: Array, rng: np.random.Generator
@@ -136,11 +160,16 @@ class Pairs:
         if not part.is_regression:
             return y
         values = part.of_component(self.record.reported(scorer.take(np.arange(1))), k)
-        distribution, seen = Curve.at(fields[part.field], part.linear, values).distribution(), np.nan_to_num(y)
+        distribution, seen = Curve.at(part, fields, values).distribution(), np.nan_to_num(y)
         if part.family.domain is LEVEL:
             seen = np.array(self.record.binding.schema.columns[column].scores)[seen.astype(int)]
         above, below = distribution.cdf(seen)[0], distribution.cdf(np.nextafter(seen, -np.inf))[0]
         return np.where(np.isnan(y), np.nan, below + rng.random(len(y)) * (above - below))
+
+
+@traced
+def _trait_weights(part: Part, params: Params, y: Array) -> Array:
+    return part.each(lambda own: part.family.trait_weights(own, y), params)
 
 
 def _commonest_first(codes: Array) -> Array:

@@ -96,7 +96,10 @@ def lines(
                     expected = _expected_rows(scorer.target, scorer.params, record.binding.blank_rows(record.rows, 1))
                 expected = permute(expected, scorer.permutation, 0, tuple(range(record.n_components)))
             if any(part.family.domain == BINARY for part, _ in owners[position]):
-                found.append(Line(column.name, (column.levels or (0, 1))[1], PROBABILITY, expected[..., position]))
+                yes = np.array(expected[..., position])
+                for part, place in (pair for pair in owners[position] if pair[0].has_levels):
+                    yes[:, list(part.components)] = part.level_probabilities(values, place)[..., 1]
+                found.append(Line(column.name, (column.levels or (0, 1))[1], PROBABILITY, yes))
             else:
                 found.append(Line(column.name, MEAN, MEAN, expected[..., position]))
     if grouping is None or grouping.word == "component":

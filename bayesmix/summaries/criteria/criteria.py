@@ -142,11 +142,11 @@ def log_likelihood(record: Record) -> float:
 @cached
 def design_effect(record: Record) -> float:
     """That of a fit by EM, or 1 without a survey."""
-    if record.sampling is None:
+    if record.design is None:
         return 1.0
     with record.computing():
         (u,) = unconstrained(record.draws.target, record.draws.flat)
-        return penalties.design_effect(record.draws.target, u, record.rows, record.sampling)
+        return penalties.design_effect(record.draws.target, u, record.rows, record.design)
 
 
 def of_fit(record: Record, criterion: str) -> float:

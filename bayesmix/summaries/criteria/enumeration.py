@@ -20,6 +20,7 @@ from bayesmix.runtime.random import Purpose, generator
 from bayesmix.runtime.tasks import map_tasks
 from bayesmix.summaries.classes.classification import relative_entropy
 from bayesmix.summaries.criteria import criteria
+from bayesmix.summaries.criteria.vuong import lo_mendell_rubin
 from bayesmix.text import either, option
 
 _THOROUGH_STARTS = 8  # half of a fit's least
@@ -31,18 +32,24 @@ def enumeration(records: Mapping[Hashable, Record], elpd: Mapping[Hashable, floa
     """The result of `Selection.enumeration`."""
     if len({_apart_from_k(record) for record in records.values()}) == 1:
         records = dict(sorted(records.items(), key=lambda item: item[1].n_components))
-    smaller = _with_one_fewer(records) if bootstrap else {}
+    smaller = _with_one_fewer(records)
+    if bootstrap:
+        _require_pairs(records, smaller)
     table = pd.DataFrame(map(_line, records.values()), pd.Index(list(records), name="model", tupleize_cols=False))
     if all(record.engine.has_posterior for record in records.values()):
         table["elpd"] = [elpd[name] for name in records]
+    tests = {
+        name: lo_mendell_rubin(maximised(records[null]), maximised(records[name])) for name, null in smaller.items()
+    }
+    table[["vlmr_p", "lmr_p"]] = [tests.get(name, (np.nan, np.nan)) for name in records]
     if bootstrap:
         with Progress(any(record.show_progress for record in records.values())) as progress:
             progress.stage("Bootstrapping", len(smaller) * bootstrap)
-            tests = {
+            simulated = {
                 name: _test(maximised(records[null]), maximised(records[name]), bootstrap, progress)
                 for name, null in smaller.items()
             }
-        table["blrt_p"] = [tests.get(name, np.nan) for name in records]
+        table["blrt_p"] = [simulated.get(name, np.nan) for name in records]
         bound = f"< {1 / (1 + bootstrap):.2g}"
         table["blrt"] = [
             "" if np.isnan(p) else bound if p <= 1 / (1 + bootstrap) else f"{p:.3f}" for p in table["blrt_p"]
@@ -52,11 +59,16 @@ def enumeration(records: Mapping[Hashable, Record], elpd: Mapping[Hashable, floa
 
 def _apart_from_k(record: Record) -> str:
     model = record.model
-    return repr((model.family, model.weights) if isinstance(model, Mixture) else model)
+    return repr((model.family, model.weights, model.by, model.varying) if isinstance(model, Mixture) else model)
 
 
 def _with_one_fewer(records: Mapping[Hashable, Record]) -> dict[Hashable, Hashable]:
     """For each model that has one, the name of the same model with one component fewer."""
+    names = {(_apart_from_k(r), r.n_components): name for name, r in records.items() if not r.unknown_k}
+    return {name: names[kind, k - 1] for (kind, k), name in names.items() if (kind, k - 1) in names}
+
+
+def _require_pairs(records: Mapping[Hashable, Record], pairs: Mapping[Hashable, Hashable]) -> None:
     for record in records.values():
         if not record.has_counts or (record.rows.label != UNLABELLED).any():
             raise ModelError(
@@ -64,8 +76,6 @@ def _with_one_fewer(records: Mapping[Hashable, Record]) -> dict[Hashable, Hashab
                 f"fractional weights, known labels or rows read in batches. Leave {option('bootstrap')} out, and "
                 f"choose by BIC."
             )
-    names = {(_apart_from_k(r), r.n_components): name for name, r in records.items() if not r.unknown_k}
-    pairs = {name: names[kind, k - 1] for (kind, k), name in names.items() if (kind, k - 1) in names}
     if not pairs:
         raise ModelError(
             "The bootstrap test compares a model with the same one with one component fewer, and no two are so. "
@@ -74,7 +84,6 @@ def _with_one_fewer(records: Mapping[Hashable, Record]) -> dict[Hashable, Hashab
                 "Give a range, such as -k 1-6.",
             )
         )
-    return pairs
 
 
 def _line(record: Record) -> dict[str, Any]:
@@ -87,7 +96,7 @@ def _line(record: Record) -> dict[str, Any]:
         "entropy": relative_entropy(probabilities, weight),
         "smallest": np.average(probabilities, 0, weight).min(),
         "replicated": estimate.draws.optima[0].starts,
-        **({"design_effect": criteria.design_effect(estimate)} if record.sampling else {}),
+        **({"design_effect": criteria.design_effect(estimate)} if record.design else {}),
     }
 
 

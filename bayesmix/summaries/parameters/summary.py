@@ -56,7 +56,7 @@ def _of_estimate(record: Record, entries: "xr.Dataset", rows: Rows | None, prob:
 
 
 def _interval_columns(prob: float) -> tuple[str, str]:
-    return f"eti{int(prob * 100)}_lb", f"eti{int(prob * 100)}_ub"
+    return f"eti{100 * prob:g}_lb", f"eti{100 * prob:g}_ub"
 
 
 def summarise(draws: "xr.Dataset", prob: float, chains: bool) -> pd.DataFrame:

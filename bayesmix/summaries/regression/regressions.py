@@ -1,6 +1,7 @@
 """What regressions and gates predict, at given covariates or on a grid along one of them."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, cast
 
 import jax
@@ -17,9 +18,10 @@ from bayesmix.models.mixture.weights import Weights
 from bayesmix.record.labelled import component_header
 from bayesmix.record.reading import covariate_table, read_rows
 from bayesmix.record.record import Record
-from bayesmix.record.uncertainty import tabulate
+from bayesmix.record.uncertainty import around_estimate, tabulate
 from bayesmix.runtime.numerics import Array, Params, Tensor, Tree
 from bayesmix.summaries.regression import responses, subject_effects, subjects
+from bayesmix.summaries.regression.subject_effects import SubjectCurve
 from bayesmix.text import OWN_BLOCK, listing
 
 _STATISTICS = "mean", "lower", "upper"
@@ -54,14 +56,38 @@ def _by_group(record: Record, group: Array, work: Callable[[Record, Array], pd.D
 def _predict_response(
     record: Record, table: pd.DataFrame, by_component: bool, prob: float, response: str | None
 ) -> pd.DataFrame:
-    (response, parts), binding = regressions(record, response), record.binding
+    response, parts = regressions(record, response)
+    random = [part for part in dict.fromkeys(parts.values()) if part.effects]
+    of_subjects = bool(random) and record.binding.groups in table and not by_component
+    predict = partial(_predicted, table=table, response=response, by_component=by_component)
+    thinned = subjects.thinned(record, random) if random or response in record.binding.schema.bounds else record
+    figures = predict(thinned, partial(responses.summarise, prob=prob, of_subjects=of_subjects))
+
+    def means(scorer: Scorer) -> Array:
+        found = predict(record.at(scorer), lambda curves, shares: responses.mean_response(curves, shares).T)
+        return found.reshape(-1, len(scorer.permutation)).T
+
+    if not (record.engine.has_posterior or of_subjects):
+        with record.computing():
+            estimates = around_estimate(record).of(means, jointly=False)
+        lows, highs = zip(*(part.linear.mean_range for part in parts.values()), strict=True)
+        figures[..., 1:3] = estimates.ends_within(min(lows), max(highs), prob).reshape(*figures.shape[:2], 2)
+    columns = (
+        component_header([record.classes[k] for k in parts], responses.COLUMNS) if by_component else responses.COLUMNS
+    )
+    return pd.DataFrame(figures.reshape(len(table), -1), table.index, columns)
+
+
+def _predicted(
+    record: Record, reduce: Callable[[list[Any], Array], Array], table: pd.DataFrame, response: str, by_component: bool
+) -> Array:
+    """[rows, components or 1, any]. `reduce` takes some rows' curves and their shares [curves, S, B] to [B, any]."""
+    parts, binding, reported = regressions(record, response)[1], record.binding, record.reported()
     bounds = binding.schema.bounds.get(response)
     random = [part for part in dict.fromkeys(parts.values()) if part.effects]
-    record = subjects.thinned(record, random) if random or bounds else record
-    fields = [part.field for part in parts.values()] + [part.latents.field for part in random]
-    designs, reported = {name: binding.schema.design_matrix(name, table) for name in set(fields)}, record.reported()
+    fields = {name for part in parts.values() for name in part.design_fields}
+    designs = {name: binding.schema.design_matrix(name, table) for name in fields}
     limits = [np.broadcast_to(np.ravel(bound), len(table)) for bound in bounds.at(bounds.read(table))] if bounds else []
-    nobody = subjects.without_history(record)
 
     def within(curve: Any, rows: Array) -> Any:
         return curve._replace(bounds=tuple(limit[rows] for limit in limits)) if limits else curve
@@ -72,25 +98,25 @@ def _predict_response(
 
     def curves(rows: Array, posteriors: list[Any], owner: Array) -> dict[int, Any]:
         """Each component's regression, for rows whose subjects are at positions `owner` of the `posteriors`."""
-        found = {}
-        for k, part in parts.items():
-            values = part.of_component(reported, k)
-            found[k] = within(responses.Curve.at(designs[part.field][rows], part.linear, values), rows)
+        own = take_rows(designs, rows)
+        found = {
+            k: within(responses.Curve.at(part, own, part.of_component(reported, k)), rows) for k, part in parts.items()
+        }
         for part, effects in zip(random, posteriors, strict=True):
-            whitened = designs[part.latents.field][rows, :-1] @ part.random.basis
-            found |= {k: effect.take(owner).applied(found[k], whitened) for k, effect in effects.items()}
+            whitened = own[part.latents.field][:, :-1] @ part.random.basis
+            found |= {k: SubjectCurve(found[k], effect.take(owner), whitened) for k, effect in effects.items()}
         return found
 
     def alone(rows: Array) -> Array:
-        certain, found = np.ones((1, record.n_draws, len(rows))), curves(rows, effects_of(nobody), np.zeros(1, int))
-        return np.hstack([responses.summarise([curve], certain, prob) for curve in found.values()])
+        certain, found = np.ones((1, record.n_draws, len(rows))), curves(rows, of_nobody, np.zeros(1, int))
+        return np.stack([reduce([curve], certain) for curve in found.values()], 1)
 
     size = subjects.work(record, random)
     if by_component:
-        columns = component_header([binding.classes[k] for k in parts], responses.COLUMNS)
-        return pd.DataFrame(_in_chunks(size, alone, len(table)), table.index, columns)
+        of_nobody = effects_of(subjects.without_history(record))
+        return _in_chunks(size, alone, len(table))
     known, owner = subjects.behind(record, table, response, recall=bool(random))
-    components, of_subjects = range(len(binding.classes)), bool(random) and binding.groups in table
+    components = range(len(binding.classes))
     constants = {k: _constant(record, k, response) for k in components if k not in parts}
 
     order = np.argsort(owner, kind="stable")
@@ -104,12 +130,11 @@ def _predict_response(
         def summarise(chunk: Array) -> Array:
             rows, subject = their[chunk], owner[their[chunk]] - places[0]
             found = curves(rows, posteriors, subject) | {k: within(constant, rows) for k, constant in constants.items()}
-            return responses.summarise([found[k] for k in components], members[..., subject], prob, of_subjects)
+            return reduce([found[k] for k in components], members[..., subject])
 
         return _in_chunks(size, summarise, len(their))
 
-    figures = _in_chunks(size, together, len(known))[np.argsort(order)]
-    return pd.DataFrame(figures, table.index, list(responses.COLUMNS))
+    return _in_chunks(size, together, len(known))[np.argsort(order), None]
 
 
 def random_effects(record: Record, data: Any, prob: float, response: str | None) -> pd.DataFrame:
@@ -212,7 +237,7 @@ def _constant(record: Record, k: int, response: str) -> responses.Constant:
         )
     place = np.searchsorted(part.components, record.permutation[:, k])
     with record.computing():
-        return responses.Constant.of(part, record.draws.flat, place)
+        return responses.Constant.of(part, record.draws.flat, place, not record.engine.has_posterior)
 
 
 def _in_chunks(size: int, summarise: Callable[[Array], Array], n_rows: int) -> Array:

@@ -96,15 +96,17 @@ class Curve(NamedTuple):
     """One component's regression at some rows."""
 
     family: Linear
-    noise: Params  # each [S, 1]
+    noise: Params  # each [S, 1] or [S, B]
     eta: Array  # [..., S, B]
     bounds: tuple[Array, Array] | None = None  # each [B]. There are then at most MAX_DRAWS draws.
 
     @classmethod
-    def at(cls, x: Array, family: Linear, reported: Params) -> Self:
-        """`reported` leads with S draws, and x is [B, P + 1]."""
-        noise = {name: values[:, None] for name, values in reported.items() if name != "coef"}
-        return cls(family, noise, reported["coef"] @ x[:, :-1].T + x[:, -1])
+    def at(cls, part: Part, designs: Params, reported: Params) -> Self:
+        """`reported` leads with S draws, and the part's design matrices with B rows."""
+        x, noise = designs[part.field], {name: values[:, None] for name, values in reported.items() if name != "coef"}
+        if (waves := part.formula.waves(designs)) is not None:
+            noise["sigma"] = reported["sigma"] @ waves.T
+        return cls(part.linear, noise, reported["coef"] @ x[:, :-1].T + x[:, -1])
 
     @property
     def whole(self) -> bool:
@@ -133,10 +135,14 @@ class Constant(NamedTuple):
     bounds: tuple[Array, Array] | None = None  # as in a Curve
 
     @classmethod
-    def of(cls, part: Part, params: Params, place: Array) -> Self:
-        """`params` leads with S raw draws, and `place` [S] is the component's position in the part in each."""
+    def of(cls, part: Part, params: Params, place: Array, alike: bool) -> Self:
+        """`params` leads with S raw draws, and `place` [S] is the component's position in the part in each.
+
+        `alike` gives all draws the same noise, so that their differences hold none.
+        """
         draws = _thinned(len(place))
         keys = random_key(np.random.default_rng(0), len(place[draws]))
+        keys = keys[:1].repeat(len(keys), 0) if alike else keys
         mean, values = _mean_and_values(part, params, {name: own[draws] for name, own in params.items()}, keys)
         values = np.sort(values[np.arange(len(keys)), place[draws], :, 0])
         return cls(mean[np.arange(len(place)), place], values, bool((values == np.floor(values)).all()))
@@ -175,13 +181,18 @@ def _mean_and_values(part: Part, params: Params, thinned: Params, keys: Tensor) 
     return mean, values(keys, thinned)
 
 
+def mean_response(curves: Sequence[Any], responsibilities: Array) -> Array:
+    """[S, B], of the mixture of `curves` with shares [curves, S, B]."""
+    pairs = zip(curves, responsibilities, strict=True)
+    return np.sum([share * np.where(share > 0, curve.means(), 0.0) for curve, share in pairs], 0)
+
+
 def summarise(curves: Sequence[Any], responsibilities: Array, prob: float, of_subjects: bool = False) -> Array:
     """[B, COLUMNS] for the mixture of `curves` with shares [curves, S, B].
 
     The band is that of the mean over classes and effects, or with `of_subjects` that of each subject's own mean.
     """
-    pairs, levels = list(zip(curves, responsibilities, strict=True)), interval_ends(prob)
-    means = sum(share * np.where(share > 0, curve.means(), 0.0) for curve, share in pairs)
+    means, levels = mean_response(curves, responsibilities), interval_ends(prob)
     parts, whole = [curve.distribution() for curve in curves], all(curve.whole for curve in curves)
     ends = [quantile(parts, responsibilities[:, _thinned(responsibilities.shape[1])], level, whole) for level in levels]
     if of_subjects:

@@ -1,8 +1,10 @@
 """The posterior of each subject's random effects given its measurements, in every draw and component.
 
-It is normal for a Gaussian response. A random intercept of any other is held on a grid around its mode.
+It is normal for a Gaussian response. That of any other is held on a grid around its mode.
 """
 
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -12,7 +14,7 @@ from scipy.special import softmax
 from bayesmix.backends import traced
 from bayesmix.data.groups import by_width, padded, width_of
 from bayesmix.data.rows import Rows
-from bayesmix.density.grid import GRID, GRID_STEP
+from bayesmix.density.grid import fine_grid
 from bayesmix.density.relabel import permute
 from bayesmix.engines.scoring import Scorer
 from bayesmix.models.mixture.part import Part
@@ -39,71 +41,95 @@ class NormalEffects(NamedTuple):
     def distribution(self, w: Array) -> Any:
         return Normal(*self.moments(w))
 
-    def applied(self, curve: Curve, w: Array) -> "SubjectCurve":
-        mean, sd = self.moments(w)
-        mean = curve.eta + mean
-        return SubjectCurve(mean, Normal(mean, np.hypot(curve.noise["sigma"], sd)), Normal(mean, sd), curve.whole)
+    def mean_of(self, curve: Curve, w: Array) -> Array:
+        """The mean response [S, B]."""
+        return curve.eta + (self.mean * w).sum(-1)
+
+    def distributions(self, curve: Curve, w: Array) -> tuple[Any, Any]:
+        """Of a new value, and of the subject's own mean."""
+        mean, sd = self.mean_of(curve, w), self.moments(w)[1]
+        return Normal(mean, np.hypot(curve.noise["sigma"], sd)), Normal(mean, sd)
 
 
-class GriddedIntercept(NamedTuple):
-    """One component's: the mode and the sd there [S, B], and the mass [S, B, G] of each point of the grid."""
+class GriddedEffects(NamedTuple):
+    """One component's: mode [S, B, Q] + root [S, B, Q, Q] @ each point of the fine grid, whose mass is [S, B, G]."""
 
     mode: Array
-    width: Array
+    root: Array
     mass: Array
 
     def take(self, subjects: Array) -> Self:
         return type(self)(*(array[:, subjects] for array in self))
 
-    def _points(self) -> tuple[Array, Array]:
-        """Their values and masses [G, S, B]."""
-        return self.mode + self.width * np.sinh(GRID)[:, None, None], np.moveaxis(self.mass, -1, 0)
+    def _values(self, w: Array) -> Array:
+        """Of w @ effects at each point [S, B, G]."""
+        directions = (self.root * w[..., None]).sum(-2)
+        return (self.mode * w).sum(-1, keepdims=True) + directions @ fine_grid(w.shape[-1])[0].T
 
     def moments(self, w: Array) -> tuple[Array, Array]:
-        values, mass = self._points()
-        mean = (values * mass).sum(0)
-        return mean, np.sqrt(((values - mean) ** 2 * mass).sum(0))
+        values = self._values(w)
+        mean = (values * self.mass).sum(-1)
+        return mean, np.sqrt(((values - mean[..., None]) ** 2 * self.mass).sum(-1))
 
-    def _spread(self) -> Array:
+    def _spread(self, w: Array) -> Array:
         """[R, S, B]: quantiles at levels that fill (0, 1) evenly over all draws, and so stand for the posterior."""
-        n_draws = len(self.mode)
+        n_draws, values = len(self.mode), self._values(w)
         count = -(-MAX_DRAWS // n_draws) * n_draws
         levels = ((np.argsort(np.argsort(np.arange(count) * _GOLDEN % 1)) + 0.5) / count).reshape(-1, n_draws, 1, 1)
-        # Each point's mass is spread evenly over its step of the grid.
-        below = np.cumsum(self.mass, -1) - self.mass
-        steps = np.clip((levels - below) / np.maximum(self.mass, 1e-300), 0, 1).sum(-1)
-        return self.mode + self.width * np.sinh(GRID[0] + GRID_STEP * (steps - 0.5))
+        order = values.argsort(-1)
+        values, mass = (np.take_along_axis(own, order, -1) for own in np.broadcast_arrays(values, self.mass))
+        # Each point's mass is spread evenly halfway to its neighbours.
+        shares = np.clip((levels - (np.cumsum(mass, -1) - mass)) / np.maximum(mass, 1e-300), 0, 1)
+        return (3 * values[..., 0] - values[..., 1]) / 2 + (shares * np.gradient(values, axis=-1)).sum(-1)
 
     def distribution(self, w: Array) -> Any:
-        return Pooled(Points(self._spread()))
+        return Pooled(Points(self._spread(w)))
 
-    def applied(self, curve: Curve, w: Array) -> "SubjectCurve":
-        (values, mass), spread = self._points(), curve._replace(eta=curve.eta + self._spread())
-        mean = (mass * curve._replace(eta=curve.eta + values).means()).sum(0)
-        return SubjectCurve(mean, Pooled(spread.distribution()), Pooled(Points(spread.means())), curve.whole)
+    def mean_of(self, curve: Curve, w: Array) -> Array:
+        values, mass = np.moveaxis(self._values(w), -1, 0), np.moveaxis(self.mass, -1, 0)
+        return (mass * curve._replace(eta=curve.eta + values).means()).sum(0)
+
+    def distributions(self, curve: Curve, w: Array) -> tuple[Any, Any]:
+        spread = curve._replace(eta=curve.eta + self._spread(w))
+        return Pooled(spread.distribution()), Pooled(Points(spread.means()))
 
 
-Effects = NormalEffects | GriddedIntercept
+Effects = NormalEffects | GriddedEffects
 
 
-class SubjectCurve(NamedTuple):
-    """One component's regression at some rows, with their subjects' effects integrated out."""
+@dataclass(frozen=True)
+class SubjectCurve:
+    """One component's regression at some rows w [B, Q], with their subjects' effects integrated out."""
 
-    mean: Array  # [S, B]
-    of_values: Any
-    of_means: Any  # the distribution of the subject's own mean
-    whole: bool
+    curve: Curve
+    effects: Effects
+    w: Array
+
+    @property
+    def whole(self) -> bool:
+        return self.curve.whole
 
     def means(self) -> Array:
-        return self.mean
+        return self.effects.mean_of(self.curve, self.w)
+
+    @cached_property
+    def _distributions(self) -> tuple[Any, Any]:
+        return self.effects.distributions(self.curve, self.w)
 
     def distribution(self) -> Any:
-        return self.of_values
+        return self._distributions[0]
+
+    @property
+    def of_means(self) -> Any:
+        return self._distributions[1]
 
 
 def cost(part: Part, n_visits: int, n_draws: int) -> int:
     """About how many numbers the effects take for each draw, component and subject."""
-    return len(GRID) * max(n_visits, MAX_DRAWS // n_draws) if part.by_quadrature else part.random.size**2
+    size = part.random.size
+    if not part.by_quadrature:
+        return size**2 * (n_visits if part.formula.wave_field else 1)
+    return len(fine_grid(size)[0]) * max(n_visits, MAX_DRAWS // n_draws)
 
 
 def posterior(part: Part, scorer: Scorer, subjects: Rows) -> dict[int, Effects]:
@@ -112,8 +138,8 @@ def posterior(part: Part, scorer: Scorer, subjects: Rows) -> dict[int, Effects]:
         kind: Any = NormalEffects
         arrays = _of_subjects(part, scorer, subjects)
     else:
-        mode, width, log_mass, _ = _of_subjects(part, scorer, subjects)
-        kind, arrays = GriddedIntercept, (mode, width, softmax(log_mass, -1))
+        mode, root, log_mass, _ = _of_subjects(part, scorer, subjects)
+        kind, arrays = GriddedEffects, (mode, root, softmax(log_mass, -1))
     arrays = [permute(array, scorer.permutation, 0, part.components) for array in arrays]
     return {k: kind(*(array[:, place] for array in arrays)) for place, k in enumerate(part.components)}
 

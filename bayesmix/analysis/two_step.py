@@ -1,4 +1,4 @@
-"""Relate classes to variables that played no part in finding them, allowing for errors of classification."""
+"""Regress the classes on variables that played no part in finding them, allowing for errors of classification."""
 
 from typing import NamedTuple, Self
 
@@ -9,21 +9,6 @@ from bayesmix.runtime.numerics import Array, log_normalise
 
 _MAX_STEPS, _MAX_HALVINGS = 100, 30
 _GAIN_TOLERANCE = 1e-10
-
-
-def class_means(responsibilities: Array, instruments: Array, y: Array, weight: Array) -> tuple[Array, Array]:
-    """Each class's mean of the outcomes y [N, M], as [K M], and each row's influence on them [N, K M].
-
-    If the outcome is independent of the clustered columns within a class, E[y_n | those] = sum_k r_nk mean_k. So for
-    any `instruments` Z [N, K] that are a function of those columns, and responsibilities R [N, K],
-
-        means = (Z' W R)^-1 Z' W y
-
-    With the assigned classes as Z this is the estimator of Bolck, Croon and Hagenaars (2004), in Vermunt's (2010) form.
-    """
-    projected = np.linalg.solve((instruments.T * weight) @ responsibilities, instruments.T)
-    means = (projected * weight) @ y
-    return means.ravel(), (projected.T[:, :, None] * (y - responsibilities @ means)[:, None]).reshape(len(y), -1)
 
 
 class ClassRegression(NamedTuple):

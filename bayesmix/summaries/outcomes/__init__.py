@@ -1,0 +1,1 @@
+"""How the classes relate to variables that played no part in finding them."""
