@@ -33,13 +33,13 @@ class Drawn(NamedTuple):
     def take(self, places: slice) -> Self:
         return type(self)(self.draws[:, places])
 
-    def plus(self, constant: float) -> Self:
+    def plus(self, constant: Array | float) -> Self:
         return type(self)(self.draws + constant)
 
     def with_noise(self, covariance: Array, rng: np.random.Generator) -> Self:
-        """With normal noise added, whose covariance [S or 1, Q, Q] may differ from draw to draw."""
+        """With normal noise added, whose covariance is [Q, Q]."""
         noise = rng.normal(size=(-(-_MIN_DRAWS // len(self.draws)), *self.draws.shape))
-        noise = (np.concatenate([noise, -noise]).swapaxes(0, 1) @ matrix_root(covariance)).swapaxes(0, 1)
+        noise = np.concatenate([noise, -noise]) @ matrix_root(covariance)
         return type(self)((self.draws + noise).reshape(-1, self.draws.shape[1]))
 
     def table(self, prob: float) -> pd.DataFrame:
@@ -75,12 +75,12 @@ class Linearised(NamedTuple):
     def take(self, places: slice) -> Self:
         return type(self)(*(values[..., places] for values in self))
 
-    def plus(self, constant: float) -> Self:
+    def plus(self, constant: Array | float) -> Self:
         return self._replace(mean=self.mean + constant)
 
     def with_noise(self, covariance: Array, rng: np.random.Generator) -> Self:
-        """With the first of the covariances [any, Q, Q] added, which is that at the estimate."""
-        return self._replace(errors=np.vstack([self.errors, matrix_root(covariance[0])]))
+        """With this covariance [Q, Q] added."""
+        return self._replace(errors=np.vstack([self.errors, matrix_root(covariance)]))
 
     def ends_within(self, low: float, high: float, prob: float) -> Array:
         """Wald's intervals [Q, 2] of quantities that lie in a range. They are made in logarithms or log odds."""

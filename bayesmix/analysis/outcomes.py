@@ -1,7 +1,7 @@
 """Models of an outcome, for rows that count in every class with the weights of Bolck, Croon and Hagenaars (2004)."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Protocol, Self
 
@@ -10,12 +10,15 @@ from scipy.special import softmax
 
 from bayesmix.runtime.numerics import Array
 
-_MAX_STEPS, _TOLERANCE = 50, 1e-10
+_MAX_STEPS, _TOLERANCE = 50, 1e-5  # Newton's next step would be about its square
 _TRACE_OF_PRIOR = 0.01  # a precision of the log odds, which keeps them finite where a class has none of a level
 
 
 class Estimator(Protocol):
     """Some quantities [Q] as a function of the rows' weights in the classes [N, K]."""
+
+    def near(self, weights: Array) -> Self:
+        """The same, with a head start for weights like these."""
 
     def estimate(self, weights: Array) -> Array: ...
 
@@ -41,16 +44,16 @@ class Correction(NamedTuple):
         errors = (responsibilities.T * row_weight) @ instruments / (row_weight @ responsibilities)[:, None]
         return cls(instruments @ np.linalg.pinv(errors), responsibilities, row_weight)
 
-    def estimate(self, estimator: Estimator, seen: Array) -> Array:
-        """The estimator has only the rows that are `seen` [N]."""
-        return estimator.estimate((self.weights * self.row_weight[:, None])[seen])
+    def counted(self, seen: Array) -> Array:
+        """The weights for an estimator that has only the rows that are `seen` [N]."""
+        return (self.weights * self.row_weight[:, None])[seen]
 
     def influence(self, estimator: Estimator, seen: Array) -> Array:
         """Of each row on the estimate [N, Q], both by its outcome and by its part in D."""
-        counted, sizes = self.weights * self.row_weight[:, None], self.row_weight @ self.responsibilities
+        counted, sizes = self.counted(seen), self.row_weight @ self.responsibilities
         total = np.zeros(())
-        for k, derivative in enumerate(estimator.derivatives(counted[seen])):
-            by_class = counted[seen].T @ derivative / sizes[:, None]
+        for k, derivative in enumerate(estimator.derivatives(counted)):
+            by_class = counted.T @ derivative / sizes[:, None]
             own = -(self.responsibilities * (self.weights[:, [k]] - np.eye(len(sizes))[k])) @ by_class
             own[seen] += self.weights[seen, k, None] * derivative
             total = total + own
@@ -77,6 +80,7 @@ class Means:
     x: Array  # [N, C], centred and scaled
     n_classes: int
     logit: bool
+    start: Array | float = 0.0
 
     @cached_property
     def _design(self) -> Array:
@@ -98,7 +102,7 @@ class Means:
     def _solve(self, weights: Array) -> tuple[Array, Array]:
         """The coefficients and their information, by Newton's method."""
         design, free, ridge = self._design.reshape(weights.size, -1), range(self._n_free), _TRACE_OF_PRIOR * self.logit
-        coef, counted = np.zeros((design.shape[1], len(free))), design.T * weights.T.ravel()
+        coef, counted = self.start + np.zeros((design.shape[1], len(free))), design.T * weights.T.ravel()
         for _ in range(_MAX_STEPS):
             means, slopes = self._means(coef)
             gradient = counted @ (self.y - means)[..., -len(free) :].reshape(weights.size, -1) - ridge * coef
@@ -112,6 +116,9 @@ class Means:
             if not self.logit or np.abs(step).max() < _TOLERANCE:
                 break
         return coef, information
+
+    def near(self, weights: Array) -> Self:
+        return replace(self, start=self._solve(weights)[0])
 
     def estimate(self, weights: Array) -> Array:
         coef = self._solve(weights)[0]

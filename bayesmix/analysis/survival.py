@@ -1,7 +1,7 @@
 """Kaplan and Meier's curves and Cox's regression, as estimators of `outcomes`. Weights may be negative."""
 
 from collections.abc import Iterator
-from typing import NamedTuple, Self, cast
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 from scipy import sparse
@@ -9,7 +9,7 @@ from scipy import sparse
 from bayesmix.analysis.outcomes import by_class
 from bayesmix.runtime.numerics import Array
 
-_MAX_STEPS, _TOLERANCE = 50, 1e-10
+_MAX_STEPS, _TOLERANCE = 50, 1e-5  # Newton's next step would be about its square
 _INFINITE = 15.0  # a log hazard ratio, as of a class with no events
 _SURE = 2.0  # sds by which those at risk must outnumber the noise that misclassification puts in their count
 
@@ -21,24 +21,26 @@ class RiskSets(NamedTuple):
     first: Array
     last: Array
     event: Array  # [N]: it has the event, at the last of those
+    changes: Any  # sparse [T + 1, N]: 1 where a row leaves, and -1 where it comes
+    endings: Any  # the same, with 1 after its event
 
     @classmethod
     def of(cls, time: Array, event: Array, entry: Array) -> Self:
-        times = np.unique(time[event])
-        return cls(times, np.searchsorted(times, entry, "right"), np.searchsorted(times, time, "right"), event)
+        times, rows = np.unique(time[event]), np.arange(len(time))
+        first, last = (np.searchsorted(times, own, "right") for own in (entry, time))
 
-    def _at(self, places: Array, values: Array) -> Array:
-        """Totals [T + 1, ...] of the rows' values."""
-        rows = np.arange(len(places))
-        return sparse.csr_array((np.ones(len(rows)), (places, rows)), (len(self.times) + 1, len(rows))) @ values
+        def marks(places: Array) -> Any:
+            return sparse.csr_array((np.ones(len(rows)), (places, rows)), (len(times) + 1, len(rows)))
+
+        return cls(times, first, last, event, marks(last) - marks(first), marks(last * event))
 
     def at_risk(self, values: Array) -> Array:
         """The total [T, ...] of the values [N, ...] of those at risk at each time."""
-        return np.cumsum((self._at(self.last, values) - self._at(self.first, values))[:0:-1], 0)[::-1]
+        return np.cumsum((self.changes @ values)[:0:-1], 0)[::-1]
 
     def events(self, values: Array) -> Array:
         """The same of those who have the event."""
-        return self._at(self.last * self.event, values)[1:]
+        return (self.endings @ values)[1:]
 
     def while_at_risk(self, values: Array) -> Array:
         """For each row [N, ...], the total of the values [T, ...] at its times."""
@@ -74,6 +76,9 @@ class KaplanMeier(NamedTuple):
         at_risk = np.where(used, self.sets.at_risk(weight), np.inf)
         hazard = self.sets.events(weight) / at_risk
         return hazard, np.cumprod(1 - hazard), at_risk
+
+    def near(self, weights: Array) -> Self:
+        return self
 
     def estimate(self, weights: Array) -> Array:
         pairs = zip(weights.T, self.sums, strict=True)
@@ -137,6 +142,10 @@ class Cox(NamedTuple):
             if np.abs(step).max() < _TOLERANCE and np.abs(coef).max() < _INFINITE:
                 return coef, jacobian
         return coef * np.nan, np.eye(len(coef))
+
+    def near(self, weights: Array) -> Self:
+        coef = self._solve(weights)[0]
+        return self._replace(start=coef) if np.isfinite(coef).all() else self
 
     def estimate(self, weights: Array) -> Array:
         return np.r_[0.0, self._solve(weights)[0]]

@@ -17,13 +17,14 @@ _MAX_ROWS = 1000
 
 def findings(record: Record) -> Iterator[Finding]:
     """Of traits, against a finer grid, at the draw of highest likelihood."""
-    if not (nodes := [vars(part.family)["nodes"] for part in record.parts if part.has_trait]):
+    if not (nodes := [part.n_nodes for part in record.parts if part.has_trait]):
         return
     rows = record.effective(record.rows.positive)
     sample = rows.pick(_MAX_ROWS, generator(record.seed, Purpose.DEPENDENCE))
 
     def mean_score(scorer: Scorer) -> float:
-        return np.average(scorer.map(sample, lambda _, totals: (totals[0],), Progress(False))[0], 0, sample.weight)
+        (scores,) = scorer.map(sample, lambda _, totals: (totals[0],), Progress(False))
+        return float(np.average(scores, 0, sample.weight))
 
     target = record.draws.target
     finer = target.replace(parts=tuple(own.replace(family=own.family.refined() or own.family) for own in record.parts))

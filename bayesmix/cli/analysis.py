@@ -16,7 +16,9 @@ from bayesmix.cli import models
 from bayesmix.cli.prediction import assignment_table
 from bayesmix.cli.roles import Roles
 from bayesmix.data.digest import digest
+from bayesmix.data.formulas.formula import spelled
 from bayesmix.data.readers.parquet import Batched
+from bayesmix.data.rows import GATE
 from bayesmix.data.stream import annotated
 from bayesmix.engines.starts import SAMPLE_ROWS
 from bayesmix.errors import BayesmixError, DataWarning, FitWarning, ModelError
@@ -25,12 +27,14 @@ from bayesmix.fitting import pipeline
 from bayesmix.fitting.clustering import cluster
 from bayesmix.fitting.ranking import compare
 from bayesmix.fitting.selection import select
+from bayesmix.report import budget
 from bayesmix.result.fit import Fit
 from bayesmix.result.selection import Search, Selection
 from bayesmix.runtime.devices import Placement
 from bayesmix.summaries.classes.clusters import Clusters
+from bayesmix.summaries.criteria.goodness import GoodnessOfFit
 from bayesmix.summaries.outcomes.distal import Distal
-from bayesmix.text import for_shell
+from bayesmix.text import for_shell, listing
 
 
 @dataclass
@@ -39,6 +43,7 @@ class Analysis:
 
     fit: Fit
     table: pd.DataFrame | None
+    prob: float
     source: Batched | None = None
     selection: Selection | None = None
     enumeration: pd.DataFrame | None = None
@@ -46,15 +51,26 @@ class Analysis:
     predictors: pd.DataFrame | None = None
     merged: Clusters | None = None
     invariance: pd.DataFrame | None = None
+    accuracy: pd.DataFrame | None = None
+    reference: Any = None
 
     @classmethod
-    def of(cls, fit: Fit) -> Self:
-        return cls(fit, fit.record.binding.table if fit.record.parts else None)
+    def of(cls, fit: Fit, prob: float) -> Self:
+        return cls(fit, fit.record.binding.table if fit.record.parts else None, prob)
+
+    @cached_property
+    def contrasts(self) -> pd.DataFrame | None:
+        gated = GATE in self.fit.record.binding.schema.designs and self.fit.record.n_components > 1
+        return self.fit.contrasts(self.reference, prob=self.prob) if gated else None
+
+    @cached_property
+    def goodness(self) -> GoodnessOfFit | None:
+        return budget.goodness(self.fit.record)
 
     @cached_property
     def assignments(self) -> pd.DataFrame:
         """Of the rows that the fit holds."""
-        table = assignment_table(Fit(self.fit.record.on_held_rows), None)
+        table = assignment_table(Fit(self.fit.record.on_held_rows), None, self.prob)
         return table if self.clusters is None else table.assign(cluster=np.asarray(self.clusters.labels))
 
     @property
@@ -78,7 +94,11 @@ def analyse(options: Namespace, data: Any, roles: Roles) -> Analysis:
             if len(names) != fit.record.n_components:
                 raise ModelError(f"It has {len(names)} name(s) for {fit.record.n_components} classes.")
             fit = fit.rename(names)
-    found = Analysis.of(fit) if isinstance(data, Batched) else Analysis(fit, data[roles.modelled])
+    found = (
+        Analysis.of(fit, options.prob)
+        if isinstance(data, Batched)
+        else Analysis(fit, data[roles.modelled], options.prob)
+    )
     found.source = data if fit.record.full_data else None
     if selection is not None:
         with _or_finding("The enumeration table", findings if options.bootstrap else []):
@@ -89,12 +109,22 @@ def analyse(options: Namespace, data: Any, roles: Roles) -> Analysis:
     if options.criterion == "lrt":
         with _or_finding("--criterion lrt", findings):
             found.invariance = _invariance(options, data, roles, fit)
+    if options.reference is not None:
+        with _or_finding("--reference", findings):
+            found.reference = _class_named(fit, options.reference)
+    wanted = {"reference": found.reference, "prob": options.prob}
     for name in roles.outcomes:
         with _or_finding(f"--outcomes {name}", findings):
-            found.outcomes[name] = fit.distal(name, data)
+            outcome = f"{spelled(name)} {roles.adjust}" if roles.adjust else name
+            found.outcomes[name] = fit.distal(outcome, data, **roles.events.get(name, {}), **wanted)
     if roles.predictors:
         with _or_finding("--predictors", findings):
-            found.predictors = fit.predictors(roles.predictors, data)
+            found.predictors = fit.predictors(roles.predictors, data, **wanted)
+    if options.accuracy is not None:
+        with _or_finding("--accuracy", findings):
+            found.accuracy = fit.accuracy(
+                _class_named(fit, options.accuracy) if options.accuracy else None, prob=options.prob
+            )
     if options.merge is not None:
         with _or_finding("--merge", findings):
             found.merged = fit.merge(options.merge or None)
@@ -104,6 +134,15 @@ def analyse(options: Namespace, data: Any, roles: Roles) -> Analysis:
         fits = {key: found.shown if one is selection.best else one for key, one in selection.fits.items()}
         found.selection = replace(selection, best=found.shown, fits=fits, reasoning=for_shell(selection.reasoning))
     return found
+
+
+def _class_named(fit: Fit, text: str) -> Any:
+    """By its name, or else by its number."""
+    classes = fit.record.classes
+    known = {str(number): name for number, name in enumerate(classes)} | {str(name): name for name in classes}
+    if text not in known:
+        raise ModelError(f"There is no class {text!r}. The fit has {listing(classes, 20)}.")
+    return known[text]
 
 
 def _fit(options: Namespace, data: Any, roles: Roles) -> tuple[Fit, Selection | None]:

@@ -21,7 +21,7 @@ _CONTINUOUS = (
     "VonMises",
 )
 _DISCRETE = "Bernoulli", "Categorical", "Ordinal", "Poisson", "NegativeBinomial", "Binomial", "Multinomial"
-FAMILIES = {name.lower(): name for name in _CONTINUOUS + _DISCRETE}
+FAMILIES = {name.lower(): name for name in (*_CONTINUOUS, *_DISCRETE, "LatentTrait")}
 
 _EXAMPLES = """examples:
   bayesmix fit penguins
@@ -83,6 +83,7 @@ def build_parser() -> argparse.ArgumentParser:
     for group in (results, predict):
         group.add_argument("--force", action="store_true", help="overwrite earlier results")
     for group in (results, predict, summary):
+        group.add_argument("--prob", type=_mass, default=0.89, help="the mass of the intervals (default: 0.89)")
         group.add_argument("--json", action="store_true", help="print JSON, for scripts")
         group.add_argument("--strict", action="store_true", help="exit with status 3 if the fit is not ok")
     for own in (fit, predict):
@@ -118,7 +119,8 @@ def _add_model_flags(group: Any) -> None:
         default=[],
         metavar="[A,B=]NAME",
         help=f"for all columns, or for those named; may be repeated. One of {', '.join(FAMILIES)}, with its option "
-        "after a colon: gaussian:diag, gaussian:VEV, factors:2, categorical:joint, binomial:10",
+        "after a colon: gaussian:diag, gaussian:VEV, factors:2, categorical:joint, binomial:10, "
+        "latenttrait:ordinal",
     )
     group.add_argument(
         "--levels",
@@ -139,7 +141,8 @@ def _add_model_flags(group: Any) -> None:
         action="append",
         default=[],
         metavar="TIME=STATUS",
-        help="the column STATUS is 1 where TIME is exact, and 0 where it is a lower limit, as in survival data",
+        help="the column STATUS is 1 where TIME is exact, and 0 where it is a lower limit, as in survival data. "
+        "TIME may be one of the --outcomes",
     )
     group.add_argument(
         "--truncated",
@@ -173,6 +176,11 @@ def _add_model_flags(group: Any) -> None:
     group.add_argument(
         "--random-covariance", choices=["common", "proportional", "separate"], help="of the classes' random effects"
     )
+    group.add_argument("--sigma-by", metavar="COLUMN", help="waves, each with its own residual variance")
+    group.add_argument("--proportional-hazards", action="store_true", help="for a regression with a Weibull response")
+    group.add_argument(
+        "--dependent", type=int, metavar="N", help="only N classes have the traits and joint blocks of --family"
+    )
     group.add_argument("--gated", metavar="A,B", help="class predictors, or their formula, as part of the model")
     group.add_argument("--max-components", type=int, metavar="N", help="the most that -k auto allows (default: 20)")
 
@@ -196,11 +204,23 @@ def _add_row_flags(group: Any) -> None:
     group.add_argument("--weights", metavar="COLUMN", help="a survey's sampling weights, on any scale")
     group.add_argument("--strata", metavar="COLUMN", help="a survey's strata")
     group.add_argument("--psu", metavar="COLUMN", help="a survey's clusters, or primary sampling units")
+    group.add_argument("--sandwich", action="store_true", help="robust standard errors, as Mplus's MLR gives")
 
 
 def _add_class_flags(group: Any) -> None:
     group.add_argument("--predictors", metavar="A,B", help="class predictors, or their formula, tested after the fit")
     group.add_argument("--outcomes", "--distal", nargs="+", metavar="A,B", help="distal outcomes to compare by class")
+    group.add_argument("--adjust", metavar="A,B", help="covariates, or their formula, to adjust the outcomes for")
+    group.add_argument(
+        "--reference", metavar="CLASS", help="the class that odds and hazards are against (default: the first)"
+    )
+    group.add_argument(
+        "--accuracy",
+        nargs="?",
+        const="",
+        metavar="CLASS",
+        help="read yes/no columns as tests for this class (default: the one with most positive results)",
+    )
     group.add_argument("--bootstrap", type=int, default=0, metavar="N", help="test each K against K - 1, with N draws")
     group.add_argument(
         "--merge", nargs="?", type=int, const=0, metavar="N", help="join components into clusters, or down to N"
@@ -251,3 +271,9 @@ def _components(text: str) -> range | str:
     if not ends or not 1 <= int(ends[1]) <= int(ends[2] or ends[1]):
         raise argparse.ArgumentTypeError(f"{text!r} is not a number from 1 up, a rising range such as 1-6, or auto")
     return range(int(ends[1]), int(ends[2] or ends[1]) + 1)
+
+
+def _mass(text: str) -> float:
+    if not re.fullmatch(r"0?\.\d*[1-9]\d*", text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number between 0 and 1, such as 0.95")
+    return float(text)

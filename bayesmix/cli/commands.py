@@ -52,7 +52,7 @@ def summary(options: Namespace) -> Outcome:
     _start_jax()
     from bayesmix.cli import analysis, display, prediction
 
-    found = analysis.Analysis.of(prediction.load_fit(options))
+    found = analysis.Analysis.of(prediction.load_fit(options), options.prob)
     text = display.as_json(found, options, []) if options.json else display.as_text(found, every_parameter=True)
     return found.fit.diagnostics.ok, [text]
 
@@ -67,11 +67,15 @@ def _require_agreement(options: Namespace) -> None:
     described = given(
         "family", "regression", "censored", "event", "truncated", "binned", "errors", "time", "by", "nested"
     )
-    built_in = described + given("gated", "groups") + survey
+    built_in = described + given("gated", "groups", "sandwich") + survey
     if options.model and built_in:
         raise ModelError(f"--model is a whole model, so it takes no {built_in[0]}. Leave one of them out.")
-    if not options.regression and (flags := given("shared", "random_covariance")):
+    if not options.regression and (flags := given("shared", "random_covariance", "sigma_by", "proportional_hazards")):
         raise ModelError(f"{flags[0]} is about a regression. Give its formula with --regression.")
+    if options.adjust and not options.outcomes:
+        raise ModelError("--adjust is about distal outcomes. Name them with --outcomes.")
+    if options.reference is not None and not given("predictors", "gated", "outcomes"):
+        raise ModelError("--reference is the class that --predictors, --gated and --outcomes compare with. Give one.")
     if not options.time and (flags := given("transitions", "initial")):
         raise ModelError(f"{flags[0]} is about classes over time. Name the column of waves with --time.")
     if options.time and (flags := given("gated", "nested")):

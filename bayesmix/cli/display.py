@@ -2,6 +2,7 @@
 
 import json
 import math
+import textwrap
 from argparse import Namespace
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
@@ -23,31 +24,41 @@ _NEGLIGIBLE = 0.005
 
 
 def as_text(found: Analysis, every_parameter: bool = False) -> str:
-    parameters = [f"Every parameter\n{found.fit.summary().to_string()}"] if every_parameter else []
+    parameters = [f"Every parameter\n{found.fit.summary(prob=found.prob).to_string()}"] if every_parameter else []
     return "\n\n".join([*_paragraphs(found), *parameters]) + "\n"
 
 
 def _paragraphs(found: Analysis) -> Iterator[str]:
     fit = found.shown
     if found.selection is not None:
-        yield str(found.selection)
+        yield found.selection.as_text(found.prob)
     # That of a search's finalists would say little more than its own table, unless it has the bootstrap test.
     if found.enumeration is not None and ("blrt_p" in found.enumeration or not isinstance(found.selection, Search)):
-        digits = dict.fromkeys(["entropy", "smallest"], 3)
+        digits = dict.fromkeys(["entropy", "smallest", "vlmr_p", "lmr_p"], 3)
         rounded = found.enumeration.round({name: digits.get(name, 1) for name in found.enumeration})
         yield f"Enumeration\n{rounded.drop(columns='blrt_p', errors='ignore').to_string(na_rep='', line_width=140)}"
-    yield worded(display.as_text(fit.record))
+    yield worded(display.as_text(fit.record, found.prob))
     if fit.record.unknown_k:
         likely = (f"{count}: {share:.2f}" for count, share in fit.n_clusters().items() if share >= _NEGLIGIBLE)
         yield f"Probability of each number of clusters\n{', '.join(likely)}"
     if found.merged is not None:
-        yield str(found.merged)
+        yield f"{found.merged.headline}\n\n{found.merged.table_as_text(found.prob)}"
     if found.invariance is not None:
         yield f"Test of equal items\n{found.invariance.to_string(float_format='{:.6g}'.format, na_rep='')}"
     yield from map(str, found.outcomes.values())
-    if found.predictors is not None:
-        yield f"Class predictors\n{found.predictors.to_string(float_format='{:.3g}'.format)}"
-    rows = least_certain(fit.record, found.assignments, found.table, n_rows=8, n_columns=4)
+    against = f"against class {fit.record.classes[0] if found.reference is None else found.reference}"
+    titled = {
+        f"Class predictors, {against}": found.predictors,
+        f"Class predictors in the model, {against}": found.contrasts,
+    }
+    if found.accuracy is not None:
+        titled[f"Accuracy of the tests for class {found.accuracy.attrs['diseased']}"] = found.accuracy
+    for title, table in ((title, table) for title, table in titled.items() if table is not None):
+        yield f"{title}\n{table.to_string(float_format='{:.3g}'.format)}"
+    if test := found.goodness:
+        tests = test.table.drop(columns="method").round(3)
+        yield f"{textwrap.fill(test.description, 100)}\n{tests.to_string(na_rep='')}"
+    rows = least_certain(fit.record, found.assignments, found.table, n_rows=8, n_columns=4, prob=found.prob)
     row = "sampled row" if fit.record.full_data else fit.record.noun
     yield f"Least certain {row}s\n{rows.to_string(index=False)}" if len(rows) else f"No {row}'s component is in doubt."
 
@@ -62,7 +73,7 @@ def as_json(found: Analysis, options: Namespace, files: list[Path]) -> str:
         "min_ess": checks.min_ess,
         "pareto_k": checks.pareto_k,
     }
-    named = {**tables(found), "parameters": fit.summary().rename_axis("parameter")}
+    named = tables(found)
     if fit.record.unknown_k:
         named["n_clusters"] = fit.n_clusters().to_frame()
     if found.selection is not None:
@@ -79,6 +90,7 @@ def as_json(found: Analysis, options: Namespace, files: list[Path]) -> str:
         "engine": repr(fit.engine),
         "backend": fit.backend,
         "seed": fit.seed,
+        "prob": found.prob,
         "columns": fit.record.binding.schema.names or None,
         "n_rows": int(fit.record.n_rows),
         "n_components": int(fit.record.n_components),

@@ -2,9 +2,10 @@
 
 import ast
 import inspect
+import re
 import runpy
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
@@ -39,9 +40,39 @@ _COMPARED = range(1, 7)  # when flags give the model, and no -k
 
 def mixtures(options: Namespace, roles: Roles, table: pd.DataFrame) -> list[Mixture]:
     sizes: Any = [options.k] if isinstance(options.k, str) else options.k or _COMPARED
-    family = family_of_table(roles, table, options.shared, options.random_covariance)
+    family = family_of_table(roles, table, options)
     others = {"by": options.by, "varying": roles.varying, "max_components": options.max_components}
-    return [Mixture(size, family, weights=_weights(options, roles), **others) for size in sizes]
+    return [
+        Mixture(size, _in_some(family, size, options.dependent), weights=_weights(options, roles), **others)
+        for size in sizes
+    ]
+
+
+def _in_some(family: Any, size: int | str, n_dependent: int | None) -> Any:
+    """With `n_dependent`, a list in which the later classes hold all their items independent."""
+    if n_dependent is None:
+        return family
+
+    def independent(own: Any) -> Any:
+        return (
+            own.family
+            if isinstance(own, families.LatentTrait)
+            else families.Categorical()
+            if getattr(own, "joint", False)
+            else own
+        )
+
+    plain = (
+        Columns({key: independent(own) for key, own in family.blocks})
+        if isinstance(family, Columns)
+        else independent(family)
+    )
+    if plain == family or isinstance(size, str) or n_dependent < 1:
+        raise ModelError(
+            "--dependent is a number of classes. It needs a fixed -k, and a --family with latenttrait or "
+            "categorical:joint."
+        )
+    return [family if k < n_dependent else plain for k in range(size)]
 
 
 def _weights(options: Namespace, roles: Roles) -> Weights | None:
@@ -52,14 +83,10 @@ def _weights(options: Namespace, roles: Roles) -> Weights | None:
     return Gated(roles.gated) if roles.gated else None
 
 
-def family_of_table(
-    roles: Roles, table: pd.DataFrame, shared: list[str], random_covariance: str | None
-) -> FamilySpec | Columns | None:
+def family_of_table(roles: Roles, table: pd.DataFrame, options: Namespace) -> FamilySpec | Columns | None:
     """Columns that no flag names get the flag without columns, or else the automatic choice."""
     if not (roles.families or roles.regressions or roles.recorded.names):
         return None
-    regression: dict[str, Any] = {"shared": shared}
-    regression |= {"random_covariance": random_covariance} if random_covariance else {}
     # Columns share a block if they have the same flag and censoring, and are neither binned nor a response.
     shares: dict[Any, list[str]] = {}
     named_first, recorded = [*(name for flag in roles.families for name in flag.columns), *roles.items], roles.recorded
@@ -76,14 +103,46 @@ def family_of_table(
             for names, family in guessed.blocks if isinstance(guessed, Columns) else [(tuple(columns), guessed)]:
                 blocks[names] = _as_recorded(family, key_columns(names), recorded)
         elif formula and not (flag or columns[0] in recorded.names):
-            blocks[tuple(columns)] = Regression(formula, **regression)
+            blocks[tuple(columns)] = Regression(formula)
         else:
             # With random effects the classes share one residual variance, unless a flag names the family.
             default = FamilyFlag((), "Gaussian", "tied" if formula and parse(formula).random else "")
             family = _as_recorded(_family(flag or default, independent=bool(ends) and not formula), columns, recorded)
-            blocks[tuple(columns)] = Regression(formula, family, **regression) if formula else family
+            blocks[tuple(columns)] = Regression(formula, family) if formula else family
+    blocks |= _with_options({key: own for key, own in blocks.items() if isinstance(own, Regression)}, options)
     named = any(flag.columns for flag in roles.families) or recorded.censored or recorded.binned
     return next(iter(blocks.values())) if len(blocks) == 1 and (roles.regressions or not named) else Columns(blocks)
+
+
+def _with_options(regressions: dict[Any, Regression], options: Namespace) -> dict[Any, Regression]:
+    """Each flag goes to the regressions that it suits. If it suits none, it goes to all, and is refused there."""
+    given: dict[Any, dict[str, Any]] = {key: {"shared": []} for key in regressions}
+
+    def suited(test: Callable[[Regression], Any]) -> list[dict[str, Any]]:
+        return [given[key] for key, own in regressions.items() if test(own)] or list(given.values())
+
+    tests: dict[str, Callable[[Regression], Any]] = {
+        "random_covariance": lambda own: own.random,
+        "sigma_by": lambda own: own.is_linear_normal,
+        "proportional_hazards": lambda own: isinstance(own.family.latent, families.Weibull),
+    }
+    for name in (name for name in tests if getattr(options, name)):
+        for arguments in suited(tests[name]):
+            arguments[name] = getattr(options, name)
+    for term in options.shared:
+        read = (
+            set()
+            if term == "Intercept"
+            else {
+                name
+                for own in regressions.values()
+                for name in parse(own.formula).columns
+                if re.search(rf"(?<!\w){re.escape(name)}(?!\w)", term)
+            }
+        )
+        for arguments in suited(lambda own, read=read: read <= set(parse(own.formula).columns)):  # type: ignore[misc]
+            arguments["shared"].append(term)
+    return {key: replace(own, **given[key]) for key, own in regressions.items()}
 
 
 def _as_recorded(family: Any, columns: Sequence[str], recorded: Recorded) -> Any:
@@ -104,6 +163,10 @@ def _as_recorded(family: Any, columns: Sequence[str], recorded: Recorded) -> Any
 
 def _family(flag: FamilyFlag, independent: bool) -> Any:
     kind = getattr(families, flag.kind)
+    if kind is families.LatentTrait:
+        if (rest := flag.option.partition(":")[2]) not in ("", "separate"):
+            raise ModelError(f"--family latenttrait takes only :separate after its family, not {rest!r}.")
+        return kind(getattr(families, flag.of_items)(), shared=not rest)
     if not flag.option and independent and kind in (Gaussian, families.StudentT):
         return kind(covariance="diag")
     numbers: list[Any] = [int(word) if word.isdigit() else word for word in filter(None, flag.option.split(":"))]
@@ -127,7 +190,7 @@ def annotations(options: Namespace, table: Any) -> dict[str, Any]:
         given["sample_weight"] = table[options.frequencies]
     if options.labels:
         given["labels"] = table[options.labels]
-    if options.weights or options.strata or options.psu:
+    if options.weights or options.strata or options.psu or options.sandwich:
         given["survey"] = Survey(options.weights, options.strata, options.psu)
     return {name: value for name, value in given.items() if value is not None}
 

@@ -20,11 +20,12 @@ from bayesmix.data.readers.files import PARQUET
 from bayesmix.data.readers.labelled import READERS
 from bayesmix.data.readers.numbers import MAX_DIGITS
 from bayesmix.errors import BayesmixError, TooLargeError
-from bayesmix.text import listing
+from bayesmix.text import listing, percent
 
 TABLES = (
     *("classes", "profiles", "enumeration", "outcomes", "predictors", "random_effects"),
-    *("transitions", "groups", "invariance", "units"),
+    *("transitions", "groups", "invariance", "units", "contrasts", "accuracy", "goodness", "patterns"),
+    *("outcome_differences", "outcome_coefficients", "survival", "bch_weights", "curves", "parameters"),
 )
 _NOT_WRITTEN = ".xls", ".xlsm", ".xlsb", ".ods", *READERS, ".sas7bcat", ".nc", ".json", ".html", ".gz"
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -37,7 +38,9 @@ def result_files(options: Namespace) -> dict[str, Path]:
     asked = {"outcomes": options.outcomes, "predictors": options.predictors, "enumeration": not fits_one_model(options)}
     asked["random_effects"] = any(parse(formula).random for formula in options.regression)
     asked |= {"transitions": options.time, "groups": options.by, "invariance": options.criterion == "lrt"}
-    asked["units"] = options.nested
+    asked |= {"units": options.nested, "contrasts": options.gated, "accuracy": options.accuracy is not None}
+    asked |= dict.fromkeys(["outcome_differences", "outcome_coefficients", "survival"], options.outcomes)
+    asked["curves"] = options.regression
     tables = {
         name: options.out / f"{'assignments' if options.format == 'xlsx' else name}.{options.format}"
         for name in ("assignments", *TABLES)
@@ -74,6 +77,13 @@ def require_format(path: Path, n_rows: int = 0) -> None:
         raise BayesmixError(f"Results can't be written as {path.suffix}. End --out in .csv, .tsv, .parquet or .xlsx.")
     if path.suffix.lower() == ".xlsx" and n_rows > _SHEET_ROWS:
         raise TooLargeError(f"A workbook holds {_SHEET_ROWS:,} rows, and there are {n_rows:,}. Write CSV or Parquet.")
+
+
+def with_interval(table: pd.DataFrame, prob: float) -> pd.DataFrame:
+    """A table that has intervals gets a last column that says what they hold, which a file's header has no room for."""
+    has_intervals = not {"lower", "mean_lower"}.isdisjoint(table.columns.get_level_values(-1))
+    table = table.rename_axis(columns=[None] * table.columns.nlevels)
+    return table.assign(interval=percent(prob)) if has_intervals else table
 
 
 def write_table(pieces: Iterable[pd.DataFrame], path: Path) -> None:

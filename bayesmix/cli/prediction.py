@@ -10,7 +10,7 @@ import pandas as pd
 
 from bayesmix.cli import models
 from bayesmix.cli.columns import column_list
-from bayesmix.cli.output import as_csv, records, require_format, write_table
+from bayesmix.cli.output import as_csv, records, require_format, with_interval, write_table
 from bayesmix.cli.roles import answers
 from bayesmix.data.readers.base import Opened, Wanted, require_names
 from bayesmix.data.readers.parquet import Batched
@@ -28,24 +28,25 @@ def load_fit(options: Namespace) -> Fit:
     return load(path, *([models.program(options.model)] if options.model else []))
 
 
-def assignment_table(fit: Fit, data: Any) -> pd.DataFrame:
+def assignment_table(fit: Fit, data: Any, prob: float) -> pd.DataFrame:
     """With every class's probability. A point estimate has no interval, and one of no width would read as certainty."""
-    table = fit.assignments(data).drop(columns=[] if fit.engine.has_posterior else OF_A_POSTERIOR)
+    table = fit.assignments(data, prob).drop(columns=[] if fit.engine.has_posterior else OF_A_POSTERIOR)
     if links := fit.record.binding.schema.links:  # a row number alone would not say whose row it is
         cells = (fit.record.binding.table if data is None else data)[links.columns]
         table = pd.concat([cells.rename(columns=lambda name: unused(name, table)), table], axis="columns")
     names = [f"probability_{name}" for name in fit.record.classes]
     if links and links.waves:
         table["path"] = fit.path(data).to_numpy()
-    return pd.concat([table, pd.DataFrame(fit.predict_proba(data), table.index, names)], axis="columns")
+    table = pd.concat([table, pd.DataFrame(fit.predict_proba(data), table.index, names)], axis="columns")
+    return with_interval(table, prob)
 
 
-def assigned_in_batches(fit: Fit, source: Batched) -> Iterator[pd.DataFrame]:
+def assigned_in_batches(fit: Fit, source: Batched, prob: float) -> Iterator[pd.DataFrame]:
     quiet = Fit(replace(fit.record, show_progress=False))
     with Progress(True) as progress:
         progress.stage("Assigning rows", source.n_rows)
         for batch in source.batches():
-            yield assignment_table(quiet, batch)
+            yield assignment_table(quiet, batch, prob)
             progress.advance(len(batch))
 
 
@@ -56,13 +57,13 @@ def predict(options: Namespace, opened: Opened) -> tuple[bool, Iterable[str]]:
     wanted = _wanted(fit, options, opened.names)
     pieces: Iterable[pd.DataFrame]
     if isinstance(opened, Batched) and fit.record.parts and fit.record.binding.unit_noun == "row":
-        pieces, n_rows = assigned_in_batches(fit, opened.only(wanted)), opened.n_rows
+        pieces, n_rows = assigned_in_batches(fit, opened.only(wanted), options.prob), opened.n_rows
     else:
         table = opened.read(wanted)
         if isinstance(fit.model, Program):
-            pieces = [assignment_table(fit, models.program_data(fit.model, table))]
+            pieces = [assignment_table(fit, models.program_data(fit.model, table), options.prob)]
         else:
-            pieces = [assignment_table(fit, table)]
+            pieces = [assignment_table(fit, table, options.prob)]
         n_rows = len(table)
     if not options.out:
         return fit.diagnostics.ok, _as_json(pieces, fit.diagnostics.ok) if options.json else as_csv(pieces)

@@ -1,8 +1,8 @@
 """What the flags say of how columns were recorded."""
 
 from argparse import Namespace
-from collections.abc import Sequence
-from typing import NamedTuple, Self
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple, Self
 
 from bayesmix.cli.columns import column_list
 from bayesmix.data.readers.base import require_names
@@ -46,6 +46,23 @@ class Recorded(NamedTuple):
                 )
             censored[time] = ends._replace(event=status)
         return cls(censored, truncated, binned, dict(_error(flag, names) for flag in options.errors))
+
+    def of_outcomes(self, outcomes: Sequence[str]) -> dict[str, dict[str, Any]]:
+        """The arguments of `distal` for each outcome that is a time to an event."""
+        found = {}
+        for name in (name for name in outcomes if name in self.names):
+            ends, window = self.censored.get(name, Ends()), self.truncated.get(name, Ends())
+            if not ends.event or ends.lower is not None or window.upper is not None or isinstance(window.lower, float):
+                raise ModelError(
+                    f"Column {name!r} is one of the --outcomes, which takes only --event {name}=STATUS, and for late "
+                    f"entry --truncated {name}=COLUMN:."
+                )
+            found[name] = {"event": ends.event, "entry": window.lower}
+        return found
+
+    def without(self, names: Collection[str]) -> Self:
+        censored, truncated = ({key: own[key] for key in own if key not in names} for own in self[:2])
+        return self._replace(censored=censored, truncated=truncated)
 
     @property
     def names(self) -> list[str]:

@@ -31,7 +31,15 @@ class FamilyFlag(NamedTuple):
         name, _, option = family.partition(":")
         if (kind := FAMILIES.get(re.sub("[-_ ]", "", name.lower()))) is None:
             raise ModelError(f"--family must be one of {listing(FAMILIES, 20)}, not {name!r}.")
-        return cls(tuple(column_list([columns], names)), kind, option)
+        found = cls(tuple(column_list([columns], names)), kind, option)
+        if kind == "LatentTrait" and found.of_items not in _OF_LEVELS:
+            raise ModelError("--family latenttrait takes bernoulli, ordinal or categorical, as in latenttrait:ordinal.")
+        return found
+
+    @property
+    def of_items(self) -> str:
+        """The family of each column by itself."""
+        return self.option.partition(":")[0].capitalize() if self.kind == "LatentTrait" else self.kind
 
 
 @dataclass(frozen=True)
@@ -49,6 +57,8 @@ class Roles:
     gated: str | None
     predictors: str | None
     outcomes: list[str]
+    events: dict[str, dict[str, Any]]  # for those outcomes that are times
+    adjust: str | None
     chain: dict[str, Any]  # the formulas of `Markov`
     varying: bool | list[str]
 
@@ -64,23 +74,30 @@ class Roles:
         if len(regressions) < len(options.regression):
             raise ModelError("Two --regression flags have one response. Join their terms in one formula.")
         outcomes = column_list(options.outcomes or [], names)
+        events, adjust = recorded.of_outcomes(outcomes), _right_side(options.adjust, names)
+        recorded = recorded.without(events)
         subjects = [random.groups for formula in options.regression if (random := parse(formula).random)]
         design = _given(options.groups, *subjects, options.strata, options.psu, options.by, options.nested)
         chain = {
             name: own for name in ("transitions", "initial") if (own := _right_side(getattr(options, name), names))
         }
         terms = _read_by([*regressions.values(), gated, *chain.values()])
-        covariates = _distinct([*terms, *recorded.sources, *design, *_given(options.weights, options.time)])
-        beside = _distinct([*_read_by([predictors]), *outcomes, *_given(options.labels, options.frequencies)])
+        covariates = _distinct(
+            [*terms, *recorded.sources, *design, *_given(options.weights, options.time, options.sigma_by)]
+        )
+        timing = _given(*(name for own in events.values() for name in own.values()))
+        beside = _distinct(
+            [*_read_by([predictors, adjust]), *outcomes, *timing, *_given(options.labels, options.frequencies)]
+        )
         require_names([*regressions, *covariates, *beside, *_given(options.index)], names)
 
         chosen = column_list(options.columns or [], names)
         described = [*(name for flag in families for name in flag.columns), *recorded.names]
         named = {*chosen, *described, *regressions}
-        if both := [name for name in (*_read_by([predictors]), *outcomes) if name in named]:
+        if both := [name for name in (*_read_by([predictors, adjust]), *outcomes) if name in named]:
             raise ModelError(
                 f"Column {listing(both)} can't both form the classes and be tested against them. Take it out of "
-                "--predictors and --outcomes, or out of the model's flags."
+                "--predictors, --outcomes and --adjust, or out of the model's flags."
             )
         others = {*covariates, *beside, options.index} - {*described, *regressions}
         pool = chosen or ([] if regressions else names)
@@ -92,7 +109,7 @@ class Roles:
         codes = {
             *design,
             *_given(options.labels),
-            *_categorical([*regressions.values(), gated, predictors, *chain.values()]),
+            *_categorical([*regressions.values(), gated, predictors, adjust, *chain.values()]),
         }
         codes -= {options.time}
         varying = options.varying is not None and (column_list(options.varying, names) or True)
@@ -108,6 +125,8 @@ class Roles:
             gated,
             predictors,
             outcomes,
+            events,
+            adjust,
             chain,
             varying,
         )
@@ -121,7 +140,7 @@ class Roles:
         return next((flag for flag in self.families if name in flag.columns), next(general, None))
 
     def wanted(self, options: Namespace, names: Sequence[str]) -> Wanted:
-        kinds = {name: flag.kind for name in self.items if (flag := self.family_of(name))}
+        kinds = {name: flag.of_items for name in self.items if (flag := self.family_of(name))}
         numbers = {name for name, kind in kinds.items() if kind not in _OF_LEVELS}
         numbers |= {*self.recorded.names, *self.recorded.sources}
         return Wanted(

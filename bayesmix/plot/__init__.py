@@ -7,14 +7,16 @@ puts them inside it, as `ax.child_axes`. A component has the same colour in all 
 from bayesmix.plot.classes import enumeration, local_dependence
 from bayesmix.plot.components import profiles
 from bayesmix.plot.convergence import elbo, trace
-from bayesmix.plot.covariates import class_probability, curves, trajectories
+from bayesmix.plot.covariates import class_probability, curves
 from bayesmix.plot.densities import contours, density, surface
+from bayesmix.plot.events import survival
 from bayesmix.plot.flows import transitions
 from bayesmix.plot.pictures import images
 from bayesmix.plot.predictive import ppc
 from bayesmix.plot.ranking import comparison, search
 from bayesmix.plot.scatter import clusters
 from bayesmix.plot.separation import relevance
+from bayesmix.plot.subjects import trajectories
 from bayesmix.plot.uncertainty import assignments, coclustering, n_clusters
 
 __all__ = [
@@ -36,6 +38,7 @@ __all__ = [
     "relevance",
     "search",
     "surface",
+    "survival",
     "trace",
     "trajectories",
     "transitions",

@@ -17,7 +17,8 @@ from bayesmix.plot import draws, style
 from bayesmix.plot.observed import Fitted, choose, grouped, per_cell, plot_function, record_of
 from bayesmix.plot.text import label, name_ticks, short
 from bayesmix.record.record import Record
-from bayesmix.runtime.numerics import Array, interval_ends
+from bayesmix.record.uncertainty import tabulate
+from bayesmix.runtime.numerics import Array
 from bayesmix.summaries.classes import profiles as profile
 from bayesmix.summaries.classes.clusters import Clusters
 from bayesmix.text import listing
@@ -76,13 +77,13 @@ def profiles(
     if var_name is not None or not record.parts:
         record = record_of(fit)  # a cluster has no parameters of its own
         return _points(
-            record, grouping, _variable_entries(record, draws.main_variable(record, var_name), prob), most, ax
+            record, grouping, _variable_entries(record, draws.main_variable(record, var_name), prob), most, prob, ax
         )
     lines = _lines(record, grouping, record.scorer.thinned(draws.MAX_DRAWS), chosen, False)
     kind = _suited(record, lines, len(chosen), most) if kind == "auto" else kind
     if kind == "bars":
         return _bars(record, grouping, lines, ax)
-    return _points(record, grouping, _column_entries(record, grouping, chosen, kind == "means", prob), most, ax)
+    return _points(record, grouping, _column_entries(record, grouping, chosen, kind == "means", prob), most, prob, ax)
 
 
 def _lines(
@@ -104,14 +105,12 @@ def _suited(record: Record, lines: list[profile.Line], n_items: int, most: int |
 
 
 def _sized_keys(record: Record, grouping: Grouping) -> dict[str, Any]:
-    keys = style.component_keys(grouping.names, grouping.word).items()
-    return {
-        f"{name} ({share:.0%})": key
-        for (name, key), share in zip(keys, grouping.summed(draws.weights(record), 0), strict=False)
-    }
+    return style.component_keys(grouping.names, grouping.word, grouping.summed(draws.weights(record), 0))
 
 
-def _points(record: Record, grouping: Grouping, entries: list[Entry], most: int | None, ax: Axes | None) -> Axes:
+def _points(
+    record: Record, grouping: Grouping, entries: list[Entry], most: int | None, prob: float, ax: Axes | None
+) -> Axes:
     most = most or (_MAX_ITEMS if len(entries) <= _MAX_ITEMS else _MAX_LINES)
     contrast = [np.ptp(np.ma.masked_invalid(entry.figures[0]).filled(0)) for entry in entries]
     kept = [entries[place] for place in np.sort(np.argsort(contrast, kind="stable")[::-1][:most])]
@@ -129,7 +128,7 @@ def _points(record: Record, grouping: Grouping, entries: list[Entry], most: int 
         top -= height + gap / lines
     if len(kept) < len(entries):
         label(ax, title=f"The {len(kept)} of {len(entries):,} that differ most")
-    style.legend(ax, _sized_keys(record, grouping))
+    style.legend(ax, _sized_keys(record, grouping) | style.band_key(prob, bars=True))
     return ax
 
 
@@ -177,8 +176,15 @@ def _bars(record: Record, grouping: Grouping, lines: list[profile.Line], ax: Axe
 
 
 def _variable_entries(record: Record, name: str, prob: float) -> list[Entry]:
-    values = record.by_component(name, record.reported()[name])
-    figures = np.array([values.mean(0), *np.quantile(values, interval_ends(prob), axis=0)]).transpose(2, 0, 1)
+    def flat(scorer: Scorer) -> Array:
+        return record.by_component(name, record.reported(scorer)[name]).reshape(len(scorer.permutation), -1)
+
+    figures = (
+        tabulate(record, flat, prob)[profile.STATISTICS]
+        .to_numpy()
+        .reshape(record.n_components, -1, 3)
+        .transpose(1, 2, 0)
+    )
     return [Entry(entry, name, three) for entry, three in zip(record.entry_names(name), figures, strict=True)]
 
 

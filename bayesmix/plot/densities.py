@@ -15,7 +15,7 @@ from bayesmix.plot.text import label
 from bayesmix.record.record import Record
 from bayesmix.runtime.numerics import Array, interval_ends
 from bayesmix.summaries.classes.marginals import marginal
-from bayesmix.text import listing
+from bayesmix.text import listing, percent
 
 _MAX_PANELS = 6
 _MAX_POINTS = 2000
@@ -76,7 +76,7 @@ def _draw_curves(ax: Axes, grid: Array, components: Array, total: Array, prob: f
     keys: dict[str, Any] = {"mixture": ax.plot(grid, total.mean(1), color=style.INK, linewidth=1.8, **dots)[0]}
     if total.shape[1] > 1:
         band = np.quantile(total, interval_ends(prob), axis=1)
-        keys[f"{prob:.0%} interval"] = ax.fill_between(grid, *band, color=style.INK, alpha=0.28, linewidth=0)
+        keys[f"{percent(prob)} interval"] = ax.fill_between(grid, *band, color=style.INK, alpha=0.28, linewidth=0)
     for k, curve in enumerate(components.T):
         ax.plot(grid, curve, color=style.colour(k), linewidth=1.3, **dots)
     return keys
@@ -89,7 +89,7 @@ def _draw_levels(ax: Axes, grid: Array, components: Array, total: Array, prob: f
     keys: dict[str, Any] = {"mixture": ax.plot(grid, total.mean(1), "o", color=style.INK, markersize=4)[0]}
     if total.shape[1] > 1:
         band = np.quantile(total, interval_ends(prob), axis=1)
-        keys[f"{prob:.0%} interval"] = ax.vlines(grid, *band, color=style.INK)
+        keys[f"{percent(prob)} interval"] = ax.vlines(grid, *band, color=style.INK)
     return keys
 
 

@@ -13,6 +13,7 @@ from bayesmix.plot.observed import Fitted, choose, plot_function, record_of, rep
 from bayesmix.record.record import Record
 from bayesmix.resampling.simulate import tables
 from bayesmix.runtime.numerics import Array, interval_ends
+from bayesmix.text import percent
 
 _MAX_PANELS = 6
 _N_REPLICATES = 200
@@ -54,7 +55,7 @@ def ppc(fit: Fitted, columns: Any = None, *, prob: float = 0.89, seed: int = 0, 
         keys = {
             "data": bins.draw(panel, column, bounds, bins.heights(cells, bounds)),
             "mean of replicates": panel.plot(centres, heights.mean(0), "o", color=style.INK, markersize=3)[0],
-            f"{prob:.0%} of replicates": panel.vlines(
+            f"{percent(prob)} of replicates": panel.vlines(
                 centres, *np.quantile(heights, interval_ends(prob), axis=0), color=style.INK, linewidth=1
             ),
         }

@@ -9,10 +9,12 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba_array
 from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
 
 from bayesmix.errors import ModelError
 from bayesmix.plot.text import keep_literal, short
 from bayesmix.runtime.numerics import Array
+from bayesmix.text import percent
 
 # Okabe and Ito's colours, less yellow and black, then four of Paul Tol's. Both sets suit colour-blind readers.
 _PALETTE = to_rgba_array(
@@ -67,14 +69,14 @@ def inset(host: Axes, bounds: tuple[float, float, float, float]) -> Axes:
     return inner
 
 
-def panels(ax: Axes | None, count: int, tall_labels: bool = False) -> tuple[Axes, list[Axes]]:
+def panels(ax: Axes | None, count: int, tall_labels: bool = False, height: float = 2.5) -> tuple[Axes, list[Axes]]:
     """The host, and `count` panels in reading order with room for their own labels. A lone panel is the host."""
     if count == 1:
         ax = axes(ax)
         return ax, [ax]
     n_columns = 2 if count in (2, 4) else 3
     shape = math.ceil(count / n_columns), n_columns
-    ax = axes(ax, 1.6 + 3.1 * n_columns, 0.3 + (3.4 if tall_labels else 2.5) * shape[0])
+    ax = axes(ax, 1.6 + 3.1 * n_columns, 0.3 + (3.4 if tall_labels else height) * shape[0])
     gaps = 0.8 if tall_labels else 0.38, 0.36
     return ax, [panel(ax, *divmod(place, n_columns), shape, gaps) for place in range(count)]
 
@@ -85,15 +87,17 @@ def note_columns(ax: Axes, n_shown: int, n_columns: int) -> None:
         ax.set_title(f"{n_shown} of {n_columns:,} columns", fontsize="medium")
 
 
-def component_keys(classes: Sequence[Any], word: str = "component") -> dict[str, Artist]:
+def component_keys(classes: Sequence[Any], word: str = "component", shares: Array | None = None) -> dict[str, Artist]:
     """Legend entries. Numbered components say so while there is room, and named ones go by their names."""
     word = f"{word} " if len(classes) <= _LEGEND_LINES else ""
-    return {
-        short(name) if isinstance(name, str) else f"{word}{name}": Line2D(
-            [], [], color=colour(k), marker=marker(k), linestyle=""
-        )
-        for k, name in enumerate(classes[:_MAX_IN_LEGEND])
-    }
+    names = [short(name) if isinstance(name, str) else f"{word}{name}" for name in classes[:_MAX_IN_LEGEND]]
+    names = names if shares is None else [f"{name} ({share:.0%})" for name, share in zip(names, shares, strict=False)]
+    return {name: Line2D([], [], color=colour(k), marker=marker(k), linestyle="") for k, name in enumerate(names)}
+
+
+def band_key(prob: float, bars: bool = False) -> dict[str, Artist]:
+    """The entry that says what the intervals hold."""
+    return {f"{percent(prob)} interval": Line2D([], [], color=GREY, linewidth=1.6) if bars else Patch(color=PALE)}
 
 
 def legend(ax: Axes, keys: dict[str, Any], outside: bool = True) -> None:

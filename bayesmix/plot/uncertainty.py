@@ -13,6 +13,7 @@ from bayesmix.record.reading import read_rows
 from bayesmix.summaries.classes import memberships
 from bayesmix.summaries.classes.assignments import assignments as assignment_table
 from bayesmix.summaries.classes.clusters import Clusters
+from bayesmix.text import percent
 
 _MAX_ROWS_IN_MATRIX = 500
 _NEGLIGIBLE = 0.005
@@ -40,7 +41,7 @@ def assignments(
     ax.axvline(0.5, color=style.PALE, zorder=0)
     ax.set(xlim=(-0.02, 1.02), ylim=(len(table) - 0.4, -0.6))
     name_ticks(ax.yaxis, list(table.index.to_flat_index().astype(str)), fontsize="small")
-    interval = f", with {prob:.0%} interval" if record.engine.has_posterior else ""
+    interval = f", with {percent(prob)} interval" if record.engine.has_posterior else ""
     label(ax, y=table.index.name or "row")
     ax.set_xlabel(f"probability of the {record.noun}'s {grouping.word}{interval}")
     style.legend(ax, style.component_keys(grouping.names, grouping.word))

@@ -3,7 +3,9 @@
 import numpy as np
 
 from bayesmix.data.rows import WIDTH
-from bayesmix.record.record import Record
+from bayesmix.errors import DataError
+from bayesmix.record.record import Record, cached
+from bayesmix.summaries.criteria.goodness import GoodnessOfFit, goodness_of_fit, obstacle
 
 _ROW_PASSES = 2e10  # draws x the work of a pass
 _FEWEST_DRAWS = 100
@@ -11,13 +13,15 @@ _COMPONENT_WORK = 20  # an exponential and its share of a softmax, in multiplica
 _BOOTSTRAP = 1.5e8  # tables x the work of a pass
 _N_TABLES = 199, 99, 39, 19
 MAX_CHECKED_COLUMNS = 150  # beyond which a check of pairs or of a few histograms is too slow, or says too little
+_MAX_CELLS_FOR_A_ROW = 20  # in a table of patterns. One that is sparser has little to say
 _MAX_SIMULATED_COUNTS = 12  # columns of a Multinomial, which are drawn one after another
 
 
 def pass_work(record: Record) -> float:
     """Roughly the multiplications in one table of log joints."""
     n_measurements = record.rows.fields[WIDTH].sum() if WIDTH in record.rows.fields else len(record.rows)
-    return n_measurements * float(record.draws.target.size + _COMPONENT_WORK * record.n_components)
+    nodes = max((part.n_nodes for part in record.parts), default=1)
+    return n_measurements * nodes * float(record.draws.target.size + _COMPONENT_WORK * record.n_components)
 
 
 def for_row_passes(record: Record) -> Record:
@@ -38,3 +42,19 @@ def n_simulated_tables(record: Record) -> int:
     if not can_simulate(record):
         return 0
     return next((count for count in _N_TABLES if count * pass_work(record) <= _BOOTSTRAP), 0)
+
+
+@cached
+def goodness(record: Record) -> GoodnessOfFit | None:
+    """The test of fit, if the model has one that is worth its cost."""
+    n_rows, n_tables = record.rows.weight.sum(), n_simulated_tables(record)
+    if obstacle(record) or not record.finite or len(record.modelled) < 2:
+        return None
+    if sum(np.log(len(column.scores)) for column in record.binding.schema.columns) > np.log(
+        _MAX_CELLS_FOR_A_ROW * n_rows
+    ):
+        return None
+    try:
+        return goodness_of_fit(record, None, n_tables)
+    except DataError:  # no row is complete
+        return None

@@ -8,7 +8,7 @@ from bayesmix import plot
 from bayesmix.report import markup
 from bayesmix.report.figures import figure
 from bayesmix.report.study import Study
-from bayesmix.report.wording import counted, number
+from bayesmix.report.wording import counted, number, p_value
 from bayesmix.summaries.classes.clusters import merge
 from bayesmix.summaries.classes.memberships import n_clusters
 from bayesmix.summaries.criteria.criteria import PENALISED
@@ -36,6 +36,7 @@ _ENUMERATION = {
     "entropy": ("Entropy", ".2f"),
     "smallest": ("Smallest class", ".1%"),
     "replicated": ("Starts", ",.0f"),
+    "lmr_p": ("LMR p", "p"),
     "blrt": ("BLRT p", ""),
 }
 _RANKING = {
@@ -124,6 +125,10 @@ def _enumeration(study: Study, table: pd.DataFrame) -> Iterator[str]:
         "are better, and aBIC is BIC adjusted for the sample's size. "
         "Starts counts the independent starts that reached the maximum."
     )
+    if "lmr_p" in table and table["lmr_p"].notna().any():
+        caption += " LMR is the adjusted Lo-Mendell-Rubin test against one class fewer."
+    else:
+        table = table.drop(columns="lmr_p", errors="ignore")
     if "blrt_p" in table:
         caption += " BLRT is the bootstrap likelihood-ratio test against one class fewer."
     by_k = table.index.tolist() == table["n_components"].tolist()
@@ -160,7 +165,9 @@ def _table(study: Study, caption: str, table: pd.DataFrame, known: dict[str, tup
     columns = {key: list(map(str, table.index))} if key else {}
     for name, (title, style) in known.items():
         if name in table:
-            columns[title] = [number(value, style) if style else value for value in table[name]]
+            columns[title] = [
+                p_value(value) if style == "p" else number(value, style) if style else value for value in table[name]
+            ]
     words = [0]
     for name in ("status", "problems"):
         if name in table and table[name].any():

@@ -190,15 +190,18 @@ def _data_plots(study: Study) -> Iterator[str]:
     lines = profile.lines(study.titled, study.titled.first, means=True) if record.parts else []
     responses = list(dict.fromkeys(line.item for line in lines if line.kind == profile.COEFFICIENT))[:_MAX_CURVES]
     if record.binding.groups is not None:
-        for response in responses or [lines[0].item]:
-            caption = f"Subjects' paths in {response}, in their classes' colours."
-            yield figure(caption, plot.trajectories, fit, response=response, prob=study.prob)
+        caption = "Each class's fitted and observed course in each outcome, with any other covariate at its middle."
+        yield figure(caption, plot.trajectories, fit, prob=study.prob)
     elif responses:
         for response in responses:
             caption = f"Each class's regression of {response}, with any other covariate at its middle."
             yield figure(caption, plot.curves, fit, response=response, prob=study.prob)
     elif measured := [column.name for column in record.modelled if column.domain.continuous]:
         if len(measured) == 1:
-            yield figure("The data under the fitted density of each class.", plot.density, fit, measured[0])
+            yield figure(
+                "The data under the fitted density of each class.", plot.density, fit, measured[0], prob=study.prob
+            )
         else:
             yield figure(f"The {study.noun}s in their classes' colours. Doubtful ones are ringed.", plot.clusters, fit)
+    if record.binding.groups is None:
+        yield figure("Each class's survival curve.", plot.survival, fit, prob=study.prob)

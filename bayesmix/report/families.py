@@ -42,7 +42,12 @@ def described(family: Any, n_columns: int) -> str:
     if name == "Regression":
         shared = f", with {joined(family.shared)} common to the classes" if family.shared else ""
         random = f", with normal random effects of {family.random_covariance} covariance" if family.random else ""
-        return f"{described(family.family, 1)}, in the regression {family.formula}{shared}{random}{_fixed(family)}"
+        noise = f", with a residual variance for each {family.sigma_by}" if family.sigma_by else ""
+        kind = "proportional hazards regression" if family.proportional_hazards else "regression"
+        return f"{described(family.family, 1)}, in the {kind} {family.formula}{shared}{random}{noise}{_fixed(family)}"
+    if name == "LatentTrait":
+        loadings = f"logit loadings for {'all classes' if family.shared else 'each class'}"
+        return f"{described(family.family, n_columns)} given one normal trait, with {loadings}{_fixed(family)}"
     if name == "Censored":
         lower, upper = family.bounds
         above = f"above at {upper}" if family.event is None else f"on the right where {upper} is 0"

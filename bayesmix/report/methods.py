@@ -179,6 +179,8 @@ def _selection(study: Study) -> Iterator[str]:
         yield "The diagnostics rejected that one, so the next in line were fitted too." * (len(records) > 1)
     elif len(records) > 1:
         yield from _comparison(study, selection, compared)
+    if study.enumeration is not None and "lmr_p" in study.enumeration and study.enumeration["lmr_p"].notna().any():
+        yield "We give the adjusted Lo-Mendell-Rubin test of each against one class fewer."
     if study.given_enumeration is not None and "blrt_p" in study.given_enumeration:
         yield "Each was also tested against one class fewer by the parametric bootstrap of the likelihood ratio."
 
@@ -213,6 +215,8 @@ def _further_analyses(study: Study) -> Iterator[str]:
     if study.outcomes:
         how = "within each posterior draw" if study.record.engine.has_posterior else "by the BCH method"
         yield f"The classes were compared on {joined(study.outcomes)}, with classification error corrected {how}."
+    if any(own.survival is not None for own in study.outcomes.values()):
+        yield "For times to an event, those weights gave Kaplan-Meier curves and a Cox regression with robust errors."
     if study.predictors is not None:
         yield (
             "Class membership was regressed on covariates by the two-step method (Bakk and Kuha 2018), which held the "

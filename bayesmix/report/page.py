@@ -26,6 +26,8 @@ def render(study: Study, title: str) -> str:
         "Transitions": structure.transitions,
         "Classes of units": structure.unit_classes,
         "Classification quality": quality.classification,
+        "Accuracy of the tests": quality.accuracy,
+        "Goodness of fit": quality.goodness,
         "Local dependence": quality.local_dependence,
         "Outcomes": auxiliary.outcomes,
         "Predictors of class": auxiliary.predictors,

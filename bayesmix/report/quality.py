@@ -6,15 +6,18 @@ import numpy as np
 import pandas as pd
 
 from bayesmix import plot
-from bayesmix.report import markup, tables
+from bayesmix.report import budget, markup, tables
 from bayesmix.report.figures import figure
 from bayesmix.report.study import LEVEL, Study
-from bayesmix.report.wording import counted, estimates, number, p_value
+from bayesmix.report.wording import class_title, counted, estimates, joined, number, p_value, plain
+from bayesmix.summaries.classes.accuracy import MEASURES
 from bayesmix.summaries.classes.assignments import assignments as assignment_table
+from bayesmix.text import percent
 
 _CONFIDENT = 0.9
 _MAX_MATRIX = 12  # classes
 _N_ROWS, _N_CELLS, _N_PAIRS = 10, 4, 10
+_FEWEST_IN_PATTERN = 5  # rows
 _FEWEST_IN_MAP = 6  # pairs
 
 
@@ -65,6 +68,47 @@ def _least_certain(study: Study, assignments: pd.DataFrame) -> Iterator[str]:
     yield markup.table(caption, header, rows.to_numpy().tolist(), (0, 1))
 
 
+def accuracy(study: Study) -> Iterator[str]:
+    if (table := study.accuracy) is None:
+        return
+    cells = [
+        f"{own['mean']:.3f} (fixed)"
+        if own["fixed"]
+        else estimates(np.array([[own["mean"], own["lower"], own["upper"]]]), ".3f")[0]
+        for own in table.to_dict("records")
+    ]
+    mass, tests = percent(table.attrs.get("prob", study.prob)), table.index.get_level_values("test")[1 :: len(MEASURES)]
+    prevalence = " ".join(cells[0]) if isinstance(cells[0], tuple) else cells[0]
+    yield markup.table(
+        f"Each test's accuracy for {class_title(table.attrs.get('diseased'))}, whose prevalence is {prevalence}, with "
+        f"{mass} intervals. Predictive values hold at that prevalence.",
+        ["Test", "Sensitivity", "Specificity", "Positive predictive value", "Negative predictive value"],
+        ([name, *cells[1 + len(MEASURES) * place :][: len(MEASURES)]] for place, name in enumerate(tests)),
+    )
+
+
+def goodness(study: Study) -> Iterator[str]:
+    if (found := budget.goodness(study.record)) is None:
+        return
+    tests = ("Likelihood ratio, G²", found.g2, found.p), ("Pearson's X²", found.x2, found.p_x2)
+    yield markup.table(
+        f"{found.description} A small p says that the model does not fit.",
+        ["Test", "Statistic", "Degrees of freedom", "p"],
+        ([name, number(value, ",.2f"), f"{found.df:,}", p_value(p)] for name, value, p in tests),
+    )
+    # A rare pattern is some row's own answers.
+    common = found.patterns if study.shows_rows else found.patterns[found.patterns["observed"] >= _FEWEST_IN_PATTERN]
+    if len(common):
+        yield markup.table(
+            f"The commonest patterns of {joined(found.patterns.columns[:-3], 30)}, in that order.",
+            ["Pattern", "Observed", "Expected", "Residual"],
+            (
+                [", ".join(map(plain, answers)), f"{observed:,.0f}", f"{expected:,.1f}", f"{residual:z.2f}"]
+                for *answers, observed, expected, residual in common.head(_N_ROWS).itertuples(index=False)
+            ),
+        )
+
+
 def local_dependence(study: Study) -> Iterator[str]:
     if not isinstance(found := study.dependence, pd.DataFrame):
         yield markup.note(found) if found else ""
@@ -78,9 +122,10 @@ def local_dependence(study: Study) -> Iterator[str]:
         outcome = "The p-values take too long for a report. fit.local_dependence() gives them."
     else:
         outcome = f"There are no p-values, since simulated {study.record.noun}s would not be sampled as these were."
+    given = ", given any trait" * any(part.has_trait for part in study.record.parts)
     yield markup.paragraph(
-        f"The model holds {counted(len(found), 'pair')} of columns independent within a class. A pair's bivariate "
-        "residual measures the dependence that is left, and is near 1 or below where the model is right.",
+        f"The model holds {counted(len(found), 'pair')} of columns independent within a class{given}. A pair's "
+        "bivariate residual measures the dependence that is left, and is near 1 or below where the model is right.",
         outcome,
     )
     tests = ["p", "p_adjusted"] if study.n_simulated else []

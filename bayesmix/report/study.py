@@ -17,7 +17,7 @@ from bayesmix.report.wording import class_title
 from bayesmix.summaries.classes import dependence
 from bayesmix.summaries.classes.classification import Classification, classification
 from bayesmix.summaries.outcomes.distal import Distal
-from bayesmix.text import listing, render
+from bayesmix.text import listing, percent, render
 
 LEVEL = 0.05  # of the tests that a report comments on
 
@@ -46,6 +46,8 @@ class Study:
     prob: float
     selection: Selection | None = None  # where the fit was chosen
     given_enumeration: pd.DataFrame | None = None
+    accuracy: pd.DataFrame | None = None
+    reference: Any = None  # the class that a gate's odds are against
     command: str | None = None  # shown in place of the Python that repeats the fit
 
     def __post_init__(self) -> None:
@@ -58,6 +60,9 @@ class Study:
         if self.predictors is not None:
             _require_table("predictors", self.predictors, "odds_ratio", 'fit.predictors("~ age", data)')
             self._require_classes("The table of predictors", self.predictors, self.record.n_components - 1)
+        if self.accuracy is not None:
+            _require_table("accuracy", self.accuracy, "fixed", "fit.accuracy()")
+        external.class_place(self.record, "reference", self.reference)
         if self.given_enumeration is not None:
             _require_table("enumeration", self.given_enumeration, "n_components", "a selection's enumeration()")
 
@@ -95,7 +100,7 @@ class Study:
 
     @property
     def interval(self) -> str:
-        return f"{100 * self.prob:g}% {'credible' if self.record.engine.has_posterior else 'confidence'} interval"
+        return f"{percent(self.prob)} {'credible' if self.record.engine.has_posterior else 'confidence'} interval"
 
     @cached_property
     def chosen(self) -> Any:

@@ -7,6 +7,7 @@ import pandas as pd
 
 from bayesmix.record.record import Record
 from bayesmix.summaries.parameters.display import PROB
+from bayesmix.text import percent
 
 SURE = 0.995  # prints as 1.00
 
@@ -25,7 +26,7 @@ def least_certain(
     ]
     if record.engine.has_posterior:
         ends = zip(rows["lower"], rows["upper"], strict=True)
-        columns.append((f"{100 * prob:g}% interval", [f"[{lower:.2f}, {upper:.2f}]" for lower, upper in ends]))
+        columns.append((f"{percent(prob)} interval", [f"[{lower:.2f}, {upper:.2f}]" for lower, upper in ends]))
     if isinstance(table, pd.DataFrame) and len(table) == len(assignments):
         columns += [(name, list(map(_cell, cells))) for name, cells in table.iloc[positions, :n_columns].items()]
     return pd.concat([pd.Series(cells, name=name, dtype=object) for name, cells in columns], axis=1)

@@ -1092,6 +1092,8 @@ class Fit:
         title: str | None = None,
         outcomes: Mapping[str, Distal] | None = None,
         predictors: pd.DataFrame | None = None,
+        accuracy: pd.DataFrame | None = None,
+        reference: Any = None,
         rows: bool = False,
         table: pd.DataFrame | None = None,
         prob: float = 0.89,
@@ -1108,13 +1110,17 @@ class Fit:
             Results of `distal`, each under its heading.
         predictors : DataFrame, optional
             The result of `predictors`.
+        accuracy : DataFrame, optional
+            The result of `accuracy`.
+        reference : component, optional
+            The class that the odds of `Gated` weights are against. By default the first.
         rows : bool, default False
             Show single rows: the least certain ones with their ids and cells, and those that a finding names.
         table : DataFrame, optional
             Cells to show beside the least certain rows in place of the model's first columns, with a line for each
             training row. It implies `rows`.
         prob : float, default 0.89
-            The mass of the central intervals. Outcomes and predictors keep their own.
+            The mass of the central intervals. Outcomes, predictors and accuracy keep their own.
 
         Examples
         --------
@@ -1122,7 +1128,10 @@ class Fit:
         >>> fit = bm.fit(bm.Mixture(2), birds[["flipper_length_mm"]], "em", progress=False)
         >>> fit.report("penguins.html", outcomes={"Body mass": fit.distal(birds["body_mass_g"])})
         """
-        report.write(path, report.Study(self.record, outcomes or {}, predictors, rows, table, prob), title)
+        study = report.Study(
+            self.record, outcomes or {}, predictors, rows, table, prob, None, None, accuracy, reference
+        )
+        report.write(path, study, title)
 
 
 def _new_names(old: list[Any], names: Any) -> list[Any]:

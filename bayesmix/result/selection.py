@@ -18,6 +18,7 @@ from bayesmix.summaries.classes.clusters import Clusters
 from bayesmix.summaries.criteria.enumeration import enumeration
 from bayesmix.summaries.notebook import for_notebook
 from bayesmix.summaries.outcomes.distal import Distal
+from bayesmix.summaries.parameters.display import PROB
 from bayesmix.text import render
 
 _DIGITS = {"weight": 2, "probability": 2, "max_rhat": 3, "loglik_rhat": 3, "min_ess": 0}
@@ -103,6 +104,8 @@ class Selection:
         enumeration: pd.DataFrame | None = None,
         outcomes: Mapping[str, Distal] | None = None,
         predictors: pd.DataFrame | None = None,
+        accuracy: pd.DataFrame | None = None,
+        reference: Any = None,
         rows: bool = False,
         table: pd.DataFrame | None = None,
         prob: float = 0.89,
@@ -113,7 +116,7 @@ class Selection:
         ----------
         enumeration : DataFrame, optional
             The result of `enumeration`, to show its bootstrap tests. By default it is made without them.
-        path, title, outcomes, predictors, rows, table, prob
+        path, title, outcomes, predictors, accuracy, reference, rows, table, prob
             As in `Fit.report`.
 
         Examples
@@ -122,7 +125,9 @@ class Selection:
         >>> found.rename(["long", "short"]).report("geyser.html")
         """
         require_between("prob", prob, 0, 1)
-        study = report.Study(self.best.record, outcomes or {}, predictors, rows, table, prob, self, enumeration)
+        study = report.Study(
+            self.best.record, outcomes or {}, predictors, rows, table, prob, self, enumeration, accuracy, reference
+        )
         report.write(path, study, title)
 
     def formatted(self) -> pd.DataFrame:
@@ -133,6 +138,10 @@ class Selection:
         return table
 
     def __repr__(self) -> str:
+        return self.as_text(PROB)
+
+    def as_text(self, prob: float) -> str:
+        """Its print, with any intervals of this mass."""
         return f"{textwrap.fill(self.reason, 100)}\n\n{self.formatted().to_string(line_width=140)}"
 
     def _repr_html_(self) -> str:
@@ -148,8 +157,8 @@ class Search(Selection):
         """The components of `best`, joined where no valley of density parts them."""
         return self.best.merge()
 
-    def __repr__(self) -> str:
-        tables = self.clusters.table_as_text(), self.formatted().to_string(line_width=140)
+    def as_text(self, prob: float) -> str:
+        tables = self.clusters.table_as_text(prob), self.formatted().to_string(line_width=140)
         return "\n\n".join([textwrap.fill(self.reason, 100), *tables])
 
     def _repr_html_(self) -> str:

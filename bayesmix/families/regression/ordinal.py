@@ -79,7 +79,8 @@ class OrdinalLinear(Linear):
         return {**super().coords(columns), "threshold": list(range(1, len(self.scores)))}
 
     def report(self, params: Params) -> Params:
-        return {"coef": super().report(params)["coef"], "thresholds": thresholds_of(self._spacing(params))}
+        others = {name: value for name, value in super().report(params).items() if name != "spacing"}
+        return others | {"thresholds": thresholds_of(self._spacing(params))}
 
     def from_report(self, reported: Params) -> Params:
         return super().from_report(reported) | {"spacing": jnp.diff(reported["thresholds"])}

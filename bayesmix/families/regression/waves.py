@@ -32,7 +32,7 @@ class WaveLinear(GaussianLinear):
         return params["sigma"] if "sigma" in params else params["precision"] ** -0.5
 
     def in_waves(self, params: Params, waves: Tensor | None) -> Params:
-        return params | {_OF_ROWS: (waves * self._sigmas(params)).sum(-1)}
+        return params if waves is None else params | {_OF_ROWS: (waves * self._sigmas(params)).sum(-1)}
 
     def sigma(self, params: Params) -> Tensor:
         """Of the rows that `in_waves` was given, and otherwise of an average wave."""

@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from bayesmix.data.column import as_numbers, without_limits
+from bayesmix.analysis.scales import scales
+from bayesmix.data.column import Column, as_numbers, without_limits
 from bayesmix.data.domains import BINARY, LEVEL, REAL, Domain
 from bayesmix.data.kinds import guess_domains, limits
 from bayesmix.data.table import Table, column_names
@@ -19,6 +20,7 @@ from bayesmix.families import (
     Censored,
     Columns,
     Gaussian,
+    LatentTrait,
     LogNormal,
     Multinomial,
     NegativeBinomial,
@@ -32,6 +34,7 @@ from bayesmix.families.base import FamilySpec
 from bayesmix.families.gaussian.any_form import AnyForm
 from bayesmix.families.gaussian.factors import Factors
 from bayesmix.families.gaussian.forms import CODES, Form
+from bayesmix.findings.thresholds import TRAIT_ITEMS
 from bayesmix.models.mixture.choice import Choice, blocks_of, response_of
 
 FACTORS, SHARED_FACTORS = "factors", "shared factors"
@@ -41,6 +44,8 @@ N_FACTORS = 1, 2, 3, 4, 6, 8
 _MAX_FOR_NUTS, _MAX_FOR_GIBBS = 15, 40  # columns with whole matrices, which NUTS is slow to sample
 _WIDE = 8  # columns, from which shrinkage is tried, and factors if rows are few
 _ROWS_FOR_A_COLUMN = 10  # with fewer, factors are tried. A skewed component needs as many
+_MOST_WITH_TRAITS = 6  # components. Each costs some thirty without
+_MAX_TRAIT_ITEMS, _ROWS_FOR_SCALES = 100, 20_000
 _MAX_RATINGS, _MIN_ROWS_FOR_A_RATING = 11, 4  # a scale from 0 to 10 has 11 points
 _MAX_LEAST_COUNT, _MAX_POISSON = 2, 60  # whole numbers that stay far from 0 are as good as measurements
 
@@ -55,6 +60,7 @@ class Candidate(NamedTuple):
     ratings: str = "Categorical"  # that of ordered answers
     counts: str = "Gaussian"  # that of counts, which under "Gaussian" join the measurements
     shrink: bool = False
+    traits: int = 0  # how many the ratings and yes/no items share: none, one, or one for each of the menu's scales
     given: int | None = None  # the place of a family that the user gave, which replaces all of the above
 
     @property
@@ -71,7 +77,9 @@ class Candidate(NamedTuple):
     def conjugate(self) -> bool:
         """Whether its families are known to be, so that Gibbs can sample it."""
         by_gradients = {self.tails, self.ratings, self.counts} & {"StudentT", *SKEWED, "Ordinal", "NegativeBinomial"}
-        return not (by_gradients or self.n_factors) and self.given is None and Form.named(self.form).whole
+        return (
+            not (by_gradients or self.n_factors or self.traits) and self.given is None and Form.named(self.form).whole
+        )
 
 
 @dataclass(frozen=True)
@@ -88,6 +96,7 @@ class Menu:
     limits: dict[str, dict[str, Any]] = field(default_factory=dict)  # the bounds that cells such as "<0.5" give
     given: tuple[FamilySpec | Columns, ...] = ()  # the user's own
     recorded: FamilySpec | Columns | None = None  # one of them that says how the data was recorded, as all must then
+    scales: tuple[tuple[str, ...], ...] = ()  # the items that go together, of those that could share a trait
 
     @classmethod
     def of(cls, table: Table, reserved: Collection[str], n_rows: float, per_subject: Collection[str] = ()) -> Self:
@@ -103,7 +112,9 @@ class Menu:
         numbers = [as_numbers(without_limits(table[name])[0]) for name in measured]
         ratings = [table[name] for name, kind in kinds.items() if kind == "rating"]
         countable = all(cells.dtype.kind in "iuf" and cells.min() == 0 for cells in ratings)
-        return cls(kinds, n_rows, not any((values <= 0).any() for values in numbers), countable, limits=censored)
+        menu = cls(kinds, n_rows, not any((values <= 0).any() for values in numbers), countable, limits=censored)
+        items = [name for name in menu.columns("rating", "binary") if name not in per_subject]
+        return replace(menu, scales=_scales(table[items], kinds))
 
     @classmethod
     def as_recorded(cls, family: FamilySpec | Columns, choices: Sequence[Choice], n_rows: float) -> Self:
@@ -149,6 +160,11 @@ class Menu:
         found += [plain._replace(ratings="Ordinal"), plain._replace(counts="NegativeBinomial")]
         return self.suitable([*found, *self._given(k)])
 
+    def with_traits(self, k: int, like: Candidate) -> list[Candidate]:
+        """The models whose items share one trait, or one for each scale. Their other columns are as in `like`."""
+        plain = like._replace(k=k, shrink=False, given=None, ratings="Ordinal")
+        return self.suitable([plain._replace(traits=count) for count in sorted({1, len(self.scales)}) if self.scales])
+
     def _given(self, k: int) -> list[Candidate]:
         return [Candidate(k, given=place) for place in range(len(self.given))]
 
@@ -181,7 +197,7 @@ class Menu:
             return own
         own = own if self.columns("rating") else own._replace(ratings="Categorical")
         own = own if self.columns("count") else own._replace(counts="Gaussian")
-        if own.k == 1:
+        if own.k == 1 and not own.traits:
             own = own._replace(shrink=False, ratings=own.ratings.replace("Ordinal", "Categorical"))
         if not (width := self.n_measured(own)):
             skewed = own.tails == "LogNormal" and self.columns("apart")
@@ -196,6 +212,8 @@ class Menu:
 
     def _suits(self, own: Candidate) -> bool:
         width = self.n_measured(own)
+        if own.traits and (own.shrink or own.ratings == "Poisson" or own.k > _MOST_WITH_TRAITS):
+            return False
         if own.tails == "LogNormal" and not (self.positive and own.form == "VVI"):
             return False
         if own.ratings == "Poisson" and not self.ratings_count:
@@ -229,22 +247,33 @@ class Menu:
         if candidate.given is not None:
             return self.given[candidate.given]
         if self.recorded is None:
-            return self._blocks(_families(candidate))
+            return self._blocks(_families(candidate), candidate.traits)
         latent = _for_measurements(candidate)
         blocks = {key: own.around(latent) if _is_open(own) else own for key, own in blocks_of([self.recorded])}
         return blocks[None] if None in blocks else Columns(blocks)
 
     def with_switches(self, candidate: Candidate) -> FamilySpec | Columns | None:
         """The same with the form and tails of its measurements left open, if it is a model of which those are all."""
-        if candidate.needs_prior or candidate.n_factors or candidate.given is not None or self.recorded:
+        if (
+            candidate.needs_prior
+            or candidate.n_factors
+            or candidate.traits
+            or candidate.given is not None
+            or self.recorded
+        ):
             return None
         return self._blocks(_families(candidate, None if candidate.tails == "LogNormal" else AnyForm()))
 
-    def _blocks(self, families: dict[str, Any]) -> FamilySpec | Columns:
+    def _blocks(self, families: dict[str, Any], n_traits: int = 0) -> FamilySpec | Columns:
         if self.only is not None:
             return self.only
         shared, apart = dict[FamilySpec, list[str]](), dict[Any, FamilySpec]()
+        scales = self.scales if n_traits > 1 else (sum(self.scales, ()),) * n_traits
+        for scale in scales:
+            apart[scale] = LatentTrait(families["rating" if "rating" in map(self.kinds.get, scale) else "binary"])
         for name, kind in self.kinds.items():
+            if any(name in scale for scale in scales):
+                continue
             if kind != "apart":
                 shared.setdefault(families[kind], []).append(name)
             else:
@@ -256,8 +285,20 @@ class Menu:
         """The families as they would be written, without their columns."""
         family = self.family(candidate)
         text = " + ".join(repr(own) for _, own in family.blocks) if isinstance(family, Columns) else repr(family)
+        text = re.sub(r"(LatentTrait\(\w+\(\)\))( \+ \1)+", lambda own: f"{own[0].count('+') + 1} x {own[1]}", text)
         text = re.sub(r"(?<=Gaussian\()covariance=|df=None(, )?", "", text)
         return text if candidate.given is None else f"{text}, your family {candidate.given + 1}"
+
+
+def _scales(items: pd.DataFrame, kinds: dict[str, str]) -> tuple[tuple[str, ...], ...]:
+    if not TRAIT_ITEMS <= items.shape[1] <= _MAX_TRAIT_ITEMS:
+        return ()
+    items = items.iloc[:: 1 + len(items) // _ROWS_FOR_SCALES]
+    domains = {name: BINARY if kinds[name] == "binary" else LEVEL for name in items}
+    codes = np.column_stack([Column.learn(items[name], own).encode(items[name]) for name, own in domains.items()])
+    scale = scales(codes, np.ones(len(codes)))
+    found = (tuple(items.columns[scale == number]) for number in dict.fromkeys(scale))
+    return tuple(own for own in found if len(own) >= TRAIT_ITEMS)
 
 
 def is_recorded(family: FamilySpec | Columns) -> bool:

@@ -1,6 +1,7 @@
 """The order in which candidates are tried. Most of them could not win, so a few dozen stand for hundreds.
 
-1. A few unlike families climb a ladder of K, each for as long as they gain.
+1. A few unlike families climb a ladder of K, each for as long as they gain. Traits follow, if one class with
+   them does about as well as two without.
 2. The leader tries every change of family at its own K, and the best few families try other K on either side.
    Skewed components join where third moments say that they could win.
 3. Stage 2 is repeated until the leader stays, even when it is searched for thoroughly.
@@ -52,6 +53,7 @@ def screen(screener: Screener, ks: Sequence[int], progress: Progress) -> None:
         for one in anchors
     ]
     _climb(screener, climbers, ks, attempt)
+    _try_traits(screener, ks, attempt)
     n_done = 0
     while n_done < (n_done := len(trials) + len(searched)):
         for followed in _families(screener)[:_N_FOLLOWED]:
@@ -84,11 +86,24 @@ def _climb(
         for anchor, bic in found.items():
             n_failed[anchor] = 0 if bic < best[anchor] else n_failed[anchor] + 1
             too_slow, best[anchor] = _too_slow(screener, best[anchor], bic), min(best[anchor], bic)
-            patient = anchor == anchors[0] or (anchor.form == "EEE" and screener.menu.narrow)
+            patient = not anchor.traits and (anchor == anchors[0] or (anchor.form == "EEE" and screener.menu.narrow))
             if (n_failed[anchor] >= _PATIENCE or too_slow) and (k >= _ALWAYS_TRIED or not patient):
                 del best[anchor]
         if not best:
             return
+
+
+def _try_traits(screener: Screener, ks: Sequence[int], attempt: Callable[[Candidate], float]) -> None:
+    """Classes may only be slices of a trait. One class with a trait is quick to fit, and shows if they could be."""
+    if not (ranking := screener.ranking()) or ranking[0].k == ks[0]:
+        return
+    leader = ranking[0]
+    if options := screener.menu.with_traits(ks[0], leader):
+        best = min(options, key=attempt)
+        # Where it can't do the work of one more class, the classes are real.
+        rivals = (screener.trials[one].bic for one in ranking if one.k <= ks[0] + 1)
+        if attempt(best) < min(rivals, default=np.inf) + screener.margin(FAR):
+            _climb(screener, [best], ks, attempt)
 
 
 def better_beyond(screener: Screener, top: Candidate) -> tuple[int, float] | None:

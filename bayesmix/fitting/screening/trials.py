@@ -204,9 +204,8 @@ class Screener:
         guesses = list(self._guesses(host, candidate, explorer))
         # Where few columns matter, most starts and most other models see only noise.
         n_starts = ROUND if candidate.shrink else _STARTS if thorough else max(_STARTS - len(guesses), 0)
-        n_starts *= not (
-            guesses and candidate.tails in SKEWED
-        )  # by gradients, fresh ones would cost most of the search
+        if guesses and (candidate.tails in SKEWED or (candidate.traits and not thorough)):
+            n_starts = 0  # fresh ones would cost most of the search
         first = 0 if candidate.shrink or candidate.k == 1 else self._n_started[candidate.k]
         self._n_started[candidate.k] += n_starts
         numbers = range(first, first + (1 if candidate.k == 1 else n_starts))

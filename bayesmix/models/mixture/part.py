@@ -151,6 +151,11 @@ class Part(Node):
         return self.family.refined() is not None
 
     @property
+    def n_nodes(self) -> int:
+        """At how many values of its trait it works out each row."""
+        return vars(self.family)["nodes"] if self.has_trait else 1
+
+    @property
     def estimates_correlations(self) -> bool:
         """Whether each pair of its columns has a parameter of its own."""
         return self.family.joint and getattr(self.family, "correlated", True) and "cov" not in self.family.fixed

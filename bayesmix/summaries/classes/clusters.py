@@ -22,7 +22,7 @@ from bayesmix.summaries.classes.assignments import assignments, predict_proba
 from bayesmix.summaries.classes.valleys import landscape
 from bayesmix.summaries.notebook import for_notebook
 from bayesmix.summaries.parameters.display import PROB, estimate, line_decimals
-from bayesmix.text import class_listing, render
+from bayesmix.text import class_listing, percent, render
 
 _MAX_DRAWS, _MAX_ROWS = 1000, 2000
 _MAX_PRINTED_CLUSTERS, _MAX_PRINTED_LINES = 10, 16
@@ -127,17 +127,19 @@ class Clusters:
     def _flat(self, scorer: Scorer) -> Array:
         return np.hstack(list(self._quantities(scorer).values()))
 
-    def _printed(self) -> tuple[str, pd.DataFrame]:
+    def _printed(self, prob: float = PROB) -> tuple[str, pd.DataFrame]:
         """A caption, and the estimates as text with a column for each cluster."""
         with self.of_fit.computing():
             quantities = self._quantities(self.of_fit.scorer.thinned(_MAX_DRAWS))
         shown = range(min(self.n_clusters, _MAX_PRINTED_CLUSTERS))
         cells = {
-            name: [estimate(values[:, k], line_decimals(values.mean(0))) for k in shown]
+            name: [estimate(values[:, k], line_decimals(values.mean(0)), prob) for k in shown]
             for name, values in list(quantities.items())[:_MAX_PRINTED_LINES]
         }
         cells[unused("components", cells)] = [render(class_listing(self.members[k])) for k in shown]
-        what = f"Posterior means with {PROB:.0%} intervals" if self.of_fit.engine.has_posterior else "Point estimates"
+        what = (
+            f"Posterior means with {percent(prob)} intervals" if self.of_fit.engine.has_posterior else "Point estimates"
+        )
         more = len(shown) < self.n_clusters or len(quantities) > _MAX_PRINTED_LINES
         return what + "; summary() has the rest" * more + ".", pd.DataFrame(cells, [f"cluster {k}" for k in shown]).T
 
@@ -151,8 +153,8 @@ class Clusters:
         others = ", ".join(f"{n}: {own:.2f}" for n, own in chances.drop(count).items() if own >= _NEGLIGIBLE)
         return f"{text}, with probability {chances[count]:.2f}" + (f" ({others})." if others else ".")
 
-    def table_as_text(self) -> str:
-        caption, table = self._printed()
+    def table_as_text(self, prob: float = PROB) -> str:
+        caption, table = self._printed(prob)
         return f"{caption}\n{table.to_string(line_width=130)}"
 
     def table_as_html(self) -> str:

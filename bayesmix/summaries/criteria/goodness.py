@@ -109,7 +109,8 @@ def obstacle(record: Record) -> str:
     return ""
 
 
-def goodness_of_fit(record: Record, bootstrap: int | None) -> GoodnessOfFit:
+def goodness_of_fit(record: Record, bootstrap: int | None, if_needed: int = _N_TABLES) -> GoodnessOfFit:
+    """Without `bootstrap`, it simulates so many tables `if_needed`."""
     if reason := obstacle(record):
         raise ModelError(f"There is no test of fit for this model. {reason}")
     every, schema, estimate = record.counted.positive, record.binding.schema, maximised(record)
@@ -127,9 +128,13 @@ def goodness_of_fit(record: Record, bootstrap: int | None) -> GoodnessOfFit:
         "no degree of freedom is left": df < 1,
     }
     reason = next((text for text, holds in reasons.items() if holds), "")
-    n_tables = _N_TABLES * bool(reason) if bootstrap is None else bootstrap
+    n_tables = if_needed * bool(reason) if bootstrap is None else bootstrap
     if not record.has_counts:
-        method, p, how = "none", np.full(2, np.nan), "There are no p-values, since the rows' weights are not counts"
+        method, p, how = (
+            "none",
+            np.full(2, np.nan),
+            "There are no p-values, since the rows were not sampled independently with equal chances",
+        )
     elif df < 1 and not record.engine.has_posterior:
         method, p, how = "none", np.full(2, np.nan), "There are no p-values, since no degree of freedom is left"
     elif n_tables:

@@ -49,18 +49,19 @@ class Corrector:
         """Of each estimator, which has the rows that are `seen` [N]."""
         record, weight = self.record, self.record.rows.weight
         assigned = np.eye(record.n_components)[self.central.responsibilities.argmax(1)]
+        estimators = [one.near(self.central.counted(seen)) for one in estimators]
 
         def every(scorer: Scorer) -> Array:
             corrections = (
-                Correction.of(own, own if record.engine.has_posterior else assigned, weight)
+                Correction.of(own, own if record.engine.has_posterior else assigned, weight).counted(seen)
                 for own in self._responsibilities(scorer)
             )
-            return np.array([np.hstack([own.estimate(one, seen) for one in estimators]) for own in corrections])
+            return np.array([np.hstack([one.estimate(own) for one in estimators]) for own in corrections])
 
         with record.computing():
             joined = uncertainty(record).thinned(external.MAX_DRAWS).of(every)
         found, start, rng = [], 0, generator(record.seed, Purpose.AUXILIARY)
         for estimator in estimators:
             noise = covariance_of_total(self.central.influence(estimator, seen), weight, record.design)
-            found.append(joined.take(slice(start, start := start + len(noise))).with_noise(noise[None], rng))
+            found.append(joined.take(slice(start, start := start + len(noise))).with_noise(noise, rng))
         return found

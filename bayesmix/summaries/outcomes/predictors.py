@@ -23,7 +23,6 @@ from bayesmix.runtime.random import Purpose, generator
 from bayesmix.summaries.regression.regressions import require_gate
 from bayesmix.text import listing
 
-_MAX_DRAWS = 200  # each is a regression of its own
 _PRIOR_SD = 2.0  # of the log odds along each orthonormal direction of the design, as in Gated
 _TRACE_OF_PRIOR = 1e-6  # keeps the estimate finite where a covariate separates the classes
 
@@ -61,7 +60,6 @@ def predictors(record: Record, formula: str, data: Any, reference: Any, prob: fl
     rows, by_draws = record.rows.take(np.flatnonzero(complete)), record.engine.has_posterior
     basis = solve_triangular(design.root(x, rows.weight), np.eye(len(design.names)))
     precision = _PRIOR_SD**-2 if by_draws else _TRACE_OF_PRIOR
-    covariances = []
 
     def variance(regression: ClassRegression, point: Array) -> tuple[Array, Array]:
         """Given the classes' parameters, and the directions that have no curvature."""
@@ -76,25 +74,23 @@ def predictors(record: Record, formula: str, data: Any, reference: Any, prob: fl
         return inverse, vectors[:, ~curved].T
 
     def gates(scorer: Scorer) -> Array:
-        found = []
-        for log_likelihood in external.log_likelihoods(record, scorer, rows):
-            regression = first.under(log_likelihood)
-            if by_draws:
-                found.append(regression.maximise(centre))
-                covariances.append(variance(regression, found[-1])[0])
-            else:  # one step of Newton's method has the right slope, which is all that the delta method reads
-                found.append(centre + newton @ regression.gradient(centre))
-        return np.array(found)
+        """One step of Newton's method from the centre, which is as far as a change is linear."""
+        tables = external.log_likelihoods(record, scorer, rows)
+        return np.array([centre + newton @ regression.under(table).gradient(centre) for table in tables])
 
     with record.computing():
-        log_likelihood = next(external.log_likelihoods(record, record.first, rows))
-        first = ClassRegression(log_likelihood, x[:, :-1] @ basis, rows.weight, precision)
-        centre = first.maximise(np.zeros((record.n_components - 1) * len(basis)))
-        newton = np.linalg.pinv(first.information(centre), hermitian=True)
-        estimates = uncertainty(record).thinned(_MAX_DRAWS).of(gates)
+        # A draw's error in the classes would weaken a regression of its own, so the estimate is made at their mean.
+        thinned = record.scorer.thinned(external.MAX_DRAWS)
+        mean = sum(external.log_likelihoods(record, thinned, rows), np.zeros(())) / len(thinned.permutation)
+        regression = ClassRegression(mean, x[:, :-1] @ basis, rows.weight, precision)
+        centre = regression.maximise(np.zeros((record.n_components - 1) * len(basis)))
+        newton = np.linalg.pinv(regression.information(centre), hermitian=True)
+        estimates = uncertainty(record).thinned(external.MAX_DRAWS).of(gates)
+    covariance, flat = variance(regression, centre)
     if isinstance(estimates, Linearised):
-        covariance, flat = variance(first, centre)
-        covariances, estimates = [covariance], estimates._replace(flat=np.vstack([estimates.flat, flat]))
-    estimates = estimates.with_noise(np.array(covariances), generator(record.seed, Purpose.AUXILIARY))
-    table = _against(record, estimates.times(np.kron(first.contrasts.T, basis)), design.names, reference, prob)
+        estimates = estimates._replace(flat=np.vstack([estimates.flat, flat]))
+    estimates = estimates.plus(centre - estimates.mean).with_noise(
+        covariance, generator(record.seed, Purpose.AUXILIARY)
+    )
+    table = _against(record, estimates.times(np.kron(regression.contrasts.T, basis)), design.names, reference, prob)
     return table.assign(n_rows=np.count_nonzero(rows.weight))

@@ -22,6 +22,7 @@ from bayesmix.runtime.numerics import Array, Params, Tensor, Tree
 from bayesmix.summaries.regression.responses import MAX_DRAWS, Curve, Normal, Points, Pooled
 
 _GOLDEN = (np.sqrt(5) - 1) / 2
+_FOR_A_QUANTILE = 10  # numbers
 _NUMBERS_AT_ONCE = 4_000_000  # 32 MB, of which a grid holds several arrays
 
 
@@ -75,12 +76,14 @@ class GriddedEffects(NamedTuple):
         """[R, S, B]: quantiles at levels that fill (0, 1) evenly over all draws, and so stand for the posterior."""
         n_draws, values = len(self.mode), self._values(w)
         count = -(-MAX_DRAWS // n_draws) * n_draws
-        levels = ((np.argsort(np.argsort(np.arange(count) * _GOLDEN % 1)) + 0.5) / count).reshape(-1, n_draws, 1, 1)
+        levels = ((np.argsort(np.argsort(np.arange(count) * _GOLDEN % 1)) + 0.5) / count).reshape(-1, n_draws, 1)
         order = values.argsort(-1)
         values, mass = (np.take_along_axis(own, order, -1) for own in np.broadcast_arrays(values, self.mass))
-        # Each point's mass is spread evenly halfway to its neighbours.
-        shares = np.clip((levels - (np.cumsum(mass, -1) - mass)) / np.maximum(mass, 1e-300), 0, 1)
-        return (3 * values[..., 0] - values[..., 1]) / 2 + (shares * np.gradient(values, axis=-1)).sum(-1)
+        # Each point's mass is spread evenly halfway to its neighbours. One call serves all, laid end to end.
+        edges = np.concatenate([values[..., :1], (values[..., 1:] + values[..., :-1]) / 2, values[..., -1:]], -1)
+        starts = 2.0 * np.arange(mass[..., 0].size).reshape(mass.shape[:-1])
+        below = starts[..., None] + np.pad(np.cumsum(mass, -1), [(0, 0), (0, 0), (1, 0)])
+        return np.interp(starts + levels, below.ravel(), edges.ravel())
 
     def distribution(self, w: Array) -> Any:
         return Pooled(Points(self._spread(w)))
@@ -129,7 +132,7 @@ def cost(part: Part, n_visits: int, n_draws: int) -> int:
     size = part.random.size
     if not part.by_quadrature:
         return size**2 * (n_visits if part.formula.wave_field else 1)
-    return len(fine_grid(size)[0]) * max(n_visits, MAX_DRAWS // n_draws)
+    return max(len(fine_grid(size)[0]) * n_visits, _FOR_A_QUANTILE * MAX_DRAWS // n_draws)
 
 
 def posterior(part: Part, scorer: Scorer, subjects: Rows) -> dict[int, Effects]:
