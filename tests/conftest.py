@@ -22,6 +22,7 @@ STATISTICAL = {
     *("test_auxiliary", "test_classes", "test_ordinal", "test_standard_errors", "test_survey"),
     *("test_censored", "test_factors", "test_forms", "test_random_effects", "test_shrink", "test_subjects"),
     *("test_known_groups", "test_markov", "test_nested", "test_binned", "test_errors", "test_skewed", "test_truncated"),
+    *("test_latent_trait", "test_trajectories", "test_outcomes", "test_goodness"),
 }
 
 

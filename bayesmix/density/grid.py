@@ -33,14 +33,10 @@ def gauss_hermite(nodes: int, size: int) -> tuple[Array, Array]:
 
 @functools.cache
 def fine_grid(size: int) -> tuple[Array, Array]:
-    """The same, to hold a whole posterior. That may be far wider on one side than at its mode, so the steps grow.
-
-    The grid is turned, so that no two points share the value of an effect, and its quantiles come out smooth.
-    """
+    """The same, to hold a whole posterior. That may be far wider on one side than at its mode, so the steps grow."""
     count, reach = _FINE[size - 1]
     steps, step = np.linspace(-reach, reach, count, retstep=True)
-    rotation = np.linalg.qr(np.vander(np.sqrt([2, 3, 5][:size])))[0]
-    return _product(np.sinh(steps), size) @ rotation, _product(np.log(step * np.cosh(steps)), size).sum(1)
+    return _product(np.sinh(steps), size), _product(np.log(step * np.cosh(steps)), size).sum(1)
 
 
 def _product(values: Array, size: int) -> Array:

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.lines import Line2D
 
-from bayesmix.data.domains import BINARY
+from bayesmix.data.domains import BINARY, LEVEL
 from bayesmix.data.groups import lengths
 from bayesmix.data.rows import visit_numbers
 from bayesmix.errors import ModelError
@@ -28,6 +28,7 @@ from bayesmix.text import listing, row_listing
 _SUBJECT_MARKERS = "os^DvP<>X"
 _LINE_POINTS, _MAX_PANELS = 50, 9
 _MAX_WAVES, _N_BINS = 16, 10  # with more distinct times, they are put in bins of equal counts
+_FLATTENED = 2.0  # times the range of nearly all the data
 _FEWEST = 3.0  # measurements in a class, for their mean to be drawn
 
 
@@ -95,6 +96,8 @@ def _draw_outcome(
     ax: Axes, record: Record, y: Observed, along: str | None, at: Any, subjects: Any, most: int, prob: float
 ) -> dict[str, Any]:
     parts = [part for part in record.parts if part.is_regression and y.position in part.columns]
+    if (column := record.binding.schema.columns[y.position]).yes_no or (column.levels and y.domain != LEVEL):
+        y = y._replace(domain=BINARY, levels=column.levels or (0, 1))  # which a regression takes for a count
     if parts:
         x: Observed | None = covariate(record, [part.field for part in parts], along)
     else:
@@ -120,6 +123,7 @@ def _draw_outcome(
     name_axis(ax, x)
     if y.levels is None:
         label(ax, y=y.name)
+        _without_outliers(ax, y.cells(record.rows.fields))
     else:
         low, high = _scores(record, y, np.array([0, len(y.levels) - 1]))
         ax.set_ylim(low - (high - low) / 50, high + (high - low) / 50)
@@ -133,6 +137,15 @@ def _scores(record: Record, y: Observed, codes: Array) -> Array:
         return codes
     scores = record.binding.schema.columns[y.position].scores
     return np.interp(codes, np.arange(len(scores)), scores)
+
+
+def _without_outliers(ax: Axes, cells: Array) -> None:
+    """A few paths that run far off would flatten the curves."""
+    lines = (np.asarray(line.get_ydata(), float) for line in ax.lines)
+    values = np.concatenate([np.nanquantile(cells, [0.01, 0.99]), *lines])
+    low, high = values[np.isfinite(values)].min(), values[np.isfinite(values)].max()
+    if 0 < _FLATTENED * (high - low) < np.ptp(ax.get_ylim()):
+        ax.set_ylim(low - (high - low) / 20, high + (high - low) / 20)
 
 
 def _draw_paths(ax: Axes, paths: list[Array], colours: Array, alpha: float) -> None:

@@ -11,6 +11,7 @@ import bayesmix as bm
 from bayesmix.data.domains import POSITIVE
 from bayesmix.families.base import FamilySpec
 from bayesmix.testing import check_family, check_mixture
+from tests.families.test_latent_trait import graded
 from tests.models.observation.oracles import skewed
 
 MEANS = [[0.0, 10.0, 1.0], [5.0, 16.0, -4.0]]
@@ -86,6 +87,11 @@ CASES = [
     case(bm.Binomial(7), {"mu": SHARES}, lambda y, mu: stats.binom.logpmf(y, 7, mu)),
     case(bm.Categorical(), {"probs": LEVELS}, categorical),
     case(bm.Ordinal(), {"location": [[2, -1.5, 1, 2], [-2, 2, -2, -1]], "thresholds": THRESHOLDS}, ordinal),
+    case(
+        bm.LatentTrait(bm.Bernoulli(), nodes=61),
+        {"location": [[2, 2, -2, -2] * 2, [-2, -2, 2, 2] * 2], "loading": [[1, 1.5] * 4] * 2},
+        lambda y, location, loading, mu=None: graded(y, location, loading),
+    ),
     case(bm.Poisson(), {"mu": [[0.5, 20], [6, 9]]}, lambda y, mu: stats.poisson.logpmf(y, mu)),
     case(
         bm.Multinomial(),

@@ -89,6 +89,11 @@ _FOLLOWED["time"] = np.minimum(TABLE.groupby("subject")["size"].transform("first
 _JOINT = bm.Mixture(2, bm.Columns({"x": bm.Gaussian(), "time": bm.Censored(bm.Weibull(), upper="end")}))
 _BINS = pd.DataFrame({"from": np.floor(TABLE["x"]), "to": np.floor(TABLE["x"]).where(TABLE["x"] < 3) + 1})
 _PANEL = TABLE.assign(wave=TABLE.groupby("subject").cumcount()).drop(index=[2, 9])
+_ITEMS = TABLE[["member", "hits"]].assign(
+    a=TABLE["x"] > 0, b=TABLE["y"] > 0, c=np.sign(TABLE["gappy"].round()), d=TABLE["visits"].clip(upper=2)
+)
+_TRAITS = {("a", "b", "member"): bm.LatentTrait(bm.Bernoulli()), ("hits", "c", "d"): bm.LatentTrait(bm.Ordinal())}
+_EVENT = bm.Censored(bm.Weibull(), event="member")
 
 KINDS = {
     "gaussian_nuts": Kind(bm.Mixture(2), TABLE[["x", "gappy"]], bm.NUTS(**_FEW)),
@@ -166,6 +171,23 @@ KINDS = {
         TABLE[["amount", "member"]].assign(entry=TABLE["amount"] * TABLE["share"] / 2),
     ),
     "binned": Kind(bm.Mixture(2, bm.Binned(bm.Gaussian(), "from", "to")), _BINS),
+    "traits": Kind(bm.Mixture(2, bm.Columns(_TRAITS)), _ITEMS, bm.NUTS(**_FEW)),
+    "trait_in_one_class": Kind(
+        bm.Mixture(2, [bm.LatentTrait(bm.Bernoulli()), bm.Bernoulli()]),
+        _ITEMS[["a", "b", "member"]],
+        bm.EM(map=True),
+        {"survey": bm.Survey(), "sample_weight": 1 + np.arange(len(TABLE)) % 2},
+    ),
+    "ordinal_intercept": Kind(
+        bm.Mixture(2, bm.Regression("hits ~ dose + (1 | subject)", bm.Ordinal(), nodes=5)), TABLE, bm.EM(map=True)
+    ),
+    "count_slopes": Kind(
+        bm.Mixture(1, bm.Regression("visits ~ dose + (dose | subject)", bm.Poisson(), nodes=7)), TABLE, bm.EM(map=True)
+    ),
+    "by_wave": Kind(bm.Mixture(2, bm.Regression("y ~ x + (1 | subject)", sigma_by="wave")), _PANEL, bm.EM(map=True)),
+    "hazards": Kind(
+        bm.Mixture(2, bm.Regression("amount ~ dose", _EVENT, shared="dose", proportional_hazards=True)), TABLE
+    ),
 }
 # Models and tables that are now refused, or read otherwise. Their files still open, with the answers that they gave.
 _RANKED = bm.Mixture(2, bm.Regression("y ~ x.rank()"))

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
-from scipy.special import softmax
+from scipy.special import ndtri, softmax
 
 from bayesmix.backends import traced
 from bayesmix.data.groups import by_width, padded, width_of
@@ -77,8 +77,16 @@ class GriddedEffects(NamedTuple):
         n_draws, values = len(self.mode), self._values(w)
         count = -(-MAX_DRAWS // n_draws) * n_draws
         levels = ((np.argsort(np.argsort(np.arange(count) * _GOLDEN % 1)) + 0.5) / count).reshape(-1, n_draws, 1)
-        order = values.argsort(-1)
-        values, mass = (np.take_along_axis(own, order, -1) for own in np.broadcast_arrays(values, self.mass))
+        if (
+            w.shape[-1] > 1
+        ):  # the grid is too coarse for quantiles, so they follow from its moments (Cornish and Fisher)
+            (mean, sd), z = self.moments(w), ndtri(levels)
+            scores = (values - mean[..., None]) / np.maximum(sd[..., None], 1e-150)
+            skew, excess = (scores**3 * self.mass).sum(-1), (scores**4 * self.mass).sum(-1) - 3
+            return mean + sd * (
+                z + (z**2 - 1) * skew / 6 + (z**3 - 3 * z) * excess / 24 - (2 * z**3 - 5 * z) * skew**2 / 36
+            )
+        mass = np.broadcast_to(self.mass, values.shape)
         # Each point's mass is spread evenly halfway to its neighbours. One call serves all, laid end to end.
         edges = np.concatenate([values[..., :1], (values[..., 1:] + values[..., :-1]) / 2, values[..., -1:]], -1)
         starts = 2.0 * np.arange(mass[..., 0].size).reshape(mass.shape[:-1])
