@@ -57,6 +57,7 @@ nav:
       - Leave K unknown: how-to/unknown-k.md
       - Compare models: how-to/compare-models.md
       - Run a latent class analysis: how-to/latent-classes.md
+      - Judge diagnostic tests: how-to/diagnostic-tests.md
       - Fit a survey sample: how-to/surveys.md
       - Fit regressions: how-to/regressions.md
       - Fit trajectories: how-to/trajectories.md

@@ -1,10 +1,10 @@
-"""Choosing the number of latent classes by the bootstrap, and the cost of the check that every fit gets."""
+"""Choosing the number of latent classes by the bootstrap, and the costs of a trait and of the check of dependence."""
 
 import contextlib
 import io
 import warnings
 
-from bayesmix import Categorical, Mixture, fit, select
+from bayesmix import Bernoulli, Categorical, LatentTrait, Mixture, Ordinal, fit, select
 from bayesmix.summaries.classes import dependence
 from benchmarks.scoring import timed
 from benchmarks.workloads import load
@@ -38,3 +38,11 @@ def checked_fit(checked):
         dependence.findings = lambda record: ()
     y = load("bfi", ())[0]
     return {"seconds": timed(lambda: fit(Mixture(4, Categorical()), y, "em", progress=False))[0]}
+
+
+def with_trait(k, yes_no, trait):
+    y, family = load("bfi", ())[0], Bernoulli() if yes_no else Ordinal()
+    y = (y > 3).where(y.notna()).astype(float) if yes_no else y
+    return {
+        "seconds": timed(lambda: fit(Mixture(k, LatentTrait(family) if trait else family), y, "em", progress=False))[0]
+    }

@@ -178,6 +178,12 @@ def devices():
         print(f"float32 against float64, {n_rows:,} rows:", measure("scale.single_precision", n_rows), flush=True)
 
 
+def traits():
+    for k, yes_no in (2, False), (3, False), (4, False), (2, True), (4, True):
+        ours, plain = (measure("latent_classes.with_trait", k, yes_no, trait) for trait in (True, False))
+        compare_costs(f"bfi{' as yes or no' * yes_no}, K={k}, EM with a trait; without", ours, plain, "at most 25")
+
+
 MAIN = {
     "penguins": penguins,
     "em-small": em_small,
@@ -185,6 +191,7 @@ MAIN = {
     "select": select,
     "enumeration": enumeration,
     "dependence": dependence_check,
+    "traits": traits,
     "shell": shell.first_answer,
     **choosing.SECTIONS,
     **growth.SECTIONS,

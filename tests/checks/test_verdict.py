@@ -81,7 +81,7 @@ def test_advice_on_dependent_items_comes_to_an_end(n_linked):
         if not fit.diagnostics.has("dependence") or (remedy := finding(fit, "dependence").remedy) is None:
             break
         call = applied(remedy, call, fit)
-    assert fit.diagnostics.ok if n_linked == 3 else "more than any family here" in finding(fit, "dependence").message
+    assert fit.diagnostics.ok and "LatentTrait" in repr(fit.model)
 
 
 def test_dependence_in_a_wide_table_names_factors():

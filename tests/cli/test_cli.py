@@ -19,7 +19,8 @@ from tests.cli import run, run_json
 from tests.conftest import ROOT
 
 PRICE, WAIT = "$ per $<b>", "대기 é"
-RESULTS = ["assignments.csv", "classes.csv", "enumeration.csv", "fit.nc", "profiles.csv", "report.html"]
+TABLES = ["assignments", "bch_weights", "classes", "enumeration", "parameters", "profiles"]
+RESULTS = sorted(["fit.nc", "report.html", *(f"{name}.csv" for name in TABLES)])
 
 
 @pytest.fixture(scope="module")

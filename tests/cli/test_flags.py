@@ -55,7 +55,7 @@ def test_flags_give_the_family(flags):
 
 
 def test_every_family_that_stands_alone_has_a_name():
-    others = {"Censored", "Columns", "Family", "Parameter", "PointMass", "Uniform"}
+    others = {"Binned", "Censored", "Truncated", "Columns", "Family", "Parameter", "PointMass", "Uniform"}
     assert set(FAMILIES.values()) == set(bm.families.__all__) - others
 
 

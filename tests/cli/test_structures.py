@@ -26,7 +26,11 @@ def test_a_chain_from_the_file_to_its_tables_and_back(tmp_path, dated):
     )
     fit = bm.fit(bm.Mixture(2, weights=bm.Markov("wave", "~ x")), table, "em", groups="id", progress=False)
     assert found["ok"] and found["log_likelihood"] == pytest.approx(fit.log_likelihood)
-    pd.testing.assert_frame_equal(pd.read_csv(out / "transitions.csv"), fit.transitions(), atol=1e-5)
+    pd.testing.assert_frame_equal(
+        pd.read_csv(out / "transitions.csv"),
+        fit.transitions().rename_axis(columns=None).assign(interval="89%"),
+        atol=1e-5,
+    )
     assigned = pd.read_csv(out / "assignments.csv")
     assert assigned["path"].tolist() == fit.path().tolist() and assigned["id"].tolist() == table["id"].tolist()
     pd.testing.assert_frame_equal(pd.read_csv(io.StringIO(run("predict", out, data)[1])), assigned)

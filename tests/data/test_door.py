@@ -181,8 +181,10 @@ NOT_DATA = {
     *("seed", "progress", "mesh", "precision", "checkpoint", "backend", "path", "title", "ax", "prob", "draws", "thin"),
     # Names of columns, which are in the table.
     *("groups", "survey", "formula", "along", "response", "columns", "var_name", "var_names", "dims", "assignment"),
+    *("event", "entry"),
     # Results of the fit's own methods, positions of its rows, and options.
     *("outcomes", "predictors", "enumeration", "rows", "subjects", "at", "names", "reference", "by_component", "prior"),
+    *("accuracy", "diseased"),
     *("refit", "folds", "subsample", "bootstrap", "n_clusters", "occupied", "means", "alone", "most", "soft"),
     *("ellipses", "shape", "kind", "i", "k_prior", "families", "units", "steps"),
 }

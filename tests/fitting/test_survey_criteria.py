@@ -73,7 +73,7 @@ def test_an_empty_design_gives_sandwich_errors():
     y = np.random.default_rng(0).laplace(size=500)
     errors = checked_fit(MODELS[0], y, "em", survey=bm.Survey()).summary(["mu", "sigma"])["sd"]
     terms = np.c_[y, (y - y.mean()) ** 2 / (2 * y.std())]
-    np.testing.assert_allclose(errors, stats.sem(terms), rtol=1e-3)
+    np.testing.assert_allclose(errors, stats.sem(terms, ddof=0), rtol=1e-3)
 
 
 @pytest.mark.parametrize(("gap", "n_classes"), [(0, 1), (5, 2)])

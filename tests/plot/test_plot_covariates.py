@@ -64,7 +64,7 @@ def test_class_probability_is_the_softmax_of_the_gate_at_each_level(fit):
 
 
 def test_a_trajectory_joins_one_subjects_visits_in_order_and_in_its_colour(fit, visits):
-    paths = bm.plot.trajectories(fit).collections[0]
+    paths = bm.plot.trajectories(fit).child_axes[0].collections[0]
     subjects = visits.sort_values("week").groupby("subject")
     for name, path in zip(fit.assignments().index, paths.get_segments(), strict=True):
         np.testing.assert_allclose(path, subjects.get_group(name)[["week", "pain"]])

@@ -48,6 +48,10 @@ def test_new_defaults_do_not_reach_a_saved_fit(monkeypatch, tmp_path):
     def shared_scale(prior, *others):
         return scale_priors.shared_scale(prior or dist.Gamma(50.0, 1.0), *others)
 
+    class Diagonal(bm.Gaussian):
+        def __new__(cls):
+            return bm.Gaussian("diag")
+
     def priors_of(fit):
         fit.save(tmp_path / "fit.nc")
         return netcdf.read_file(tmp_path / "fit.nc")[0]["priors"]
@@ -59,7 +63,7 @@ def test_new_defaults_do_not_reach_a_saved_fit(monkeypatch, tmp_path):
     monkeypatch.setattr(correlated, "mean_parameter", narrow)
     monkeypatch.setattr(correlated, "shared_scale", shared_scale)
     monkeypatch.setattr("bayesmix.models.mixture.spec.Dirichlet", lambda: bm.Dirichlet(0.1))
-    monkeypatch.setattr("bayesmix.models.mixture.choice.Gaussian", lambda: bm.Gaussian("diag"))
+    monkeypatch.setattr("bayesmix.models.mixture.choice.Gaussian", Diagonal)
     loaded = bm.load(tmp_path / "fit.nc")
     after = priors_of(loaded)
     assert before["gaussian.mu"]["arguments"]["scale"] == pytest.approx(np.ptp(table.iloc[:, :3], axis=0).tolist())

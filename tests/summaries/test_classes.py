@@ -43,7 +43,11 @@ def test_the_plot_has_every_item_in_order_and_the_sizes(likert, named, kind):
     ax = bm.plot.profiles(named, kind=kind)
     assert [tick.get_text() for tick in (ax.child_axes or [ax])[0].get_yticklabels()] == list(likert)
     texts = [panel.get_title() for panel in ax.child_axes] or [text.get_text() for text in ax.get_legend().get_texts()]
-    assert [" ".join(text.split()) for text in texts] == ["$high$ (62%)", "<low> (38%)"]
+    assert [" ".join(text.split()) for text in texts] == [
+        "$high$ (62%)",
+        "<low> (38%)",
+        *["89% interval"] * (kind == "means"),
+    ]
     plt.close("all")
 
 

@@ -191,7 +191,7 @@ def test_intervals_for_curves_and_shares_along_a_covariate_cover():
         x = rng.normal(size=300)
         eta = (rng.logistic(size=300) < x - 0.5)[who] * (1 + t / 2)
         table = pd.DataFrame({"id": who, "t": t, "x": x[who], "y": rng.normal(eta + rng.normal(0, 0.7, 300)[who])})
-        fit = checked_fit(model, table.assign(yes=rng.logistic(size=1200) < eta - 1), bm.EM(starts=2), seed=seed)
+        fit = checked_fit(model, table.assign(yes=rng.logistic(size=1200) < eta - 1), "em", seed=seed)
         order = np.argsort(fit.posterior["y.coef"].to_numpy()[0, 0, :, 1])
         for name, response, truth in ("lines", "y", lines), ("chances", "yes", special.expit(lines - 1)):
             curves = fit.predict_response(new, by_component=True, response=response, prob=0.9)

@@ -50,7 +50,7 @@ def test_a_class_curve_is_that_of_a_subject_with_no_history(fit):
     p, curves = estimates(fit), fit.predict_response(NEW, by_component=True)
     mean = p["coef"][1] @ [1, 3]
     value = stats.norm(mean, np.sqrt(p["random_cov"][1] @ [1, 3] @ [1, 3] + p["sigma"][1] ** 2))
-    np.testing.assert_allclose(curves[1].iloc[-1], [mean, mean, mean, *ends(value.cdf)], atol=1e-6)
+    np.testing.assert_allclose(curves[1].iloc[-1][["mean", "lower", "upper"]], [mean, *ends(value.cdf)], atol=1e-6)
     assert np.isclose(fit.predict_response(NEW[["t"]])["mean"].iloc[-1], p["pi"] @ p["coef"] @ [1, 3])
 
 

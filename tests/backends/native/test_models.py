@@ -51,7 +51,10 @@ FAMILIES = {
     "t": (bm.StudentT(), REAL),
     "t of one shape": (bm.StudentT(covariance="VEV"), REAL),
     "t with 5 df": (bm.StudentT(5), REAL[:, :1]),
+    "skew-normal": (bm.SkewNormal(), REAL),
+    "skew-t": (bm.SkewT(), REAL[:, :2]),
     "bernoulli": (bm.Bernoulli(), COUNTS % 2),
+    "trait": (bm.LatentTrait(bm.Ordinal(), nodes=7), COUNTS % [2, 3, 4, 3]),
     "binomial": (bm.Binomial(7), COUNTS),
     "categorical": (bm.Categorical(), COUNTS % [2, 3, 4, 3]),
     "joint categorical": (bm.Categorical(joint=True), COUNTS[:, :2] % [2, 3]),
@@ -112,6 +115,22 @@ MODELS = {
     "growth": (bm.Mixture(2, bm.Regression("y ~ time")), PANEL, {"groups": "subject"}),
     "random effects": (bm.Mixture(2, bm.Regression("y ~ time + (time | subject)")), PANEL),
     "random intercept": (bm.Mixture(2, bm.Regression("y ~ time + (1 | subject)", bm.Poisson())), PANEL_OF_COUNTS),
+    "random slope of counts": (
+        bm.Mixture(2, bm.Regression("y ~ time + (time | subject)", bm.Poisson(), nodes=9)),
+        PANEL_OF_COUNTS,
+    ),
+    "ordinal random intercept": (
+        bm.Mixture(2, bm.Regression("y ~ time + (1 | subject)", bm.Ordinal())),
+        PANEL_OF_COUNTS.assign(y=PANEL_OF_COUNTS["y"] % 4),
+    ),
+    "a variance for each wave": (
+        bm.Mixture(2, bm.Regression("y ~ time + (1 | subject)", sigma_by="wave")),
+        PANEL.assign(wave=PANEL.groupby("subject").cumcount()),
+    ),
+    "proportional hazards": (
+        bm.Mixture(2, bm.Regression("hours ~ x", bm.Weibull(), shared=["x"], proportional_hazards=True)),
+        TABLE,
+    ),
     "cure": (bm.Mixture(2, [bm.Censored(bm.Weibull(), upper="end"), bm.PointMass(np.inf)]), FOLLOWED),
     "regression": regression(bm.Gaussian()),
     "tobit": regression(bm.Censored(bm.Gaussian(), lower=0)),
