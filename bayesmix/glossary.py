@@ -53,9 +53,8 @@ def public(function: Function, **sections: str) -> Function:
                 check(name, value)
         result = function(*args, **options)
         if "prob" in signature.parameters and _has_intervals(result):
-            with_mass(
-                result, signature.bind(*args, **options).arguments.get("prob", signature.parameters["prob"].default)
-            )
+            prob = signature.bind(*args, **options).arguments.get("prob", signature.parameters["prob"].default)
+            return result if prob is None else with_mass(result, prob)  # with none, "lower" is a user's column
         return result
 
     summary, *pieces = _HEADING.split(inspect.cleandoc(function.__doc__ or ""))

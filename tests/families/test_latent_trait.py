@@ -150,18 +150,19 @@ def test_ranks_are_uniform(n_levels):
 
     priors, ranks = {"location": dist.Normal(0, 1), "loading": dist.Normal(0, 1.5)}, []
     model = bm.Mixture(2, bm.LatentTrait(bm.Bernoulli() if n_levels == 2 else bm.Ordinal(), priors=priors))
-    for seed in range(200):
+    for seed in range(200 if n_levels == 2 else 240):
         rng = np.random.default_rng(seed)
         pi, location, loading = rng.dirichlet([4, 4]), rng.normal(size=(2, 4)), rng.normal(0, 1.5, 4)
         cuts = rng.lognormal(size=(4, 1)) * [-0.5, 0.5] if n_levels == 3 else np.zeros((4, 1))
         latent = location[rng.choice(2, 50, p=pi)] + loading * rng.normal(size=(50, 1)) + rng.logistic(size=(50, 4))
         table = pd.DataFrame((latent[..., None] > cuts).sum(-1))
-        table = table if n_levels == 2 else table.astype(pd.CategoricalDtype(range(3), ordered=True))
+        if n_levels == 3 and (table.nunique() < 3).any():
+            continue  # an unseen level has no threshold. Choosing by the data alone leaves the ranks uniform
         engine = bm.NUTS(draws=200, chains=2, starts=2)
         posterior = checked_fit(model, table, engine, seed=seed, expect=ANYTHING).posterior.stack(s=["chain", "draw"])
         kept = posterior.isel(s=np.linspace(0, posterior.sizes["s"] - 1, N_RANKED).astype(int)).transpose("s", ...)
         drawn = quantities(*(kept[name].to_numpy() for name in ("pi", "location", "loading")))
         ranks.append((drawn < quantities(pi[None], location[None], loading[None, None])).sum(0))
     p_values = uniformity(np.array(ranks))
-    print(p_values.round(3))
+    print(len(ranks), p_values.round(3))
     assert p_values.min() > 0.01 / len(p_values)

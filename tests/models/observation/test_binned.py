@@ -35,6 +35,7 @@ def test_pearsons_crabs_match_mixdist(reference, key, form):
     assert fit.record.draws.target.n_free == answer["n_parameters"]
     np.testing.assert_allclose(fit.summary("mu")["mean"], answer["means"][::-1], atol=1e-4)
     np.testing.assert_allclose(fit.summary("mu")["sd"], answer["se"]["means"][::-1], rtol=0.1)
+    assert fit.impute().columns.name is None  # its "lower" is the bins', and no interval's
 
 
 @pytest.mark.parametrize("name", FAMILIES)
