@@ -116,7 +116,8 @@ def analyse(options: Namespace, data: Any, roles: Roles) -> Analysis:
     for name in roles.outcomes:
         with _or_finding(f"--outcomes {name}", findings):
             outcome = f"{spelled(name)} {roles.adjust}" if roles.adjust else name
-            found.outcomes[name] = fit.distal(outcome, data, **roles.events.get(name, {}), **wanted)
+            table = data.astype({name: "category"}) if name in roles.nominal else data
+            found.outcomes[name] = fit.distal(outcome, table, **roles.events.get(name, {}), **wanted)
     if roles.predictors:
         with _or_finding("--predictors", findings):
             found.predictors = fit.predictors(roles.predictors, data, **wanted)

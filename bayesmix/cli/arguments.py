@@ -176,6 +176,7 @@ def _add_model_flags(group: Any) -> None:
     group.add_argument(
         "--random-covariance", choices=["common", "proportional", "separate"], help="of the classes' random effects"
     )
+    group.add_argument("--nodes", type=int, metavar="N", help="of the integral over a trait or random effects")
     group.add_argument("--sigma-by", metavar="COLUMN", help="waves, each with its own residual variance")
     group.add_argument("--proportional-hazards", action="store_true", help="for a regression with a Weibull response")
     group.add_argument(

@@ -21,7 +21,7 @@ from bayesmix.engines.automatic import Automatic
 from bayesmix.engines.base import Engine
 from bayesmix.engines.nuts import NUTS
 from bayesmix.errors import ModelError
-from bayesmix.families import Binned, Censored, Columns, Gaussian, Truncated
+from bayesmix.families import Binned, Censored, Columns, Gaussian, LatentTrait, Truncated
 from bayesmix.families.base import FamilySpec
 from bayesmix.families.columns import key_columns
 from bayesmix.families.regression import Regression
@@ -56,7 +56,7 @@ def _in_some(family: Any, size: int | str, n_dependent: int | None) -> Any:
     def independent(own: Any) -> Any:
         return (
             own.family
-            if isinstance(own, families.LatentTrait)
+            if isinstance(own, LatentTrait)
             else families.Categorical()
             if getattr(own, "joint", False)
             else own
@@ -103,13 +103,16 @@ def family_of_table(roles: Roles, table: pd.DataFrame, options: Namespace) -> Fa
             for names, family in guessed.blocks if isinstance(guessed, Columns) else [(tuple(columns), guessed)]:
                 blocks[names] = _as_recorded(family, key_columns(names), recorded)
         elif formula and not (flag or columns[0] in recorded.names):
-            blocks[tuple(columns)] = Regression(formula)
+            blocks[columns[0]] = Regression(formula)
         else:
             # With random effects the classes share one residual variance, unless a flag names the family.
             default = FamilyFlag((), "Gaussian", "tied" if formula and parse(formula).random else "")
             family = _as_recorded(_family(flag or default, independent=bool(ends) and not formula), columns, recorded)
-            blocks[tuple(columns)] = Regression(formula, family) if formula else family
-    blocks |= _with_options({key: own for key, own in blocks.items() if isinstance(own, Regression)}, options)
+            # A regression goes under its response's name, which its parameters then have.
+            blocks |= {columns[0]: Regression(formula, family)} if formula else {tuple(columns): family}
+    blocks |= {key: replace(own, nodes=options.nodes) for key, own in blocks.items() if isinstance(own, LatentTrait)}
+    regressions = {key: own for key, own in blocks.items() if isinstance(own, Regression)}
+    blocks |= _with_options(regressions, options)
     named = any(flag.columns for flag in roles.families) or recorded.censored or recorded.binned
     return next(iter(blocks.values())) if len(blocks) == 1 and (roles.regressions or not named) else Columns(blocks)
 
@@ -118,16 +121,17 @@ def _with_options(regressions: dict[Any, Regression], options: Namespace) -> dic
     """Each flag goes to the regressions that it suits. If it suits none, it goes to all, and is refused there."""
     given: dict[Any, dict[str, Any]] = {key: {"shared": []} for key in regressions}
 
-    def suited(test: Callable[[Regression], Any]) -> list[dict[str, Any]]:
-        return [given[key] for key, own in regressions.items() if test(own)] or list(given.values())
+    def suited(test: Callable[[Regression], Any], or_all: bool = True) -> list[dict[str, Any]]:
+        return [given[key] for key, own in regressions.items() if test(own)] or list(given.values()) * or_all
 
     tests: dict[str, Callable[[Regression], Any]] = {
         "random_covariance": lambda own: own.random,
+        "nodes": lambda own: own.random,
         "sigma_by": lambda own: own.is_linear_normal,
         "proportional_hazards": lambda own: isinstance(own.family.latent, families.Weibull),
     }
     for name in (name for name in tests if getattr(options, name)):
-        for arguments in suited(tests[name]):
+        for arguments in suited(tests[name], name != "nodes"):  # which may be for a trait
             arguments[name] = getattr(options, name)
     for term in options.shared:
         read = (
@@ -163,7 +167,7 @@ def _as_recorded(family: Any, columns: Sequence[str], recorded: Recorded) -> Any
 
 def _family(flag: FamilyFlag, independent: bool) -> Any:
     kind = getattr(families, flag.kind)
-    if kind is families.LatentTrait:
+    if kind is LatentTrait:
         if (rest := flag.option.partition(":")[2]) not in ("", "separate"):
             raise ModelError(f"--family latenttrait takes only :separate after its family, not {rest!r}.")
         return kind(getattr(families, flag.of_items)(), shared=not rest)

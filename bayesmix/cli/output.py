@@ -26,6 +26,7 @@ TABLES = (
     *("classes", "profiles", "enumeration", "outcomes", "predictors", "random_effects"),
     *("transitions", "groups", "invariance", "units", "contrasts", "accuracy", "goodness", "patterns"),
     *("outcome_differences", "outcome_coefficients", "survival", "bch_weights", "curves", "parameters"),
+    "fitted_survival",
 )
 _NOT_WRITTEN = ".xls", ".xlsm", ".xlsb", ".ods", *READERS, ".sas7bcat", ".nc", ".json", ".html", ".gz"
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -40,7 +41,7 @@ def result_files(options: Namespace) -> dict[str, Path]:
     asked |= {"transitions": options.time, "groups": options.by, "invariance": options.criterion == "lrt"}
     asked |= {"units": options.nested, "contrasts": options.gated, "accuracy": options.accuracy is not None}
     asked |= dict.fromkeys(["outcome_differences", "outcome_coefficients", "survival"], options.outcomes)
-    asked["curves"] = options.regression
+    asked |= {"curves": options.regression, "fitted_survival": options.event or options.censored}
     tables = {
         name: options.out / f"{'assignments' if options.format == 'xlsx' else name}.{options.format}"
         for name in ("assignments", *TABLES)

@@ -18,6 +18,7 @@ from bayesmix.record.uncertainty import tabulate
 from bayesmix.result.fit import Fit
 from bayesmix.storage.atomic import replacing
 from bayesmix.summaries.outcomes.distal import Distal
+from bayesmix.summaries.regression.survival import event_columns
 from bayesmix.text import listing
 
 
@@ -37,6 +38,9 @@ def tables(found: Analysis, with_weights: bool = False) -> dict[str, pd.DataFram
     if with_weights and fit.record.n_components > 1 and not (found.source or fit.record.binding.schema.links):
         made["bch_weights"] = quality.weights.add_prefix("weight_")
     made |= structure(fit, prob) | _of_outcomes(found.outcomes)
+    if times := event_columns(fit.record):
+        curves = {own.name: fit.survival(response=own.name, prob=prob) for own in times}
+        made["fitted_survival"] = pd.concat(curves, names=["response"])
     return {name: with_interval(table, prob) for name in TABLES if (table := made.get(name)) is not None}
 
 
@@ -47,12 +51,13 @@ def _by_component(table: pd.DataFrame) -> pd.DataFrame:
 def _of_regressions(fit: Fit, prob: float) -> dict[str, pd.DataFrame]:
     """Each subject's effects, and each class's curve along the first number of its formula."""
     record, effects, curves = fit.record, {}, {}
+    times = [own.name for own in event_columns(record) if own.name in record.binding.schema.recording.per_subject]
     for response, part in {
         record.modelled[own.columns[0]].name: own for own in record.parts if own.is_regression
     }.items():
         if part.effects:
             effects[response] = fit.random_effects(response=response, prob=prob)
-        if covariates := record.binding.schema.covariates_of(part.field):
+        if (covariates := record.binding.schema.covariates_of(part.field)) and response not in times:
             along = min(covariates, key=lambda column: not (column.levels is None or column.ordered)).name
             table = fit.predict_response(along=along, by_component=True, response=response, prob=prob)
             curves[response, along] = _by_component(table.rename_axis("value"))

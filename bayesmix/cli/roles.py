@@ -57,6 +57,7 @@ class Roles:
     gated: str | None
     predictors: str | None
     outcomes: list[str]
+    nominal: list[str]  # those outcomes that are categories, though they may be numbers
     events: dict[str, dict[str, Any]]  # for those outcomes that are times
     adjust: str | None
     chain: dict[str, Any]  # the formulas of `Markov`
@@ -74,6 +75,10 @@ class Roles:
         if len(regressions) < len(options.regression):
             raise ModelError("Two --regression flags have one response. Join their terms in one formula.")
         outcomes = column_list(options.outcomes or [], names)
+        nominal = [
+            own for own in families if own.kind == "Categorical" and own.columns and {*own.columns} <= {*outcomes}
+        ]
+        families = [own for own in families if own not in nominal]
         events, adjust = recorded.of_outcomes(outcomes), _right_side(options.adjust, names)
         recorded = recorded.without(events)
         subjects = [random.groups for formula in options.regression if (random := parse(formula).random)]
@@ -125,6 +130,7 @@ class Roles:
             gated,
             predictors,
             outcomes,
+            [name for own in nominal for name in own.columns],
             events,
             adjust,
             chain,

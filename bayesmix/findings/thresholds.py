@@ -52,6 +52,7 @@ SENSITIVE = 0.05  # Kallioinen, Paananen, Bürkner and Vehtari (2024)
 # Dependence within classes and subjects. tests/summaries/test_classes.py, tests/summaries/test_subjects.py
 DEPENDENCE_P, DEPENDENCE_W = 1e-4, 0.2  # for the whole fit; Cohen's (1988) w is 0.1 if small and 0.3 if medium
 TRAIT_ITEMS = 3  # with two, only the product of the loadings is identified
+MAX_LOADING = 15.0  # the trait then has 98.6% of an item's latent variance
 CORRELATED_P = 1e-3  # for the whole fit
 CORRELATED_EXCESS = 0.1  # of the variance of a subject's mean or slope, over what the model expects
 RANDOM_EFFECTS_GAIN = 8.0  # nats that they must add to one population, for its subjects to differ at all

@@ -53,7 +53,7 @@ def curves(
     ax = style.axes(ax, 6.8, 4.2)
     scatter.draw_points(ax, cells[0], cells[1], responsibilities, True, 12)
     keys = style.component_keys(record.classes) | draw_means(ax, record, x, table, ("mean_lower", "mean_upper"), prob)
-    if x.levels is None and y.levels is None:
+    if x.levels is None and y.levels is None and len(table) > 2:
         for k in parts:
             ends = table[record.classes[k]][["lower", "upper"]]
             ax.plot(table.index, ends.to_numpy(), ":", color=style.colour(k), linewidth=1)
@@ -129,15 +129,17 @@ def draw_means(
 ) -> dict[str, Any]:
     """Curves with bands along a number, and points with intervals along levels, unless those are `joined` as waves."""
     classes, codes = record.classes, np.array([x.levels.index(own) for own in table.index] if x.levels else table.index)
+    curved = joined or (x.levels is None and len(table) > 2)
     for k, name in enumerate(classes):
         if name not in table.columns.get_level_values(0):
             continue
         mean, lower, upper = table[name][["mean", *ends]].to_numpy().T
-        if x.levels is None or joined:
+        if curved:
             ax.fill_between(positions(x, codes), lower, upper, color=style.colour(k), alpha=0.25, linewidth=0)
             ax.plot(positions(x, codes), mean, color=style.colour(k), linewidth=2.2)
         else:
             places = codes + 0.4 * ((k + 0.5) / len(classes) - 0.5)
             ax.vlines(places, lower, upper, color=style.colour(k), linewidth=2)
             ax.plot(places, mean, style.marker(k), color=style.colour(k), markersize=8, markeredgecolor="white")
-    return style.band_key(prob, bars=bool(x.levels) and not joined)
+            ax.set_xticks(codes)
+    return style.band_key(prob, bars=not curved)

@@ -9,13 +9,11 @@ from matplotlib.lines import Line2D
 from bayesmix.errors import ModelError
 from bayesmix.models.binding import Observed
 from bayesmix.plot import draws, style
-from bayesmix.plot.observed import Fitted, choose, plot_function, record_of
+from bayesmix.plot.observed import Fitted, plot_function, record_of
 from bayesmix.plot.text import label
 from bayesmix.record.record import Record
 from bayesmix.summaries.outcomes.distal import Distal
-from bayesmix.summaries.regression.survival import event_columns, fitted, observed
-
-_NO_EVENT = 'Survival curves need a time to an event: fit.distal("time", data, event="status"), or a Censored column.'
+from bayesmix.summaries.regression.survival import NO_EVENT, event_column, fitted, observed
 
 
 @plot_function
@@ -26,7 +24,7 @@ def survival(fit: Fitted | Distal, *, response: str | None = None, prob: float =
     ----------
     fit : Fit or Distal
         The result of `distal` with an event, which keeps its own intervals. Or a fit with a `Censored` time, whose
-        curves are drawn over Kaplan and Meier's.
+        curves are those of `Fit.survival`, beside Kaplan and Meier's.
     response : str, optional
         Which column of times, if the model has several.
 
@@ -39,15 +37,13 @@ def survival(fit: Fitted | Distal, *, response: str | None = None, prob: float =
     """
     if isinstance(fit, Distal):
         if fit.survival is None:
-            raise ModelError(_NO_EVENT)
+            raise ModelError(NO_EVENT)
         ax, classes = style.axes(ax, 6.8, 4.0), fit.means.index.tolist()
         _draw_curves(ax, fit.survival, "time", steps=True)
         style.legend(ax, style.component_keys(classes) | style.band_key(fit.survival.attrs["prob"]))
         return ax
     record = record_of(fit)
-    if not (columns := event_columns(record)):
-        raise ModelError(_NO_EVENT)
-    (column,), ax = choose(columns, response, 1), style.axes(ax, 6.8, 4.0)
+    column, ax = event_column(record, response), style.axes(ax, 6.8, 4.0)
     keys = draw_fitted(ax, record, column, prob)
     style.legend(ax, style.component_keys(record.classes, shares=draws.weights(record)) | style.band_key(prob) | keys)
     return ax
@@ -56,9 +52,9 @@ def survival(fit: Fitted | Distal, *, response: str | None = None, prob: float =
 def draw_fitted(ax: Axes, record: Record, column: Observed, prob: float) -> dict[str, Any]:
     """Returns the legend's entry for the data."""
     _draw_curves(ax, fitted(record, column, prob), column.name, steps=False)
-    for k, (_, curve) in enumerate(observed(record, column).items()):
-        ax.step(curve.index, curve, where="post", color=style.colour(k), linewidth=0.9, linestyle=":")
-    return {"Kaplan-Meier": Line2D([], [], color=style.GREY, linestyle=":")}
+    for _, curve in observed(record, column).items():
+        ax.step(curve.index, curve, where="post", color=style.INK, linewidth=0.8, zorder=3)
+    return {"Kaplan-Meier": Line2D([], [], color=style.INK, linewidth=0.8)}
 
 
 def _draw_curves(ax: Axes, table: pd.DataFrame, name: str, steps: bool) -> None:

@@ -1,7 +1,7 @@
 """Repeated measures: the figure of a trajectory paper."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,13 +19,14 @@ from bayesmix.plot import draws, events, style
 from bayesmix.plot.covariates import covariate, draw_means, is_numeric, name_axis, positions
 from bayesmix.plot.observed import Fitted, choose, per_cell, plot_function, record_of, representative
 from bayesmix.plot.text import keep_literal, label, short
+from bayesmix.record.reading import covariate_table
 from bayesmix.record.record import Record
 from bayesmix.runtime.numerics import Array, Params
 from bayesmix.summaries.regression.regressions import predict_response
 from bayesmix.summaries.regression.survival import event_columns
 from bayesmix.text import listing, row_listing
 
-_SUBJECT_MARKERS = "os^DvP<>X"
+_SUBJECT_MARKERS = "PXd*<>ph"  # unlike those of the classes' means
 _LINE_POINTS, _MAX_PANELS = 50, 9
 _MAX_WAVES, _N_BINS = 16, 10  # with more distinct times, they are put in bins of equal counts
 _FLATTENED = 2.0  # times the range of nearly all the data
@@ -47,7 +48,8 @@ def trajectories(
     """A panel for each outcome, with each class's fitted curve and band, and its observed mean at each wave.
 
     Observed means weigh each subject by its responsibilities, and times that differ between subjects are put in bins.
-    A time to an event gets its survival curves. The legend gives the classes' shares.
+    A curve ends where its class's measurements do. A time to an event gets its survival curves. The legend gives the
+    classes' shares.
 
     Parameters
     ----------
@@ -113,11 +115,24 @@ def _draw_outcome(
         paths = np.split(points(rows.fields), np.cumsum(lengths(rows.fields))[:-1])
         _draw_paths(ax, paths, style.blend(record.probabilities(rows)), 0.08 if chosen else 0.16)
     keys: dict[str, Any] = {}
+    every, members = (
+        points(record.rows.fields),
+        per_cell(record.probabilities() * record.rows.weight[:, None], record.rows),
+    )
+    seen = ~np.isnan(every).any(1)
     if parts and x:
         table = predict_response(record, None, x.name, at, True, prob, y.name)
+        if x.levels is None and x.name not in (at or {}):
+            table = _where_measured(table, record.classes, every[seen, 0], members[seen])
         keys = draw_means(ax, record, x, table, ("mean_lower", "mean_upper"), prob, joined=True)
-    members = per_cell(record.probabilities() * record.rows.weight[:, None], record.rows)
-    keys |= _draw_observed(ax, points(record.rows.fields), members, joined=not parts)
+        held = [own.name for part in parts for own in record.binding.schema.covariates_of(part.field)]
+        values = covariate_table(record, None, x.name, at)[[name for name in dict.fromkeys(held) if name != x.name]]
+        words = (
+            f"{name} = {own:.4g}" if isinstance(own, float) else f"{name} = {own}"
+            for name, own in values.iloc[0].items()
+        )
+        label(ax, title=short(", ".join(words)) or None)
+    keys |= _draw_observed(ax, every[seen], members[seen], joined=not parts)
     keys |= _draw_chosen(ax, chosen, str(record.binding.groups))
     ax.set_xlabel("measurement")
     name_axis(ax, x)
@@ -127,8 +142,23 @@ def _draw_outcome(
     else:
         low, high = _scores(record, y, np.array([0, len(y.levels) - 1]))
         ax.set_ylim(low - (high - low) / 50, high + (high - low) / 50)
+        if len(y.levels) > 2 and not is_numeric(y):
+            ranks = _scores(record, y, np.arange(len(y.levels)))
+            keep_literal(tick.label1 for tick in ax.set_yticks(ranks, [short(level) for level in y.levels]))
         label(ax, y=f"P({y.name} = {y.levels[1]})" if (low, high) == (0, 1) else f"mean of {y.name}")
     return keys
+
+
+def _where_measured(table: pd.DataFrame, classes: Sequence[Any], times: Array, members: Array) -> pd.DataFrame:
+    """Each class's curve is blank outside the times [N] at which it has measurements, by their weights [N, K]."""
+    table, order = table.copy(), np.argsort(times)
+    for name, weight in zip(classes, members[order].T, strict=True):
+        before = weight.cumsum()
+        inside = times[order][(before >= _FEWEST) & (before[-1] - before + weight >= _FEWEST)]
+        if name in table.columns.get_level_values(0) and len(np.unique(inside)) > 1:
+            step = table.index[1] - table.index[0]
+            table.loc[(table.index <= inside[0] - step) | (table.index >= inside[-1] + step), name] = np.nan
+    return table
 
 
 def _scores(record: Record, y: Observed, codes: Array) -> Array:
@@ -161,8 +191,6 @@ def _draw_paths(ax: Axes, paths: list[Array], colours: Array, alpha: float) -> N
 
 def _draw_observed(ax: Axes, points: Array, members: Array, joined: bool) -> dict[str, Any]:
     """The means of the points [N, 2] in each wave, by their weights in the classes [N, K]."""
-    seen = ~np.isnan(points).any(1)
-    points, members = points[seen], members[seen]
     times, wave = np.unique(points[:, 0], return_inverse=True)
     if len(times) > _MAX_WAVES:
         wave = np.searchsorted(np.quantile(points[:, 0], np.arange(1, _N_BINS) / _N_BINS), points[:, 0])

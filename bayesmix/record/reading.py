@@ -90,8 +90,10 @@ def _grid(binding: Binding, along: str, at: dict[str, Any]) -> pd.DataFrame:
                 np.bincount(codes.astype(int)).argmax() if column.levels else np.quantile(codes, 0.5, method="lower")
             )
             cells[name] = column.decode(np.array([typical]))[0]
-        else:
-            cells[name] = list(column.levels) if column.levels else np.linspace(codes.min(), codes.max(), _GRID_POINTS)
+        elif column.levels:
+            cells[name] = list(column.levels)
+        else:  # there is nothing between the 0 and 1 of a dummy
+            cells[name] = np.linspace(codes.min(), codes.max(), 2 if np.isin(codes, (0, 1)).all() else _GRID_POINTS)
     cells |= at
     cells[along] = np.atleast_1d(cells[along]) if np.ndim(cells[along]) == 0 else cells[along]
     if several := [name for name in at if name != along and np.ndim(at[name])]:

@@ -23,7 +23,9 @@ _MAX_DIFFERENCES = 45  # every pair of ten classes
 def outcomes(study: Study) -> Iterator[str]:
     for name, outcome in study.outcomes.items():
         yield markup.text("h3", name)
-        test = f"Wald's test that the classes are all alike in it gives {p_value(outcome.p_value, 'p')}."
+        yield from map(markup.note, outcome.doubts)
+        alike = "are all alike in it" if outcome.survival is None else "all have the same hazard"
+        test = f"Wald's test that the classes {alike} gives {p_value(outcome.p_value, 'p')}."
         yield markup.paragraph(test) if np.isfinite(outcome.p_value) else ""
         yield from _outcome(outcome)
         if outcome.coefficients is not None:

@@ -44,11 +44,15 @@ def n_simulated_tables(record: Record) -> int:
     return next((count for count in _N_TABLES if count * pass_work(record) <= _BOOTSTRAP), 0)
 
 
+def has_patterns(record: Record) -> bool:
+    return record.finite and not obstacle(record) and len(record.modelled) > 1
+
+
 @cached
 def goodness(record: Record) -> GoodnessOfFit | None:
     """The test of fit, if the model has one that is worth its cost."""
     n_rows, n_tables = record.rows.weight.sum(), n_simulated_tables(record)
-    if obstacle(record) or not record.finite or len(record.modelled) < 2:
+    if not has_patterns(record):
         return None
     if sum(np.log(len(column.scores)) for column in record.binding.schema.columns) > np.log(
         _MAX_CELLS_FOR_A_ROW * n_rows

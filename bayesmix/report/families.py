@@ -44,7 +44,9 @@ def described(family: Any, n_columns: int) -> str:
         random = f", with normal random effects of {family.random_covariance} covariance" if family.random else ""
         noise = f", with a residual variance for each {family.sigma_by}" if family.sigma_by else ""
         kind = "proportional hazards regression" if family.proportional_hazards else "regression"
-        return f"{described(family.family, 1)}, in the {kind} {family.formula}{shared}{random}{noise}{_fixed(family)}"
+        response = described(family.family, 1)
+        response = response.replace("one variance", "the same variances") if family.sigma_by else response
+        return f"{response}, in the {kind} {family.formula}{shared}{random}{noise}{_fixed(family)}"
     if name == "LatentTrait":
         loadings = f"logit loadings for {'all classes' if family.shared else 'each class'}"
         return f"{described(family.family, n_columns)} given one normal trait, with {loadings}{_fixed(family)}"

@@ -108,9 +108,14 @@ def _weights(record: Record, weights: Weights) -> str:
 def _sample(record: Record) -> Iterator[str]:
     rows = record.rows
     if record.parts and not sparse.issparse(y := rows.fields["y"]):
-        gaps = np.isnan(y)
-        if gaps.any():
-            count = "" if record.full_data else f" ({gaps.sum():,}, or {gaps.mean():.1%} of the cells)"
+        # A column with one value for each subject is blank in its other rows.
+        seen, once = (
+            (~np.isnan(y)).sum(0),
+            np.isin(record.binding.schema.names, record.binding.schema.recording.per_subject),
+        )
+        n_cells = np.where(once, len(rows), len(y)).sum()
+        if n_gaps := n_cells - seen.sum():
+            count = "" if record.full_data else f" ({n_gaps:,}, or {n_gaps / n_cells:.1%} of the cells)"
             yield f"Missing values{count} were taken as missing at random and integrated out; no row was dropped."
     if n_known := int((rows.label != UNLABELLED).sum()):
         yield f"The class of {counted(n_known, record.noun)} was known."

@@ -13,8 +13,8 @@ from bayesmix.findings import Kind, thresholds
 from bayesmix.report import auxiliary, budget, choice, estimates, markup, methods, quality, structure
 from bayesmix.report.figures import figure
 from bayesmix.report.markup import element, text
-from bayesmix.report.study import Study
-from bayesmix.report.wording import counted, joined
+from bayesmix.report.study import LEVEL, Study
+from bayesmix.report.wording import counted, joined, p_value
 from bayesmix.text import WITHHELD
 
 
@@ -72,6 +72,11 @@ def _verdict(study: Study) -> Iterator[str]:
         cautions.append(
             f"Local dependence is more than chance explains in {counted(study.n_dependent, 'pair')} of columns that "
             "the model holds independent. None was strong enough to change the verdict."
+        )
+    if (test := budget.goodness(study.record)) and test.p <= LEVEL:
+        cautions.append(
+            f"The test of fit rejects this model, with {p_value(test.p, 'p')}. It may need more classes, or some "
+            "dependence within them."
         )
     yield markup.bullets(cautions)
     if any(WITHHELD in caution for caution in cautions):

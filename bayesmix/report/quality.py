@@ -79,9 +79,11 @@ def accuracy(study: Study) -> Iterator[str]:
     ]
     mass, tests = percent(table.attrs.get("prob", study.prob)), table.index.get_level_values("test")[1 :: len(MEASURES)]
     prevalence = " ".join(cells[0]) if isinstance(cells[0], tuple) else cells[0]
+    dependent = list(map(class_title, table.attrs.get("dependent", ())))
     yield markup.table(
         f"Each test's accuracy for {class_title(table.attrs.get('diseased'))}, whose prevalence is {prevalence}, with "
-        f"{mass} intervals. Predictive values hold at that prevalence.",
+        f"{mass} intervals. Predictive values hold at that prevalence."
+        + (f" The model lets the tests depend on each other in {joined(dependent)}." if dependent else ""),
         ["Test", "Sensitivity", "Specificity", "Positive predictive value", "Negative predictive value"],
         ([name, *cells[1 + len(MEASURES) * place :][: len(MEASURES)]] for place, name in enumerate(tests)),
     )
@@ -89,6 +91,8 @@ def accuracy(study: Study) -> Iterator[str]:
 
 def goodness(study: Study) -> Iterator[str]:
     if (found := budget.goodness(study.record)) is None:
+        if budget.has_patterns(study.record):
+            yield markup.note("The table of patterns is too sparse to say much. fit.goodness_of_fit() tests it anyway.")
         return
     tests = ("Likelihood ratio, G²", found.g2, found.p), ("Pearson's X²", found.x2, found.p_x2)
     yield markup.table(

@@ -43,7 +43,7 @@ from bayesmix.summaries.outcomes.distal import Distal
 from bayesmix.summaries.parameters import arviz_groups, display
 from bayesmix.summaries.parameters.sensitivity import sensitivity
 from bayesmix.summaries.parameters.summary import summary
-from bayesmix.summaries.regression import regressions
+from bayesmix.summaries.regression import regressions, survival
 from bayesmix.text import listing, render
 
 if TYPE_CHECKING:
@@ -544,7 +544,7 @@ class Fit:
         Parameters
         ----------
         diseased : component, optional
-            The class that has the condition. By default the one with most positive results.
+            The class that has the condition. By default, in each draw, the one with most positive results.
 
         Returns
         -------
@@ -649,6 +649,30 @@ class Fit:
         {'a': -5, 'b': 0, 'c': 5}
         """
         return regressions.random_effects(self.record, data, prob, response)
+
+    def survival(self, *, response: str | None = None, prob: float = 0.89) -> pd.DataFrame:
+        """Each class's chance of having had no event, for a `Censored` time that is part of the model.
+
+        A regression's curves are averaged over the rows' covariates. For a time that the model left out, use `distal`.
+
+        Parameters
+        ----------
+        response : str, optional
+            Which column of times, if the model has several.
+
+        Returns
+        -------
+        DataFrame
+            The `mean`, `sd`, `lower` and `upper`, by `component` and `time`.
+
+        Examples
+        --------
+        >>> times = np.random.default_rng(0).exponential(10, 4000).clip(max=10)
+        >>> fit = bm.fit(bm.Mixture(1, bm.Censored(bm.Weibull(), upper=10)), times, "em", progress=False)
+        >>> fit.survival()["mean"].round(1).iloc[[0, -1]].tolist()
+        [1.0, 0.4]
+        """
+        return survival.fitted(self.record, survival.event_column(self.record, response), prob)
 
     def class_probabilities(
         self, data: Any = None, *, along: str | None = None, at: Mapping[str, Any] | None = None, prob: float = 0.89

@@ -48,8 +48,8 @@ def test_a_survey_gets_every_table_at_the_mass_and_reference_asked_for(tmp_path)
         ),
         (
             answers(500, 5),
-            ["--family", "latenttrait:bernoulli", "--dependent", 1],
-            [bm.LatentTrait(bm.Bernoulli()), bm.Bernoulli()],
+            ["--family", "latenttrait:bernoulli", "--dependent", 1, "--nodes", 15],
+            [bm.LatentTrait(bm.Bernoulli(), nodes=15), bm.Bernoulli()],
         ),
     ],
     ids=["waves", "trait"],
@@ -57,6 +57,15 @@ def test_a_survey_gets_every_table_at_the_mass_and_reference_asked_for(tmp_path)
 def test_flags_give_the_model_of_python(tmp_path, table, flags, family):
     found = run_json("fit", written(table, tmp_path), "-k", 2, "--engine", "em", "--starts", 2, *flags)
     assert found["model"] == repr(bm.Mixture(2, family)) and found["prob"] == 0.89
+
+
+def test_an_outcome_of_codes_may_be_a_category_and_its_doubts_reach_the_report(tmp_path):
+    items, others = study(300, 0)
+    others["vote"] = np.where(items.sum(axis=1) > 3, 1, 2 + np.arange(300) % 2)
+    flags = "-k 2 --engine em --columns u0:u5 --outcomes vote --family vote=categorical --adjust x"
+    found = run_json("fit", written(items.join(others), tmp_path), "--out", tmp_path / "out", *flags.split())
+    assert {str(row["level"]) for row in found["outcomes"]} == {"1", "2", "3"}
+    assert "its odds ratios have no finite estimate" in (tmp_path / "out" / "report.html").read_text()
 
 
 @pytest.mark.slow
@@ -75,7 +84,10 @@ def test_a_joint_model(reference, tmp_path):
     found = run_json("fit", reference / "paquid_joint.csv", "-k", 2, "--engine", "em", *flags)
     assert found["log_likelihood"] == pytest.approx(-5751.4433, abs=1e-3)
     assert all(row["mean_lower"] < row["mean"] for row in found["curves"])
-    assert "could not be computed" not in (tmp_path / "report.html").read_text()
+    assert {row["response"] for row in found["curves"]} == {"y1"} and len(found["fitted_survival"]) == 100
+    assert "time.hazard_ratio[0, x]" in {row["parameter"] for row in found["parameters"]}
+    page = (tmp_path / "report.html").read_text()
+    assert "could not be computed" not in page and "Missing values" not in page
 
 
 @pytest.mark.parametrize(

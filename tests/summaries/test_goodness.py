@@ -113,6 +113,35 @@ def test_two_tests_may_depend_on_each_other_in_one_class_only():
         assert found.attrs["diseased"] == 0 and (abs(own["mean"] - truth) < 4 * own["sd"]).all()
 
 
+def test_the_diseased_are_found_in_each_draw_where_unlike_classes_trade_roles(reference):
+    model, tests = (
+        bm.Mixture(2, [bm.Bernoulli(), bm.LatentTrait(bm.Bernoulli())]),
+        pd.read_csv(reference / "carcinoma.csv"),
+    )
+    fit = checked_fit(model, tests)
+    rates = np.stack(
+        [fit.posterior[f"{name}.mu"].squeeze().to_numpy().reshape(-1, 7) for name in ("bernoulli", "latenttrait")]
+    )
+    diseased = rates.mean(2).argmax(0)
+    assert 0 < diseased.mean() < 0.5
+    with pytest.warns(bm.FitWarning, match="only in component 1, which the data does not make the diseased"):
+        found = fit.accuracy()
+    sensitivity = rates[diseased, np.arange(len(diseased))]
+    np.testing.assert_allclose(found.xs("sensitivity", level="measure")["mean"], sensitivity.mean(0))
+    np.testing.assert_allclose(fit.accuracy(0).xs("sensitivity", level="measure")["mean"], rates[0].mean(0))
+
+
+def test_a_report_says_that_the_test_of_fit_rejects_and_a_loading_may_be_infinite(reference, tmp_path):
+    tests = pd.read_csv(reference / "carcinoma.csv")
+    checked_fit(bm.Mixture(2, bm.Bernoulli()), tests, "em").report(tmp_path / "page.html")
+    assert "The test of fit rejects this model" in (tmp_path / "page.html").read_text()
+    model = bm.Mixture(1, bm.LatentTrait(bm.Bernoulli()))
+    twice = tests[["A", "D", "F"]].assign(again=tests["A"])
+    (found,) = (own for own in checked_fit(model, twice, "em", expect=["boundary"]).diagnostics.problems)
+    assert "'A' and 'again' runs to infinity" in found.message
+    assert not checked_fit(model, twice, bm.EM(map=True), expect=["quadrature"]).diagnostics.has("boundary")
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(("n_rows", "n_items", "bootstrap"), [(1000, 5, None), (150, 6, 19)])
 def test_the_tests_hold_their_level(n_rows, n_items, bootstrap):

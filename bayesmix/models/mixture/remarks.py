@@ -53,7 +53,7 @@ def ordinal_hint(schema: Schema, table: Table, y: Array, choices: Sequence[Choic
                 names.append(column.name)
         elif kinds[column.name] is Gaussian and guessed and is_rating(cells):
             names.append(column.name)
-    remedy = UseFamily(("A", "B"), "Ordinal").text
+    remedy = UseFamily(() if len(names) == len(schema.columns) else tuple(names), "Ordinal").text
     return [f"Ordered ratings, it seems: {listing(names, 3)}. If so, {remedy} models them as such."] if names else []
 
 

@@ -6,12 +6,13 @@ import numpy as np
 import pandas as pd
 
 from bayesmix.engines.scoring import Scorer
-from bayesmix.errors import ModelError
+from bayesmix.errors import ModelError, warn
 from bayesmix.record import external
 from bayesmix.record.record import Record
 from bayesmix.record.uncertainty import tabulate
 from bayesmix.runtime.numerics import Array
 from bayesmix.summaries.classes import profiles
+from bayesmix.text import class_listing, either
 
 MEASURES = "sensitivity", "specificity", "ppv", "npv"
 
@@ -28,22 +29,25 @@ def accuracy(record: Record, diseased: Any, prob: float) -> pd.DataFrame:
         raise ModelError(
             "Accuracy is that of yes/no columns in telling one class from the others. Fit two classes to such columns."
         )
-    rates = np.mean([line.values.mean(0) for line in lines], 0)
-    place = rates.argmax() if diseased is None else external.class_place(record, "diseased", diseased)
-    ill = np.arange(record.n_components) == place
+    named = None if diseased is None else external.class_place(record, "diseased", diseased)
+
+    def positives(scorer: Scorer) -> tuple[Array, Array]:
+        """[S, tests, K], and a mask [S, K] of the diseased. Unlike classes may trade roles from one mode to another."""
+        positive = np.stack([line.values for line in tests(scorer)], 1)
+        places = positive.mean(1).argmax(1) if named is None else np.full(len(positive), named)
+        return positive, np.arange(record.n_components) == places[:, None]
 
     def measures(scorer: Scorer) -> Array:
-        sizes, positive = record.reported(scorer)["pi"], np.stack([line.values for line in tests(scorer)], 1)
-        prevalence, true, false = (
-            sizes[:, [place]],
-            positive[..., place],
-            (sizes[:, None] * positive)[..., ~ill].sum(-1),
-        )
-        healthy, found = sizes[:, ~ill].sum(1, keepdims=True), prevalence * true
+        sizes, (positive, ill) = record.reported(scorer)["pi"], positives(scorer)
+        prevalence, healthy = ((sizes * own).sum(1, keepdims=True) for own in (ill, ~ill))
+        true, false = ((positive * own[:, None]).sum(-1) for own in (ill, sizes * ~ill))
+        found, cleared = prevalence * true, np.maximum(healthy - false, 0)
         with np.errstate(invalid="ignore"):
-            each = true, 1 - false / healthy, found / (found + false), (healthy - false) / (1 - found - false)
+            each = true, cleared / healthy, found / (found + false), cleared / (cleared + prevalence - found)
         return np.hstack([prevalence, np.stack(each, -1).reshape(len(sizes), -1)])
 
+    place = int(positives(record.scorer.thinned(external.MAX_DRAWS))[1].sum(0).argmax())
+    ill = np.arange(record.n_components) == place
     table = tabulate(record, measures, prob)
     held = [[_is_fixed(record, line.item, k) for k in range(record.n_components)] for line in lines]
     by_test = np.array(held)
@@ -52,7 +56,17 @@ def accuracy(record: Record, diseased: Any, prob: float) -> pd.DataFrame:
     table = table.assign(fixed=[False, *fixed.ravel()]).set_axis(
         pd.MultiIndex.from_tuples(names, names=["test", "measure"])
     )
-    table.attrs["diseased"] = record.classes[place]
+    linked = (part for part in record.parts if part.family.joint and len({*part.columns} & {*columns}) > 1)
+    dependent = [record.classes[k] for k in sorted({k for part in linked for k in part.components})]
+    table.attrs |= {"diseased": record.classes[place], "dependent": dependent}
+    if named is None and dependent and record.classes[place] not in dependent:
+        prior = 'a prior such as Bernoulli(priors={"mu": Beta(1, 4)}) in the other class, or labels='
+        warn(
+            f"The tests depend on each other only in component {class_listing(dependent)}, which the data does not "
+            f"make the diseased one. To have them depend among the diseased, fit with {either(prior, '--labels')} for "
+            f"patients whose state is known. If this is what you meant, name the diseased class, as in "
+            f"{either(f'diseased={record.classes[place]!r}', f'--accuracy {place}')}."
+        )
     return table
 
 

@@ -26,7 +26,7 @@ from bayesmix.runtime.numerics import Array
 from bayesmix.summaries.notebook import for_notebook
 from bayesmix.summaries.outcomes import events
 from bayesmix.summaries.outcomes.correction import Corrector
-from bayesmix.text import FEWER_COMPONENTS, listing, percent
+from bayesmix.text import FEWER_COMPONENTS, listing, percent, render
 
 _MAX_LEVELS = 50  # each is a mean for every class
 _MIN_ROWS = 5  # with an outcome, in each class
@@ -57,6 +57,8 @@ class Distal:
         With an event, each `component`'s chance of having had none by each `time`, and its number `at_risk`.
     hazard_ratios : DataFrame or None
         With an event, the classes' lines of `coefficients`, by component.
+    doubts : tuple of str
+        Why some of these figures may not hold. Each is also a warning.
     """
 
     means: pd.DataFrame
@@ -67,9 +69,12 @@ class Distal:
     coefficients: pd.DataFrame | None = None
     survival: pd.DataFrame | None = None
     hazard_ratios: pd.DataFrame | None = None
+    doubts: tuple[str, ...] = ()
 
     def _caption(self) -> str:
-        return f"{self.description} Wald test of no difference: p = {self.p_value:.2g}."
+        p = "< 1e-16" if self.p_value < 1e-16 else f"= {self.p_value:.2g}"
+        test = f"Wald test of {'no difference' if self.survival is None else 'equal hazards'}: p {p}."
+        return " ".join([self.description, test, *self.doubts])
 
     @property
     def _tables(self) -> list[pd.DataFrame]:
@@ -128,7 +133,7 @@ def distal(
     corrector, seen = Corrector(record), covariates.seen
     members = corrector.central.responsibilities[seen]
     members = members if record.engine.has_posterior else np.eye(record.n_components)[members.argmax(1)]
-    _require_rows(record, record.rows.weight[seen] @ members, column.name)
+    doubts = _few_rows(record, record.rows.weight[seen] @ members, column.name)
     if event is not None:
         columns = [None if name is None else external.outcome_cells(record, name, data) for name in (event, entry)]
         found = _of_event(corrector, column.name, events.Times.of(cells, *cast(Any, columns)), covariates, base, prob)
@@ -144,7 +149,9 @@ def distal(
     for table in (own for own in vars(found).values() if isinstance(own, pd.DataFrame)):
         with_mass(table, prob)
     doubt = " The outcome's values are in doubt: see the warning." * suspect
-    return replace(found, description=description + doubt)
+    for message in (doubts := (*doubts, *found.doubts)):
+        warn(message)
+    return replace(found, description=description + doubt, doubts=tuple(map(render, doubts)))
 
 
 def _of_means(record: Record, means: Estimates, levels: Sequence[Any], seen: Array, what: str, prob: float) -> Distal:
@@ -172,6 +179,7 @@ def _of_values(
         what = f"Probability that {column.name!r} is {(column.levels or (0, 1))[1]!r}"
     if covariates.terms:
         what += f", adjusted for {listing(covariates.columns, 12)} by {'logistic' if logit else 'linear'} regression"
+        what += f" with odds against {levels[0]!r}" if levels else ""
     found = _of_means(record, estimates.take(slice(size)), levels, covariates.seen, what, prob)
     if shares:  # the correction can overshoot where a class has next to none
         found = replace(found, means=found.means.clip(0, 1))
@@ -181,11 +189,12 @@ def _of_values(
     sizes = record.rows.weight[covariates.seen] @ corrector.central.responsibilities[covariates.seen]
     chances = found.means["mean"].to_numpy().reshape(len(sizes), -1)
     if logit and (rare := sizes * np.minimum(chances, 1 - chances).min(1) < 1).any():
-        warn(
+        doubt = (
             f"Component {listing(np.array(record.classes)[rare])} has next to no {record.noun}s at some level of "
             f"{column.name!r}, so its odds ratios have no finite estimate, and its intervals don't hold. Leave the "
             "covariates out, or merge rare levels."
         )
+        found = replace(found, doubts=(doubt,))
     return replace(found, coefficients=with_ratios(table, "odds_ratio") if logit else table)
 
 
@@ -200,13 +209,14 @@ def _of_event(
     what += (
         f", given no event by {survival.origin:.4g}," * bool(survival.origin) + " and hazard ratios by Cox's regression"
     )
-    what += f", in which alone {listing(covariates.columns, 12)} is adjusted for" * bool(covariates.terms)
+    what += f" (only these are adjusted for {listing(covariates.columns, 12)})" * bool(covariates.terms)
     return replace(
         _of_means(record, survival.means, (), seen, what, prob),
         p_value=wald_test(survival.log_hazards.take(slice(1, record.n_components))),
         coefficients=table,
         survival=survival.curves,
         hazard_ratios=table.head(len(others)).set_axis(others),
+        doubts=tuple(survival.doubts),
     )
 
 
@@ -231,18 +241,20 @@ def _encode(record: Record, cells: pd.Series) -> tuple[Column, Array]:
     return column, np.where(np.isnan(codes), np.nan, codes == np.arange(len(column.levels or ())))
 
 
-def _require_rows(record: Record, counts: Array, name: str) -> None:
+def _few_rows(record: Record, counts: Array, name: str) -> tuple[str, ...]:
+    """A doubt for classes with few, and an error for one with none."""
     classes = np.array(record.classes)
     if (counts < 0.5).any():
         raise DataError(
             f"Component {listing(classes[counts < 0.5])} has no {record.noun} with the outcome {name!r}, so its mean "
             f"can't be estimated. Use {FEWER_COMPONENTS}."
         )
-    if (counts < _MIN_ROWS).any():
-        warn(
-            f"Component {listing(classes[counts < _MIN_ROWS])} has under {_MIN_ROWS} {record.noun}s with the outcome "
-            f"{name!r}, so its interval is too narrow. Don't read it, or use {FEWER_COMPONENTS}."
-        )
+    if not (counts < _MIN_ROWS).any():
+        return ()
+    return (
+        f"Component {listing(classes[counts < _MIN_ROWS])} has under {_MIN_ROWS} {record.noun}s with the outcome "
+        f"{name!r}, so its interval is too narrow. Don't read it, or use {FEWER_COMPONENTS}.",
+    )
 
 
 def _index(levels: Sequence[Any], **classes: pd.Index) -> pd.Index:

@@ -12,7 +12,7 @@ from bayesmix.analysis.survival import Cox, KaplanMeier, RiskSets
 from bayesmix.data.column import as_numbers, locate
 from bayesmix.data.instrument.censoring import read_events
 from bayesmix.engines.scoring import spaced
-from bayesmix.errors import DataError, warn
+from bayesmix.errors import DataError
 from bayesmix.runtime.numerics import Array
 from bayesmix.summaries.outcomes.correction import Corrector
 from bayesmix.text import FEWER_COMPONENTS, listing
@@ -48,6 +48,7 @@ class Survival(NamedTuple):
     curves: pd.DataFrame
     origin: float
     horizon: float
+    doubts: list[str]
 
 
 def survival(corrector: Corrector, times: Times, x: Array, seen: Array, prob: float) -> Survival:
@@ -56,8 +57,9 @@ def survival(corrector: Corrector, times: Times, x: Array, seen: Array, prob: fl
     weight, weights, size = record.rows.weight[seen], central.weights[seen], record.n_components
     if not event.any():
         raise DataError(f"No {record.noun} has the event. Check its column, which is 1 for an event and 0 for none.")
+    doubts = []
     if (few := (weight * event) @ weights < _FEW_EVENTS).any():
-        warn(
+        doubts.append(
             f"Component {listing(np.array(record.classes)[few])} has under {_FEW_EVENTS} events, so its intervals are "
             f"too narrow. Don't read them, or use {FEWER_COMPONENTS}."
         )
@@ -79,25 +81,28 @@ def survival(corrector: Corrector, times: Times, x: Array, seen: Array, prob: fl
     ]
     area, log_hazards, *curves = corrector.estimates([areas, cox, *each], seen)
     if np.isnan(log_hazards.mean).any():
-        warn(
+        doubts.append(
             "The hazard ratios have no finite estimate: some class, or some level of a covariate, has next to no "
             "events once misclassification is allowed for. Read the survival curves, or leave covariates out."
         )
     origin = 0.0 if np.isinf(times.entry[seen]).all() else max(times.entry[seen].min(), 0, *sets.times[:start])
+    present = weight * (times.entry[seen] <= origin) * (times.time[seen] >= origin)
     tables = {
-        name: _curve(own, sets.times[at], origin, sets.at_risk(weight * members)[at], prob)
+        name: _curve(own, sets.times[at], sets.at_risk(weight * members)[at], origin, present @ members, prob)
         for name, own, at, members in zip(record.classes, curves, shown, weights.T, strict=True)
     }
-    means = area.plus(sets.times[start])
-    return Survival(means, log_hazards, pd.concat(tables, names=["component"]), origin, sets.times[ends.min() - 1])
+    means, horizon = area.plus(sets.times[start]), sets.times[ends.min() - 1]
+    return Survival(means, log_hazards, pd.concat(tables, names=["component"]), origin, horizon, doubts)
 
 
-def _curve(estimates: Estimates, times: Array, origin: float, at_risk: Array, prob: float) -> pd.DataFrame:
+def _curve(
+    estimates: Estimates, times: Array, at_risk: Array, origin: float, at_origin: float, prob: float
+) -> pd.DataFrame:
     """An event with a negative weight would make a curve rise, so it is replaced by the nearest that never does."""
     table = estimates.table(prob)[["mean", "sd", "lower", "upper"]]
     for name in "mean", "lower", "upper":
         if np.isfinite(table[name]).all():
             table[name] = isotonic_regression(table[name], increasing=False).x.clip(0, 1)
     table = table.assign(at_risk=at_risk).set_axis(pd.Index(times, name="time"))
-    first = table.head(1).assign(mean=1.0, sd=0.0, lower=1.0, upper=1.0).set_axis(pd.Index([origin], name="time"))
+    first = pd.DataFrame([[1.0, 0.0, 1.0, 1.0, max(at_origin, 0.0)]], pd.Index([origin], name="time"), table.columns)
     return pd.concat([first, table]) if origin < times[0] else table

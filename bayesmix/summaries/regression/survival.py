@@ -10,13 +10,16 @@ from bayesmix.backends import traced
 from bayesmix.data.groups import owners
 from bayesmix.density.relabel import permute
 from bayesmix.engines.scoring import Scorer, spaced
+from bayesmix.errors import ModelError
 from bayesmix.families.integrals.tails import by_cell, log_tail
 from bayesmix.models.binding import Observed
 from bayesmix.models.mixture.part import Part
 from bayesmix.record.record import Record
 from bayesmix.record.uncertainty import tabulate
 from bayesmix.runtime.numerics import Array, Params, Tensor
+from bayesmix.text import listing
 
+NO_EVENT = 'Survival curves need a time to an event: fit.distal("time", data, event="status"), or a Censored column.'
 _N_TIMES, _N_ROWS, _N_DRAWS = 50, 40, 400
 
 
@@ -26,6 +29,15 @@ def event_columns(record: Record) -> list[Observed]:
     censored = (own for own in record.modelled if own.name in bounds and bounds[own.name].upper is not None)
     times = (own for own in censored if own.position in alone and own.domain.ends[0] == 0 and own.domain.continuous)
     return [] if record.binding.varies else list(times)
+
+
+def event_column(record: Record, response: str | None) -> Observed:
+    """The one of that name, or the first."""
+    if not (columns := {own.name: own for own in event_columns(record)}):
+        raise ModelError(NO_EVENT)
+    if response is not None and response not in columns:
+        raise ModelError(f"response must be a time to an event, {listing(columns)}, not {response!r}.")
+    return columns[next(iter(columns)) if response is None else response]
 
 
 def fitted(record: Record, column: Observed, prob: float) -> pd.DataFrame:

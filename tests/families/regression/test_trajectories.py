@@ -57,6 +57,17 @@ def test_a_joint_model_matches_lcmm_and_gets_a_panel_for_each_outcome(reference)
     times, drawn = ax.child_axes[1].lines[0].get_data()
     ends = [np.exp(-(times ** shape[0]) * np.exp(coef[0] @ [1, x])) for x in (0, 1)]
     assert (ends[0] - 1e-9 <= drawn).all() and (drawn <= ends[1] + 1e-9).all()
+    np.testing.assert_allclose(fit.survival().loc[0, "mean"], drawn)
+
+
+def test_a_curve_ends_with_its_class_and_says_where_other_covariates_are_held():
+    rng, who, t = np.random.default_rng(0), np.repeat(np.arange(60), 10), np.tile(np.arange(10.0), 60)
+    table = pd.DataFrame({"id": who, "t": t, "x": who % 2, "y": rng.normal(np.where(who < 20, -5 - t, t))})
+    fit = checked_fit(bm.Mixture(2, bm.Regression("y ~ t + x")), table[(who >= 20) | (t < 5)], "em", groups="id")
+    ax = bm.plot.trajectories(fit, at={"x": 1})
+    ends = [line.get_xdata()[np.isfinite(line.get_ydata())].max() for line in ax.lines[:2]]
+    assert ends == pytest.approx([9, 4], abs=0.1) and ax.get_title() == "x = 1"
+    assert fit.predict_response(along="x").index.tolist() == [0, 1]
 
 
 def test_proportional_hazards_of_one_class_are_its_accelerated_times():
