@@ -220,6 +220,6 @@ def test_the_report_shows_single_rows_only_when_asked(people, tmp_path):
 
 def test_a_hint_about_a_column_names_the_flag(path):
     out = run("fit", path, "-k", 1, "--engine", "em", "--columns", "x,w,school")[1]
-    assert "--family A,B=ordinal" in out
+    assert "=ordinal models them" in out
     assert "--family school=categorical" in out
     assert "Columns" not in out

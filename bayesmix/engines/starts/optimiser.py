@@ -18,6 +18,7 @@ from bayesmix.runtime.tasks import raise_if_stopped
 
 _PINNED_EM_STEPS, _PINNED_GRADIENT_STEPS, _PINNED_UNSCALED_STEPS = 3, 40, 200
 _PINNED_PARTIAL_STEPS = 8  # where an M-step goes only part of the way
+_PINNED_COSTLY_STEPS, _COSTLY_STEP = 15, 3e5  # by gradients, over so many rows x parameters. It is only a guess
 _PINNED_TOLERANCE = 1e-5
 
 _N_STEADY = 2  # iterations in a row within the tolerance, as in `Density.em_steps`
@@ -56,7 +57,9 @@ class Optimiser(NamedTuple):
     def from_labels(self, u: Array, label: Array, weight: Array) -> Array:
         """The fit to rows pinned to a first guess at z. The prior keeps small groups from collapsing."""
         pinned = self._replace(density=self.density.pinned(label, weight), prior_weight=1.0)
-        gradient_steps = _PINNED_GRADIENT_STEPS if self.target.unit_free else _PINNED_UNSCALED_STEPS
+        costly = self.density.n_slots * self.target.size > _COSTLY_STEP
+        scaled_steps = _PINNED_COSTLY_STEPS if costly else _PINNED_GRADIENT_STEPS
+        gradient_steps = scaled_steps if self.target.unit_free else _PINNED_UNSCALED_STEPS
         em_steps = _PINNED_EM_STEPS if self.target.conjugate else _PINNED_PARTIAL_STEPS
         u = self.target.seeded(u, label)
         return pinned.climb(u, em_steps if self.target.has_m_step else gradient_steps, _PINNED_TOLERANCE).u

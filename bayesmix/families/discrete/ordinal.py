@@ -140,5 +140,6 @@ def log_probabilities(spacing: Tensor, location: Tensor) -> Tensor:
         return jnp.pad(values, [(0, 0)] * (values.ndim - 1) + [(before, after)])
 
     above = thresholds_of(spacing) - location[..., None]
-    ends = padded(jax.nn.log_sigmoid(above), 0, 1) + padded(jax.nn.log_sigmoid(-above), 1, 0)
+    rest = jnp.log1p(jnp.exp(-jnp.abs(above)))  # which log F(x) and log F(-x) share
+    ends = padded((above - jnp.abs(above)) / 2 - rest, 0, 1) + padded((-above - jnp.abs(above)) / 2 - rest, 1, 0)
     return ends + padded(jnp.log(-jnp.expm1(-spacing)), 1, 1)
