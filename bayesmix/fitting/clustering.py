@@ -39,6 +39,9 @@ from bayesmix.summaries.classes.clusters import merge
 from bayesmix.text import either, listing
 
 _MAX_FINALISTS = 3
+_MAX_TRAIT_WORK = (
+    2e6  # distinct rows x parameters x nodes. Classes and a trait lie on a ridge, which NUTS follows slowly
+)
 
 
 def cluster(
@@ -106,7 +109,7 @@ def cluster(
         model = screener.model(candidate)
         wary = engine is None and screener.can_do_without_nuts()
         bound = bind(model, data, given, Wary() if wary else as_engine(engine, model), placement, bar, backend)
-        if engine is None and bound.binding.target.size > MAX_PRACTICAL_SIZE and not bound.binding.target.conjugate:
+        if engine is None and _too_costly(bound):
             bound = replace(bound, engine=EM())
         return _from_screening(bound, screener, candidate)
 
@@ -115,7 +118,7 @@ def cluster(
         _require_sound(screener)
         records, chosen, bound = _fit_finalists(screener, bound_of, seed, bar)
     if engine is None and not bound.engine.has_posterior:
-        records[chosen] = records[chosen].with_findings([_too_large(bound.binding.target.size)])
+        records[chosen] = records[chosen].with_findings([_without_posterior(bound)])
     if chosen.k == ks[-1] > ks[0]:
         records[chosen] = records[chosen].with_findings([_at_the_top(screener, chosen)])
     warn_of_choice(records[chosen], bound.findings)
@@ -129,10 +132,20 @@ def cluster(
     )
 
 
-def _too_large(size: int) -> Finding:
+def _too_costly(bound: Bound) -> str:
+    """Why the model is not sampled unasked, if it isn't."""
+    target, nodes = bound.binding.target, max(part.n_nodes for part in bound.binding.parts)
+    if target.size > MAX_PRACTICAL_SIZE and not target.conjugate:
+        return f"with {target.size:,} parameters NUTS would take many minutes and gigabytes"
+    if nodes > 1 and len(bound.rows.distinct) * target.size * nodes > _MAX_TRAIT_WORK:
+        return f"with a trait in {len(bound.rows):,} rows NUTS would take minutes"
+    return ""
+
+
+def _without_posterior(bound: Bound) -> Finding:
     text = (
-        f"Fitted by EM, so there is no posterior: with {size:,} parameters NUTS would take many minutes and gigabytes. "
-        f"Pass {BY_NUTS.text} to insist, or {BY_SVI.text} for an approximation."
+        f"Fitted by EM, so there is no posterior: {_too_costly(bound)}. Pass {BY_NUTS.text} to insist, or "
+        f"{BY_SVI.text} for an approximation."
     )
     return Finding(Kind.ENGINE, text, severity=Severity.NOTE)
 

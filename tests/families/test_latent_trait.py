@@ -114,8 +114,15 @@ def test_bad_input_is_refused(family, table, message):
 
 @pytest.mark.slow
 def test_cluster_takes_slices_of_a_trait_for_one_class():
-    found = bm.cluster(answers(1000, 6, (-2, 0, 2), 2, apart=0), engine="em", progress=False)
-    assert found.best.model == bm.Mixture(1, bm.LatentTrait(bm.Ordinal()))
+    found = bm.cluster(answers(1000, 6, (-2, 0, 2), 2, apart=0), progress=False)
+    assert found.best.model == bm.Mixture(1, bm.LatentTrait(bm.Ordinal())) and found.best.engine.has_posterior
+
+
+@pytest.mark.slow
+def test_cluster_says_that_a_trait_on_a_large_table_is_not_sampled():
+    found = bm.cluster(answers(3000, 9, (-2, 0, 2), 2, apart=0), progress=False)
+    assert found.best.model.n_components == 1 and not found.best.engine.has_posterior
+    assert "with a trait in 3,000 rows NUTS would take minutes" in str(found)
 
 
 @pytest.mark.slow
