@@ -40,7 +40,7 @@ MODELS = {
     "--regression 'n ~ (1 | ok)' --censored n=0:": bm.Regression("n ~ (1 | ok)", bm.Censored(bm.Gaussian("tied"), 0)),
     "--columns n --family weibull --event n=ok": bm.Columns({("n",): bm.Censored(bm.Weibull(), event="ok")}),
     "--columns n --censored n=1: --event n=ok": bm.Columns({("n",): bm.Censored(bm.Gaussian("diag"), 1, event="ok")}),
-    "--regression 'n ~ m' --columns ok": bm.Columns({("ok",): bm.Bernoulli(), ("n",): bm.Regression("n ~ m")}),
+    "--regression 'n ~ m' --columns ok": bm.Columns({("ok",): bm.Bernoulli(), "n": bm.Regression("n ~ m")}),
 }
 
 

@@ -59,6 +59,7 @@ def test_flags_give_the_model_of_python(tmp_path, table, flags, family):
     assert found["model"] == repr(bm.Mixture(2, family)) and found["prob"] == 0.89
 
 
+@pytest.mark.slow
 def test_an_outcome_of_codes_may_be_a_category_and_its_doubts_reach_the_report(tmp_path):
     items, others = study(300, 0)
     others["vote"] = np.where(items.sum(axis=1) > 3, 1, 2 + np.arange(300) % 2)

@@ -14,7 +14,7 @@ def written(table, folder):
     return folder / "data.csv"
 
 
-@pytest.mark.parametrize("dated", [False, True])
+@pytest.mark.parametrize("dated", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_chain_from_the_file_to_its_tables_and_back(tmp_path, dated):
     table = panel(80).drop(columns=["z", "sex"]).drop(index=[1, 6])
     table = table.assign(
@@ -50,6 +50,7 @@ def test_known_groups_and_their_test(tmp_path):
     assert "a [north]" in page and "sizes in each group" in page and "could not be computed" not in page
 
 
+@pytest.mark.slow
 def test_nested_classes_with_k_left_to_choose(tmp_path):
     data, out = written(schools(40, 10)[["school", "a", "b"]], tmp_path), tmp_path / "results"
     found = run_json("fit", data, "--nested", "school", "--engine", "em", "--out", out)

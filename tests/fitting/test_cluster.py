@@ -309,6 +309,7 @@ def test_skewed_groups_get_a_component_each():
     assert adjusted_rand_score(z, found.best.predict()) > 0.95
 
 
+@pytest.mark.slow
 def test_a_family_that_says_how_the_data_was_recorded_holds_for_all_that_are_tried():
     found = bm.cluster(catalogue()[0], engine="em", families=bm.Gaussian(errors=ERRORS), progress=False)
     assert found.best.model == bm.Mixture(2, bm.Gaussian("EII", errors=ERRORS))

@@ -104,6 +104,7 @@ def test_correlated_columns_with_gaps(columns, n_bounded, noisy):
         assert ((lower <= filled[["x", "y"][:n_bounded]]) & (filled[["x", "y"][:n_bounded]] <= upper)).all(axis=None)
 
 
+@pytest.mark.slow
 def test_one_of_several_skewed_columns():
     table = catalogue(80)[0][["x", "y"]].query("x > -0.2")
     table = table.assign(y=table["y"].mask(table.index % 9 == 0))

@@ -169,7 +169,13 @@ def test_loo_leaves_out_a_subject_and_refuses_one_series():
 
 @pytest.mark.parametrize(
     ("engine", "groups", "criterion"),
-    [("em", "id", None), ("em", "id", "kfold"), (None, "id", None), (None, None, None)],
+    [
+        ("em", "id", None),
+        *(
+            pytest.param(*own, marks=pytest.mark.slow)
+            for own in [("em", "id", "kfold"), (None, "id", None), (None, None, None)]
+        ),
+    ],
 )
 def test_select_finds_two_classes(engine, groups, criterion):
     table = panel(80, 4)[COLUMNS] if groups else panel(1, 300)[["wave", "a"]]
