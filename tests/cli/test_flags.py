@@ -112,7 +112,17 @@ def test_the_classes_are_counted_named_and_tested(people, path, tmp_path):
     found = run_json("fit", path, "--engine", "em", *flags.split(), "--out", tmp_path, "--format", "xlsx", "--merge", 1)
     fit = bm.fit(bm.Mixture(2, bm.Gaussian("diag")), people[["x", "y"]], "em")
     sheets = pd.read_excel(tmp_path / "assignments.xlsx", None)
-    assert list(sheets) == ["assignments", "classes", "profiles", "enumeration", "outcomes", "predictors"]
+    assert list(sheets) == [
+        "assignments",
+        "classes",
+        "profiles",
+        "enumeration",
+        "outcomes",
+        "predictors",
+        "outcome_differences",
+        "bch_weights",
+        "parameters",
+    ]
     assert sheets["assignments"]["cluster"].nunique() == 1
     assert sheets["enumeration"]["blrt_p"][1] == found["enumeration"][1]["blrt_p"] == 0.1
     assert sheets["outcomes"]["component"].tolist() == ["low", "high"]
@@ -139,9 +149,11 @@ def test_a_survey_goes_from_an_spss_file_to_a_report_in_one_command(tmp_path):
         (counts * np.log(counts / counts.sum())).sum().sum()
     )
     assert [row["level"] for row in found["profiles"][:6]] == list(scale.values())
-    assert "more than any family here can model" in " ".join(finding["message"] for finding in found["findings"])
+    assert "--family N1,N2,N3,N4,N5=latenttrait:ordinal" in " ".join(
+        finding["message"] for finding in found["findings"]
+    )
     assert pd.read_csv(tmp_path / "out" / "assignments.csv")["id"].tolist() == bfi["id"].tolist()
-    assert "more than any family here can model" in (tmp_path / "out" / "report.html").read_text("utf-8")
+    assert "share a trait within the class" in (tmp_path / "out" / "report.html").read_text("utf-8")
 
 
 def test_a_step_that_is_refused_after_the_fit_costs_the_verdict_and_not_the_fit(path, tmp_path):

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -171,10 +172,12 @@ def test_svi_from_a_file_has_the_posterior_and_loo_of_svi_in_memory(path):
     assert sampled.elpd == pytest.approx(whole.elpd, abs=4 * sampled.subsampling_se)
     assert sampled.se == pytest.approx(whole.se, rel=0.15)
     # Two sets of draws differ in their mean log-likelihood by sqrt(2 x 17 / 2 / 400) = 0.2.
-    loo = first.loo(subsample=1000)
+    with warnings.catch_warnings():  # from 400 draws, one k in a thousand may pass its limit by chance
+        warnings.filterwarnings("ignore", "LOO.* is unreliable for 1 row")
+        loo, compared = first.loo(subsample=1000), bm.compare({"it": first}, subsample=1000)
     assert loo.elpd == pytest.approx(whole.elpd, abs=4 * np.hypot(loo.subsampling_se, 0.2))
     assert "subsampling se" in repr(loo)
-    assert bm.compare({"it": first}, subsample=1000)["subsampling_se"].item() == loo.subsampling_se
+    assert compared["subsampling_se"].item() == loo.subsampling_se
 
 
 @pytest.mark.slow
@@ -195,7 +198,7 @@ def test_the_command_line_streams_in_and_out(path, tmp_path):
     assert "sampled rows" in (tmp_path / "report.html").read_text("utf-8")
     assert run("predict", tmp_path, path, "--out", tmp_path / "new.parquet")[0] == 0
     fit = bm.load(tmp_path / "fit.nc")
-    expected = fit.assignments(TABLE)[["component", "probability", "entropy"]]
+    expected = fit.assignments(TABLE)[["component", "probability", "entropy"]].rename_axis(columns=None)
     expected[[f"probability_{k}" for k in range(3)]] = fit.predict_proba(TABLE)
     expected.index = pd.RangeIndex(1, N_ROWS + 1, name="row")
     pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "new.parquet"), expected)

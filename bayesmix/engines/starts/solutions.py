@@ -175,6 +175,7 @@ class Evaluator(NamedTuple):
 
     def _squared_gaps(self, first: Solution, second: Solution) -> Array:
         difference, weight = first.row_log_likelihood - second.row_log_likelihood, self.rows.weight
+        difference = difference.clip(-1e100, 1e100)  # a start that ran off may give a row a score too low to square
         return weight * (difference - weight @ difference / weight.sum()) ** 2
 
     def same(self, first: Solution, second: Solution) -> bool:
