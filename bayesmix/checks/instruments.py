@@ -112,7 +112,9 @@ def _hard_edges(record: Record) -> Iterator[Finding]:
     edges = [
         (count, schema.names[d], side, side * edge[0]) for count, (d, side, edge) in zip(beyond, suspects, strict=True)
     ]
-    if not (edges := sorted((own for own in edges if own[0] > thresholds.EDGE_ROWS), reverse=True)):
+    # Under a right model each count is a standard exponential, so this allows for having looked at every end.
+    least = thresholds.EDGE_ROWS + np.log(2 * plain.sum())
+    if not (edges := sorted((own for own in edges if own[0] > least), reverse=True)):
         return
     count, first, *_ = edges[0]
     remedy = Truncate(
