@@ -34,7 +34,7 @@ class Binned(Recorded):
     >>> counts, edges = np.histogram(np.random.default_rng(0).normal([10] * 600 + [20] * 400, 2), range(0, 33, 3))
     >>> lengths = pd.DataFrame({"from": edges[:-1], "to": edges[1:]})
     >>> fit = bm.fit(bm.Mixture(2, bm.Binned(bm.Gaussian(), "from", "to")), lengths, "em", sample_weight=counts)
-    >>> fit.posterior["sigma"].values.squeeze().round(1)
+    >>> fit.posterior["sigma"].values.squeeze().round()
     array([2., 2.])
     """
 

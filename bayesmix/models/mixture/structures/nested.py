@@ -56,11 +56,12 @@ class Nested(Weights):
 
     Examples
     --------
-    >>> birds = bm.datasets.penguins().dropna()
-    >>> birds = birds.assign(colony=birds["island"] + birds["year"].astype(str))[["colony", "flipper_length_mm"]]
-    >>> fit = bm.fit(bm.Mixture(2, weights=bm.Nested("colony", 2)), birds, progress=False)
+    >>> rng, school = np.random.default_rng(0), np.arange(900) // 30
+    >>> ahead = rng.random(900) < np.where(school < 20, 0.2, 0.8)
+    >>> pupils = pd.DataFrame({"school": school, "score": rng.normal(4 * ahead)})
+    >>> fit = bm.fit(bm.Mixture(2, weights=bm.Nested("school", 2)), pupils, "em", progress=False)
     >>> fit.assignments(units=True)["unit_class"].value_counts().tolist()
-    [6, 3]
+    [20, 10]
     """
 
     unit: str
