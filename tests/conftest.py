@@ -5,6 +5,7 @@ from contextlib import nullcontext
 from pathlib import Path
 
 import jax
+import matplotlib.pyplot as plt
 import pytest
 
 import bayesmix as bm
@@ -55,7 +56,15 @@ def expected_findings(request):
         yield
 
 
+@pytest.fixture(autouse=True)
+def close_figures():
+    """Some tests count the open figures, so none may outlive the test that drew it."""
+    yield
+    plt.close("all")
+
+
 def pytest_configure(config):
+    plt.switch_backend("agg")
     # ArviZ 0.23 writes a file at its first import of a day, and workers that do so at once would collide.
     with warnings.catch_warnings(action="ignore"):
         importlib.import_module("arviz")

@@ -2,8 +2,6 @@
 
 import re
 
-import matplotlib
-import matplotlib.pyplot as plt
 import pytest
 
 from tests.conftest import ROOT
@@ -20,12 +18,10 @@ EXAMPLES = {page: re.findall(r"```python\n(.*?)```", text, re.DOTALL) for page, 
     [pytest.param(name, marks=[] if name == "README.md" else pytest.mark.slow) for name in EXAMPLES if EXAMPLES[name]],
 )
 def test_examples_run_without_a_warning(page, tmp_path, monkeypatch):
-    matplotlib.use("agg")
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "__main__"}
     for example in EXAMPLES[page]:
         exec(compile(example, page, "exec"), namespace)
-    plt.close("all")
     assert len(namespace) > 2
 
 

@@ -4,8 +4,6 @@ import doctest
 import functools
 import inspect
 
-import matplotlib
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -38,12 +36,10 @@ def docstring(name):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", PUBLIC)
 def test_examples_print_what_they_say(name, tmp_path, monkeypatch):
-    matplotlib.use("agg")
     monkeypatch.chdir(tmp_path)
     examples = doctest.DocTestParser().get_doctest(docstring(name), {"bm": bm, "np": np, "pd": pd}, name, None, 0)
     assert examples.examples, "every public name has an example"
     runner = doctest.DocTestRunner(verbose=False, optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE)
     report = []
     runner.run(examples, out=report.append)
-    plt.close("all")
     assert not runner.failures, "".join(report)

@@ -2,7 +2,6 @@
 
 import warnings
 
-import matplotlib.pyplot as plt
 import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
@@ -55,9 +54,7 @@ def test_plain_arviz_accepts_idata(fit):
     theirs = az.loo(fit.idata, reff=1.0)
     assert fit.loo().elpd == pytest.approx(getattr(theirs, "elpd_loo", None) or theirs.elpd, abs=0.01)
     az.loo(fit.idata)
-    plt.switch_backend("agg")
     az.plot_trace(fit.idata)
-    plt.close("all")
 
 
 def test_integer_weights_give_the_criteria_of_the_expanded_table():

@@ -1,6 +1,5 @@
 """Before and after the data: draws from the prior, power-scaling, and a prior that the data contradicts."""
 
-import matplotlib.pyplot as plt
 import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
@@ -40,7 +39,6 @@ def test_prior_draws_follow_the_prior(model):
     assert abs(tables[..., None] - prior["mu"].to_numpy().reshape(-1, 1, 2)).min(-1).max() < 6
     np.testing.assert_array_equal(checks["observed_data"]["y"], Y)
     assert len(bm.plot.ppc(checks).figure.axes[0].lines) > 20
-    plt.close("all")
 
 
 def test_a_flat_prior_has_no_draws():

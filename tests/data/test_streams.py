@@ -7,7 +7,6 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
-from matplotlib import pyplot as plt
 
 import bayesmix as bm
 from bayesmix.data import sources
@@ -122,7 +121,6 @@ def test_results_are_for_all_rows_in_their_order(streamed, held, path):
     np.testing.assert_allclose(picked[0, 0], streamed.predict_proba(TABLE.iloc[[29_999, 5, 7000]]))
     for plot in (bm.plot.assignments, bm.plot.coclustering, bm.plot.clusters):
         assert plot(streamed).has_data()
-    plt.close("all")
 
 
 def test_a_saved_fit_asks_for_the_rows_that_it_lacks(streamed, path, tmp_path):

@@ -3,7 +3,6 @@
 import warnings
 
 import jax
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -75,7 +74,6 @@ def test_it_prints_and_plots_its_choice(found):
     assert len(bm.plot.comparison(found).get_yticks()) == found.table["elpd"].notna().sum()
     with pytest.raises(bm.ModelError, match=r"plot\.comparison"):
         bm.plot.search(found.best)
-    plt.close("all")
 
 
 def test_a_second_call_traces_nothing(three, found, monkeypatch):

@@ -17,14 +17,6 @@ import bayesmix as bm
 from bayesmix.plot.style import colour
 from tests.helpers import altered, checked_fit
 
-matplotlib.use("Agg")
-
-
-@pytest.fixture(autouse=True)
-def close_figures():
-    yield
-    plt.close("all")
-
 
 def stacked(fit, name):
     return fit.posterior[name].stack(sample=("chain", "draw")).transpose("sample", ...).to_numpy()

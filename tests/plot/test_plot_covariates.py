@@ -2,7 +2,6 @@
 
 import io
 
-import matplotlib
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
@@ -13,14 +12,6 @@ from scipy.special import softmax
 import bayesmix as bm
 from bayesmix.plot.style import colour
 from tests.helpers import checked_fit
-
-matplotlib.use("Agg")
-
-
-@pytest.fixture(autouse=True)
-def close_figures():
-    yield
-    plt.close("all")
 
 
 @pytest.fixture(scope="module")

@@ -3,8 +3,6 @@
 import io
 import warnings
 
-import matplotlib
-import matplotlib.pyplot as plt
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
@@ -18,15 +16,7 @@ from bayesmix.data.rows import Rows
 from bayesmix.plot.observed import representative
 from tests.helpers import blobs, checked_fit
 
-matplotlib.use("Agg")
-
 PRICE, CLASSES = r"US$ to \oops_$", ["$^$ café", "_펭귄"]
-
-
-@pytest.fixture(autouse=True)
-def close_figures():
-    yield
-    plt.close("all")
 
 
 @pytest.fixture(scope="module")

@@ -61,10 +61,8 @@ def test_loo_pit_is_the_weighted_distribution_function(fit):
 def test_arviz_draws_its_predictive_plot(fit):
     checks = fit.predictive_idata(thin=10)
     assert checks.posterior.sizes["draw"] == checks.posterior_predictive.sizes["draw"] == 50
-    plt.switch_backend("agg")
     az.plot_ppc(checks) if OLD else az.plot_ppc_dist(checks, var_names=["mg%2Fdl"], backend="matplotlib")
     assert any(axes.has_data() for axes in plt.gcf().axes)
-    plt.close("all")
 
 
 @pytest.mark.parametrize(
@@ -80,11 +78,9 @@ def test_observed_data_is_the_data_and_predictive_rows_are_new(name, column):
 
 
 def test_arvizs_functions_take_our_objects(fit):
-    plt.switch_backend("agg")
     loo = fit.loo()
     az.plot_khat(loo) if OLD else az.plot_khat(loo, backend="matplotlib")
     assert any(axes.has_data() for axes in plt.gcf().axes)
-    plt.close("all")
     assert az.compare({"one": loo, "same": loo})["elpd_diff"].tolist() == [0, 0]
     scaled = az.psens(fit.idata) if OLD else az.psense(fit.idata)
     np.testing.assert_allclose(scaled["pi"], fit.sensitivity()["prior"][:2], rtol=0.1)

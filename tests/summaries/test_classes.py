@@ -1,6 +1,5 @@
 """Profiles, classification, names and local dependence."""
 
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -48,7 +47,6 @@ def test_the_plot_has_every_item_in_order_and_the_sizes(likert, named, kind):
         "<low> (38%)",
         *["89% interval"] * (kind == "means"),
     ]
-    plt.close("all")
 
 
 def test_names_reach_the_tables_and_the_file(named, tmp_path):

@@ -1,6 +1,5 @@
 """Components joined into clusters, against densities whose valleys are known."""
 
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -134,7 +133,6 @@ def test_clusters_are_printed_and_plotted_as_components_are(skewed):
     assert [bar.get_height() for bar in bm.plot.n_clusters(merged).patches] == [0, 0, 1, 0, 0]
     with pytest.raises(bm.ModelError, match="give it the fit"):
         bm.plot.trace(merged)
-    plt.close("all")
 
 
 @pytest.mark.parametrize("k", [6, 8])

@@ -1,6 +1,5 @@
 """`Fit.relevance` and `Fit.merge`, against integrals and against how the rows were made."""
 
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -44,7 +43,6 @@ def test_relevance_ranks_causes_above_echoes_and_noise_in_a_mixed_table_with_gap
     assert fit.relevance(alone=True).index[:2].tolist() == ["strong", "echo"]
     ax = bm.plot.relevance(fit, most=4)
     assert [bar.get_width() for bar in ax.containers[1]] == found.head(4).tolist()
-    plt.close("all")
 
 
 def test_relevance_and_merge_take_subjects_sparse_rows_and_one_component():

@@ -84,13 +84,11 @@ def test_a_count_forecast_integrates_over_the_subjects_intercept():
 
 
 def test_chosen_subjects_are_drawn_with_their_forecasts(fit):
-    import matplotlib.pyplot as plt
 
     ax = bm.plot.trajectories(fit, subjects=[4, 9])
     t, mean = next(line for line in ax.lines if line.get_linestyle() == "--").get_data()
     np.testing.assert_allclose(mean, fit.predict_response(pd.DataFrame({"id": 4, "t": t}))["mean"])
     assert [text.get_text() for text in ax.get_legend().get_texts()][-2:] == ["id 4", "id 9"]
-    plt.close(ax.figure)
     with pytest.raises(bm.ModelError, match="no subject 'nobody'"):
         bm.plot.trajectories(fit, subjects="nobody")
 

@@ -5,7 +5,6 @@ import warnings
 from functools import partial
 
 import jax.numpy as jnp
-import matplotlib.pyplot as plt
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
@@ -253,7 +252,6 @@ def test_every_summary_of_a_program_on_xla_works_or_is_refused_in_our_words(prog
                 call()
             except (bm.ModelError, bm.DataError) as error:
                 assert str(error).endswith(".")
-    plt.close("all")
 
 
 def shifted_z(y):
