@@ -56,7 +56,7 @@ class RiskSets(NamedTuple):
         count, variance = (self.at_risk(row_weight * own) for own in (weights, np.abs(weights**2 - weights)))
         unsure = np.flatnonzero(count <= _SURE * np.sqrt(variance.clip(0)) + 1e-9 * row_weight.sum())
         peak = count.argmax()
-        return unsure[unsure <= peak].max(initial=-1) + 1, unsure[unsure >= peak].min(initial=len(count))
+        return int(unsure[unsure <= peak].max(initial=-1)) + 1, int(unsure[unsure >= peak].min(initial=len(count)))
 
 
 class KaplanMeier(NamedTuple):

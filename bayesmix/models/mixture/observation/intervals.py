@@ -117,7 +117,8 @@ class InIntervals(Observation):
         (y, gap, fields), (slope, curvature) = responses, self.inner.slopes(family, noise, eta, responses)
         normal: Any = self.inner.measured(family.given(noise, eta[..., None]), fields := as_columns(fields))
         for cells, lower, upper in self._intervals(y[..., None], gap[..., None], fields):
-            log_mass, mean, second = log_between(normal, lower, upper, family.domain), 0.0, 0.0
+            log_mass = log_between(normal, lower, upper, family.domain)
+            mean = second = jnp.zeros(())
             for sign, end in ((sign, end) for sign, end in ((1, lower), (-1, upper)) if end is not None):
                 usable = cells & jnp.isfinite(end)
                 score = (jnp.where(usable, end, normal.loc) - normal.loc) / normal.scale

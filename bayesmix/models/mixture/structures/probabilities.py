@@ -207,7 +207,7 @@ class LogOdds(Probabilities):
     def features(self, fields: Params) -> Array:
         return (fields[str(self.field)] @ self.basis).T
 
-    def at(self, coefficients: Tensor, features: Tensor | None) -> Tensor:
+    def at(self, coefficients: Tensor, features: Any) -> Tensor:
         return jax.nn.softmax(coefficients @ features, axis=1)
 
     def details(self, params: Params) -> Tensor:
