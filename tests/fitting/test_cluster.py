@@ -61,6 +61,13 @@ def test_the_table_holds_all_that_was_tried_with_the_bic_of_scikit_learn(three, 
         assert table.loc[f"K=3 Gaussian({code!r})", "bic"] == pytest.approx(expected, abs=0.01)
 
 
+def test_blank_rows_count_nowhere_in_the_screening(three):
+    clean = pd.DataFrame(three[0]).rename(columns=str)
+    padded = clean.reindex(range(3 * len(clean)))
+    tables = [cluster(table, k=3, engine="em").table for table in (clean, padded)]
+    np.testing.assert_allclose(*(table.iloc[0][["bic", "icl"]].astype(float) for table in tables), atol=0.05)
+
+
 def test_it_prints_and_plots_its_choice(found):
     form = found.best.model.family.covariance
     assert found.reason.startswith(f"3 clusters. 3 components describe them, as Gaussian({form!r}). By BIC, so many")

@@ -14,6 +14,7 @@ from scipy.special import entr
 from bayesmix import backends
 from bayesmix.analysis.criteria import Elpd, total
 from bayesmix.analysis.penalties import cost_of_parameter, criterion, design_effect
+from bayesmix.data.rows import Rows
 from bayesmix.data.survey import Sampling, with_mean_one
 from bayesmix.density.base import Target
 from bayesmix.density.relabel import share_moved
@@ -125,11 +126,11 @@ class Screener:
     def agree(self, first: Candidate, second: Candidate) -> bool:
         """Whether two with one K found nearly the same partition."""
         a, b = (self.trials[one].solution.responsibilities for one in (first, second))
-        return share_moved(a, b, self._whole.rows.weight) < _ALIKE
+        return share_moved(a, b, self._rows.weight) < _ALIKE
 
     def elpd(self, candidate: Candidate) -> Elpd:
         """Akaike's estimate, shared out over the rows so that differences have standard errors."""
-        trial, rows = self.trials[candidate], self._whole.binding.without_blanks(self._whole.rows)
+        trial, rows = self.trials[candidate], self._rows
         p_i, fitted = (
             np.full(len(rows), trial.n_parameters * trial.design_effect / self.n_rows),
             trial.solution.row_log_likelihood,
@@ -138,7 +139,7 @@ class Screener:
 
     def measurements(self, candidate: Candidate) -> tuple[Array, Array]:
         """The cells [N, D] that its family of measurements describes, and the rows' weights."""
-        names, rows = self._whole.binding.schema.names, self._whole.rows
+        names, rows = self._whole.binding.schema.names, self._rows
         kinds = "measurement", *["count"] * (candidate.counts == "Gaussian")
         return rows.fields["y"][:, list(map(names.index, self.menu.columns(*kinds)))], rows.weight
 
@@ -175,8 +176,12 @@ class Screener:
         return self._bind(self.model(Candidate(self.fewest)))
 
     @cached_property
+    def _rows(self) -> Rows:
+        return self._whole.binding.without_blanks(self._whole.rows)
+
+    @cached_property
     def n_rows(self) -> float:
-        return float(self._whole.binding.without_blanks(self._whole.rows).weight.sum())
+        return float(self._rows.weight.sum())
 
     def _guesses(self, host: Host, candidate: Candidate, explorer: Explorer) -> Iterator[Array]:
         """Labels from the best unlike solutions with this K, and from the best with the nearest K on either side."""
@@ -212,7 +217,7 @@ class Screener:
         return explorer.glance(guesses, numbers, thorough and candidate.k > 1), explorer.lost_digits
 
     def _fit(self, host: Host, candidate: Candidate, thorough: bool) -> Trial:
-        target, weight = host.target, host.rows.distinct.weight
+        target, weight = host.target, host.binding.without_blanks(host.rows.distinct).weight
         with backends.using(host.backend):
             best, lost_digits = self._maximise(host, candidate, thorough)
             if lost_digits:
