@@ -10,7 +10,6 @@ import re
 import tempfile
 from pathlib import Path
 
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -97,9 +96,7 @@ def uncertain():
 
 def plotted(data):
     ax = bm.plot.assignments(fitted("plain"), data)
-    labels = sorted(label.get_text() for label in [*ax.get_xticklabels(), *ax.get_yticklabels()])
-    plt.close(ax.figure)
-    return labels
+    return sorted(label.get_text() for label in [*ax.get_xticklabels(), *ax.get_yticklabels()])
 
 
 def observed(data):

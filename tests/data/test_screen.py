@@ -199,7 +199,10 @@ def test_dummies_are_named(dummies):
 def test_cluster_names_dummies_and_codes():
     region = pd.get_dummies(pd.DataFrame({"region": RNG.choice(list("nsew"), N)}))
     for table, kind in (TABLE.join(region), "dummies"), (TABLE.assign(b=coded(TABLE["b"], -999, 0.15)), "code"):
-        with pytest.warns(bm.FitWarning, match="dummies|no answer|the most that k allows"):
+        with (
+            pytest.warns(bm.FitWarning, match="the most that k allows"),
+            pytest.warns(bm.FitWarning, match="dummies|no answer"),
+        ):
             assert kind in kinds(bm.cluster(table, range(1, 4), "em", progress=False).best)
 
 

@@ -84,7 +84,6 @@ def test_a_count_forecast_integrates_over_the_subjects_intercept():
 
 
 def test_chosen_subjects_are_drawn_with_their_forecasts(fit):
-
     ax = bm.plot.trajectories(fit, subjects=[4, 9])
     t, mean = next(line for line in ax.lines if line.get_linestyle() == "--").get_data()
     np.testing.assert_allclose(mean, fit.predict_response(pd.DataFrame({"id": 4, "t": t}))["mean"])

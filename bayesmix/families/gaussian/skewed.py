@@ -42,8 +42,8 @@ class SkewNormal(FamilySpec):
     >>> rng = np.random.default_rng(0)
     >>> leaning = np.abs(rng.normal(size=1000)) + rng.normal(np.repeat([0, 5], [600, 400]), 0.3)
     >>> fit = bm.fit(bm.Mixture(2, bm.SkewNormal()), leaning, "em")
-    >>> fit.posterior["mu"].values.squeeze().round(), fit.posterior["xi"].values.squeeze().round()
-    (array([1., 6.]), array([0., 5.]))
+    >>> fit.posterior["mu"].values.squeeze().round(1), fit.posterior["xi"].values.squeeze().round()
+    (array([0.8, 5.7]), array([0., 5.]))
     """
 
     prior_names = ("mu", "scale", "skew")
@@ -72,9 +72,10 @@ class SkewT(FamilySpec):
 
     Examples
     --------
-    >>> fit = bm.fit(bm.Mixture(2, bm.SkewT(df=4)), bm.datasets.faithful()["waiting"], "em")
+    >>> waiting = [*bm.datasets.faithful()["waiting"], 130]
+    >>> fit = bm.fit(bm.Mixture(2, bm.SkewT(df=4)), waiting, "em")
     >>> fit.posterior["mu"].values.squeeze().round(0)
-    array([80., 56.])
+    array([80., 58.])
     """
 
     df: float | None = None

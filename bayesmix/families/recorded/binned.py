@@ -34,8 +34,8 @@ class Binned(Recorded):
     >>> counts, edges = np.histogram(np.random.default_rng(0).normal([10] * 600 + [20] * 400, 2), range(0, 33, 3))
     >>> lengths = pd.DataFrame({"from": edges[:-1], "to": edges[1:]})
     >>> fit = bm.fit(bm.Mixture(2, bm.Binned(bm.Gaussian(), "from", "to")), lengths, "em", sample_weight=counts)
-    >>> fit.posterior["sigma"].values.squeeze().round()
-    array([2., 2.])
+    >>> fit.posterior["sigma"].values.squeeze().round(1)
+    array([2.1, 1.9])
     """
 
     lower: str
